@@ -1,0 +1,80 @@
+"""What all of BERT's layers share: a config, saving, initial values and dropout seeds."""
+
+import dataclasses
+from typing import Any, Self
+
+import keras
+import tensorflow as tf
+
+from bert_tf.config import BertConfig
+
+serializable = keras.saving.register_keras_serializable(package="bert_tf")
+
+
+def truncated_normal(stddev: float) -> keras.Initializer:
+    """A new object each time: weights that share one initializer start out equal."""
+    return keras.initializers.TruncatedNormal(stddev=stddev)
+
+
+class TokenDense(keras.layers.Dense):
+    """Dense as one plain matrix product, whose gradient is cheaper than a batched one's."""
+
+    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+        outputs = super().call(tf.reshape(inputs, [-1, inputs.shape[-1]]))
+        outputs = tf.reshape(outputs, tf.concat([tf.shape(inputs)[:-1], [self.units]], 0))
+        return tf.ensure_shape(outputs, [*inputs.shape[:-1], self.units])
+
+
+class BertLayer(keras.layers.Layer):
+    """A layer whose weights follow from its config, so that it is built when it is made."""
+
+    def __init__(self, config: BertConfig, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.config = config
+        with keras.name_scope(self.name):
+            self.make_parts()
+        self.built = True
+
+    def make_parts(self) -> None:
+        raise NotImplementedError
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "config": dataclasses.asdict(self.config)}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        return cls(**{**config, "config": BertConfig(**config["config"])})
+
+    def part(self, layer_class: type[Any], name: str, **options: Any) -> Any:
+        return layer_class(self.config, name=name, dtype=self.dtype_policy, **options)
+
+    def dense(self, name: str, inputs: int, units: int) -> TokenDense:
+        initializer = truncated_normal(self.config.initializer_range)
+        layer = TokenDense(units, kernel_initializer=initializer, name=name, dtype=self.dtype_policy)
+        layer.build((None, inputs))
+        return layer
+
+    def float32_weight(self, name: str, shape: tuple[int, ...], initializer: Any) -> keras.Variable:
+        """A weight that mixed precision does not cast when it is read."""
+        return self.add_weight(name=name, shape=shape, initializer=initializer, autocast=False)
+
+    def layer_norm_weights(self) -> tuple[keras.Variable, keras.Variable]:
+        shape = (self.config.hidden_size,)
+        gamma = self.float32_weight("gamma", shape, "ones")
+        return gamma, self.float32_weight("beta", shape, "zeros")
+
+
+def dropout_seed(
+    generator: keras.random.SeedGenerator, training: bool | None, seed: tf.Tensor | None
+) -> tf.Tensor | None:
+    """The uint32 that decides a dropout mask, or None for no dropout.
+
+    The training loop gives a seed, so that a step can be repeated. Under Keras's `fit` there is
+    none, and the layer's own generator supplies it.
+    """
+    if not training:
+        return None
+    if seed is not None:
+        return seed
+    state = tf.cast(generator.next(), tf.int32)
+    return tf.random.stateless_uniform([], state, None, None, tf.uint32)

@@ -1,0 +1,143 @@
+"""The arithmetic between the matrix products, as pure functions that XLA can fuse."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+Kernel = Callable[..., tf.Tensor]
+
+
+def fused(kernel: Kernel) -> Kernel:
+    """Compiles `kernel` and its gradient with XLA, each into few passes over memory.
+
+    Positional arguments are tensors and keyword arguments are constants. The gradient runs the
+    kernel again instead of keeping its intermediate results. XLA compiles once for each shape,
+    so only a caller that keeps its shapes few should pass `fuse=True`. The matrix products stay
+    outside, where oneDNN runs them faster than XLA does.
+    """
+    forward = tf.function(kernel, jit_compile=True, autograph=False)
+
+    @tf.function(jit_compile=True, autograph=False)
+    def backward(upstream: tf.Tensor, *tensors: tf.Tensor, **constants: Any) -> list[Any]:
+        floats = [tensor for tensor in tensors if tensor.dtype.is_floating]
+        with tf.GradientTape() as tape:
+            tape.watch(floats)
+            output = kernel(*tensors, **constants)
+        gradients = iter(tape.gradient(output, floats, upstream))
+        return [next(gradients) if tensor.dtype.is_floating else None for tensor in tensors]
+
+    @functools.wraps(kernel)
+    def run(*tensors: tf.Tensor, fuse: bool, **constants: Any) -> tf.Tensor:
+        if not fuse:
+            return kernel(*tensors, **constants)
+
+        @tf.custom_gradient
+        def compiled(*inputs: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], list[Any]]]:
+            def gradient(upstream: tf.Tensor) -> list[Any]:
+                return backward(tf.convert_to_tensor(upstream), *inputs, **constants)
+
+            return forward(*[tf.stop_gradient(x) for x in inputs], **constants), gradient
+
+        return compiled(*map(tf.convert_to_tensor, tensors))
+
+    return run
+
+
+def _scramble(bits: tf.Tensor) -> tf.Tensor:
+    """MurmurHash3's finaliser: every bit of a uint32 changes every bit of the result."""
+    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
+        bits = tf.bitwise.bitwise_xor(bits, tf.bitwise.right_shift(bits, shift)) * factor
+    return tf.bitwise.bitwise_xor(bits, tf.bitwise.right_shift(bits, 16))
+
+
+def child_seed(seed: tf.Tensor | None, number: int) -> tf.Tensor | None:
+    """A seed of its own for each part of a layer."""
+    return None if seed is None else seed * 0x2C9277B5 + (0x9E3779B9 * (number + 1)) % 2**32
+
+
+def dropout(values: tf.Tensor, seed: tf.Tensor | None, rate: float) -> tf.Tensor:
+    """Dropout whose mask is a hash of the seed and the index: no state to save or to share."""
+    if seed is None or rate == 0:
+        return values
+    index = tf.cast(tf.reshape(tf.range(tf.size(values)), tf.shape(values)), tf.uint32)
+    key = _scramble(seed)
+    # An odd stride of its own keeps one seed's mask from being a shifted copy of another's.
+    bits = _scramble(index * tf.bitwise.bitwise_or(_scramble(key + 1), 1) + key)
+    return tf.where(bits >= int(rate * 2**32), values / (1 - rate), tf.zeros_like(values))
+
+
+def layer_norm(values: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, epsilon: float) -> tf.Tensor:
+    centred = values - tf.reduce_mean(values, -1, keepdims=True)
+    variance = tf.reduce_mean(tf.square(centred), -1, keepdims=True)
+    return centred * tf.math.rsqrt(variance + epsilon) * gamma + beta
+
+
+def _gelu_tanh(x: tf.Tensor) -> tf.Tensor:
+    return 0.5 * x * (1 + tf.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+
+
+def _gelu_erf(x: tf.Tensor) -> tf.Tensor:
+    return 0.5 * x * (1 + tf.math.erf(x * math.sqrt(0.5)))
+
+
+_ACTIVATIONS: dict[str, Kernel] = {
+    "gelu_tanh": _gelu_tanh,
+    "gelu_erf": _gelu_erf,
+    "relu": tf.nn.relu,
+    "tanh": tf.tanh,
+    "linear": tf.identity,
+}
+
+
+@fused
+def activate(values: tf.Tensor, *, name: str) -> tf.Tensor:
+    return tf.cast(_ACTIVATIONS[name](tf.cast(values, tf.float32)), values.dtype)
+
+
+@fused
+def attention_weights(
+    scores: tf.Tensor, visible: tf.Tensor, seed: tf.Tensor | None, *, scale: float, rate: float
+) -> tf.Tensor:
+    """scores [rows, heads, length, length] and visible [rows, length, length] to probabilities."""
+    penalty = tf.where(visible[:, None], 0.0, -10000.0)
+    weights = tf.nn.softmax(tf.cast(scores, tf.float32) * scale + penalty)
+    return tf.cast(dropout(weights, seed, rate), scores.dtype)
+
+
+@fused
+def add_and_normalize(
+    update: tf.Tensor,
+    residual: tf.Tensor,
+    gamma: tf.Tensor,
+    beta: tf.Tensor,
+    seed: tf.Tensor | None,
+    *,
+    rate: float,
+    epsilon: float,
+) -> tf.Tensor:
+    total = dropout(tf.cast(update, tf.float32), seed, rate) + tf.cast(residual, tf.float32)
+    return tf.cast(layer_norm(total, gamma, beta, epsilon), update.dtype)
+
+
+@fused
+def normalize_and_drop(
+    values: tf.Tensor,
+    gamma: tf.Tensor,
+    beta: tf.Tensor,
+    seed: tf.Tensor | None,
+    *,
+    rate: float,
+    epsilon: float,
+) -> tf.Tensor:
+    return dropout(layer_norm(values, gamma, beta, epsilon), seed, rate)
+
+
+@fused
+def cross_entropy(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+    """logits [items, classes] in any precision and labels [items] to float32 losses [items]."""
+    logits = tf.cast(logits, tf.float32)
+    is_label = tf.range(tf.shape(logits)[-1]) == labels[:, None]
+    return tf.reduce_logsumexp(logits, -1) - tf.reduce_sum(tf.where(is_label, logits, 0.0), -1)

@@ -1,0 +1,183 @@
+"""The parts of the encoder.
+
+Every `call` takes `training` and `seed`. A seed (a uint32 scalar) fixes the dropout masks and
+lets XLA fuse the arithmetic between the matrix products; leave it out in a model of your own.
+"""
+
+import keras
+import tensorflow as tf
+
+from bert_tf.modeling import kernels
+from bert_tf.modeling.base import BertLayer, dropout_seed, serializable, truncated_normal
+from bert_tf.modeling.kernels import child_seed
+
+
+@serializable
+class Embeddings(BertLayer):
+    """Word, segment and position ids [rows, length] to vectors [rows, length, hidden]."""
+
+    def make_parts(self) -> None:
+        config = self.config
+
+        def table(name: str, entries: int) -> keras.Variable:
+            initializer = truncated_normal(config.initializer_range)
+            return self.float32_weight(name, (entries, config.hidden_size), initializer)
+
+        self.words = table("word_embeddings", config.vocab_size)
+        self.segments = table("token_type_embeddings", config.type_vocab_size)
+        self.positions = table("position_embeddings", config.max_position_embeddings)
+        self.gamma, self.beta = self.layer_norm_weights()
+        self.seeds = keras.random.SeedGenerator()
+
+    def call(
+        self,
+        input_ids: tf.Tensor,
+        segment_ids: tf.Tensor | None = None,
+        position_ids: tf.Tensor | None = None,
+        training: bool | None = None,
+        seed: tf.Tensor | None = None,
+    ) -> tf.Tensor:
+        if segment_ids is None:
+            segment_ids = tf.zeros_like(input_ids)
+        if position_ids is None:
+            position_ids = tf.range(tf.shape(input_ids)[1])[None]
+        total = (
+            tf.gather(self.words.value, input_ids)
+            + tf.gather(self.segments.value, segment_ids)
+            + tf.gather(self.positions.value, position_ids)
+        )
+        hidden = kernels.normalize_and_drop(
+            total,
+            self.gamma,
+            self.beta,
+            dropout_seed(self.seeds, training, seed),
+            rate=self.config.hidden_dropout_prob,
+            epsilon=self.config.layer_norm_eps,
+            fuse=seed is not None,
+        )
+        return tf.cast(hidden, self.compute_dtype)
+
+
+@serializable
+class SelfAttention(BertLayer):
+    """Multi-head attention over [rows, length, hidden], before the output projection.
+
+    `visible` [rows, length, length] says which keys each query may see.
+    """
+
+    def make_parts(self) -> None:
+        size = self.config.hidden_size
+        self.query = self.dense("query", size, size)
+        self.key = self.dense("key", size, size)
+        self.value = self.dense("value", size, size)
+        self.seeds = keras.random.SeedGenerator()
+
+    def call(
+        self,
+        hidden: tf.Tensor,
+        visible: tf.Tensor,
+        training: bool | None = None,
+        seed: tf.Tensor | None = None,
+    ) -> tf.Tensor:
+        rows, length = tf.shape(hidden)[0], tf.shape(hidden)[1]
+        heads = self.config.num_attention_heads
+        head_size = self.config.hidden_size // heads
+
+        def by_head(projection: keras.Layer) -> tf.Tensor:
+            split = tf.reshape(projection(hidden), [rows, length, heads, head_size])
+            return tf.transpose(split, [0, 2, 1, 3])
+
+        weights = kernels.attention_weights(
+            tf.matmul(by_head(self.query), by_head(self.key), transpose_b=True),
+            visible,
+            dropout_seed(self.seeds, training, seed),
+            scale=head_size**-0.5,
+            rate=self.config.attention_probs_dropout_prob,
+            fuse=seed is not None,
+        )
+        context = tf.transpose(tf.matmul(weights, by_head(self.value)), [0, 2, 1, 3])
+        return tf.reshape(context, [rows, length, self.config.hidden_size])
+
+
+class _ResidualOutput(BertLayer):
+    """Dense, dropout, add the residual, LayerNorm: how both halves of a block end."""
+
+    def input_size(self) -> int:
+        return self.config.hidden_size
+
+    def make_parts(self) -> None:
+        self.projection = self.dense("dense", self.input_size(), self.config.hidden_size)
+        self.gamma, self.beta = self.layer_norm_weights()
+        self.seeds = keras.random.SeedGenerator()
+
+    def call(
+        self,
+        update: tf.Tensor,
+        residual: tf.Tensor,
+        training: bool | None = None,
+        seed: tf.Tensor | None = None,
+    ) -> tf.Tensor:
+        return kernels.add_and_normalize(
+            self.projection(update),
+            residual,
+            self.gamma,
+            self.beta,
+            dropout_seed(self.seeds, training, seed),
+            rate=self.config.hidden_dropout_prob,
+            epsilon=self.config.layer_norm_eps,
+            fuse=seed is not None,
+        )
+
+
+class _FeedForwardOutput(_ResidualOutput):
+    def input_size(self) -> int:
+        return self.config.intermediate_size
+
+
+def gather_tokens(hidden: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
+    """Picks vectors of [rows, length, hidden] by positions that count along all rows."""
+    return tf.gather(tf.reshape(hidden, [-1, hidden.shape[-1]]), positions)
+
+
+@serializable
+class EncoderBlock(BertLayer):
+    """One transformer layer, [rows, length, hidden] to the same.
+
+    With `positions` [n] the result is [n, hidden]: what follows attention works token by token,
+    so the last block need only run it for the tokens that a head reads.
+    """
+
+    def make_parts(self) -> None:
+        config = self.config
+        self.attention = self.part(SelfAttention, "attention")
+        self.attention_output = self.part(_ResidualOutput, "attention_output")
+        self.intermediate = self.dense("intermediate", config.hidden_size, config.intermediate_size)
+        self.feed_forward_output = self.part(_FeedForwardOutput, "output")
+
+    def call(
+        self,
+        hidden: tf.Tensor,
+        visible: tf.Tensor,
+        positions: tf.Tensor | None = None,
+        training: bool | None = None,
+        seed: tf.Tensor | None = None,
+    ) -> tf.Tensor:
+        context = self.attention(hidden, visible, training=training, seed=child_seed(seed, 0))
+        if positions is not None:
+            context, hidden = gather_tokens(context, positions), gather_tokens(hidden, positions)
+        hidden = self.attention_output(context, hidden, training=training, seed=child_seed(seed, 1))
+        wide = kernels.activate(
+            self.intermediate(hidden), name=self.config.hidden_act, fuse=seed is not None
+        )
+        return self.feed_forward_output(wide, hidden, training=training, seed=child_seed(seed, 2))
+
+
+@serializable
+class Pooler(BertLayer):
+    """The [CLS] vectors [examples, hidden] through a dense layer and tanh."""
+
+    def make_parts(self) -> None:
+        self.projection = self.dense("dense", self.config.hidden_size, self.config.hidden_size)
+
+    def call(self, first_tokens: tf.Tensor) -> tf.Tensor:
+        return tf.tanh(self.projection(first_tokens))

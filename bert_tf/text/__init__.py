@@ -1,0 +1,1 @@
+"""Text in, token ids out. Nothing here imports TensorFlow."""

@@ -1,0 +1,114 @@
+"""WordPiece tokenization with the original's ids."""
+
+import logging
+from array import array
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from bert_tf.text.vocabulary import Vocabulary
+from bert_tf.text.words import WordSplitter, split_chunks
+
+_log = logging.getLogger(__name__)
+
+LONGEST_WORD = 200
+_CACHED_CHUNKS = 250_000
+
+
+class Token(NamedTuple):
+    """A word piece; `text[start:end]` is what it was made from."""
+
+    piece: str
+    id: int
+    start: int
+    end: int
+
+
+class _ChunkCache(dict[str, bytes]):
+    """Most of a corpus is a few thousand words again and again."""
+
+    def __init__(self, encode: Callable[[str], bytes]) -> None:
+        self._encode = encode
+
+    def __missing__(self, chunk: str) -> bytes:
+        encoded = self._encode(chunk)
+        if len(self) >= _CACHED_CHUNKS:
+            self.clear()
+        if len(chunk) <= LONGEST_WORD:
+            self[chunk] = encoded
+        return encoded
+
+
+class Tokenizer:
+    """By default it lower-cases unless the vocabulary has capitals, and then strips accents."""
+
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        do_lower_case: bool | None = None,
+        strip_accents: bool | None = None,
+    ) -> None:
+        self.vocabulary = vocabulary
+        self.do_lower_case = not vocabulary.is_cased if do_lower_case is None else do_lower_case
+        self.strip_accents = self.do_lower_case if strip_accents is None else strip_accents
+        self._splitter = WordSplitter(self.do_lower_case, self.strip_accents)
+        self._later_ids = {t[2:]: i for t, i in vocabulary.ids.items() if t.startswith("##")}
+        self._longest_piece = max(map(len, vocabulary.tokens))
+        self._cache = _ChunkCache(self._encode_chunk)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tokenizer, (self.vocabulary, self.do_lower_case, self.strip_accents)
+
+    def words(self, text: str) -> list[str]:
+        """The words and punctuation marks, normalized but not yet cut into pieces."""
+        return self._splitter.words(text)
+
+    def tokenize(self, text: str) -> list[str]:
+        return [self.vocabulary.tokens[number] for number in self.encode(text)]
+
+    def encode(self, text: str) -> list[int]:
+        """The pieces' ids, without [CLS] and [SEP]."""
+        return array("i", self.encode_to_bytes(text)).tolist()
+
+    def encode_to_bytes(self, text: str) -> bytes:
+        """The ids as native int32, which is the quick way into NumPy."""
+        return b"".join(map(self._cache.__getitem__, split_chunks(text)))
+
+    def tokenize_with_offsets(self, text: str) -> list[Token]:
+        tokens = []
+        for word, spans in self._splitter.located_words(text):
+            start = 0
+            for number, end in self._pieces(word):
+                piece = self.vocabulary.tokens[number]
+                tokens.append(Token(piece, number, spans[start][0], spans[end - 1][1]))
+                start = end
+        return tokens
+
+    def _encode_chunk(self, chunk: str) -> bytes:
+        words = self._splitter.chunk_words(chunk)
+        return array("i", [number for word in words for number, _ in self._pieces(word)]).tobytes()
+
+    def _pieces(self, word: str) -> list[tuple[int, int]]:
+        """Longest match first: each piece's id, and where in the word it ends."""
+        unknown = [(self.vocabulary.unk_id, len(word))]
+        if len(word) > LONGEST_WORD:
+            return unknown
+        pieces = []
+        start, ids = 0, self.vocabulary.ids
+        while start < len(word):
+            for end in range(min(len(word), start + self._longest_piece), start, -1):
+                if word[start:end] in ids:
+                    break
+            else:
+                return unknown
+            pieces.append((ids[word[start:end]], end))
+            start, ids = end, self._later_ids
+        return pieces
+
+
+def warn_if_often_unknown(tokenizer: Tokenizer, unknown: int, total: int, source: str) -> None:
+    if unknown <= 0.05 * total:
+        return
+    cause = "The vocabulary is probably for another language, or the encoding is wrong."
+    if not tokenizer.do_lower_case and not tokenizer.vocabulary.is_cased:
+        cause = "The vocabulary has no capitals: try --do_lower_case=true."
+    _log.warning("%.1f%% of the tokens in %s are [UNK]. %s", 100 * unknown / total, source, cause)

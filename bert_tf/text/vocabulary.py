@@ -1,0 +1,70 @@
+"""A WordPiece vocabulary: `vocab.txt`, a token a line."""
+
+import functools
+import hashlib
+import logging
+from collections.abc import Iterable
+from pathlib import Path
+
+from bert_tf import files
+from bert_tf.errors import UserError, name_some
+from bert_tf.text import decoding
+
+_log = logging.getLogger(__name__)
+
+SPECIAL_TOKENS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
+
+
+class Vocabulary:
+    """A token's id is its line number, from 0. Of repeated tokens the last wins."""
+
+    def __init__(self, tokens: Iterable[str]) -> None:
+        # Some published tokens hold U+2028, which `strip` removes; a saved copy must keep it.
+        self._lines = tuple(tokens)
+        self.tokens = tuple(line.strip() for line in self._lines)
+        self.ids = {token: number for number, token in enumerate(self.tokens)}
+        missing = [token for token in SPECIAL_TOKENS[1:] if token not in self.ids]
+        if missing:
+            raise UserError(
+                f"not a BERT vocabulary: it lacks {', '.join(missing)}. "
+                "Give a WordPiece vocab.txt with one token a line."
+            )
+        self.unk_id, self.cls_id, self.sep_id, self.mask_id = (
+            self.ids[token] for token in SPECIAL_TOKENS[1:]
+        )
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    @classmethod
+    def from_file(cls, path: str | Path) -> "Vocabulary":
+        path = Path(path)
+        pieces = decoding.read_pieces(path, None, decoding.LONGEST_LINE, newline="\n")
+        text = "".join(piece for _, piece in pieces)
+        # Only LF ends a line, unless the file has none.
+        lines = text.rstrip(" \t\r\n").split("\n" if "\n" in text else "\r")
+        try:
+            vocabulary = cls(line.strip(" \t\r") for line in lines)
+        except UserError as error:
+            raise UserError(f"{path} is {error}") from None
+        repeats = [
+            f"{token!r} (line {number + 1})"
+            for number, token in enumerate(vocabulary.tokens)
+            if vocabulary.ids[token] != number
+        ]
+        if repeats:
+            _log.warning("%s repeats %s; the last id counts.", path, name_some(repeats))
+        return vocabulary
+
+    def save(self, path: str | Path) -> None:
+        files.write_text(Path(path), "".join(f"{line}\n" for line in self._lines))
+
+    @functools.cached_property
+    def is_cased(self) -> bool:
+        """Whether its words have capitals. Markers such as [CLS] and <S> do not count."""
+        words = [t for t in self.tokens if t.lower() != t.upper() and t[0] not in "[<"]
+        return sum(word != word.lower() for word in words) > 0.01 * len(words)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        return hashlib.sha256("\n".join(self.tokens).encode()).hexdigest()[:16]

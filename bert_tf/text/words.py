@@ -1,0 +1,80 @@
+"""Splitting text into words and punctuation: everything before WordPiece."""
+
+import dataclasses
+import re
+import string
+import unicodedata
+from collections.abc import Iterator
+
+IDEOGRAPHS = (
+    "\u4e00-\u9fff\u3400-\u4dbf\U00020000-\U0002a6df\U0002a700-\U0002ceaf"
+    "\uf900-\ufaff\U0002f800-\U0002fa1f"
+)
+# Python takes these for white space. BERT drops them like other controls, joining what they part.
+_SPACING_CONTROLS = "\x0b\x0c\x1c-\x1f\x85"
+_SPACING_CONTROL = re.compile(f"[{_SPACING_CONTROLS}]")
+_CHUNK = re.compile(f"[{IDEOGRAPHS}]|[^\\s{IDEOGRAPHS}]+")
+_CHUNK_WITH_CONTROLS = re.compile(f"[{IDEOGRAPHS}]|(?:[^\\s{IDEOGRAPHS}]|[{_SPACING_CONTROLS}])+")
+_IDEOGRAPH = re.compile(f"[{IDEOGRAPHS}]")
+_ASCII_WORD = re.compile(r"[0-9A-Za-z]+|.")
+
+
+def split_chunks(text: str) -> list[str]:
+    """Ideographs, and the runs between them and white space. Each is tokenized on its own."""
+    if not text.isprintable():
+        text = _SPACING_CONTROL.sub("", text)
+    if text.isascii() or not _IDEOGRAPH.search(text):
+        return text.split()
+    return _CHUNK.findall(text)
+
+
+def _is_dropped(character: str) -> bool:
+    return character == "\ufffd" or unicodedata.category(character) in ("Cc", "Cf")
+
+
+def _is_punctuation(character: str) -> bool:
+    return character in string.punctuation or unicodedata.category(character).startswith("P")
+
+
+def _split_punctuation(text: str) -> list[str]:
+    if text.isalnum():
+        return [text]
+    if text.isascii():
+        return _ASCII_WORD.findall(text)
+    return "".join(f" {c} " if _is_punctuation(c) else c for c in text).split()
+
+
+@dataclasses.dataclass(frozen=True)
+class WordSplitter:
+    do_lower_case: bool
+    strip_accents: bool
+
+    def words(self, text: str) -> list[str]:
+        return [word for chunk in split_chunks(text) for word in self.chunk_words(chunk)]
+
+    def chunk_words(self, chunk: str) -> list[str]:
+        return _split_punctuation(self._normalize(chunk))
+
+    def located_words(self, text: str) -> Iterator[tuple[str, list[tuple[int, int]]]]:
+        """Each word, with the span of `text` that each of its characters came from."""
+        for match in _CHUNK_WITH_CONTROLS.finditer(text):
+            spans: list[tuple[int, int]] = []
+            for index, character in enumerate(match[0], match.start()):
+                produced = len(self._normalize(character))
+                spans += [(index, index + 1)] * produced
+                if not produced and spans and not _is_dropped(character):
+                    spans[-1] = (spans[-1][0], index + 1)  # An accent stays with its letter.
+            done = 0
+            for word in self.chunk_words(match[0]):
+                yield word, spans[done : done + len(word)]
+                done += len(word)
+
+    def _normalize(self, chunk: str) -> str:
+        if not chunk.isprintable() or "\ufffd" in chunk:
+            chunk = "".join(c for c in chunk if not _is_dropped(c))
+        if self.do_lower_case:
+            chunk = chunk.lower()
+        if self.strip_accents and not chunk.isascii():
+            decomposed = unicodedata.normalize("NFD", chunk)
+            chunk = "".join(c for c in decomposed if unicodedata.category(c) != "Mn")
+        return chunk
