@@ -1,0 +1,1 @@
+"""Weights on disk, in the formats of Google and of Hugging Face."""

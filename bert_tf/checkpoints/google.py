@@ -1,0 +1,61 @@
+"""The original's name-based TensorFlow checkpoints."""
+
+import errno
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from bert_tf import files
+from bert_tf.checkpoints.names import Weights
+from bert_tf.checkpoints.source import DamagedCheckpointError
+
+_DATA_SUFFIX = ".data-00000-of-00001"
+
+
+def read(prefix: Path, wanted: Callable[[str], bool] = lambda name: True) -> Weights:
+    """TensorFlow checks each tensor against its stored checksum as it reads."""
+    try:
+        reader = tf.train.load_checkpoint(str(prefix))
+        names = reader.get_variable_to_shape_map()
+        return {name: reader.get_tensor(name) for name in sorted(names) if wanted(name)}
+    except (tf.errors.OpError, RuntimeError, ValueError, IndexError) as error:
+        reason = str(error).splitlines()[0][:120]
+        raise DamagedCheckpointError(f"The checkpoint {prefix} is damaged ({reason}).") from None
+
+
+def write(prefix: Path, tensors: Mapping[str, Any]) -> None:
+    """The index file comes last: a checkpoint exists once it does."""
+    with files.scratch_folder(prefix) as scratch:
+        draft = scratch / prefix.name
+        try:
+            with tf.device("CPU:0"):
+                tf.raw_ops.SaveV2(
+                    prefix=str(draft),
+                    tensor_names=list(tensors),
+                    shape_and_slices=[""] * len(tensors),
+                    tensors=list(tensors.values()),
+                )
+        except tf.errors.OpError as error:
+            known = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS)
+            code = next((code for code in known if os.strerror(code) in error.message), errno.EIO)
+            raise OSError(code, os.strerror(code), str(prefix)) from error
+        Path(f"{prefix}.index").unlink(missing_ok=True)
+        for suffix in (_DATA_SUFFIX, ".index"):
+            files.flush_to_disk(Path(f"{draft}{suffix}"))
+            os.replace(f"{draft}{suffix}", f"{prefix}{suffix}")
+
+
+def remove(prefix: Path) -> None:
+    Path(f"{prefix}.index").unlink(missing_ok=True)
+    for path in prefix.parent.glob(f"{prefix.name}.*"):
+        path.unlink()
+
+
+def write_listing(folder: Path, prefixes: list[Path]) -> None:
+    """The `checkpoint` file. Its names are relative, so that the folder can be moved."""
+    lines = [f'model_checkpoint_path: "{prefixes[-1].name}"']
+    lines += [f'all_model_checkpoint_paths: "{prefix.name}"' for prefix in prefixes]
+    files.write_text(folder / "checkpoint", "\n".join(lines) + "\n")

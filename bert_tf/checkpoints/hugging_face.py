@@ -1,0 +1,52 @@
+"""Model folders in Hugging Face's layout, with safetensors weights."""
+
+import errno
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes  # noqa: F401  (teaches NumPy the bfloat16 that some files are stored in)
+import safetensors
+import safetensors.numpy
+
+from bert_tf import files
+from bert_tf.checkpoints import hub, names
+from bert_tf.checkpoints.tokenizer_files import save_tokenizer
+from bert_tf.config import BertConfig, hugging_face_json
+from bert_tf.errors import UserError
+from bert_tf.text.tokenizer import Tokenizer
+
+
+def read(folder: Path) -> names.Weights:
+    shards = [hub.WEIGHTS_FILE]
+    if not (folder / hub.WEIGHTS_FILE).exists():
+        shards = hub.shard_names(folder / hub.SHARD_INDEX_FILE)
+    weights = {}
+    for shard in shards:
+        try:
+            weights.update(safetensors.numpy.load_file(folder / shard))
+        except (safetensors.SafetensorError, FileNotFoundError) as error:
+            raise UserError(f"{folder / shard} is damaged or missing ({error}).") from None
+    return names.from_hugging_face(weights)
+
+
+def write(
+    folder: Path,
+    weights: names.Weights,
+    config: BertConfig,
+    tokenizer: Tokenizer | None,
+    head_config: Mapping[str, Any],
+) -> None:
+    """`head_config` is what `config.json` says beyond the encoder: its class and labels."""
+    with files.atomic_folder(folder) as draft:
+        content = {**hugging_face_json(config), **head_config}
+        if tokenizer:
+            content["pad_token_id"] = tokenizer.vocabulary.ids.get("[PAD]", 0)
+            save_tokenizer(tokenizer, draft / "vocab.txt", config.max_position_embeddings)
+        files.write_json(draft / "config.json", content)
+        path = draft / hub.WEIGHTS_FILE
+        try:
+            safetensors.numpy.save_file(names.to_hugging_face(weights), path, {"format": "pt"})
+        except safetensors.SafetensorError as error:
+            raise OSError(errno.EIO, str(error), str(folder)) from error
+        path.chmod((draft / "config.json").stat().st_mode)  # safetensors leaves it private.

@@ -1,0 +1,91 @@
+"""Puts stored weights into a model, and accounts for every one on either side."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from bert_tf.checkpoints import google, hugging_face, names
+from bert_tf.checkpoints.source import ModelSource
+from bert_tf.errors import UserError, name_some
+
+_log = logging.getLogger(__name__)
+
+
+def read_weights(source: ModelSource) -> names.Weights:
+    if source.prefix:
+        return google.read(source.prefix, lambda name: not names.is_training_state(name))
+    weights = hugging_face.read(source.folder)
+    if source.classifies_tokens():
+        for name in weights.keys() & names.CLASSIFIER_NAMES:
+            weights[f"tagger/{name}"] = weights.pop(name)
+    return weights
+
+
+def stored_step(source: ModelSource) -> int:
+    """How many updates made these weights, if they say so."""
+    if source.prefix:
+        found = google.read(source.prefix, lambda name: name == names.STEP_NAME)
+        return int(found.get(names.STEP_NAME, 0))
+    return int(source.hugging_face_config().get(names.STEP_NAME, 0))
+
+
+def check_fit(
+    variables: Mapping[str, Any], weights: names.Weights, origin: str, heads_may_differ: bool
+) -> list[str]:
+    """The names of the head's variables that `weights` cannot fill. Other misfits are errors."""
+    missing, misshapen, new = [], [], []
+    for name, variable in variables.items():
+        if name not in weights:
+            (new if heads_may_differ and names.is_head(name) else missing).append(name)
+        elif weights[name].shape != tuple(variable.shape):
+            if heads_may_differ and name in names.CLASSIFIER_NAMES:
+                new.append(name)
+            else:
+                stored, wanted = list(weights[name].shape), list(variable.shape)
+                misshapen.append(f"{name} is {stored}, not {wanted}")
+    problems = [f"it lacks {name_some(missing)}"] if missing else []
+    problems += [name_some(misshapen)] if misshapen else []
+    if problems:
+        raise UserError(
+            f"{origin} does not fit this model: {'; '.join(problems)}. "
+            "Check that the config, the task and the checkpoint belong together."
+        )
+    return new
+
+
+def warm_start(model: Any, source: ModelSource, labels: Sequence[str] = ()) -> list[str]:
+    """Loads weights only. Returns the names of those that keep their random start."""
+    variables = names.named_variables(model)
+    weights = read_weights(source)
+    new = check_fit(variables, weights, source.name, heads_may_differ=True)
+    if labels and not set(new) & set(names.CLASSIFIER_NAMES):
+        _match_labels(weights, source, labels)
+    loaded = [name for name in variables if name not in new]
+    for name in loaded:
+        if not np.isfinite(weights[name]).all():
+            raise UserError(f"{source.name}: {name} holds NaN or infinity. Use another checkpoint.")
+        variables[name].assign(weights[name].astype(np.float32, copy=False))
+
+    _log.info("Loaded %d weights from %s.", len(loaded), source.name)
+    unused = sorted(weights.keys() - set(loaded))
+    if unused:
+        level = logging.INFO if all(map(names.is_head, unused)) else logging.WARNING
+        _log.log(level, "Not used by this model: %s.", name_some(unused, 7))
+    if new:
+        _log.info("New, with random values: %s.", name_some(new, 7))
+    return new
+
+
+def _match_labels(weights: names.Weights, source: ModelSource, labels: Sequence[str]) -> None:
+    stored = [label.lower() for label in source.labels() or labels]
+    wanted = [label.lower() for label in labels]
+    if sorted(stored) == sorted(wanted):
+        for name in names.CLASSIFIER_NAMES:
+            weights[name] = weights[name][[stored.index(label) for label in wanted]]
+    else:
+        _log.warning(
+            "%s was trained on the labels %s; they stand for %s here, in that order.",
+            *(source.name, ", ".join(stored), ", ".join(labels)),
+        )

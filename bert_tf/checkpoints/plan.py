@@ -1,0 +1,128 @@
+"""Settles which config, tokenizer and starting weights a run uses, without TensorFlow."""
+
+import dataclasses
+from pathlib import Path
+
+from bert_tf import files
+from bert_tf.checkpoints import source, tokenizer_files
+from bert_tf.checkpoints.source import ModelSource
+from bert_tf.checkpoints.tokenizer_files import Casing
+from bert_tf.config import BertConfig, architecture_differences
+from bert_tf.errors import UserError
+from bert_tf.text.tokenizer import Tokenizer
+from bert_tf.text.vocabulary import Vocabulary
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelOptions:
+    init_checkpoint: str | None = None
+    bert_config_file: str | None = None
+    bert_size: str | None = None
+    vocab_file: str | None = None
+    do_lower_case: bool | None = None
+    strip_accents: bool | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelPlan:
+    """Pre-training can do without a tokenizer: its records are already ids."""
+
+    config: BertConfig
+    tokenizer: Tokenizer | None
+    init: ModelSource | None
+
+    def check_length(self, length: int, origin: str) -> None:
+        positions = self.config.max_position_embeddings
+        if length > positions:
+            raise UserError(
+                f"{origin} is {length}, but the model has only {positions} positions "
+                "(max_position_embeddings). Use shorter sequences."
+            )
+
+
+def plan_model(
+    options: ModelOptions,
+    output_dir: Path,
+    records_vocab_file: Path | None = None,
+    records_casing: Casing | None = None,
+) -> ModelPlan:
+    """Flags come first, then `init_checkpoint`, then an earlier run, then the records."""
+    init = None
+    if options.init_checkpoint:
+        init = source.locate(options.init_checkpoint, "init_checkpoint")
+    models = [model for model in (init, source.earlier_run(output_dir)) if model]
+    tokenizer = _choose_tokenizer(options, models, records_vocab_file, records_casing)
+    config = _choose_config(options, models, tokenizer)
+    for model in models:
+        _check_architecture(config, model, lower_layers_suffice=model is init)
+    if tokenizer and len(tokenizer.vocabulary) > config.vocab_size:
+        raise UserError(
+            f"The vocabulary has {len(tokenizer.vocabulary)} tokens, but the model's vocab_size is "
+            f"{config.vocab_size}. Give the --vocab_file that belongs to this model."
+        )
+    return ModelPlan(config, tokenizer, init)
+
+
+def _choose_tokenizer(
+    options: ModelOptions,
+    models: list[ModelSource],
+    records_vocab_file: Path | None,
+    records_casing: Casing | None,
+) -> Tokenizer | None:
+    candidates = [model.vocab_file for model in models if model.vocab_file]
+    if options.vocab_file:
+        candidates.insert(0, tokenizer_files.find_vocab_file(options.vocab_file))
+    if not candidates and records_vocab_file:
+        candidates.append(records_vocab_file)
+    if not candidates:
+        return None
+    casings = [records_casing or Casing(), *map(tokenizer_files.stored_casing, candidates)]
+    stored = next((casing for casing in casings if casing != Casing()), Casing())
+    asked = Casing(options.do_lower_case, options.strip_accents)
+    tokenizer = tokenizer_files.load_tokenizer(candidates[0], asked, stored)
+    for other in candidates[1:]:
+        theirs, ours = Vocabulary.from_file(other).tokens, tokenizer.vocabulary.tokens
+        # Filling the [unused] slots is the usual way to add words to a published model.
+        changed = [old for old, new in zip(theirs, ours, strict=False) if old != new]
+        if len(ours) < len(theirs) or not all(old.startswith("[unused") for old in changed):
+            raise UserError(
+                f"{candidates[0]} is another vocabulary than {other}, which belongs to the weights "
+                "beside it. Check --vocab_file, --init_checkpoint and --output_dir."
+            )
+    return tokenizer
+
+
+def _choose_config(
+    options: ModelOptions, models: list[ModelSource], tokenizer: Tokenizer | None
+) -> BertConfig:
+    # An earlier run's own config goes before that of the model it started from.
+    stored = [config for model in reversed(models) if (config := model.config())]
+    if options.bert_config_file and options.bert_size:
+        raise UserError("Give --bert_config_file or --bert_size, not both.")
+    if options.bert_config_file:
+        config = BertConfig.from_file(files.local_path(options.bert_config_file))
+    elif options.bert_size and stored:
+        sized = BertConfig.from_size(options.bert_size, stored[0].vocab_size)
+        config = sized if architecture_differences(sized, stored[0]) else stored[0]
+    elif options.bert_size:
+        if tokenizer is None:
+            raise UserError("--bert_size needs --vocab_file, for the size of the vocabulary.")
+        config = BertConfig.from_size(options.bert_size, len(tokenizer.vocabulary))
+    elif stored:
+        config = stored[0]
+    elif models:
+        raise UserError(f"{models[0].name} comes with no config. Give --bert_config_file.")
+    else:
+        raise UserError("Name a model: --init_checkpoint, --bert_config_file or --bert_size.")
+    return config
+
+
+def _check_architecture(config: BertConfig, model: ModelSource, lower_layers_suffice: bool) -> None:
+    theirs = model.config() or config
+    if lower_layers_suffice and config.num_hidden_layers < theirs.num_hidden_layers:
+        theirs = dataclasses.replace(theirs, num_hidden_layers=config.num_hidden_layers)
+    if differences := architecture_differences(config, theirs):
+        raise UserError(
+            f"This model differs from {model.config_file}: {'; '.join(differences)}. "
+            "Check the config, --init_checkpoint and --output_dir."
+        )

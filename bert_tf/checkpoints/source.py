@@ -1,0 +1,153 @@
+"""Finds a model's files from whatever the user names, without importing TensorFlow."""
+
+import dataclasses
+import re
+from pathlib import Path
+from typing import Any
+
+from bert_tf import files
+from bert_tf.checkpoints import hub
+from bert_tf.config import BertConfig
+from bert_tf.errors import UserError
+
+STATE_FORMAT_VERSION = 1
+MODEL_FOLDER = "model"
+GOOGLE_CONFIG_FILE = "bert_config.json"
+TOKENIZER_CONFIG_FILE = "tokenizer_config.json"
+
+
+class DamagedCheckpointError(UserError):
+    """The files are there, but cut short or changed."""
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelSource:
+    """A Google checkpoint (`prefix` is set) or a Hugging Face folder, and what lies beside it."""
+
+    name: str
+    folder: Path
+    prefix: Path | None = None
+    downloaded: bool = False
+
+    @property
+    def origin(self) -> str:
+        """The same however the user spelt it."""
+        return self.name if self.downloaded else str((self.prefix or self.folder).resolve())
+
+    @property
+    def config_file(self) -> Path | None:
+        names = [GOOGLE_CONFIG_FILE, "config.json"] if self.prefix else ["config.json"]
+        return next((self.folder / name for name in names if (self.folder / name).exists()), None)
+
+    @property
+    def vocab_file(self) -> Path | None:
+        path = self.folder / "vocab.txt"
+        return path if path.exists() else None
+
+    def config(self) -> BertConfig | None:
+        return self.config_file and BertConfig.from_file(self.config_file)
+
+    def labels(self) -> list[str] | None:
+        """The names of the classifier's outputs, if it has any beyond LABEL_0 and so on."""
+        if self.prefix:
+            labels: list[str] | None = read_state(self.prefix).get("identity", {}).get("labels")
+            return labels
+        names = self.hugging_face_config().get("id2label") or {}
+        labels = [str(names[key]) for key in sorted(names, key=int)]
+        return None if all(label.startswith("LABEL_") for label in labels) else labels
+
+    def classifies_tokens(self) -> bool:
+        """A tagger's head has the same names as a sentence classifier's."""
+        architectures = [] if self.prefix else self.hugging_face_config().get("architectures")
+        return "BertForTokenClassification" in (architectures or [])
+
+    def hugging_face_config(self) -> dict[str, Any]:
+        return files.read_json(self.config_file) if self.config_file else {}
+
+
+def state_file(prefix: Path) -> Path:
+    return Path(f"{prefix}.json")
+
+
+def read_state(prefix: Path) -> dict[str, Any]:
+    """What a run stored beside a checkpoint. The original stores nothing."""
+    path = state_file(prefix)
+    if not path.exists():
+        return {}
+    try:
+        state = files.read_json(path)
+    except UserError as error:
+        raise DamagedCheckpointError(f"The checkpoint {prefix} is damaged ({error}).") from None
+    if state.get("format_version") != STATE_FORMAT_VERSION:
+        raise UserError(f"{path} is from a newer bert-tf. Upgrade to read it.")
+    return state
+
+
+def numbered_checkpoints(folder: Path) -> dict[int, Path]:
+    """The `model.ckpt-STEP` prefixes by step, oldest first."""
+    found = {}
+    for path in folder.glob("model.ckpt-*.index"):
+        if match := re.fullmatch(r"model\.ckpt-(\d+)", path.stem):
+            found[int(match[1])] = path.with_suffix("")
+    return dict(sorted(found.items()))
+
+
+def earlier_run(output_dir: Path) -> ModelSource | None:
+    """The newest weights that training left in `output_dir`."""
+    if numbered_checkpoints(output_dir) or _has_safetensors(output_dir / MODEL_FOLDER):
+        return _in_folder(str(output_dir), output_dir, "output_dir", with_weights=True)
+    return None
+
+
+def lies_in(model: ModelSource, output_dir: Path) -> bool:
+    """Whether it is one of the run's own checkpoints, or its finished model."""
+    if model.prefix:
+        own = {prefix.resolve() for prefix in numbered_checkpoints(output_dir).values()}
+        return model.prefix.resolve() in own
+    return model.folder.resolve() == (output_dir / MODEL_FOLDER).resolve()
+
+
+def locate(name: str, flag: str, with_weights: bool = True) -> ModelSource:
+    """Takes a checkpoint prefix or file, a folder of either format, an output_dir or a Hub name."""
+    path = files.local_path(name)
+    if path.is_dir():
+        return _in_folder(name, path, flag, with_weights)
+    prefix = Path(re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", str(path)))
+    if Path(f"{prefix}.index").exists():
+        return ModelSource(name, prefix.parent, prefix)
+    if path.is_file() and path.name == hub.WEIGHTS_FILE:
+        return ModelSource(name, path.parent)
+    if path.exists():
+        raise UserError(f"--{flag}: {name} is neither a TensorFlow checkpoint nor a model folder.")
+    if not hub.looks_like_model_name(name):
+        raise UserError(f"--{flag}: {name} does not exist.")
+    return ModelSource(name, hub.download(name, with_weights), downloaded=True)
+
+
+def _in_folder(name: str, folder: Path, flag: str, with_weights: bool) -> ModelSource:
+    checkpoints = numbered_checkpoints(folder)
+    if _has_safetensors(folder) and not checkpoints:
+        return ModelSource(name, folder)
+    finished = folder / MODEL_FOLDER
+    if _has_safetensors(finished):
+        # A run that was extended and then interrupted has checkpoints newer than its model/.
+        step = files.read_json(finished / "config.json").get("global_step", 0)
+        if step >= max(checkpoints, default=0):
+            return ModelSource(str(finished), finished)
+    prefixes = list(checkpoints.values())[-1:] or [
+        path.with_suffix("") for path in sorted(folder.glob("*.index"))
+    ]
+    if len(prefixes) == 1:
+        return ModelSource(str(prefixes[0]), folder, prefixes[0])
+    if not with_weights:
+        return ModelSource(name, folder)
+    if prefixes:
+        raise UserError(f"--{flag}: {folder} has several checkpoints. Name one, like {prefixes[0]}.")
+    advice = ""
+    if any(folder.glob("*.bin")):
+        advice = " Pickle files (.bin) are never loaded: convert it to safetensors."
+    raise UserError(f"--{flag}: {folder} has no checkpoint and no {hub.WEIGHTS_FILE}.{advice}")
+
+
+def _has_safetensors(folder: Path) -> bool:
+    return (folder / hub.WEIGHTS_FILE).exists() or (folder / hub.SHARD_INDEX_FILE).exists()

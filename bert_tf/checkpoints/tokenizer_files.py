@@ -1,0 +1,84 @@
+"""A model's tokenizer on disk: `vocab.txt` and the casing in `tokenizer_config.json`."""
+
+import dataclasses
+import logging
+from pathlib import Path
+
+from bert_tf import files
+from bert_tf.checkpoints import source
+from bert_tf.errors import UserError
+from bert_tf.text.tokenizer import Tokenizer
+from bert_tf.text.vocabulary import Vocabulary
+
+_log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Casing:
+    """None is "not said"."""
+
+    do_lower_case: bool | None = None
+    strip_accents: bool | None = None
+
+
+def find_vocab_file(name: str) -> Path:
+    """`--vocab_file` is a file, or anything that names a model."""
+    path = files.local_path(name)
+    if path.is_file():
+        return path
+    found = source.locate(name, "vocab_file", with_weights=False).vocab_file
+    if found is None:
+        raise UserError(f"--vocab_file: {name} has no vocab.txt.")
+    return found
+
+
+def casing_file(vocab_file: Path) -> Path:
+    """A folder's `tokenizer_config.json` speaks for its `vocab.txt` only."""
+    if vocab_file.name == "vocab.txt":
+        return vocab_file.with_name(source.TOKENIZER_CONFIG_FILE)
+    return vocab_file.with_name(f"{vocab_file.stem}.{source.TOKENIZER_CONFIG_FILE}")
+
+
+def stored_casing(vocab_file: Path) -> Casing:
+    path = casing_file(vocab_file)
+    content = files.read_json(path) if path.exists() else {}
+    if content.get("tokenize_chinese_chars") is False:
+        raise UserError(f"{path}: tokenize_chinese_chars false is not supported.")
+    return Casing(content.get("do_lower_case"), content.get("strip_accents"))
+
+
+def load_tokenizer(vocab_file: Path, asked: Casing, stored: Casing | None = None) -> Tokenizer:
+    """Casing comes from the flags, else from what was stored, else from the vocabulary."""
+    vocabulary = Vocabulary.from_file(vocab_file)
+    stored = stored or stored_casing(vocab_file)
+    if asked.do_lower_case and vocabulary.is_cased and not stored.do_lower_case:
+        raise UserError(
+            f"--do_lower_case=true, but {vocab_file} is a cased vocabulary. "
+            "Leave the flag out, or use an uncased model."
+        )
+    lower = stored.do_lower_case if asked.do_lower_case is None else asked.do_lower_case
+    strip = asked.strip_accents
+    if strip is None and stored.do_lower_case in (None, lower):
+        strip = stored.strip_accents
+    tokenizer = Tokenizer(vocabulary, lower, strip)
+    if not tokenizer.do_lower_case and not vocabulary.is_cased:
+        _log.warning(
+            "%s has no capitals, so words with one become [UNK]. --do_lower_case=true avoids that.",
+            vocab_file,
+        )
+    _log.info(
+        "Vocabulary of %d tokens; do_lower_case %s, strip_accents %s.",
+        *(len(vocabulary), tokenizer.do_lower_case, tokenizer.strip_accents),
+    )
+    return tokenizer
+
+
+def save_tokenizer(tokenizer: Tokenizer, vocab_file: Path, max_length: int | None = None) -> None:
+    content = {
+        "do_lower_case": tokenizer.do_lower_case,
+        "strip_accents": tokenizer.strip_accents,
+        "tokenizer_class": "BertTokenizer",
+        **({"model_max_length": max_length} if max_length else {}),
+    }
+    files.write_json(casing_file(vocab_file), content)
+    tokenizer.vocabulary.save(vocab_file)

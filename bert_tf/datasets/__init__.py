@@ -1,0 +1,1 @@
+"""Readers of labelled data. Nothing here imports TensorFlow."""

@@ -1,0 +1,79 @@
+"""Packs padded examples into few full rows, so that the model's work follows the real tokens."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+Arrays = dict[str, np.ndarray]
+
+KEYS = ("input_ids", "segment_ids", "input_mask", "position_ids", "cls_positions")
+
+# Training compiles kernels for each shape, so its rows come in few lengths.
+_TRAINING_ROW_STEP = 64
+
+
+def fill_rows(lengths: Sequence[int], row_length: int) -> list[list[int]]:
+    """Example numbers for each row: the longest one left, and those that best fill the rest."""
+    left = sorted(range(len(lengths)), key=lambda example: -lengths[example])
+    rows = []
+    while left:
+        row = [left.pop(0)]
+        room = row_length - lengths[row[0]]
+        # Subset sum: bit n of sums[k] says that some of the first k examples add up to n.
+        sums, fitting = [1], (2 << room) - 1
+        for example in left:
+            if sums[-1] >> room:
+                break
+            sums.append((sums[-1] | sums[-1] << lengths[example]) & fitting)
+        total = sums[-1].bit_length() - 1
+        for index in reversed(range(len(sums) - 1)):
+            if not sums[index] >> total & 1:
+                row.append(left.pop(index))
+                total -= lengths[row[-1]]
+        rows.append(row)
+    return rows
+
+
+def _best_layout(lengths: list[int], few_shapes: bool) -> tuple[int, list[list[int]]]:
+    longest = max(lengths)
+    if few_shapes:
+        candidates = [longest + -longest % _TRAINING_ROW_STEP]
+    else:
+        candidates = list(range(longest, longest + 64, 8))
+    layouts = [(length, fill_rows(lengths, length)) for length in candidates]
+    return min(layouts, key=lambda layout: layout[0] * len(layout[1]))
+
+
+def pack(examples: Mapping[str, np.ndarray], few_shapes: bool) -> Arrays:
+    """Takes `input_ids`, `input_mask` and `segment_ids` [examples, length], padded at the end.
+
+    In the result `input_mask` numbers a row's examples from 1, which keeps attention within
+    each, `position_ids` start again for each, and `cls_positions` [examples] says where each
+    starts, counting along all rows.
+    """
+    real = examples["input_mask"] != 0
+    lengths = real.sum(axis=1).tolist()
+    row_length, rows = _best_layout(lengths, few_shapes)
+    starts = np.zeros(len(lengths), np.int32)
+    numbers = np.zeros(len(lengths), np.int32)
+    for row_number, row in enumerate(rows):
+        start = row_number * row_length
+        for number, example in enumerate(row, 1):
+            starts[example], numbers[example] = start, number
+            start += lengths[example]
+
+    example_of, position_of = np.nonzero(real)
+    slots = starts[example_of] + position_of
+
+    def lay_out(values: np.ndarray) -> np.ndarray:
+        packed = np.zeros(len(rows) * row_length, np.int32)
+        packed[slots] = values
+        return packed.reshape(len(rows), row_length)
+
+    return {
+        "input_ids": lay_out(examples["input_ids"][real]),
+        "segment_ids": lay_out(examples["segment_ids"][real]),
+        "input_mask": lay_out(numbers[example_of]),
+        "position_ids": lay_out(position_of),
+        "cls_positions": starts,
+    }

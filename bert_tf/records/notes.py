@@ -1,0 +1,61 @@
+"""The hidden file beside a shard that says how its text was tokenized and masked."""
+
+import dataclasses
+import logging
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from bert_tf import files
+from bert_tf.errors import UserError
+
+_log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class RecordNotes:
+    vocab_file: str
+    vocab_fingerprint: str
+    do_lower_case: bool
+    strip_accents: bool
+    do_whole_word_mask: bool
+    masked_lm_prob: float
+    held_out: bool = False
+
+
+def notes_path(shard: Path) -> Path:
+    """Hidden, so that the globs that match shards do not match it."""
+    return shard.with_name(f".{shard.name}.json")
+
+
+def write_notes(shard: Path, notes: RecordNotes, shard_bytes: int) -> None:
+    content = {"format_version": FORMAT_VERSION, "shard_bytes": shard_bytes}
+    files.write_json(notes_path(shard), {**content, **dataclasses.asdict(notes)})
+
+
+def read_notes(shard: Path) -> RecordNotes | None:
+    """None for a shard that another program wrote, or wrote over."""
+    path = notes_path(shard)
+    if not path.exists():
+        return None
+    content = files.read_json(path)
+    if content.pop("format_version", None) != FORMAT_VERSION:
+        raise UserError(f"{path} is from a newer bert-tf. Upgrade to read it.")
+    written, found = content.pop("shard_bytes"), os.path.getsize(shard)
+    if written != found:
+        _log.warning("%s has %d bytes, but was written with %d.", shard, found, written)
+        return None
+    return RecordNotes(**content)
+
+
+def common_notes(shards: Sequence[Path]) -> RecordNotes | None:
+    """The first notes found. Shards that were tokenized in different ways are an error."""
+    found = [(shard, notes) for shard in shards if (notes := read_notes(shard))]
+    for shard, notes in found[1:]:
+        for name in ("vocab_fingerprint", "do_lower_case", "strip_accents"):
+            if getattr(notes, name) != getattr(found[0][1], name):
+                what = name.replace("vocab_fingerprint", "vocabulary")
+                raise UserError(f"{shard} and {found[0][0]} differ in {what}. Make them alike.")
+    return found[0][1] if found else None

@@ -1,0 +1,84 @@
+"""What this machine offers: devices, number formats and memory."""
+
+import contextlib
+import functools
+import os
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from bert_tf.errors import UserError
+from bert_tf.training.options import TrainingOptions
+
+SMALLER_BATCHES = (
+    "Raise --gradient_accumulation_steps, which splits the batch and gives the same update."
+)
+
+
+def split_cpu(replicas: int) -> None:
+    """Must come before TensorFlow's first operation."""
+    if replicas > 1:
+        tf.config.set_logical_device_configuration(
+            tf.config.list_physical_devices("CPU")[0],
+            [tf.config.LogicalDeviceConfiguration()] * replicas,
+        )
+
+
+def choose_strategy(options: TrainingOptions) -> tf.distribute.Strategy:
+    gpus = tf.config.list_logical_devices("GPU")
+    if gpus and options.num_cpu_replicas == 1:
+        devices, reduction = gpus, None
+    else:
+        devices = tf.config.list_logical_devices("CPU")[: options.num_cpu_replicas]
+        reduction = tf.distribute.ReductionToOneDevice()
+    wanted = options.distribution_strategy
+    if wanted == "one_device" or (wanted == "auto" and len(devices) == 1):
+        return tf.distribute.get_strategy()
+    return tf.distribute.MirroredStrategy([device.name for device in devices], reduction)
+
+
+def choose_policy(precision: str) -> str:
+    """The Keras dtype policy for training. Weights stay float32 under all of them."""
+    if precision == "auto":
+        precision = "bfloat16" if _has_native_bfloat16() else "float32"
+    return "float32" if precision == "float32" else f"mixed_{precision}"
+
+
+def _has_native_bfloat16() -> bool:
+    if gpus := tf.config.get_visible_devices("GPU"):
+        details = map(tf.config.experimental.get_device_details, gpus)
+        return all(detail.get("compute_capability", (0, 0)) >= (8, 0) for detail in details)
+    if os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "0":  # Only oneDNN uses those instructions.
+        return False
+    with contextlib.suppress(OSError):
+        return bool({"avx512_bf16", "amx_bf16"} & set(Path("/proc/cpuinfo").read_text().split()))
+    return False
+
+
+def check_memory(model: Any, rows: int, length: int) -> None:
+    """A CPU run that outgrows memory is killed without a word, so refuse what cannot fit."""
+    limit = _memory_limit()
+    if limit is None or tf.config.get_visible_devices("GPU"):
+        return
+    config, bytes_per_value = model.config, tf.as_dtype(model.compute_dtype).size
+    # A lower bound: what the backward pass needs from each layer's forward pass.
+    per_token = 8 * config.hidden_size + 2 * config.intermediate_size
+    per_token += 2 * config.num_attention_heads * length
+    needed = rows * length * per_token * (config.num_hidden_layers - 0.5) * bytes_per_value
+    if needed > limit:
+        raise UserError(
+            f"A batch needs over {needed / 1e9:.0f} GB, and this machine has {limit / 1e9:.0f} GB. "
+            + SMALLER_BATCHES
+        )
+
+
+@functools.cache
+def _memory_limit() -> int | None:
+    limits = []
+    with contextlib.suppress(AttributeError, ValueError):
+        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+    for container_limit in ("memory.max", "memory/memory.limit_in_bytes"):
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(Path("/sys/fs/cgroup", container_limit).read_text()))
+    return min(limits, default=None)

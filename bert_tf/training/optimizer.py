@@ -1,0 +1,51 @@
+"""The original's Adam: no bias correction, weight decay apart from the gradient."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from bert_tf.checkpoints.names import MOMENT_SUFFIXES
+
+BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-6
+WEIGHT_DECAY = 0.01
+CLIP_NORM = 1.0
+
+
+@tf.function(jit_compile=True, autograph=False)
+def _update(
+    weight: tf.Variable,
+    first_moment: tf.Variable,
+    second_moment: tf.Variable,
+    gradient: tf.Tensor,
+    gradient_factor: tf.Tensor,
+    rate: tf.Tensor,
+    decay: float,
+) -> None:
+    gradient = gradient * gradient_factor
+    first = BETA_1 * first_moment + (1 - BETA_1) * gradient
+    second = BETA_2 * second_moment + (1 - BETA_2) * tf.square(gradient)
+    weight.assign_sub(rate * (first / (tf.sqrt(second) + EPSILON) + decay * weight))
+    first_moment.assign(first)
+    second_moment.assign(second)
+
+
+class AdamWeightDecay:
+    """Make it in the strategy's scope. `variables` holds weights and moments by stored name."""
+
+    def __init__(self, weights: Mapping[str, tf.Variable], strategy: tf.distribute.Strategy):
+        self._strategy = strategy
+        self.variables = dict(weights)
+        for name, weight in weights.items():
+            for suffix in MOMENT_SUFFIXES:
+                self.variables[name + suffix] = tf.Variable(tf.zeros(weight.shape), trainable=False)
+
+    def apply(self, gradients: Mapping[str, Any], factor: tf.Tensor, rate: tf.Tensor) -> None:
+        """Each device updates its own copy from the summed gradients, scaled by `factor`."""
+        on_each_device = self._strategy.experimental_local_results
+        for name, gradient in gradients.items():
+            decay = 0.0 if "LayerNorm" in name or name.endswith("bias") else WEIGHT_DECAY
+            state = [self.variables[name + suffix] for suffix in ("", *MOMENT_SUFFIXES)]
+            for copy in zip(*map(on_each_device, [*state, gradient]), strict=True):
+                with tf.device(copy[0].device):
+                    _update(*copy, factor, rate, decay)

@@ -1,0 +1,134 @@
+"""A run's `output_dir`: its lock, its checkpoints, and what it takes to go on from one."""
+
+import contextlib
+import dataclasses
+import logging
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+
+from bert_tf import files
+from bert_tf.checkpoints import google, loading, names, source
+from bert_tf.checkpoints.plan import ModelPlan
+from bert_tf.checkpoints.tokenizer_files import save_tokenizer
+from bert_tf.config import google_json
+from bert_tf.errors import UserError
+
+_log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass
+class RunState:
+    """`model.ckpt-STEP.json`. `identity` must stay the same on resuming; `settings` may change."""
+
+    identity: dict[str, Any]
+    settings: dict[str, Any]
+    step: int = 0
+    examples_seen: int = 0
+    loss_scale: dict[str, Any] | None = None
+
+
+@contextlib.contextmanager
+def lock(folder: Path) -> Iterator[None]:
+    """The system releases it when its process dies, so no stale lock is left to remove."""
+    if folder.exists() and not folder.is_dir():
+        raise UserError(f"--output_dir: {folder} is a file. Name a folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        held = filelock.FileLock(folder / ".lock").acquire(blocking=False)
+    except filelock.Timeout:
+        raise UserError(
+            f"Another run is using {folder}. Wait for it, or give another --output_dir."
+        ) from None
+    with held:
+        yield
+
+
+def check_identity(folder: Path, identity: Mapping[str, Any]) -> None:
+    """Refuses a folder that holds another run. None in `identity` matches anything."""
+    checkpoints = list(source.numbered_checkpoints(folder).values())
+    for prefix in reversed(checkpoints):
+        with contextlib.suppress(source.DamagedCheckpointError):
+            stored = source.read_state(prefix).get("identity", {})
+            break
+    else:
+        return
+    for key, value in identity.items():
+        if value is not None and stored.get(key, value) != value:
+            advice = "Give another --output_dir"
+            if key == "init_checkpoint":
+                advice += ", or leave --init_checkpoint out to go on with that run"
+            raise UserError(
+                f"{folder} holds a run with other {key.replace('_', ' ')}: "
+                f"{stored[key]}, not {value}. {advice}."
+            )
+
+
+def restore(folder: Path, variables: Mapping[str, Any], fresh: RunState) -> RunState | None:
+    """Fills `variables` from the newest checkpoint that is whole. None if there is none."""
+    checkpoints = source.numbered_checkpoints(folder)
+    if not checkpoints and source.earlier_run(folder):
+        raise UserError(
+            f"{folder} holds a finished model but no checkpoint to go on from. "
+            "Give it as --init_checkpoint, with another --output_dir."
+        )
+    for step, prefix in reversed(checkpoints.items()):
+        try:
+            stored, tensors = source.read_state(prefix), google.read(prefix)
+        except source.DamagedCheckpointError as error:
+            if step == min(checkpoints):
+                raise UserError(f"{error} {folder} has no earlier one to go on from.") from None
+            _log.warning("%s Going back to the one before it.", error)
+            continue
+        _assign(variables, tensors, prefix)
+        return _merge(fresh, stored, step)
+    return None
+
+
+def _assign(variables: Mapping[str, Any], tensors: names.Weights, prefix: Path) -> None:
+    weights = {name: v for name, v in variables.items() if not names.is_training_state(name)}
+    loading.check_fit(weights, tensors, f"{prefix} in --output_dir", heads_may_differ=False)
+    for name in variables.keys() & tensors.keys():
+        variables[name].assign(tensors[name])
+    if any(name.endswith(names.MOMENT_SUFFIXES) for name in tensors):
+        _log.info("Resuming from %s, with Adam's moments.", prefix)
+    else:
+        _log.warning("Warm start from %s: it has no Adam moments, so they start at zero.", prefix)
+
+
+def _merge(fresh: RunState, stored: Mapping[str, Any], step: int) -> RunState:
+    for key, old in stored.get("settings", {}).items():
+        if fresh.settings.get(key, old) != old:
+            _log.warning("Going on with other %s: %s, not %s.", key, fresh.settings[key], old)
+    seen = stored.get("examples_seen", step * fresh.settings["train_batch_size"])
+    if stored and stored["settings"].get("data") != fresh.settings.get("data"):
+        seen = 0
+    identity = {**fresh.identity, **stored.get("identity", {})}
+    return RunState(identity, fresh.settings, step, seen, stored.get("loss_scale"))
+
+
+def save_description(folder: Path, plan: ModelPlan) -> None:
+    files.write_json(folder / source.GOOGLE_CONFIG_FILE, google_json(plan.config))
+    if plan.tokenizer:
+        save_tokenizer(plan.tokenizer, folder / "vocab.txt", plan.config.max_position_embeddings)
+
+
+def save_checkpoint(folder: Path, variables: Mapping[str, Any], state: RunState, keep: int) -> None:
+    """Keeps the newest `keep` checkpoints, or all for 0."""
+    prefix = folder / f"model.ckpt-{state.step}"
+    content = {"format_version": source.STATE_FORMAT_VERSION, **dataclasses.asdict(state)}
+    try:
+        files.write_json(source.state_file(prefix), content)
+        google.write(prefix, {**variables, names.STEP_NAME: np.int64(state.step)})
+    except OSError:
+        google.remove(prefix)
+        raise
+    checkpoints = source.numbered_checkpoints(folder)
+    kept = [path for step, path in checkpoints.items() if step <= state.step][-keep:]
+    google.write_listing(folder, kept)
+    # Any later ones are those that `restore` found damaged.
+    for path in set(checkpoints.values()) - set(kept):
+        google.remove(path)

@@ -1,0 +1,126 @@
+"""One update: gradients on every replica, summed, clipped and applied."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from bert_tf.checkpoints.names import named_variables
+from bert_tf.inputs.packing import Arrays
+from bert_tf.training.optimizer import CLIP_NORM, AdamWeightDecay
+from bert_tf.training.task import Task, signature
+
+_LOSS_SCALE_PATIENCE = 2000
+
+
+@dataclasses.dataclass
+class LossScale:
+    """Keeps float16 gradients from underflowing: halved on overflow, doubled after a calm spell."""
+
+    scale: float = 2.0**15
+    calm_steps: int = 0
+
+    def note_success(self) -> None:
+        self.calm_steps += 1
+        if self.calm_steps == _LOSS_SCALE_PATIENCE:
+            self.scale, self.calm_steps = 2 * self.scale, 0
+
+
+class Updater:
+    """Make it in the strategy's scope, like the model."""
+
+    def __init__(self, task: Task, model: Any, strategy: tf.distribute.Strategy) -> None:
+        self._task, self.model, self._strategy = task, model, strategy
+        self._weights = {name: weight.value for name, weight in named_variables(model).items()}
+        self.optimizer = AdamWeightDecay(self._weights, strategy)
+        self.loss_scale = LossScale() if model.compute_dtype == "float16" else None
+        self._run_replicas: Any = None
+        self._sum_replicas = tf.function(self._all_reduce, autograph=False)
+        self._apply = tf.function(self.optimizer.apply, autograph=False)
+
+    def update(self, parts: Sequence[Arrays], seeds: np.ndarray, rate: float) -> dict[str, float]:
+        """Returns the losses and the gradient norm. If the norm is not finite, nothing changes.
+
+        `parts` is the packed batch, one part for each replica and micro-batch, with a seed each.
+        """
+        while True:
+            scale = self.loss_scale.scale if self.loss_scale else 1.0
+            gradients, figures = self.gradients(parts, seeds, scale)
+            norm = figures["gradient_norm"]
+            if math.isfinite(norm) or not self.loss_scale or scale <= 1:
+                break
+            self.loss_scale = LossScale(scale / 2)  # Same batch again: no example is skipped.
+        if math.isfinite(norm) and math.isfinite(figures["loss"]):
+            factor = CLIP_NORM / max(norm, CLIP_NORM) / scale
+            self._apply(gradients, tf.constant(factor), tf.constant(rate, tf.float32))
+            if self.loss_scale:
+                self.loss_scale.note_success()
+        return figures
+
+    def gradients(
+        self, parts: Sequence[Arrays], seeds: np.ndarray, scale: float = 1.0
+    ) -> tuple[dict[str, Any], dict[str, float]]:
+        """The whole batch's gradients times `scale`, and its losses."""
+        terms = self._task.loss_terms
+        denominators = {name: term.denominator(parts) for name, term in terms.items()}
+        factors = [scale * term.coefficient / denominators[name] for name, term in terms.items()]
+        inputs = [
+            {**part, "seed": np.array(seed), "loss_factors": np.array(factors, np.float32)}
+            for part, seed in zip(parts, seeds, strict=True)
+        ]
+        if self._run_replicas is None:
+            specs = [signature(inputs[0])] * self._strategy.num_replicas_in_sync
+            self._run_replicas = tf.function(self._run, input_signature=[specs], autograph=False)
+
+        replicas = self._strategy.num_replicas_in_sync
+        totals = self._run_replicas(inputs[:replicas])
+        for start in range(replicas, len(inputs), replicas):
+            totals = _add(totals, self._run_replicas(inputs[start : start + replicas]))
+        gradients, sums, norm = self._sum_replicas(totals)
+
+        losses = {name: float(sums[name]) / denominators[name] for name in terms}
+        loss = sum(term.coefficient * losses[name] for name, term in terms.items())
+        return gradients, {**losses, "loss": loss, "gradient_norm": float(norm) / scale}
+
+    def _run(self, inputs: Sequence[Mapping[str, tf.Tensor]]) -> Any:
+        batches = self._strategy.experimental_distribute_values_from_function(
+            lambda context: inputs[context.replica_id_in_sync_group]
+        )
+        return self._strategy.run(self._replica_gradients, (batches,))
+
+    @tf.autograph.experimental.do_not_convert
+    def _replica_gradients(self, batch: Mapping[str, tf.Tensor]) -> tuple[Any, Any]:
+        with tf.GradientTape() as tape:
+            outputs = self._task.outputs(self.model, batch, batch["seed"])
+            sums = {
+                name: tf.reduce_sum(outputs[name] * batch[term.weights_key])
+                for name, term in self._task.loss_terms.items()
+            }
+            loss = tf.reduce_sum(tf.stack(list(sums.values())) * batch["loss_factors"])
+        gradients = tape.gradient(loss, self._weights)
+        # Embedding gradients become dense, and a weight without one is left alone.
+        return {n: tf.convert_to_tensor(g) for n, g in gradients.items() if g is not None}, sums
+
+    def _all_reduce(self, totals: Any) -> tuple[Any, Any, tf.Tensor]:
+        @tf.autograph.experimental.do_not_convert
+        def on_replica(totals: Any) -> tuple[Any, Any, tf.Tensor]:
+            if self._strategy.num_replicas_in_sync > 1:
+                totals = tf.distribute.get_replica_context().all_reduce("SUM", totals)
+            gradients, sums = totals
+            return gradients, sums, tf.linalg.global_norm(list(gradients.values()))
+
+        gradients, sums, norm = self._strategy.run(on_replica, (totals,))
+        sums, norm = self._strategy.experimental_local_results((sums, norm))[0]
+        return gradients, sums, norm
+
+
+@tf.function(autograph=False)
+def _add(first: Any, second: Any) -> Any:
+    def add(left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
+        with tf.device(left.device):
+            return left + right
+
+    return tf.nest.map_structure(add, first, second, expand_composites=True)

@@ -1,0 +1,61 @@
+"""What a task gives the training loop."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+import tensorflow as tf
+
+from bert_tf.config import BertConfig
+from bert_tf.inputs.packing import Arrays
+
+
+@dataclasses.dataclass(frozen=True)
+class LossTerm:
+    """Adds coefficient * sum(loss * weights) / (sum(weights) + epsilon) to the total."""
+
+    weights_key: str
+    coefficient: float = 1.0
+    epsilon: float = 0.0
+
+    def denominator(self, batches: Sequence[Arrays]) -> float:
+        return sum(float(np.sum(batch[self.weights_key])) for batch in batches) + self.epsilon
+
+
+class Task(Protocol):
+    """A task leaves its losses unreduced, so that the loop can normalise over all devices."""
+
+    name: str
+    labels: tuple[str, ...]
+    loss_terms: Mapping[str, LossTerm]
+    # Prefixes of the weights that no loss or prediction depends on.
+    idle_weights: tuple[str, ...]
+
+    def build_model(self, config: BertConfig, dtype: str) -> Any: ...
+
+    def pack(self, examples: Arrays, training: bool) -> Arrays:
+        """Padded examples to the model's inputs, the targets and each loss term's weights."""
+
+    def outputs(
+        self, model: Any, batch: Mapping[str, tf.Tensor], seed: tf.Tensor | None
+    ) -> dict[str, tf.Tensor]:
+        """Each loss term under its name, and the predictions. A seed means training."""
+
+    def head_config(self) -> dict[str, Any]:
+        """What Hugging Face's `config.json` says about the head."""
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainingData:
+    """`batches(n)` gives full batches for ever, from n examples in."""
+
+    batches: Callable[[int], Iterator[Arrays]]
+    fingerprint: str
+    # Pre-training goes on with longer records; a classifier with new data is another run.
+    may_change: bool
+
+
+def signature(batch: Arrays) -> dict[str, tf.TensorSpec]:
+    """Every size is left open, so that one trace serves all batches."""
+    return {key: tf.TensorSpec([None] * array.ndim, array.dtype) for key, array in batch.items()}
