@@ -7,8 +7,8 @@ class UserError(ValueError):
     """Something the user can mend. The message names the file, line or flag and the way out."""
 
 
-class StoppedBySignal(Exception):
-    """A run was asked to stop, and has saved its work."""
+class StoppedBySignal(BaseException):
+    """A command was asked to stop. Like KeyboardInterrupt, it passes `except Exception`."""
 
     def __init__(self, message: str, signal_number: int) -> None:
         super().__init__(message)

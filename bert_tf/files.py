@@ -106,6 +106,24 @@ def scratch_folder(path: Path) -> Iterator[Path]:
 
 
 @contextlib.contextmanager
+def claimed(path: Path) -> Iterator[Path]:
+    """Keeps a second run from writing `path` meanwhile, and yields a scratch folder beside it."""
+    import filelock
+
+    folder = path.with_name(f".{path.name}.work")
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(folder / "lock").acquire(blocking=False)
+    except filelock.Timeout:
+        raise UserError(f"Another run is writing {path}. Wait, or name another file.") from None
+    try:
+        with lock, scratch_folder(folder / "scratch") as scratch:
+            yield scratch
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextlib.contextmanager
 def atomic_folder(path: Path) -> Iterator[Path]:
     """Yields a folder to fill; it takes the place of `path` only if the block succeeds."""
     with scratch_folder(path) as scratch:

@@ -47,7 +47,7 @@ def download(name: str, with_weights: bool) -> Path:
             if not _fetch(name, "vocab.txt", None):
                 raise UserError(
                     f"{name} is not a file or folder here, and huggingface.co has no BERT model "
-                    "with a vocab.txt by that name. Check the spelling; a private one needs a login."
+                    "with a vocab.txt by that name. Check the spelling, or log in if it is private."
                 )
             _fetch(name, "tokenizer_config.json", None)
             config = _fetch(name, last, None)

@@ -142,7 +142,9 @@ def _in_folder(name: str, folder: Path, flag: str, with_weights: bool) -> ModelS
     if not with_weights:
         return ModelSource(name, folder)
     if prefixes:
-        raise UserError(f"--{flag}: {folder} has several checkpoints. Name one, like {prefixes[0]}.")
+        raise UserError(
+            f"--{flag}: {folder} has several checkpoints. Name one, like {prefixes[0]}."
+        )
     advice = ""
     if any(folder.glob("*.bin")):
         advice = " Pickle files (.bin) are never loaded: convert it to safetensors."

@@ -47,9 +47,10 @@ def run_command(name: str, arguments: Sequence[str]) -> int:
     if {"-h", "--help", "-help", "--helpshort", "--helpfull"} & set(arguments):
         print(f"usage: bert-tf {name} [FLAGS]\n\n{COMMANDS[name]}\n\n{parsing.describe(values)}")
         return 0
+    # Like Ctrl-C, SIGTERM unwinds the stack, which removes drafts and stops workers.
+    earlier_handler = signal.signal(signal.SIGTERM, _stop)
     try:
-        parsing.parse(values, arguments)
-        command.run(values)
+        command.run(values, *parsing.parse(values, arguments))
     except UserError as error:
         return _fail(f"error: {error}", 1)
     except OSError as error:
@@ -59,7 +60,13 @@ def run_command(name: str, arguments: Sequence[str]) -> int:
         return _fail(str(stop), 128 + stop.signal_number)
     except KeyboardInterrupt:
         return _fail("Interrupted.", 128 + signal.SIGINT)
+    finally:
+        signal.signal(signal.SIGTERM, earlier_handler)
     return 0
+
+
+def _stop(signal_number: int, frame: object) -> None:
+    raise StoppedBySignal("Stopped.", signal_number)
 
 
 def _fail(message: str, status: int) -> int:

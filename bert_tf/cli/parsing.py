@@ -64,10 +64,17 @@ def describe(values: flags.FlagValues) -> str:
     return "\n".join(entries)
 
 
-def parse(values: flags.FlagValues, arguments: Sequence[str]) -> None:
+def parse(values: flags.FlagValues, arguments: Sequence[str]) -> list[str]:
+    """Returns the flags that are not the command's, which only --runner=beam allows."""
     values.set_gnu_getopt(True)
+    expanded = ["bert-tf", *_expand_flagfiles(arguments, ())]
     try:
-        left_over = values(["bert-tf", *_expand_flagfiles(arguments, ())])[1:]
+        try:
+            left_over = values(expanded)[1:]
+        except flags.UnrecognizedFlagError:
+            if getattr(values, "runner", None) != "beam":
+                raise
+            return list(values(expanded, known_only=True)[1:])
     except flags.Error as error:
         message = re.sub(r"^flag --\w+=\S*: (?=--)", "", str(error).splitlines()[0])
         raise UserError(f"{message.rstrip('.')}. --help lists the flags.") from None
@@ -76,6 +83,7 @@ def parse(values: flags.FlagValues, arguments: Sequence[str]) -> None:
             f"{left_over[0]!r} belongs to no flag. Write --flag=value, with several files "
             "joined by commas and globs in quotes."
         )
+    return []
 
 
 def _expand_flagfiles(arguments: Sequence[str], within: tuple[Path, ...]) -> Iterator[str]:

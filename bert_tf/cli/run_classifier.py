@@ -109,4 +109,5 @@ def _schedule(values: flags.FlagValues, examples: int) -> Schedule:
             f"{examples} examples make no full batch in {values.num_train_epochs:g} epochs. "
             "Lower --train_batch_size or raise --num_train_epochs."
         )
-    return Schedule(values.learning_rate, steps, int(steps * values.warmup_proportion))
+    warmup = int(steps * values.warmup_proportion)
+    return from_flags(Schedule, values, num_train_steps=steps, num_warmup_steps=warmup)

@@ -50,7 +50,7 @@ def run(values: flags.FlagValues) -> None:
     train_files, eval_files = _match_files(values)
     notes = common_notes(train_files + eval_files)
     plan = _plan_for_records(values, folder, notes, (train_files + eval_files)[0])
-    schedule = Schedule(values.learning_rate, values.num_train_steps, values.num_warmup_steps)
+    schedule = from_flags(Schedule, values)
     if values.do_train and schedule.num_warmup_steps > schedule.num_train_steps:
         _log.warning("--num_warmup_steps is above --num_train_steps: the run ends in its warm-up.")
 
@@ -151,7 +151,9 @@ def _masker(
     whole_words, share = values.do_whole_word_mask, values.masked_lm_prob
     if not values.dynamic_masking:
         if whole_words is not None or share is not None:
-            raise UserError("--do_whole_word_mask and --masked_lm_prob need --dynamic_masking here.")
+            raise UserError(
+                "--do_whole_word_mask and --masked_lm_prob need --dynamic_masking here."
+            )
         return None
     if plan.tokenizer is None:
         raise UserError("--dynamic_masking needs --vocab_file, for the ids of [MASK] and others.")

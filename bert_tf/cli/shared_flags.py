@@ -40,6 +40,20 @@ def define_seed(define: Definer) -> None:
     define.count("random_seed", 12345, "Decides every random draw.", least=0, most=2**32 - 1)
 
 
+def define_workers(define: Definer) -> None:
+    define.count("num_workers", None, "Processes. By default one for each core.")
+
+
+def define_sampling(define: Definer) -> None:
+    define.number(
+        "sampling_exponent",
+        1.0,
+        "Each comma-separated part of --input_file is a language, weighted by its size to this "
+        "power. Multilingual BERT used 0.7.",
+        most=1,
+    )
+
+
 def define_model(define: Definer) -> None:
     define.text(
         "init_checkpoint",
@@ -60,6 +74,12 @@ def define_training(define: Definer) -> None:
     define.count("train_batch_size", 32, "Examples in an update, over all devices.")
     define.count("eval_batch_size", 8, "Examples evaluated at once.")
     define.number("learning_rate", 5e-5, "Adam's rate before warm-up and decay.")
+    define.switch(
+        "adam_bias_correction",
+        False,
+        "Correct Adam's moments, as transformers does and the original does not. Use it with a "
+        "learning rate that was tuned there.",
+    )
     define.count("gradient_accumulation_steps", 1, "Split each batch in so many, to save memory.")
     define.count("save_checkpoints_steps", 1000, "Steps between checkpoints.")
     define.count("keep_checkpoint_max", 5, "Checkpoints to keep; 0 keeps all.", least=0)

@@ -50,7 +50,9 @@ class BertLayer(keras.layers.Layer):
 
     def dense(self, name: str, inputs: int, units: int) -> TokenDense:
         initializer = truncated_normal(self.config.initializer_range)
-        layer = TokenDense(units, kernel_initializer=initializer, name=name, dtype=self.dtype_policy)
+        layer = TokenDense(
+            units, kernel_initializer=initializer, name=name, dtype=self.dtype_policy
+        )
         layer.build((None, inputs))
         return layer
 

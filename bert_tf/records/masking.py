@@ -20,15 +20,6 @@ class Masker:
     max_predictions_per_seq: int
     do_whole_word_mask: bool
 
-    @functools.cached_property
-    def _is_later_piece(self) -> np.ndarray:
-        # One more entry, for ids of a model that is larger than its vocabulary.
-        return np.array([token.startswith("##") for token in (*self.vocabulary.tokens, "")])
-
-    @functools.cached_property
-    def _distinct_ids(self) -> np.ndarray:
-        return np.array(list(self.vocabulary.ids.values()), np.int32)
-
     def mask(
         self,
         input_ids: np.ndarray,
@@ -45,7 +36,7 @@ class Masker:
         candidate &= (input_ids != vocabulary.cls_id) & (input_ids != vocabulary.sep_id)
         budgets = np.clip(np.rint(lengths * self.masked_lm_prob), 1, slots).astype(np.int32)
         if self.do_whole_word_mask:
-            joins = self._is_later_piece.take(input_ids, mode="clip")
+            joins = _is_later_piece(vocabulary).take(input_ids, mode="clip")
             if continues_word is not None:
                 joins |= continues_word != 0
             positions = _choose_words(candidate, joins, budgets, rng)
@@ -64,7 +55,7 @@ class Masker:
         draws = rng.random(len(rows), np.float32)
         replacements = np.where(draws < 0.8, vocabulary.mask_id, originals)
         at_random = draws >= 0.9
-        replacements[at_random] = rng.choice(self._distinct_ids, np.count_nonzero(at_random))
+        replacements[at_random] = rng.choice(_distinct_ids(vocabulary), at_random.sum())
         masked, labels = input_ids.copy(), np.zeros_like(positions)
         masked[rows, columns], labels[used] = replacements, originals
         return {
@@ -73,6 +64,17 @@ class Masker:
             "masked_lm_ids": labels,
             "masked_lm_weights": used.astype(np.float32),
         }
+
+
+@functools.lru_cache(maxsize=1)
+def _is_later_piece(vocabulary: Vocabulary) -> np.ndarray:
+    # One more entry, for the ids of a model that is larger than its vocabulary.
+    return np.array([token.startswith("##") for token in (*vocabulary.tokens, "")])
+
+
+@functools.lru_cache(maxsize=1)
+def _distinct_ids(vocabulary: Vocabulary) -> np.ndarray:
+    return np.array(list(vocabulary.ids.values()), np.int32)
 
 
 def unmask(features: dict[str, np.ndarray]) -> np.ndarray:

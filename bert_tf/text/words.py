@@ -36,6 +36,11 @@ def _is_punctuation(character: str) -> bool:
     return character in string.punctuation or unicodedata.category(character).startswith("P")
 
 
+def stands_alone(character: str) -> bool:
+    """Whether it is always a word of its own."""
+    return _is_punctuation(character) or bool(_IDEOGRAPH.match(character))
+
+
 def _split_punctuation(text: str) -> list[str]:
     if text.isalnum():
         return [text]

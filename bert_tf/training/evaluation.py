@@ -35,7 +35,7 @@ class Evaluator:
         weights = weights or plan.init
         if weights is None:
             raise UserError(
-                f"{options.output_dir} holds no trained model. Give --do_train or --init_checkpoint."
+                f"{options.output_dir} has no trained model. Give --do_train or --init_checkpoint."
             )
         run_folder.check_identity(options.output_dir, run_identity(task, plan, options))
         gc.collect()  # Frees the model that was trained, and Adam's moments.

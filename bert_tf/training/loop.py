@@ -19,6 +19,7 @@ from bert_tf.checkpoints.plan import ModelPlan
 from bert_tf.errors import StoppedBySignal, UserError
 from bert_tf.inputs.packing import Arrays
 from bert_tf.training import hardware, run_folder
+from bert_tf.training.optimizer import bias_correction
 from bert_tf.training.options import Schedule, TrainingOptions
 from bert_tf.training.reporting import Reporter
 from bert_tf.training.run_folder import RunState
@@ -60,8 +61,8 @@ def train(
 
     if state.step < schedule.num_train_steps:
         _log.info(
-            "Training %.1f million weights in %s on %d device(s): steps %d to %d, batch %d.",
-            *(model.count_params() / 1e6, policy, strategy.num_replicas_in_sync),
+            "Training %s weights in %s on %d device(s): steps %d to %d, batch %d.",
+            *(f"{model.count_params():,}", policy, strategy.num_replicas_in_sync),
             *(state.step + 1, schedule.num_train_steps, options.train_batch_size),
         )
         batches = _packed_ahead(task, data.batches(state.examples_seen), num_parts)
@@ -107,8 +108,8 @@ def _run_steps(
     reporter = Reporter(folder, state.step, last_step)
     with contextlib.closing(reporter), _deferred_signals() as signals:
         while state.step < last_step:
-            parts, rate = next(batches), schedule.rate(state.step)
-            figures = _checked_update(updater, parts, rate, state, options)
+            parts = next(batches)
+            figures = _checked_update(updater, parts, schedule, state, options)
             state.step += 1
             state.examples_seen += options.train_batch_size
             tokens = sum(np.count_nonzero(part["input_mask"]) for part in parts)
@@ -116,7 +117,7 @@ def _run_steps(
 
             stopping = bool(signals) or state.step == last_step
             if stopping or state.step % options.log_steps == 0:
-                reporter.write_line(state.step, rate)
+                reporter.write_line(state.step, schedule.rate(state.step - 1))
             if stopping or state.step % options.save_checkpoints_steps == 0:
                 state.loss_scale = updater.loss_scale and dataclasses.asdict(updater.loss_scale)
                 run_folder.save_description(folder, plan)
@@ -129,13 +130,18 @@ def _run_steps(
 
 
 def _checked_update(
-    updater: Updater, parts: list[Arrays], rate: float, state: RunState, options: TrainingOptions
+    updater: Updater,
+    parts: list[Arrays],
+    schedule: Schedule,
+    state: RunState,
+    options: TrainingOptions,
 ) -> dict[str, float]:
     rows, length = parts[0]["input_ids"].shape
     hardware.check_memory(updater.model, rows * options.num_cpu_replicas, length)
     seeds = np.random.SeedSequence([options.random_seed, state.step]).generate_state(len(parts))
+    correction = bias_correction(state.step) if schedule.adam_bias_correction else 1.0
     try:
-        figures = updater.update(parts, seeds, rate)
+        figures = updater.update(parts, seeds, schedule.rate(state.step), correction)
     except (tf.errors.ResourceExhaustedError, MemoryError):
         raise UserError(f"A batch does not fit in memory. {hardware.SMALLER_BATCHES}") from None
     if not all(map(math.isfinite, figures.values())):

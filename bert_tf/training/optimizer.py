@@ -1,5 +1,6 @@
 """The original's Adam: no bias correction, weight decay apart from the gradient."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,6 +13,11 @@ WEIGHT_DECAY = 0.01
 CLIP_NORM = 1.0
 
 
+def bias_correction(step: int) -> float:
+    """What textbook Adam multiplies the update by, for moments that began at zero at step 0."""
+    return math.sqrt(1 - BETA_2 ** (step + 1)) / (1 - BETA_1 ** (step + 1))
+
+
 @tf.function(jit_compile=True, autograph=False)
 def _update(
     weight: tf.Variable,
@@ -20,12 +26,13 @@ def _update(
     gradient: tf.Tensor,
     gradient_factor: tf.Tensor,
     rate: tf.Tensor,
+    correction: tf.Tensor,
     decay: float,
 ) -> None:
     gradient = gradient * gradient_factor
     first = BETA_1 * first_moment + (1 - BETA_1) * gradient
     second = BETA_2 * second_moment + (1 - BETA_2) * tf.square(gradient)
-    weight.assign_sub(rate * (first / (tf.sqrt(second) + EPSILON) + decay * weight))
+    weight.assign_sub(rate * (correction * first / (tf.sqrt(second) + EPSILON) + decay * weight))
     first_moment.assign(first)
     second_moment.assign(second)
 
@@ -40,7 +47,13 @@ class AdamWeightDecay:
             for suffix in MOMENT_SUFFIXES:
                 self.variables[name + suffix] = tf.Variable(tf.zeros(weight.shape), trainable=False)
 
-    def apply(self, gradients: Mapping[str, Any], factor: tf.Tensor, rate: tf.Tensor) -> None:
+    def apply(
+        self,
+        gradients: Mapping[str, Any],
+        factor: tf.Tensor,
+        rate: tf.Tensor,
+        correction: tf.Tensor,
+    ) -> None:
         """Each device updates its own copy from the summed gradients, scaled by `factor`."""
         on_each_device = self._strategy.experimental_local_results
         for name, gradient in gradients.items():
@@ -48,4 +61,4 @@ class AdamWeightDecay:
             state = [self.variables[name + suffix] for suffix in ("", *MOMENT_SUFFIXES)]
             for copy in zip(*map(on_each_device, [*state, gradient]), strict=True):
                 with tf.device(copy[0].device):
-                    _update(*copy, factor, rate, decay)
+                    _update(*copy, factor, rate, correction, decay)

@@ -33,6 +33,7 @@ class Schedule:
     learning_rate: float
     num_train_steps: int
     num_warmup_steps: int
+    adam_bias_correction: bool = False
 
     def rate(self, step: int) -> float:
         if step < self.num_warmup_steps:

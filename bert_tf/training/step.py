@@ -41,7 +41,9 @@ class Updater:
         self._sum_replicas = tf.function(self._all_reduce, autograph=False)
         self._apply = tf.function(self.optimizer.apply, autograph=False)
 
-    def update(self, parts: Sequence[Arrays], seeds: np.ndarray, rate: float) -> dict[str, float]:
+    def update(
+        self, parts: Sequence[Arrays], seeds: np.ndarray, rate: float, correction: float = 1.0
+    ) -> dict[str, float]:
         """Returns the losses and the gradient norm. If the norm is not finite, nothing changes.
 
         `parts` is the packed batch, one part for each replica and micro-batch, with a seed each.
@@ -55,7 +57,9 @@ class Updater:
             self.loss_scale = LossScale(scale / 2)  # Same batch again: no example is skipped.
         if math.isfinite(norm) and math.isfinite(figures["loss"]):
             factor = CLIP_NORM / max(norm, CLIP_NORM) / scale
-            self._apply(gradients, tf.constant(factor), tf.constant(rate, tf.float32))
+            self._apply(
+                gradients, *(tf.constant(x, tf.float32) for x in (factor, rate, correction))
+            )
             if self.loss_scale:
                 self.loss_scale.note_success()
         return figures

@@ -1,0 +1,191 @@
+"""Makes the same records as `local_runner`, as an Apache Beam pipeline.
+
+Every worker must see the inputs and the output folder under the same paths.
+"""
+
+import collections
+import dataclasses
+import logging
+import pickle
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bert_tf import workers
+from bert_tf.errors import UserError, name_some
+from bert_tf.records import planning
+from bert_tf.records.blocks import make_block
+from bert_tf.records.documents import Bundle, CorpusFile, read_bundles
+from bert_tf.records.options import RecordOptions
+from bert_tf.records.planning import Block
+from bert_tf.records.shards import Shards
+from bert_tf.records.summary import Summary
+from bert_tf.records.token_store import BundleEntry, tokenize_bundle
+
+try:
+    import apache_beam as beam
+    from apache_beam.options.pipeline_options import PipelineOptions
+except ImportError:
+    raise UserError("--runner=beam needs Apache Beam: pip install 'bert-tf[beam]'") from None
+
+_LOCAL_RUNNER = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"
+
+# A bundle is known by its file and number, a shard by whether it is held out and its number.
+_BundleKey = _ShardKey = tuple[int, int]
+# A block's number, and the file, offset and size of its records for one shard.
+_Piece = tuple[int, str, int, int]
+
+
+def pipeline_options(
+    runner: str | None, num_workers: int | None, arguments: Sequence[str]
+) -> PipelineOptions:
+    if runner and runner != "DirectRunner":
+        count = [f"--num_workers={num_workers}"] * bool(num_workers)
+        return PipelineOptions([f"--runner={runner}", *count, *arguments])
+    # DirectRunner itself would download a binary. Only other runners have options of their own.
+    known = PipelineOptions([]).get_all_options()
+    names = [argument[2:].split("=")[0] for argument in arguments if argument.startswith("--")]
+    if unknown := [f"--{name}" for name in names if name not in known]:
+        raise UserError(f"{name_some(unknown)}: not a flag of this command or of Beam.")
+    workers.share_import_path()
+    local = ["--direct_running_mode=multi_processing"]
+    local.append(f"--direct_num_workers={num_workers or workers.usable_cores()}")
+    return PipelineOptions([f"--runner={_LOCAL_RUNNER}", *local, *arguments])
+
+
+def run(
+    corpus: Sequence[CorpusFile],
+    options: RecordOptions,
+    drafts: Shards,
+    scratch: Path,
+    beam_options: PipelineOptions,
+) -> Summary:
+    logging.getLogger("apache_beam").setLevel(logging.ERROR)
+    corpus = [dataclasses.replace(file, path=file.path.absolute()) for file in corpus]
+    drafts = Shards(*([path.absolute() for path in drafts.side(side)] for side in (False, True)))
+    stages = _Stages(options, drafts, scratch.absolute())
+    with beam.Pipeline(options=beam_options) as pipeline:
+        tokenized = (
+            pipeline
+            | "Files" >> beam.Create(corpus)
+            | "Read" >> beam.FlatMap(stages.read)
+            | "Spread" >> beam.Reshuffle()
+            | "Tokenize" >> beam.FlatMap(stages.tokenize).with_outputs("entries", "summaries")
+        )
+        planned = (
+            tokenized.entries
+            | "Table" >> beam.combiners.ToList()
+            | "Plan" >> beam.FlatMap(stages.plan).with_outputs()
+        )
+        made = (
+            (tokenized[None], planned[None])
+            | "Join" >> beam.CoGroupByKey()
+            | "Deal" >> beam.FlatMapTuple(_deal_to_blocks)
+            | "Blocks" >> beam.GroupByKey()
+            | "Make" >> beam.FlatMapTuple(stages.make).with_outputs("summaries")
+        )
+        made[None] | "Shards" >> beam.GroupByKey() | "Write" >> beam.MapTuple(stages.write_shard)
+        (
+            (tokenized.summaries, made.summaries)
+            | "Summaries" >> beam.Flatten()
+            | "Add" >> beam.CombineGlobally(_add_summaries)
+            | "Report" >> beam.Map(stages.write_summary)
+        )
+    if refusals := stages.refusals():
+        raise UserError(refusals[0].read_text("utf-8"))
+    summary: Summary = pickle.loads((scratch / "summary").read_bytes())
+    return summary
+
+
+@dataclasses.dataclass(frozen=True)
+class _Stages:
+    """A runner may run a step twice, so none of them appends to a file."""
+
+    options: RecordOptions
+    drafts: Shards
+    scratch: Path
+
+    def read(self, file: CorpusFile) -> Iterator[Bundle]:
+        try:
+            yield from read_bundles(file, self.options)
+        except UserError as error:
+            self._refuse(error, file.number)
+
+    def tokenize(self, bundle: Bundle) -> Iterator[Any]:
+        entry, data, counts = tokenize_bundle(bundle, self.options)
+        yield (entry.file, entry.number), data
+        yield beam.pvalue.TaggedOutput("entries", tuple(entry))
+        yield _tagged_summary(bundle.held_out, counts, entry.language)
+
+    def plan(self, entries: list[BundleEntry]) -> Iterator[tuple[_BundleKey, tuple[Block, int]]]:
+        """For each use of a bundle: its block, and its place there."""
+        if self.refusals():
+            return
+        table = np.array(sorted(entries), planning.ENTRY_TYPE)
+        try:
+            planning.check_table(table, self.options)
+        except UserError as error:
+            self._refuse(error, 0)
+            return
+        for block in planning.plan_blocks(table, self.options):
+            for place, row in enumerate(block.bundles):
+                key = int(table["file"][row]), int(table["number"][row])
+                yield key, (dataclasses.replace(block, bundles=[]), place)
+
+    def make(self, number: int, parts: Iterable[tuple[int, Block, int, bytes]]) -> Iterator[Any]:
+        ordered = sorted(parts, key=lambda part: part[0])
+        block, bundles = ordered[0][1], [(file, data) for _, _, file, data in ordered]
+        num_shards = len(self.drafts.side(block.held_out))
+        pieces, counts = make_block(block, bundles, self.options, num_shards)
+        path, offset = self.scratch / f"block-{number}-{uuid.uuid4().hex}", 0
+        path.write_bytes(b"".join(pieces))
+        for shard, piece in enumerate(pieces):
+            yield (int(block.held_out), shard), (number, str(path), offset, len(piece))
+            offset += len(piece)
+        yield _tagged_summary(block.held_out, counts)
+
+    def write_shard(self, shard: _ShardKey, pieces: Iterable[_Piece]) -> None:
+        own = self.scratch / f"shard-{uuid.uuid4().hex}"
+        with own.open("wb") as file:
+            for _, path, offset, size in sorted(pieces):
+                with open(path, "rb") as block:
+                    block.seek(offset)
+                    file.write(block.read(size))
+        own.replace(self.drafts.side(bool(shard[0]))[shard[1]])
+
+    def write_summary(self, summary: Summary) -> None:
+        (self.scratch / "summary").write_bytes(pickle.dumps(summary))
+
+    def refusals(self) -> list[Path]:
+        return sorted(self.scratch.glob("refusal-*"))
+
+    def _refuse(self, error: UserError, number: int) -> None:
+        """Raised in a worker, it would be retried and then buried in the runner's traceback."""
+        (self.scratch / f"refusal-{number:09}").write_text(str(error), "utf-8")
+
+
+def _deal_to_blocks(
+    key: _BundleKey, joined: tuple[Iterable[bytes], Iterable[tuple[Block, int]]]
+) -> Iterator[tuple[int, tuple[int, Block, int, bytes]]]:
+    [data], uses = joined
+    for block, place in uses:
+        yield block.number, (place, block, key[0], data)
+
+
+def _tagged_summary(
+    held_out: bool, counts: collections.Counter[str], language: int | None = None
+) -> Any:
+    summary = Summary()
+    summary.add(held_out, counts, language)
+    return beam.pvalue.TaggedOutput("summaries", summary)
+
+
+def _add_summaries(summaries: Iterable[Summary]) -> Summary:
+    total = Summary()
+    for summary in summaries:
+        for name, counts in vars(summary).items():
+            getattr(total, name).update(counts)
+    return total

@@ -1,0 +1,89 @@
+"""Reads a corpus file as bundles: a few whole documents, or a stretch of a very long one."""
+
+import dataclasses
+import logging
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from bert_tf.records.options import RecordOptions
+from bert_tf.text import decoding
+
+_log = logging.getLogger(__name__)
+
+# Bundles are what gets shuffled: small enough to mix well, few enough to keep a list of.
+BUNDLE_CHARACTERS = 16_000
+LONGEST_STRETCH = 200_000
+_RAW_FORMATS = re.compile(r'<doc id=|\{".*\}\s*$')
+
+
+@dataclasses.dataclass(frozen=True)
+class CorpusFile:
+    path: Path
+    number: int
+    language: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Stretch:
+    """`text` has a sentence a line. The stretches of one document share its number."""
+
+    document: int
+    text: str
+    opens_document: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Bundle:
+    file: CorpusFile
+    number: int
+    held_out: bool
+    stretches: list[Stretch]
+
+
+def corpus_files(languages: list[list[Path]]) -> list[CorpusFile]:
+    paths = [(path, language) for language, group in enumerate(languages) for path in group]
+    return [CorpusFile(path, number, language) for number, (path, language) in enumerate(paths)]
+
+
+def read_sentences(path: Path, encoding: str | None) -> Iterator[str]:
+    """Stripped lines; an empty one ends a document."""
+    advice = "Split it into sentences with prepare_corpus."
+    for number, line in decoding.read_lines(path, encoding, advice):
+        if number == 1 and _RAW_FORMATS.match(line):
+            _log.warning("%s looks like WikiExtractor output or JSON Lines. %s", path, advice)
+        yield line.strip()
+
+
+def read_bundles(file: CorpusFile, options: RecordOptions) -> Iterator[Bundle]:
+    # Every (1 / eval_fraction)th document from a random start: the share is met in each file.
+    phase = np.random.default_rng([options.random_seed, file.number]).random()
+    filling: dict[bool, list[Stretch]] = {False: [], True: []}
+    sizes, count = {False: 0, True: 0}, 0
+    for stretch in _read_stretches(file.path, options.encoding):
+        held_out = (phase + stretch.document * options.eval_fraction) % 1 < options.eval_fraction
+        filling[held_out].append(stretch)
+        sizes[held_out] += len(stretch.text)
+        if sizes[held_out] >= BUNDLE_CHARACTERS:
+            yield Bundle(file, count, held_out, filling[held_out])
+            filling[held_out], sizes[held_out], count = [], 0, count + 1
+    for held_out, stretches in filling.items():
+        if stretches:
+            yield Bundle(file, count + held_out, held_out, stretches)
+
+
+def _read_stretches(path: Path, encoding: str | None) -> Iterator[Stretch]:
+    lines: list[str] = []
+    document, size, opens = 0, 0, True
+    for line in read_sentences(path, encoding):
+        if lines and (not line or size >= LONGEST_STRETCH):
+            yield Stretch(document, "\n".join(lines), opens)
+            lines, size, opens = [], 0, not line
+            document += opens
+        if line:
+            lines.append(line)
+            size += len(line) + 1
+    if lines:
+        yield Stretch(document, "\n".join(lines), opens)

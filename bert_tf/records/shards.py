@@ -1,0 +1,67 @@
+"""The output files. They get their names only when every one is complete."""
+
+import contextlib
+import dataclasses
+import glob
+import logging
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from bert_tf import files
+from bert_tf.errors import UserError, name_some
+from bert_tf.records.notes import RecordNotes, write_notes
+
+_log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Shards:
+    train: list[Path]
+    held_out: list[Path]
+
+    def side(self, held_out: bool) -> list[Path]:
+        return self.held_out if held_out else self.train
+
+    def append(self, held_out: bool, pieces: Sequence[bytes]) -> None:
+        """Files are not kept open: there may be more of them than a process is allowed."""
+        for path, piece in zip(self.side(held_out), pieces, strict=True):
+            with path.open("ab") as file:
+                file.write(piece)
+
+
+def name_shards(output_file: str, num_shards: int | None, with_held_out: bool) -> Shards:
+    names = [files.local_path(name) for name in files.split_commas(output_file)]
+    if not names:
+        raise UserError("--output_file names no file.")
+    if len(names) > 1 and num_shards not in (None, len(names)):
+        raise UserError("Give several names in --output_file, or --num_shards, not both.")
+    first = names[0]
+    if first.is_dir():
+        raise UserError(f"--output_file: {first} is a folder. Name a file.")
+    if len(names) == 1 and num_shards and num_shards > 1:
+        names = [Path(f"{first}-{n:05}-of-{num_shards:05}") for n in range(num_shards)]
+    shards = Shards(names, [Path(f"{first}.eval")] * with_held_out)
+    base = glob.escape(str(first))
+    earlier = {*glob.glob(f"{base}-?????-of-?????"), *glob.glob(f"{base}.eval"), *glob.glob(base)}
+    if stale := sorted(earlier - set(map(str, shards.train + shards.held_out))):
+        _log.warning("An earlier run left %s. Keep it out of your globs.", name_some(stale))
+    return shards
+
+
+@contextlib.contextmanager
+def drafts_of(shards: Shards, notes: RecordNotes) -> Iterator[Shards]:
+    """Empty hidden files to append to."""
+    with contextlib.ExitStack() as stack:
+        sides = [
+            [stack.enter_context(files.atomic_file(path)) for path in shards.side(held_out)]
+            for held_out in (False, True)
+        ]
+        for draft in sides[0] + sides[1]:
+            draft.write_bytes(b"")
+        yield Shards(*sides)
+        for draft in sides[0] + sides[1]:
+            files.flush_to_disk(draft)
+        for held_out in (False, True):
+            for path, draft in zip(shards.side(held_out), sides[held_out], strict=True):
+                side_notes = dataclasses.replace(notes, held_out=held_out)
+                write_notes(path, side_notes, draft.stat().st_size)
