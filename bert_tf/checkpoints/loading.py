@@ -35,7 +35,9 @@ def check_fit(
     variables: Mapping[str, Any], weights: names.Weights, origin: str, heads_may_differ: bool
 ) -> list[str]:
     """The names of the head's variables that `weights` cannot fill. Other misfits are errors."""
-    missing, misshapen, new = [], [], []
+    missing: list[str] = []
+    new: list[str] = []
+    misshapen = []
     for name, variable in variables.items():
         if name not in weights:
             (new if heads_may_differ and names.is_head(name) else missing).append(name)

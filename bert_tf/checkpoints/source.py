@@ -45,7 +45,7 @@ class ModelSource:
         return path if path.exists() else None
 
     def config(self) -> BertConfig | None:
-        return self.config_file and BertConfig.from_file(self.config_file)
+        return BertConfig.from_file(self.config_file) if self.config_file else None
 
     def labels(self) -> list[str] | None:
         """The names of the classifier's outputs, if it has any beyond LABEL_0 and so on."""

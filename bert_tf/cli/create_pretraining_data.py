@@ -74,10 +74,10 @@ def run(values: flags.FlagValues, *beam_arguments: str) -> None:
         elif values.runner == "beam":
             from bert_tf.records import beam_runner
 
-            where = beam_runner.pipeline_options(
+            pipeline = beam_runner.new_pipeline(
                 values.beam_runner, values.num_workers, beam_arguments
             )
-            found = beam_runner.run(corpus, options, drafts, scratch, where)
+            found = beam_runner.run(corpus, options, drafts, scratch, pipeline)
         else:
             found = local_runner.run(corpus, options, drafts, scratch, values.num_workers)
     _report(found, shards, options, files.split_commas(values.input_file))

@@ -189,7 +189,7 @@ def _text_of(line: str, field: str, where: str) -> str:
             f"{where}: no field {field!r}, only {name_some(list(record), 8) or 'none'}. "
             "Name the text's field with --text_field."
         )
-    text = record[field] or ""
+    text = "" if record[field] is None else record[field]
     if isinstance(text, list) and all(isinstance(paragraph, str) for paragraph in text):
         text = "\n".join(text)
     if not isinstance(text, str):

@@ -13,7 +13,7 @@ from bert_tf.text.words import stands_alone
 _LONGEST_PIECE = 50
 _MOST_WORDS = 1_000_000  # The learner's time grows with them.
 _COVERAGE = 0.9995  # Rarer characters get in only while they are cheap.
-_CHEAP_SHARE = 0.25
+_CHEAP_SHARE = 0.5
 _CLOSE_ENOUGH = 0.97
 _LEAST_THRESHOLD = 1.5  # Below it every word is a piece, and none is learnt for unseen words.
 

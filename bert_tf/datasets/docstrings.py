@@ -39,7 +39,7 @@ def write_demo_data(folder: Path, packages: Sequence[str]) -> list[tuple[str, in
         raise UserError("This Python comes without the source of its standard library.")
 
     files.write_text(folder / "docstrings.jsonl", "".join(corpus))
-    tables = {
+    tables: dict[str, list[tuple[object, object]]] = {
         "train": [("sentence", "label"), *train.items()],
         "dev": [("sentence", "label"), *unseen],
         "test": [("index", "sentence"), *enumerate(sentence for sentence, _ in unseen)],

@@ -6,6 +6,7 @@ import hashlib
 import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Never
 
 import numpy as np
 import tensorflow as tf
@@ -88,7 +89,7 @@ def _recall(path: Path, output_dir: Path) -> ShardIndex | None:
     return None
 
 
-def _scan(path: Path, bar: "tqdm.tqdm[None]") -> ShardIndex | None:
+def _scan(path: Path, bar: "tqdm.tqdm[Never]") -> ShardIndex | None:
     """None for an empty file, which a small corpus dealt to many files leaves."""
     offsets, end = [], 0
     records = random_next = pairs = largest_id = largest_segment = length = predictions = 0

@@ -6,7 +6,10 @@ Every worker must see the inputs and the output folder under the same paths.
 import collections
 import dataclasses
 import logging
+import os
 import pickle
+import shlex
+import sys
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -25,35 +28,44 @@ from bert_tf.records.shards import Shards
 from bert_tf.records.summary import Summary
 from bert_tf.records.token_store import BundleEntry, tokenize_bundle
 
+logging.disable(logging.WARNING)  # Importing Beam warns of cloud libraries that it lacks.
 try:
     import apache_beam as beam
     from apache_beam.options.pipeline_options import PipelineOptions
+    from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+    from apache_beam.transforms.environments import SubprocessSDKEnvironment
 except ImportError:
     raise UserError("--runner=beam needs Apache Beam: pip install 'bert-tf[beam]'") from None
+finally:
+    logging.disable(logging.NOTSET)
 
-_LOCAL_RUNNER = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"
-
-# A bundle is known by its file and number, a shard by whether it is held out and its number.
-_BundleKey = _ShardKey = tuple[int, int]
+_BundleKey = tuple[int, int]  # Its file's number, and its own.
+_ShardKey = tuple[int, int]  # Whether it is held out, and its number.
 # A block's number, and the file, offset and size of its records for one shard.
 _Piece = tuple[int, str, int, int]
 
 
-def pipeline_options(
+def new_pipeline(
     runner: str | None, num_workers: int | None, arguments: Sequence[str]
-) -> PipelineOptions:
+) -> beam.Pipeline:
     if runner and runner != "DirectRunner":
         count = [f"--num_workers={num_workers}"] * bool(num_workers)
-        return PipelineOptions([f"--runner={runner}", *count, *arguments])
-    # DirectRunner itself would download a binary. Only other runners have options of their own.
+        try:
+            return beam.Pipeline(runner, PipelineOptions([*count, *arguments]))
+        except (ValueError, ImportError) as error:
+            raise UserError(f"--beam_runner={runner}: {' '.join(str(error).split())}") from None
+    # Only other runners have options that Beam does not know in advance.
     known = PipelineOptions([]).get_all_options()
     names = [argument[2:].split("=")[0] for argument in arguments if argument.startswith("--")]
     if unknown := [f"--{name}" for name in names if name not in known]:
         raise UserError(f"{name_some(unknown)}: not a flag of this command or of Beam.")
+    logging.getLogger("apache_beam").setLevel(logging.CRITICAL)  # Failures are raised as well.
     workers.share_import_path()
-    local = ["--direct_running_mode=multi_processing"]
-    local.append(f"--direct_num_workers={num_workers or workers.usable_cores()}")
-    return PipelineOptions([f"--runner={_LOCAL_RUNNER}", *local, *arguments])
+    command = [sys.executable, "-m", "bert_tf.records.beam_worker", str(os.getpid())]
+    worker = SubprocessSDKEnvironment.from_command_string(f"exec {shlex.join(command)}")
+    local = f"--direct_num_workers={num_workers or workers.usable_cores()}"
+    # DirectRunner itself would try to download a binary.
+    return beam.Pipeline(FnApiRunner(worker), PipelineOptions([local, *arguments]))
 
 
 def run(
@@ -61,13 +73,12 @@ def run(
     options: RecordOptions,
     drafts: Shards,
     scratch: Path,
-    beam_options: PipelineOptions,
+    pipeline: beam.Pipeline,
 ) -> Summary:
-    logging.getLogger("apache_beam").setLevel(logging.ERROR)
     corpus = [dataclasses.replace(file, path=file.path.absolute()) for file in corpus]
     drafts = Shards(*([path.absolute() for path in drafts.side(side)] for side in (False, True)))
     stages = _Stages(options, drafts, scratch.absolute())
-    with beam.Pipeline(options=beam_options) as pipeline:
+    with pipeline:
         tokenized = (
             pipeline
             | "Files" >> beam.Create(corpus)
@@ -78,10 +89,10 @@ def run(
         planned = (
             tokenized.entries
             | "Table" >> beam.combiners.ToList()
-            | "Plan" >> beam.FlatMap(stages.plan).with_outputs()
+            | "Plan" >> beam.FlatMap(stages.plan)
         )
         made = (
-            (tokenized[None], planned[None])
+            (tokenized[None], planned)
             | "Join" >> beam.CoGroupByKey()
             | "Deal" >> beam.FlatMapTuple(_deal_to_blocks)
             | "Blocks" >> beam.GroupByKey()

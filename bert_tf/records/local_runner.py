@@ -5,6 +5,7 @@ import itertools
 from array import array
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Never
 
 import numpy as np
 import tqdm
@@ -94,5 +95,5 @@ def _make_stored_block(
     return block.held_out, *make_block(block, bundles, options, num_shards)
 
 
-def _bar(title: str, total: int, unit: str) -> "tqdm.tqdm[None]":
+def _bar(title: str, total: int, unit: str) -> "tqdm.tqdm[Never]":
     return tqdm.tqdm(desc=title, total=total, unit=unit, unit_scale=True, leave=False, disable=None)

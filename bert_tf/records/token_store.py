@@ -68,7 +68,7 @@ def tokenize_bundle(
     data = b"".join(parts)
     ids = np.frombuffer(data, np.int32)
     ids = ids[ids >= 0] & ~CONTINUES_WORD
-    counts.update(tokens=len(ids), unknown=np.count_nonzero(ids == tokenizer.vocabulary.unk_id))
+    counts.update(tokens=len(ids), unknown=int(np.sum(ids == tokenizer.vocabulary.unk_id)))
     entry = BundleEntry(
         *(bundle.file.number, bundle.number, bundle.file.language, bundle.held_out, len(ids)),
         *(min(documents, default=0), max(documents, default=0), len(data)),

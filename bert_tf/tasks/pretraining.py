@@ -43,12 +43,12 @@ class Pretraining:
     def pack(self, examples: Arrays, training: bool) -> Arrays:
         batch = packing.pack(examples, few_shapes=training)
         used = examples["masked_lm_weights"] != 0
-        count = max(np.count_nonzero(used), 1)
+        count = max(int(used.sum()), 1)
         size = count + -count % _PREDICTION_STEP if training else count
         positions = examples["masked_lm_positions"] + batch["cls_positions"][:, None]
 
         def used_slots(values: np.ndarray, dtype: type) -> np.ndarray:
-            return np.pad(values[used], (0, size - np.count_nonzero(used))).astype(dtype)
+            return np.pad(values[used], (0, size - int(used.sum()))).astype(dtype)
 
         return {
             **batch,

@@ -119,7 +119,8 @@ def _run_steps(
             if stopping or state.step % options.log_steps == 0:
                 reporter.write_line(state.step, schedule.rate(state.step - 1))
             if stopping or state.step % options.save_checkpoints_steps == 0:
-                state.loss_scale = updater.loss_scale and dataclasses.asdict(updater.loss_scale)
+                if updater.loss_scale:
+                    state.loss_scale = dataclasses.asdict(updater.loss_scale)
                 run_folder.save_description(folder, plan)
                 run_folder.save_checkpoint(
                     folder, updater.optimizer.variables, state, options.keep_checkpoint_max

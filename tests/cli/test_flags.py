@@ -1,0 +1,77 @@
+import subprocess
+import sys
+
+import pytest
+from absl import flags
+
+from bert_tf.cli import main, parsing
+from tests.support import ROOT
+
+RUN = """bert_config_file=x output_dir=x init_checkpoint=x do_train=True do_eval=true
+train_batch_size=32 eval_batch_size=8 learning_rate=5e-05 save_checkpoints_steps=1000
+iterations_per_loop=1000 use_tpu=False tpu_name=x tpu_zone=x gcp_project=x master=x
+num_tpu_cores=8"""
+# The original's flags. Each number is its default.
+ORIGINAL = {
+    "create_pretraining_data": """input_file=x output_file=x vocab_file=x do_lower_case=True
+        do_whole_word_mask=False max_seq_length=128 max_predictions_per_seq=20 random_seed=12345
+        dupe_factor=10 masked_lm_prob=0.15 short_seq_prob=0.1""",
+    "run_pretraining": f"""{RUN} input_file=x num_train_steps=100000 num_warmup_steps=10000
+        max_eval_steps=100""",
+    "run_classifier": f"""{RUN} data_dir=x task_name=x vocab_file=x do_lower_case=False
+        do_predict=True max_seq_length=128 predict_batch_size=8 num_train_epochs=3.0
+        warmup_proportion=0.1""",
+}
+REQUIRED = {
+    "create_pretraining_data": "input_file=x output_file=x vocab_file=x",
+    "run_pretraining": "input_file=x output_dir=x",
+    "run_classifier": "data_dir=x output_dir=x",
+}
+
+
+def parse(command, settings, *arguments):
+    values = flags.FlagValues()
+    __import__(f"bert_tf.cli.{command}", fromlist=["_"]).define_flags(parsing.Definer(values))
+    parsing.parse(values, [*(f"--{setting}" for setting in settings.split()), *arguments])
+    return values
+
+
+@pytest.mark.parametrize("command", ORIGINAL)
+def test_the_originals_flags_parse_and_keep_their_defaults(command):
+    values = parse(command, ORIGINAL[command])
+    for name, value in (setting.split("=") for setting in ORIGINAL[command].split()):
+        assert str(values[name].value).lower() == value.lower()
+        assert not value[0].isdigit() or str(values[name].default) == value
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("configs/*.flags")), ids=lambda path: path.name)
+def test_shipped_flagfiles_parse(path):
+    command = path.read_text().split("bert-tf ")[1].split(":")[0]
+    values = parse(command, REQUIRED[command], f"--flagfile={path}")
+    assert sum(not values[name].using_default_value for name in values) > 3
+
+
+def test_a_flagfile_as_people_save_it(tmp_path):
+    text = '# Mine\r\n--output_dir="my runs" \\\r\n\r\n  --learning_rate 1e-4  # high\r\n--do_train'
+    (tmp_path / "flags").write_bytes(text.encode("utf-16"))
+    values = parse("run_pretraining", "input_file=x", f"--flagfile={tmp_path}/flags")
+    assert (values.output_dir, values.learning_rate, values.do_train) == ("my runs", 1e-4, True)
+
+
+@pytest.mark.parametrize(
+    "argument, message",
+    [
+        ("--num_train_step=5", "num_train_steps"),
+        ("b.txt", "belongs to no flag"),
+        ("--flagfile=no", "no is not"),
+    ],
+)
+def test_mistakes_are_named(argument, message, refusal):
+    assert message in refusal("run_pretraining", {"input_file": "a", "output_dir": "b"}, argument)
+
+
+@pytest.mark.parametrize("command", sorted(main.COMMANDS.keys() - {"demo"}))
+def test_launchers_list_their_flags(command, tmp_path):
+    [script] = [*ROOT.glob(f"{command}.py"), *ROOT.glob(f"data_prep/{command}.py")]
+    said = subprocess.check_output([sys.executable, script, "--help"], cwd=tmp_path, text=True)
+    assert "--output_" in said and "--flagfile" in said

@@ -1,0 +1,61 @@
+import logging
+import os
+
+import pytest
+
+from tests.support import as_flags
+
+os.environ["KERAS_BACKEND"] = "tensorflow"
+os.environ["CUDA_VISIBLE_DEVICES"] = ""  # The tolerances are for a CPU.
+os.environ.pop("TF_CONFIG", None)
+
+
+@pytest.fixture(autouse=True)
+def log_as_a_library():
+    """A command takes the log over, which would hide it from a later test's caplog."""
+    log = logging.getLogger("bert_tf")
+    log.handlers, log.propagate = [], True
+
+
+@pytest.fixture
+def run(capsys):
+    """Runs a command in this process, and returns all it said."""
+    from bert_tf.cli.main import main
+
+    def run_command(command, flags, *arguments, status=0):
+        capsys.readouterr()
+        found = main([command, *as_flags(flags), *arguments])
+        said = "".join(capsys.readouterr())
+        assert found == status, said
+        return said
+
+    return run_command
+
+
+@pytest.fixture
+def refusal(run):
+    """Runs a command that must fail, and returns its one line of error."""
+
+    def run_refused(command, flags, *arguments):
+        lines = run(command, flags, *arguments, status=1).splitlines()
+        [error] = [line for line in lines if line.startswith("error: ")]
+        return error
+
+    return run_refused
+
+
+@pytest.fixture(scope="session")
+def download():
+    from bert_tf.checkpoints import hub
+
+    unreachable = []
+
+    def fetch(name, with_weights=False):
+        try:
+            if not unreachable:
+                return hub.download(name, with_weights)
+        except hub.HubUnreachableError as error:
+            unreachable.append(error)
+        return pytest.skip(f"needs {name}, and huggingface.co cannot be reached")
+
+    return fetch

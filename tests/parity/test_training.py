@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+
+from tests.support import (
+    CLASSIFIER,
+    ORACLE,
+    TRAJECTORY,
+    assert_follows_the_original,
+    finish,
+    read_checkpoint,
+    read_results,
+    start,
+)
+
+
+def assert_same_results(folder, expected_file):
+    ours, expected = read_results(folder / "eval_results.txt"), read_results(expected_file)
+    del expected["global_step"]  # The original reports 0 for weights from --init_checkpoint.
+    assert {key: ours[key] for key in expected} == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("micro_batches", [1, 3])
+def test_twenty_steps_on_one_device(micro_batches, run, tmp_path):
+    flags = {"output_dir": tmp_path, "gradient_accumulation_steps": micro_batches}
+    run("run_pretraining", {**TRAJECTORY, **flags})
+    assert_follows_the_original(tmp_path)
+
+
+def test_twenty_steps_on_two_replicas(tmp_path):
+    flags = {"output_dir": tmp_path, "num_cpu_replicas": 2, "do_eval": True, "max_eval_steps": 8}
+    assert "on 2 device(s)" in finish(start("run_pretraining", {**TRAJECTORY, **flags}))
+    assert_follows_the_original(tmp_path)
+    assert_same_results(tmp_path, ORACLE / "expected/pretraining_eval_results.txt")
+
+
+def test_pretraining_evaluation(run, tmp_path):
+    flags = {"init_checkpoint": ORACLE / "trained", "do_train": False, "do_eval": True}
+    run("run_pretraining", {**TRAJECTORY, **flags, "output_dir": tmp_path, "max_eval_steps": 8})
+    assert_same_results(tmp_path, ORACLE / "expected/pretraining_eval_results.txt")
+
+
+def test_classifier(run, tmp_path):
+    flags = {"init_checkpoint": ORACLE / "classifier/model.ckpt", "output_dir": tmp_path}
+    run("run_classifier", {**CLASSIFIER, **flags}, "--do_eval", "--do_predict=true")
+    assert_same_results(tmp_path, ORACLE / "expected/classifier_eval_results.txt")
+    np.testing.assert_allclose(
+        np.loadtxt(tmp_path / "test_results.tsv"),
+        np.loadtxt(ORACLE / "expected/classifier_test_results.tsv"),
+        atol=1e-4,
+    )
+
+
+def test_a_run_that_the_original_began_goes_on_with_its_moments(run, tmp_path):
+    for path in (ORACLE / "classifier").iterdir():
+        (tmp_path / f"model.ckpt-397{path.suffix}").write_bytes(path.read_bytes())
+    flags = {"output_dir": tmp_path, "num_train_steps": 398, "precision": "float32"}
+    assert "with Adam's moments" in run("run_classifier", {**CLASSIFIER, **flags}, "--do_train")
+    before = read_checkpoint(ORACLE / "classifier/model.ckpt")
+    after = read_checkpoint(tmp_path / "model.ckpt-398")
+    assert {k: v.shape for k, v in after.items()} == {k: v.shape for k, v in before.items()}
+    assert after["global_step"] == 398
+    name = "output_weights/adam_v"
+    assert (after[name] >= 0.9989 * before[name]).all() and before[name].min() > 0

@@ -1,0 +1,120 @@
+"""Paths, flags and readers that many tests share."""
+
+import json
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).parents[1]
+ORACLE = ROOT / "tests/data/oracle"
+INPUTS = ROOT / "tests/data/inputs"
+
+MODEL = {"bert_config_file": ORACLE / "bert_config.json", "vocab_file": ORACLE / "vocab.txt"}
+# The run that made oracle/trained.
+TRAJECTORY = {
+    **MODEL,
+    "input_file": ORACLE / "records.tfrecord",
+    "init_checkpoint": ORACLE / "init/bert_model.ckpt",
+    "do_train": True,
+    "shuffle": False,
+    "train_batch_size": 8,
+    "learning_rate": 2e-3,
+    "num_warmup_steps": 4,
+    "num_train_steps": 20,
+    "log_steps": 1,
+    "precision": "float32",
+}
+CLASSIFIER = {**MODEL, "task_name": "mrpc", "data_dir": ORACLE / "mrpc", "max_seq_length": 64}
+
+
+def as_flags(flags):
+    return [f"--{name}={value}" for name, value in flags.items() if value is not None]
+
+
+def start(command, flags, **options):
+    """The command in a process of its own."""
+    arguments = [sys.executable, "-m", "bert_tf", command, *as_flags(flags)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    return subprocess.Popen(arguments, cwd=ROOT, **pipes, **options)
+
+
+def finish(process, status=0):
+    try:
+        output, _ = process.communicate(timeout=240)
+    finally:
+        process.kill()
+    assert process.returncode == status, output
+    assert "Traceback" not in output, output
+    return output
+
+
+def read_records(*paths):
+    """Parsed by TensorFlow, which also verifies the checksums."""
+    import tensorflow as tf
+
+    columns = {}
+    for serialized in tf.data.TFRecordDataset([str(p) for p in paths]).batch(4096):
+        for record in serialized.numpy():
+            for name, feature in tf.train.Example.FromString(record).features.feature.items():
+                values = getattr(feature, feature.WhichOneof("kind")).value
+                columns.setdefault(name, []).append(list(values))
+    return {name: np.array(rows) for name, rows in columns.items()}
+
+
+def read_checkpoint(prefix):
+    import tensorflow as tf
+
+    reader = tf.train.load_checkpoint(str(prefix))
+    return {name: reader.get_tensor(name) for name in reader.get_variable_to_shape_map()}
+
+
+def read_results(path):
+    pairs = (line.split(" = ") for line in path.read_text().splitlines())
+    return {key: float(value) for key, value in pairs}
+
+
+def read_metrics(folder):
+    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+
+
+def assert_follows_the_original(folder):
+    expected_steps = json.loads((ORACLE / "trained/steps.json").read_text())
+    lines = [line for line in read_metrics(folder) if "learning_rate" in line]
+    for line, expected in zip(lines, expected_steps, strict=True):
+        for name in ("masked_lm_loss", "next_sentence_loss"):
+            assert abs(line[name] - expected[name]) < 2e-5, (line["step"], name)
+    ours = read_checkpoint(folder / "model.ckpt-20")
+    for name, expected in read_checkpoint(ORACLE / "trained/bert_model.ckpt").items():
+        np.testing.assert_allclose(ours[name], expected, atol=5e-5, rtol=0, err_msg=name)
+
+
+def config_with(folder, **changes):
+    path = folder / "changed_config.json"
+    path.write_text(json.dumps({**json.loads(MODEL["bert_config_file"].read_text()), **changes}))
+    return path
+
+
+def numbered_corpus(folder, documents, seed=0, files=1):
+    """A corpus in which no word comes twice, so that a token tells its place.
+
+    Returns the flags that name it, and the document of each token id (-1 for special tokens).
+    """
+    rng, texts = random.Random(seed), [""] * files
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+    document_of = [-1] * len(tokens)
+    for document in range(documents):
+        lines = []
+        for _ in range(rng.randint(1, 25)):
+            words = [f"w{len(tokens) + n}" for n in range(rng.randint(1, 20))]
+            tokens += words
+            document_of += [document] * len(words)
+            lines.append(" ".join(words) + "\n")
+        texts[document * files // documents] += "".join(lines) + "\n"
+    for number, text in enumerate(texts):
+        (folder / f"corpus{number}.txt").write_text(text)
+    (folder / "vocab.txt").write_text("\n".join(tokens))
+    flags = {"input_file": folder / "corpus*.txt", "vocab_file": folder / "vocab.txt"}
+    return flags, np.array(document_of)
