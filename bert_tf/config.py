@@ -90,7 +90,7 @@ class BertConfig:
     @classmethod
     def from_file(cls, path: str | Path) -> "BertConfig":
         """Reads Google's `bert_config.json` or Hugging Face's `config.json`."""
-        path = Path(path)
+        path = files.named_path(path)
         content = files.read_json(path)
         hugging_face = bool({"model_type", "architectures"} & content.keys()) or (
             path.name == "config.json" and any(path.parent.glob("*.safetensors"))

@@ -2,21 +2,36 @@
 
 import contextlib
 import glob
+import hashlib
 import json
 import os
 import shutil
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from bert_tf.errors import UserError
+from bert_tf.remote import RemotePath
 
 
-def local_path(name: str | os.PathLike[str]) -> Path:
+def named_path(name: str | os.PathLike[str]) -> Path:
     """The path a flag names. The shell leaves `~` alone after `=` and in flagfiles."""
-    if "://" in str(name):
-        raise UserError(f"{name}: only local paths are supported. Copy or mount it first.")
-    return Path(os.path.expanduser(name))
+    name = os.fspath(name).removeprefix("file://")
+    return RemotePath(name) if "://" in name else Path(os.path.expanduser(name))
+
+
+def with_ending(path: Path, ending: str) -> Path:
+    return path.with_name(path.name + ending)
+
+
+def local_stand_in(path: Path) -> Path:
+    """`path` itself, or where this machine keeps the locks and drafts of a remote one."""
+    if not isinstance(path, RemotePath):
+        return path
+    folder = Path(tempfile.gettempdir(), f"bert-tf-{os.getuid()}")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    return folder / hashlib.sha256(str(path).encode()).hexdigest()[:24]
 
 
 def split_commas(names: str) -> list[str]:
@@ -25,19 +40,32 @@ def split_commas(names: str) -> list[str]:
 
 def match_files(pattern: str, flag: str) -> list[Path]:
     """The files that a name, glob or folder stands for, sorted. Folders hide their dot files."""
-    path = local_path(pattern)
-    names = [str(path)] if path.exists() else glob.glob(str(path), recursive=True)
-    found: set[str] = set()
-    for name in names:
-        if os.path.isdir(name):
-            found.update(glob.glob(os.path.join(glob.escape(name), "**"), recursive=True))
-        elif not os.path.isfile(name):
-            raise UserError(f"--{flag}: {name} is not a regular file. Save it to one first.")
-        found.add(name)
-    files = sorted(Path(name) for name in found if os.path.isfile(name))
-    if not files:
+    path = named_path(pattern)
+    found = set()
+    for file in _remote_files(path) if isinstance(path, RemotePath) else _local_files(path):
+        if not file.is_file():
+            raise UserError(f"--{flag}: {file} is not a regular file. Save it to one first.")
+        found.add(file)
+    if not found:
         raise UserError(f"--{flag}: no file matches {pattern}")
-    return files
+    return sorted(found)
+
+
+def _local_files(pattern: Path) -> Iterator[Path]:
+    for name in [str(pattern)] if pattern.exists() else glob.glob(str(pattern), recursive=True):
+        if os.path.isdir(name):
+            inside = glob.glob(os.path.join(glob.escape(name), "**"), recursive=True)
+            yield from map(Path, filter(os.path.isfile, inside))
+        else:
+            yield Path(name)
+
+
+def _remote_files(pattern: RemotePath) -> Iterator[Path]:
+    for path in [pattern] if pattern.exists() else pattern.matches():
+        if path.is_file():
+            yield path
+        for child in path.glob("[!.]*"):
+            yield from _remote_files(child)
 
 
 def match_groups(patterns: str, flag: str) -> list[list[Path]]:
@@ -78,13 +106,16 @@ def flush_to_disk(path: Path) -> None:
 
 @contextlib.contextmanager
 def atomic_file(path: Path) -> Iterator[Path]:
-    """Yields a path to write; it takes the place of `path` only if the block succeeds."""
+    """Yields a local path to write; it takes the place of `path` only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = partial_path(path)
+    partial = partial_path(local_stand_in(path))
     try:
         yield partial
-        flush_to_disk(partial)
-        partial.replace(path)
+        if isinstance(path, RemotePath):
+            path.upload(partial)
+        else:
+            flush_to_disk(partial)
+            partial.replace(path)
     except OSError as error:
         if error.errno and error.filename in (None, str(partial)):
             error.filename = str(path)
@@ -96,7 +127,7 @@ def atomic_file(path: Path) -> Iterator[Path]:
 @contextlib.contextmanager
 def scratch_folder(path: Path) -> Iterator[Path]:
     """An empty hidden folder beside `path`. What a killed run left there is cleared."""
-    folder = partial_path(path)
+    folder = partial_path(local_stand_in(path))
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     try:
@@ -110,7 +141,7 @@ def claimed(path: Path) -> Iterator[Path]:
     """Keeps a second run from writing `path` meanwhile, and yields a scratch folder beside it."""
     import filelock
 
-    folder = path.with_name(f".{path.name}.work")
+    folder = local_stand_in(path.with_name(f".{path.name}.work"))
     folder.mkdir(parents=True, exist_ok=True)
     try:
         lock = filelock.FileLock(folder / "lock").acquire(blocking=False)
@@ -130,11 +161,26 @@ def atomic_folder(path: Path) -> Iterator[Path]:
         new = scratch / "new"
         new.mkdir()
         yield new
+        if isinstance(path, RemotePath):
+            _replace_remote_folder(path, new)
+            return
         for file in new.iterdir():
             flush_to_disk(file)
         if path.exists():
             path.rename(scratch / "old")
         new.rename(path)
+
+
+def _replace_remote_folder(path: RemotePath, new: Path) -> None:
+    """A bucket cannot rename a folder. Without its largest file, the weights, it is no model."""
+
+    def size(file: Path) -> int:
+        return file.stat().st_size
+
+    for old in sorted(filter(RemotePath.is_file, path.glob("*")), key=size, reverse=True):
+        old.unlink()
+    for file in sorted(new.iterdir(), key=size):
+        (path / file.name).upload(file)
 
 
 def write_text(path: Path, text: str) -> None:

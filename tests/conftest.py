@@ -10,6 +10,14 @@ os.environ["CUDA_VISIBLE_DEVICES"] = ""  # The tolerances are for a CPU.
 os.environ.pop("TF_CONFIG", None)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def two_cpu_devices():
+    """A process can split its CPU only before TensorFlow's first operation."""
+    from bert_tf.training.cluster import split_cpu
+
+    split_cpu(2)
+
+
 @pytest.fixture(autouse=True)
 def log_as_a_library():
     """A command takes the log over, which would hide it from a later test's caplog."""

@@ -4,9 +4,11 @@ import json
 import random
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 ROOT = Path(__file__).parents[1]
 ORACLE = ROOT / "tests/data/oracle"
@@ -89,6 +91,33 @@ def assert_follows_the_original(folder):
     ours = read_checkpoint(folder / "model.ckpt-20")
     for name, expected in read_checkpoint(ORACLE / "trained/bert_model.ckpt").items():
         np.testing.assert_allclose(ours[name], expected, atol=5e-5, rtol=0, err_msg=name)
+
+
+def assert_same_results(folder, expected_file):
+    ours, expected = read_results(folder / "eval_results.txt"), read_results(expected_file)
+    del expected["global_step"]  # The original reports 0 for weights from --init_checkpoint.
+    assert {key: ours[key] for key in expected} == pytest.approx(expected, abs=1e-4)
+
+
+def assert_same_bits(first_prefix, second_prefix):
+    first, second = read_checkpoint(first_prefix), read_checkpoint(second_prefix)
+    assert first.keys() == second.keys()
+    assert [name for name in first if first[name].tobytes() != second[name].tobytes()] == []
+
+
+def wait_until(condition, *processes):
+    deadline = time.monotonic() + 240
+    while not condition():
+        for process in processes:
+            assert process.poll() is None, process.communicate()[0]
+        assert time.monotonic() < deadline
+        time.sleep(0.001)
+
+
+def with_all_that_is_random(folder):
+    """Pre-training flags with dropout, shuffling and dynamic masking."""
+    config = config_with(folder, hidden_dropout_prob=0.1, attention_probs_dropout_prob=0.1)
+    return {**TRAJECTORY, "bert_config_file": config, "shuffle": True, "dynamic_masking": True}
 
 
 def config_with(folder, **changes):

@@ -10,7 +10,8 @@ import tensorflow as tf
 
 from bert_tf import files
 from bert_tf.checkpoints.names import Weights
-from bert_tf.checkpoints.source import DamagedCheckpointError
+from bert_tf.checkpoints.source import DamagedCheckpointError, state_file
+from bert_tf.remote import RemotePath
 
 _DATA_SUFFIX = ".data-00000-of-00001"
 
@@ -28,29 +29,40 @@ def read(prefix: Path, wanted: Callable[[str], bool] = lambda name: True) -> Wei
 
 def write(prefix: Path, tensors: Mapping[str, Any]) -> None:
     """The index file comes last: a checkpoint exists once it does."""
+    index = files.with_ending(prefix, ".index")
+    if isinstance(prefix, RemotePath):  # TensorFlow keeps that order itself.
+        index.unlink(missing_ok=True)
+        _save(prefix, tensors, prefix)
+        return
     with files.scratch_folder(prefix) as scratch:
         draft = scratch / prefix.name
-        try:
-            with tf.device("CPU:0"):
-                tf.raw_ops.SaveV2(
-                    prefix=str(draft),
-                    tensor_names=list(tensors),
-                    shape_and_slices=[""] * len(tensors),
-                    tensors=list(tensors.values()),
-                )
-        except tf.errors.OpError as error:
-            known = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS)
-            code = next((code for code in known if os.strerror(code) in error.message), errno.EIO)
-            raise OSError(code, os.strerror(code), str(prefix)) from error
-        Path(f"{prefix}.index").unlink(missing_ok=True)
+        _save(draft, tensors, prefix)
+        index.unlink(missing_ok=True)
         for suffix in (_DATA_SUFFIX, ".index"):
-            files.flush_to_disk(Path(f"{draft}{suffix}"))
+            files.flush_to_disk(files.with_ending(draft, suffix))
             os.replace(f"{draft}{suffix}", f"{prefix}{suffix}")
 
 
+def _save(prefix: Path, tensors: Mapping[str, Any], name_in_errors: Path) -> None:
+    try:
+        with tf.device("CPU:0"):
+            tf.raw_ops.SaveV2(
+                prefix=str(prefix),
+                tensor_names=list(tensors),
+                shape_and_slices=[""] * len(tensors),
+                tensors=list(tensors.values()),
+            )
+    except tf.errors.OpError as error:
+        known = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS)
+        code = next((code for code in known if os.strerror(code) in error.message), errno.EIO)
+        reason = error.message.splitlines()[0] if code == errno.EIO else os.strerror(code)
+        raise OSError(code, reason, str(name_in_errors)) from error
+
+
 def remove(prefix: Path) -> None:
-    Path(f"{prefix}.index").unlink(missing_ok=True)
-    for path in prefix.parent.glob(f"{prefix.name}.*"):
+    """The state file goes last: left alone, it marks the rest as ours to clear away."""
+    files.with_ending(prefix, ".index").unlink(missing_ok=True)
+    for path in sorted(prefix.parent.glob(f"{prefix.name}.*"), key=state_file(prefix).__eq__):
         path.unlink()
 
 

@@ -14,7 +14,10 @@ from bert_tf.checkpoints import hub, names
 from bert_tf.checkpoints.tokenizer_files import save_tokenizer
 from bert_tf.config import BertConfig, hugging_face_json
 from bert_tf.errors import UserError
+from bert_tf.remote import RemotePath
 from bert_tf.text.tokenizer import Tokenizer
+
+CARD_FILE = "README.md"
 
 
 def read(folder: Path) -> names.Weights:
@@ -24,7 +27,10 @@ def read(folder: Path) -> names.Weights:
     weights = {}
     for shard in shards:
         try:
-            weights.update(safetensors.numpy.load_file(folder / shard))
+            if isinstance(folder, RemotePath):
+                weights.update(safetensors.numpy.load((folder / shard).read_bytes()))
+            else:
+                weights.update(safetensors.numpy.load_file(folder / shard))
         except (safetensors.SafetensorError, FileNotFoundError) as error:
             raise UserError(f"{folder / shard} is damaged or missing ({error}).") from None
     return names.from_hugging_face(weights)
@@ -36,6 +42,7 @@ def write(
     config: BertConfig,
     tokenizer: Tokenizer | None,
     head_config: Mapping[str, Any],
+    card: str | None = None,
 ) -> None:
     """`head_config` is what `config.json` says beyond the encoder: its class and labels."""
     with files.atomic_folder(folder) as draft:
@@ -44,6 +51,8 @@ def write(
             content["pad_token_id"] = tokenizer.vocabulary.ids.get("[PAD]", 0)
             save_tokenizer(tokenizer, draft / "vocab.txt", config.max_position_embeddings)
         files.write_json(draft / "config.json", content)
+        if card:
+            files.write_text(draft / CARD_FILE, card)
         path = draft / hub.WEIGHTS_FILE
         try:
             safetensors.numpy.save_file(names.to_hugging_face(weights), path, {"format": "pt"})

@@ -100,7 +100,7 @@ def _choose_config(
     if options.bert_config_file and options.bert_size:
         raise UserError("Give --bert_config_file or --bert_size, not both.")
     if options.bert_config_file:
-        config = BertConfig.from_file(files.local_path(options.bert_config_file))
+        config = BertConfig.from_file(files.named_path(options.bert_config_file))
     elif options.bert_size and stored:
         sized = BertConfig.from_size(options.bert_size, stored[0].vocab_size)
         config = sized if architecture_differences(sized, stored[0]) else stored[0]

@@ -12,6 +12,7 @@ from bert_tf.errors import UserError
 
 STATE_FORMAT_VERSION = 1
 MODEL_FOLDER = "model"
+BEST_OF_RUN = "best_of_run"  # Set in the config of a model that evaluation chose.
 GOOGLE_CONFIG_FILE = "bert_config.json"
 TOKENIZER_CONFIG_FILE = "tokenizer_config.json"
 
@@ -66,7 +67,7 @@ class ModelSource:
 
 
 def state_file(prefix: Path) -> Path:
-    return Path(f"{prefix}.json")
+    return files.with_ending(prefix, ".json")
 
 
 def read_state(prefix: Path) -> dict[str, Any]:
@@ -93,10 +94,26 @@ def numbered_checkpoints(folder: Path) -> dict[int, Path]:
 
 
 def earlier_run(output_dir: Path) -> ModelSource | None:
-    """The newest weights that training left in `output_dir`."""
+    """The best or else the newest weights that training left in `output_dir`."""
     if numbered_checkpoints(output_dir) or _has_safetensors(output_dir / MODEL_FOLDER):
         return _in_folder(str(output_dir), output_dir, "output_dir", with_weights=True)
     return None
+
+
+def finished_model_step(output_dir: Path) -> int | None:
+    """The step that `model/` was saved at, if it is there."""
+    if not _has_safetensors(output_dir / MODEL_FOLDER):
+        return None
+    return int(files.read_json(output_dir / MODEL_FOLDER / "config.json").get("global_step", 0))
+
+
+def has_current_model(output_dir: Path) -> bool:
+    """A run that was extended and then interrupted has checkpoints newer than its `model/`."""
+    step = finished_model_step(output_dir)
+    return step is not None and (
+        step >= max(numbered_checkpoints(output_dir), default=0)
+        or BEST_OF_RUN in files.read_json(output_dir / MODEL_FOLDER / "config.json")
+    )
 
 
 def lies_in(model: ModelSource, output_dir: Path) -> bool:
@@ -109,11 +126,11 @@ def lies_in(model: ModelSource, output_dir: Path) -> bool:
 
 def locate(name: str, flag: str, with_weights: bool = True) -> ModelSource:
     """Takes a checkpoint prefix or file, a folder of either format, an output_dir or a Hub name."""
-    path = files.local_path(name)
+    path = files.named_path(name)
     if path.is_dir():
         return _in_folder(name, path, flag, with_weights)
-    prefix = Path(re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", str(path)))
-    if Path(f"{prefix}.index").exists():
+    prefix = files.named_path(re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", str(path)))
+    if files.with_ending(prefix, ".index").exists():
         return ModelSource(name, prefix.parent, prefix)
     if path.is_file() and path.name == hub.WEIGHTS_FILE:
         return ModelSource(name, path.parent)
@@ -128,12 +145,8 @@ def _in_folder(name: str, folder: Path, flag: str, with_weights: bool) -> ModelS
     checkpoints = numbered_checkpoints(folder)
     if _has_safetensors(folder) and not checkpoints:
         return ModelSource(name, folder)
-    finished = folder / MODEL_FOLDER
-    if _has_safetensors(finished):
-        # A run that was extended and then interrupted has checkpoints newer than its model/.
-        step = files.read_json(finished / "config.json").get("global_step", 0)
-        if step >= max(checkpoints, default=0):
-            return ModelSource(str(finished), finished)
+    if has_current_model(folder):
+        return ModelSource(str(folder / MODEL_FOLDER), folder / MODEL_FOLDER)
     prefixes = list(checkpoints.values())[-1:] or [
         path.with_suffix("") for path in sorted(folder.glob("*.index"))
     ]

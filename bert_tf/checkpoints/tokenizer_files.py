@@ -23,7 +23,7 @@ class Casing:
 
 def find_vocab_file(name: str) -> Path:
     """`--vocab_file` is a file, or anything that names a model."""
-    path = files.local_path(name)
+    path = files.named_path(name)
     if path.is_file():
         return path
     found = source.locate(name, "vocab_file", with_weights=False).vocab_file

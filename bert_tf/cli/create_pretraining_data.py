@@ -14,6 +14,7 @@ from bert_tf.records.masking import LONGEST_SEQUENCE
 from bert_tf.records.notes import RecordNotes
 from bert_tf.records.options import RecordOptions
 from bert_tf.records.shards import Shards, drafts_of, name_shards
+from bert_tf.remote import RemotePath
 
 _NOT_IN_THE_ORIGINAL = ("sentence_pairs", "eval_fraction", "sampling_exponent", "runner")
 
@@ -54,6 +55,8 @@ def run(values: flags.FlagValues, *beam_arguments: str) -> None:
     corpus = corpus_files(files.match_groups(values.input_file, "input_file"))
     vocab_file = find_vocab_file(values.vocab_file)
     shards = name_shards(values.output_file, values.num_shards, values.eval_fraction > 0)
+    if values.beam_runner and isinstance(shards.train[0], RemotePath):
+        raise UserError("--beam_runner needs an --output_file in a folder that all workers mount.")
     files.check_outputs(shards.train + shards.held_out, [vocab_file, *(f.path for f in corpus)])
     tokenizer = load_tokenizer(vocab_file, from_flags(Casing, values))
     options = from_flags(

@@ -14,6 +14,7 @@ from bert_tf import files, workers
 from bert_tf.cli.parsing import Definer
 from bert_tf.datasets import docstrings
 from bert_tf.errors import UserError
+from bert_tf.remote import RemotePath
 
 _PACKAGES = ("asyncio", "email")
 
@@ -24,7 +25,9 @@ def define_flags(define: Definer) -> None:
 
 
 def run(values: flags.FlagValues) -> None:
-    folder = files.local_path(values.output_dir or tempfile.mkdtemp(prefix="bert-tf-demo-"))
+    folder = files.named_path(values.output_dir or tempfile.mkdtemp(prefix="bert-tf-demo-"))
+    if isinstance(folder, RemotePath):
+        raise UserError("--output_dir: the demo needs a local folder.")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UserError(f"--output_dir: {folder} is not an empty folder. Name a new one.")
     held_out = docstrings.write_demo_data(folder, _PACKAGES)

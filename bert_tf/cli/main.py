@@ -50,6 +50,11 @@ def run_command(name: str, arguments: Sequence[str]) -> int:
     # Like Ctrl-C, SIGTERM unwinds the stack, which removes drafts and stops workers.
     earlier_handler = signal.signal(signal.SIGTERM, _stop)
     try:
+        if any("://" in argument for argument in arguments):
+            from bert_tf.cli.startup import importing_tensorflow
+
+            with importing_tensorflow():  # It is about to be asked for files.
+                pass
         command.run(values, *parsing.parse(values, arguments))
     except UserError as error:
         return _fail(f"error: {error}", 1)

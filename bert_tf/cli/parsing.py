@@ -4,7 +4,7 @@ import dataclasses
 import math
 import re
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -93,7 +93,7 @@ def _expand_flagfiles(arguments: Sequence[str], within: tuple[Path, ...]) -> Ite
         if not match:
             yield argument
             continue
-        path = files.local_path(match[1] or next(remaining, ""))
+        path = files.named_path(match[1] or next(remaining, ""))
         if not path.is_file():
             raise UserError(f"--flagfile: {path} is not a file.")
         if path.resolve() in within:
@@ -111,6 +111,17 @@ def _read_flagfile(path: Path) -> Iterator[str]:
         if not match or (not match[2] and re.search(r"(^|\s)--\w", match[3] or "")):
             raise UserError(f"{path}, line {number}: write one --flag=value a line.")
         yield match[1] if match[3] is None else f"{match[1]}={match[3]}"
+
+
+def as_flagfile(values: flags.FlagValues, resolved: Mapping[str, Any]) -> str:
+    """Every flag that has a value, as `_read_flagfile` reads it."""
+    lines = []
+    for flag in values.get_flags_for_module("bert-tf"):
+        if (value := resolved.get(flag.name, flag.value)) is not None:
+            text = str(value).lower() if isinstance(value, bool) else str(value)
+            quote = '"' * bool(re.search(r"[\s\"'#\\]", text))
+            lines.append(f"--{flag.name}={quote}{text}{quote}\n")
+    return "".join(lines)
 
 
 def from_flags(options_class: type[_Options], values: flags.FlagValues, **given: Any) -> _Options:

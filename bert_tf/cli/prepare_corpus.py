@@ -34,7 +34,7 @@ def run(values: flags.FlagValues) -> None:
     if not language:
         raise UserError(f"--language takes a code such as en, de or zh, not {values.language!r}.")
     inputs = files.match_all(values.input_file, "input_file")
-    output = files.local_path(values.output_file)
+    output = files.named_path(values.output_file)
     files.check_outputs([output], inputs)
     options = from_flags(readers.ReadOptions, values, encoding=shared_flags.encoding(values))
     report = preparing.prepare(inputs, output, language[1], options)

@@ -8,9 +8,8 @@ from absl import flags
 
 from bert_tf import files
 from bert_tf.checkpoints.plan import ModelOptions, ModelPlan, plan_model
-from bert_tf.cli import shared_flags
+from bert_tf.cli import shared_flags, training_run
 from bert_tf.cli.parsing import Definer, from_flags
-from bert_tf.cli.startup import start_tensorflow
 from bert_tf.datasets import glue
 from bert_tf.errors import UserError
 from bert_tf.inputs.sequences import Sequences, encode_texts
@@ -31,46 +30,56 @@ def define_flags(define: Definer) -> None:
     define.number("warmup_proportion", 0.1, "The share of steps that warm up.", most=1)
     define.switch("do_predict", False, "Predict the test set, and write test_results.tsv.")
     define.count("predict_batch_size", 8, "Examples predicted at once.")
-    shared_flags.define_training(define)
+    training_run.define_flags(define)
 
 
 def run(values: flags.FlagValues) -> None:
     if not (values.do_train or values.do_eval or values.do_predict):
         raise UserError("Nothing to do. Give --do_train, --do_eval or --do_predict.")
-    options, name = shared_flags.training_options(values), glue.canonical_name(values.task_name)
+    options, devices = training_run.read_options(values)
+    name = glue.canonical_name(values.task_name)
     layout, folder = glue.TASKS[name], options.output_dir
     plan = plan_model(from_flags(ModelOptions, values), folder)
     plan.check_length(values.max_seq_length, "--max_seq_length")
     read = functools.partial(_read_splits, layout, plan, values)
     train = read([layout.train])[""] if values.do_train else None
-    dev = read(layout.dev) if values.do_eval else {}
+    dev = read(layout.dev) if values.do_eval or options.eval_every_steps else {}
     test = read(layout.test) if values.do_predict else {}
     schedule = _schedule(values, len(train)) if train else None
 
-    start_tensorflow(options.num_cpu_replicas)
+    cluster = training_run.start(values, devices)
     from bert_tf.tasks import classification
-    from bert_tf.training import evaluation, loop, run_folder
-    from bert_tf.training.task import TrainingData
+    from bert_tf.training import evaluation, loop
+    from bert_tf.training.job import Job, TrainingData, Validation
+
+    def score(evaluator: evaluation.Evaluator) -> dict[str, float]:
+        return {
+            key + suffix: value
+            for suffix, examples in dev.items()
+            for key, value in classification.evaluate(
+                evaluator, examples, values.eval_batch_size, layout.metrics
+            ).items()
+        }
 
     task = classification.Classification(name, layout.labels)
-    with run_folder.lock(folder):
+    with training_run.own_folder(folder, cluster):
         if train and schedule:
             batches = functools.partial(
                 train.forever, options.train_batch_size, seed=options.shuffle_seed
             )
-            data = TrainingData(batches, train.fingerprint, may_change=False)
-            loop.train(task, plan, data, schedule, options)
-        if not dev and not test:
-            return
-        evaluator = evaluation.Evaluator(task, plan, options, values.do_train)
-        results: dict[str, float] = {}
-        for suffix, examples in dev.items():
-            scores = classification.evaluate(
-                evaluator, examples, values.eval_batch_size, layout.metrics
+            data = TrainingData(
+                batches, len(train), values.max_seq_length, train.fingerprint, may_change=False
             )
-            results.update({key + suffix: score for key, score in scores.items()})
-        if results:
-            evaluation.write_results(folder, {**results, "global_step": evaluator.step})
+            validation = None
+            if options.eval_every_steps:
+                validation = Validation(score, f"eval_{layout.main_metric}", dev[""].fingerprint)
+            flagfile = training_run.flagfile("run_classifier", values, plan)
+            loop.train(Job(task, plan, data, validation, schedule, options, flagfile), cluster)
+        if not cluster.is_chief or not (values.do_eval or test):
+            return
+        evaluator = evaluation.Evaluator.from_disk(task, plan, folder, values.do_train)
+        if values.do_eval:
+            training_run.report(folder, score(evaluator), evaluator.step, values.do_train)
         for suffix, examples in test.items():
             path = folder / f"test_results{suffix}.tsv"
             classification.predict(evaluator, examples, values.predict_batch_size, path)
@@ -83,7 +92,7 @@ def _read_splits(
         raise UserError("The model comes with no vocabulary. Give --vocab_file.")
     if len(layout.train.texts) > plan.config.type_vocab_size:
         raise UserError("This task has pairs of texts, but the model's type_vocab_size is 1.")
-    data_dir, found = files.local_path(values.data_dir), {}
+    data_dir, found = files.named_path(values.data_dir), {}
     for split in splits:
         path = glue.split_path(split, data_dir, values.language)
         if not path.is_file() and split.suffix:

@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,9 +11,8 @@ from absl import flags
 from bert_tf import files
 from bert_tf.checkpoints.plan import ModelOptions, ModelPlan, plan_model
 from bert_tf.checkpoints.tokenizer_files import Casing
-from bert_tf.cli import shared_flags
+from bert_tf.cli import shared_flags, training_run
 from bert_tf.cli.parsing import Definer, from_flags
-from bert_tf.cli.startup import start_tensorflow
 from bert_tf.errors import UserError
 from bert_tf.records import masking
 from bert_tf.records.notes import RecordNotes, common_notes, read_notes
@@ -39,13 +39,13 @@ def define_flags(define: Definer) -> None:
     as_stored = "For --dynamic_masking. By default as the records were made, else"
     define.switch("do_whole_word_mask", None, f"{as_stored} false.")
     define.number("masked_lm_prob", None, f"{as_stored} 0.15.", most=1)
-    shared_flags.define_training(define)
+    training_run.define_flags(define)
 
 
 def run(values: flags.FlagValues) -> None:
     if not (values.do_train or values.do_eval):
         raise UserError("Nothing to do. Give --do_train or --do_eval.")
-    options = shared_flags.training_options(values)
+    options, devices = training_run.read_options(values)
     folder = options.output_dir
     train_files, eval_files = _match_files(values)
     notes = common_notes(train_files + eval_files)
@@ -54,12 +54,12 @@ def run(values: flags.FlagValues) -> None:
     if values.do_train and schedule.num_warmup_steps > schedule.num_train_steps:
         _log.warning("--num_warmup_steps is above --num_train_steps: the run ends in its warm-up.")
 
-    start_tensorflow(options.num_cpu_replicas)
+    cluster = training_run.start(values, devices)
     from bert_tf.inputs import record_index
     from bert_tf.inputs.record_batches import Records
     from bert_tf.tasks import pretraining
-    from bert_tf.training import evaluation, loop, run_folder
-    from bert_tf.training.task import TrainingData
+    from bert_tf.training import evaluation, loop
+    from bert_tf.training.job import Job, TrainingData, Validation
 
     @functools.cache
     def open_records(*paths: Path) -> Records:
@@ -72,23 +72,36 @@ def run(values: flags.FlagValues) -> None:
     held_out = open_records(*eval_files) if eval_files else None
     masker = _masker(values, plan, notes, train) if train else None
     task = pretraining.Pretraining(values.nsp_weight)
-    with run_folder.lock(folder):
+    eval_limits = values.eval_batch_size, values.max_eval_steps
+    with training_run.own_folder(folder, cluster):
+        validation = None
+        if held_out:
+            evaluated = min(math.prod(eval_limits), len(held_out))
+            _log.info("Evaluation takes %d of %d records.", evaluated, len(held_out))
+            validation = Validation(
+                lambda evaluator: pretraining.evaluate(task, evaluator, held_out, *eval_limits),
+                metric="loss",
+                fingerprint=f"{held_out.fingerprint} {evaluated} {values.nsp_weight}",
+            )
         if train:
-            record_index.remember(train.shards, folder)
+            if cluster.is_chief:
+                record_index.remember(train.shards + (held_out.shards if held_out else []), folder)
             batches = functools.partial(
                 train.forever,
                 options.train_batch_size,
                 seed=options.shuffle_seed,
                 remask=(masker, options.random_seed) if masker else None,
             )
-            data = TrainingData(batches, train.fingerprint, may_change=True)
-            loop.train(task, plan, data, schedule, options)
-        if held_out:
-            evaluator = evaluation.Evaluator(task, plan, options, values.do_train)
-            results = pretraining.evaluate(
-                task, evaluator, held_out, values.eval_batch_size, values.max_eval_steps
+            data = TrainingData(
+                batches, len(train), train.max_seq_length, train.fingerprint, may_change=True
             )
-            evaluation.write_results(folder, {**results, "global_step": evaluator.step})
+            periodic = validation if options.eval_every_steps else None
+            flagfile = training_run.flagfile("run_pretraining", values, plan)
+            loop.train(Job(task, plan, data, periodic, schedule, options, flagfile), cluster)
+        if validation and values.do_eval and cluster.is_chief:
+            evaluator = evaluation.Evaluator.from_disk(task, plan, folder, values.do_train)
+            scores = validation.scores(evaluator)
+            training_run.report(folder, scores, evaluator.step, values.do_train)
 
 
 def _match_files(values: flags.FlagValues) -> tuple[list[Path], list[Path]]:
@@ -100,7 +113,10 @@ def _match_files(values: flags.FlagValues) -> tuple[list[Path], list[Path]]:
     train = [path for path in matched if path.resolve() not in apart] or matched
     if values.do_train and len(train) < len(matched):
         _log.info("Not training on %d held-out file(s).", len(matched) - len(train))
-    return train * values.do_train, (named or held_out or matched) * values.do_eval
+    if values.eval_every_steps and not (named or held_out):
+        raise UserError("--eval_every_steps needs held-out records as --eval_file.")
+    evaluates = bool(values.do_eval or values.eval_every_steps)
+    return train * values.do_train, (named or held_out or matched) * evaluates
 
 
 def _plan_for_records(
@@ -109,7 +125,7 @@ def _plan_for_records(
     options = from_flags(ModelOptions, values)
     if notes is None:
         return plan_model(options, folder)
-    made_with = Path(notes.vocab_file)
+    made_with = files.named_path(notes.vocab_file)
     casing = Casing(notes.do_lower_case, notes.strip_accents)
     still_there = made_with.is_file() and (
         bool(options.vocab_file or options.init_checkpoint)

@@ -6,34 +6,52 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from bert_tf.errors import UserError
+from bert_tf.training.options import DeviceOptions
+
+if TYPE_CHECKING:
+    from bert_tf.training.cluster import Cluster
 
 
-def start_tensorflow(num_cpu_replicas: int = 1) -> None:
+@contextlib.contextmanager
+def importing_tensorflow() -> Iterator[None]:
     """With TF_CPP_MIN_LOG_LEVEL set by the user, TensorFlow says what that level allows."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
-    quiet = "TF_CPP_MIN_LOG_LEVEL" not in os.environ
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    quiet = os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3"
     with _hold_back_standard_error() if quiet else contextlib.nullcontext():
         import tensorflow as tf
 
-        from bert_tf.training import hardware
-
-        hardware.split_cpu(num_cpu_replicas)
         if quiet:
             tf.get_logger().setLevel(logging.ERROR)
+        yield
+
+
+def start_tensorflow(devices: DeviceOptions | None = None) -> "Cluster":
+    with importing_tensorflow():
+        import tensorflow as tf
+
+        from bert_tf.training.cluster import Cluster
+
+        cluster = Cluster(devices or DeviceOptions())
         # The first device and the first compilation log from C++, whatever the level.
         tf.function(tf.square, jit_compile=True, autograph=False)(tf.constant(1.0))
+        return cluster
 
 
 @contextlib.contextmanager
 def _hold_back_standard_error() -> Iterator[None]:
-    """What was written is shown only if the block fails."""
+    """What was written is shown only if the block fails for a reason that we cannot name."""
     sys.stderr.flush()
     screen = os.dup(2)
     with tempfile.TemporaryFile() as held:
         os.dup2(held.fileno(), 2)
         try:
             yield
+        except UserError:
+            raise
         except Exception:
             held.seek(0)
             os.write(screen, held.read())

@@ -29,7 +29,7 @@ def define_flags(define: Definer) -> None:
 
 def run(values: flags.FlagValues) -> None:
     languages = files.match_groups(values.input_file, "input_file")
-    output = files.local_path(values.output_file)
+    output = files.named_path(values.output_file)
     files.check_outputs([output], [path for paths in languages for path in paths])
     lower = values.do_lower_case
     strip = lower if values.strip_accents is None else values.strip_accents

@@ -34,6 +34,11 @@ class GlueTask:
     dev: tuple[Split, ...]
     test: tuple[Split, ...]
 
+    @property
+    def main_metric(self) -> str:
+        """The one that picks the best model."""
+        return next((name for name in ("mcc", "spearman") if name in self.metrics), "accuracy")
+
 
 def _usual_layout(
     labels: tuple[str, ...],

@@ -1,5 +1,6 @@
 """Packs padded examples into few full rows, so that the model's work follows the real tokens."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -10,6 +11,20 @@ KEYS = ("input_ids", "segment_ids", "input_mask", "position_ids", "cls_positions
 
 # Training compiles kernels for each shape, so its rows come in few lengths.
 _TRAINING_ROW_STEP = 64
+
+
+@dataclasses.dataclass(frozen=True)
+class Shapes:
+    """How freely a batch may be shaped. `fixed_length` gives each example a row that long."""
+
+    few: bool = False
+    fixed_length: int | None = None
+
+    def slots(self, used: int, most: int, step: int) -> int:
+        """The size of a list with `used` entries, where a batch could have up to `most`."""
+        if self.fixed_length:
+            return most
+        return max(used, 1) + (-max(used, 1) % step if self.few else 0)
 
 
 def fill_rows(lengths: Sequence[int], row_length: int) -> list[list[int]]:
@@ -34,9 +49,11 @@ def fill_rows(lengths: Sequence[int], row_length: int) -> list[list[int]]:
     return rows
 
 
-def _best_layout(lengths: list[int], few_shapes: bool) -> tuple[int, list[list[int]]]:
+def _best_layout(lengths: list[int], shapes: Shapes) -> tuple[int, list[list[int]]]:
+    if shapes.fixed_length:
+        return shapes.fixed_length, [[example] for example in range(len(lengths))]
     longest = max(lengths)
-    if few_shapes:
+    if shapes.few:
         candidates = [longest + -longest % _TRAINING_ROW_STEP]
     else:
         candidates = list(range(longest, longest + 64, 8))
@@ -44,7 +61,7 @@ def _best_layout(lengths: list[int], few_shapes: bool) -> tuple[int, list[list[i
     return min(layouts, key=lambda layout: layout[0] * len(layout[1]))
 
 
-def pack(examples: Mapping[str, np.ndarray], few_shapes: bool) -> Arrays:
+def pack(examples: Mapping[str, np.ndarray], shapes: Shapes) -> Arrays:
     """Takes `input_ids`, `input_mask` and `segment_ids` [examples, length], padded at the end.
 
     In the result `input_mask` numbers a row's examples from 1, which keeps attention within
@@ -53,7 +70,7 @@ def pack(examples: Mapping[str, np.ndarray], few_shapes: bool) -> Arrays:
     """
     real = examples["input_mask"] != 0
     lengths = real.sum(axis=1).tolist()
-    row_length, rows = _best_layout(lengths, few_shapes)
+    row_length, rows = _best_layout(lengths, shapes)
     starts = np.zeros(len(lengths), np.int32)
     numbers = np.zeros(len(lengths), np.int32)
     for row_number, row in enumerate(rows):

@@ -24,7 +24,7 @@ class Records:
     def __init__(self, shards: Sequence[ShardIndex], flag: str) -> None:
         if not shards:
             raise UserError(f"--{flag}: the files hold no records.")
-        self.shards, first = shards, shards[0]
+        self.shards, first = list(shards), shards[0]
         for shard, name in itertools.product(shards, _LENGTH_FLAGS):
             if getattr(shard, name) != getattr(first, name):
                 raise UserError(

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import hashlib
+import io
 import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -83,7 +84,8 @@ def _cache_file(shard: Path, output_dir: Path) -> Path:
 
 def _recall(path: Path, output_dir: Path) -> ShardIndex | None:
     damage = (OSError, ValueError, EOFError, zipfile.BadZipFile)
-    with contextlib.suppress(*damage), np.load(_cache_file(path, output_dir)) as stored:
+    with contextlib.suppress(*damage):
+        stored = np.load(io.BytesIO(_cache_file(path, output_dir).read_bytes()))
         counts = {key: int(stored[key]) for key in stored if key != "offsets"}
         return ShardIndex(path, stored["offsets"], **counts)
     return None

@@ -5,6 +5,7 @@ All take a dict of int tensors [rows, length]: `input_ids`, and optionally `inpu
 `input_mask` numbers them from 1, and it adds `position_ids` and `cls_positions` [examples].
 """
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -27,6 +28,9 @@ class BertEncoder(BertLayer, keras.Model):
     With `positions` [n], which count along all rows, `sequence_output` is just those tokens'
     vectors [n, hidden], and the last block skips the others.
     """
+
+    # Keeps only each block's input for the backward pass. It needs a seed, to repeat the dropout.
+    recompute_activations = False
 
     def make_parts(self) -> None:
         self.embeddings = self.part(Embeddings, "embeddings")
@@ -58,13 +62,16 @@ class BertEncoder(BertLayer, keras.Model):
             seed=child_seed(seed, 0),
         )
         for number, block in enumerate(self.blocks, 1):
-            hidden = block(
-                hidden,
-                visible,
-                wanted if block is self.blocks[-1] else None,
+            run_block = functools.partial(
+                block,
+                visible=visible,
+                positions=wanted if block is self.blocks[-1] else None,
                 training=training,
                 seed=child_seed(seed, number),
             )
+            if self.recompute_activations and seed is not None:
+                run_block = tf.recompute_grad(run_block)
+            hidden = run_block(hidden)
 
         if positions is None:
             first_tokens = gather_tokens(hidden, first)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -43,7 +42,7 @@ def read_notes(shard: Path) -> RecordNotes | None:
     content = files.read_json(path)
     if content.pop("format_version", None) != FORMAT_VERSION:
         raise UserError(f"{path} is from a newer bert-tf. Upgrade to read it.")
-    written, found = content.pop("shard_bytes"), os.path.getsize(shard)
+    written, found = content.pop("shard_bytes"), shard.stat().st_size
     if written != found:
         _log.warning("%s has %d bytes, but was written with %d.", shard, found, written)
         return None

@@ -30,7 +30,7 @@ class Shards:
 
 
 def name_shards(output_file: str, num_shards: int | None, with_held_out: bool) -> Shards:
-    names = [files.local_path(name) for name in files.split_commas(output_file)]
+    names = [files.named_path(name) for name in files.split_commas(output_file)]
     if not names:
         raise UserError("--output_file names no file.")
     if len(names) > 1 and num_shards not in (None, len(names)):
@@ -39,11 +39,11 @@ def name_shards(output_file: str, num_shards: int | None, with_held_out: bool) -
     if first.is_dir():
         raise UserError(f"--output_file: {first} is a folder. Name a file.")
     if len(names) == 1 and num_shards and num_shards > 1:
-        names = [Path(f"{first}-{n:05}-of-{num_shards:05}") for n in range(num_shards)]
-    shards = Shards(names, [Path(f"{first}.eval")] * with_held_out)
-    base = glob.escape(str(first))
-    earlier = {*glob.glob(f"{base}-?????-of-?????"), *glob.glob(f"{base}.eval"), *glob.glob(base)}
-    if stale := sorted(earlier - set(map(str, shards.train + shards.held_out))):
+        names = [files.with_ending(first, f"-{n:05}-of-{num_shards:05}") for n in range(num_shards)]
+    shards = Shards(names, [files.with_ending(first, ".eval")] * with_held_out)
+    endings = ("", "-?????-of-?????", ".eval")
+    earlier = {path for end in endings for path in first.parent.glob(glob.escape(first.name) + end)}
+    if stale := sorted(map(str, earlier - {*shards.train, *shards.held_out})):
         _log.warning("An earlier run left %s. Keep it out of your globs.", name_some(stale))
     return shards
 

@@ -13,7 +13,7 @@ import tensorflow as tf
 from bert_tf import files
 from bert_tf.config import BertConfig
 from bert_tf.inputs import packing
-from bert_tf.inputs.packing import Arrays
+from bert_tf.inputs.packing import Arrays, Shapes
 from bert_tf.inputs.sequences import Sequences
 from bert_tf.modeling import kernels
 from bert_tf.modeling.models import BertClassifier
@@ -35,9 +35,9 @@ class Classification:
     def build_model(self, config: BertConfig, dtype: str) -> BertClassifier:
         return BertClassifier(config, len(self.labels) or 1, dtype=dtype)
 
-    def pack(self, examples: Arrays, training: bool) -> Arrays:
+    def pack(self, examples: Arrays, shapes: Shapes) -> Arrays:
         return {
-            **packing.pack(examples, few_shapes=training),
+            **packing.pack(examples, shapes),
             "targets": examples["targets"],
             "example_weights": np.ones(len(examples["targets"]), np.float32),
         }

@@ -1,7 +1,6 @@
 """Masked-LM and next-sentence prediction."""
 
 import collections
-import logging
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -11,14 +10,12 @@ import tensorflow as tf
 
 from bert_tf.config import BertConfig
 from bert_tf.inputs import packing
-from bert_tf.inputs.packing import Arrays
+from bert_tf.inputs.packing import Arrays, Shapes
 from bert_tf.inputs.record_batches import Records
 from bert_tf.modeling import kernels
 from bert_tf.modeling.models import BertPretrainer
 from bert_tf.training.evaluation import Evaluator
 from bert_tf.training.task import LossTerm
-
-_log = logging.getLogger(__name__)
 
 # Training compiles kernels for each number of predictions, so that number comes in steps.
 _PREDICTION_STEP = 32
@@ -40,11 +37,10 @@ class Pretraining:
     def build_model(self, config: BertConfig, dtype: str) -> BertPretrainer:
         return BertPretrainer(config, dtype=dtype)
 
-    def pack(self, examples: Arrays, training: bool) -> Arrays:
-        batch = packing.pack(examples, few_shapes=training)
+    def pack(self, examples: Arrays, shapes: Shapes) -> Arrays:
+        batch = packing.pack(examples, shapes)
         used = examples["masked_lm_weights"] != 0
-        count = max(int(used.sum()), 1)
-        size = count + -count % _PREDICTION_STEP if training else count
+        size = shapes.slots(int(used.sum()), used.size, _PREDICTION_STEP)
         positions = examples["masked_lm_positions"] + batch["cls_positions"][:, None]
 
         def used_slots(values: np.ndarray, dtype: type) -> np.ndarray:
@@ -81,7 +77,6 @@ def evaluate(
     task: Pretraining, evaluator: Evaluator, records: Records, batch_size: int, most_batches: int
 ) -> dict[str, float]:
     count = min(math.ceil(len(records) / batch_size), most_batches)
-    _log.info("Evaluating %d of %d records.", min(count * batch_size, len(records)), len(records))
     sums: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(2))
     for result in evaluator.run(records.once(batch_size, count), count, "Evaluating"):
         sums["loss"] += (evaluator.batch_loss(result), 1)

@@ -38,7 +38,7 @@ class Vocabulary:
 
     @classmethod
     def from_file(cls, path: str | Path) -> "Vocabulary":
-        path = Path(path)
+        path = files.named_path(path)
         pieces = decoding.read_pieces(path, None, decoding.LONGEST_LINE, newline="\n")
         text = "".join(piece for _, piece in pieces)
         # Only LF ends a line, unless the file has none.
@@ -57,7 +57,7 @@ class Vocabulary:
         return vocabulary
 
     def save(self, path: str | Path) -> None:
-        files.write_text(Path(path), "".join(f"{line}\n" for line in self._lines))
+        files.write_text(files.named_path(path), "".join(f"{line}\n" for line in self._lines))
 
     @functools.cached_property
     def is_cased(self) -> bool:

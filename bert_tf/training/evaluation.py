@@ -1,58 +1,65 @@
-"""Runs saved weights over data: in float32, without dropout, each example once."""
+"""Runs a model over data: in float32, without dropout, each example once."""
 
 import gc
 import logging
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import tensorflow as tf
 import tqdm
 
 from bert_tf import files
-from bert_tf.checkpoints import loading, source
+from bert_tf.checkpoints import loading, names, source
 from bert_tf.checkpoints.plan import ModelPlan
+from bert_tf.config import BertConfig
 from bert_tf.errors import UserError, name_some
-from bert_tf.inputs.packing import Arrays
+from bert_tf.inputs.packing import Arrays, Shapes
 from bert_tf.training import run_folder
-from bert_tf.training.loop import run_identity
-from bert_tf.training.options import TrainingOptions
 from bert_tf.training.task import Task, signature
 
 _log = logging.getLogger(__name__)
 
 
 class Evaluator:
-    """Always reads the weights from disk, so that a new process gives the same results."""
+    """A model of its own on one device, whatever strategy and precision trained the weights."""
 
-    def __init__(
-        self, task: Task, plan: ModelPlan, options: TrainingOptions, just_trained: bool
-    ) -> None:
-        weights = source.earlier_run(options.output_dir)
-        if plan.init and not just_trained and source.lies_in(plan.init, options.output_dir):
+    def __init__(self, task: Task, config: BertConfig) -> None:
+        self._task, self._model = task, task.build_model(config, "float32")
+        self._forward: Any = None
+        self.step = 0
+
+    @classmethod
+    def from_disk(cls, task: Task, plan: ModelPlan, folder: Path, just_trained: bool) -> Self:
+        """Final results come from the saved weights, so that a new process gives the same."""
+        weights = source.earlier_run(folder)
+        if plan.init and not just_trained and source.lies_in(plan.init, folder):
             weights = plan.init
         weights = weights or plan.init
         if weights is None:
-            raise UserError(
-                f"{options.output_dir} has no trained model. Give --do_train or --init_checkpoint."
-            )
-        run_folder.check_identity(options.output_dir, run_identity(task, plan, options))
+            raise UserError(f"{folder} has no trained model. Give --do_train or --init_checkpoint.")
+        run_folder.check_identity(folder, run_folder.identity(task, plan, folder))
         gc.collect()  # Frees the model that was trained, and Adam's moments.
-        self._task, self._model = task, task.build_model(plan.config, "float32")
-        new = loading.warm_start(self._model, weights, task.labels)
+        evaluator = cls(task, plan.config)
+        new = loading.warm_start(evaluator._model, weights, task.labels)
         if untrained := [name for name in new if not name.startswith(task.idle_weights)]:
             raise UserError(
                 f"{weights.name} has no trained {name_some(untrained)} for {task.name}. "
                 "Give --do_train, or a model that was trained on this task."
             )
-        self.step = loading.stored_step(weights)
-        self._forward: Any = None
+        evaluator.step = loading.stored_step(weights)
+        return evaluator
+
+    def copy_weights(self, model: Any) -> None:
+        own = names.named_variables(self._model)
+        for name, weight in names.named_variables(model).items():
+            own[name].assign(weight.numpy())
 
     def run(self, batches: Iterable[Arrays], count: int, title: str) -> Iterator[Arrays]:
         """For each of the `count` batches: the packed batch and the task's outputs in one dict."""
         for examples in tqdm.tqdm(batches, title, count, leave=False, unit="batch", disable=None):
-            batch = self._task.pack(examples, training=False)
+            batch = self._task.pack(examples, Shapes())
             if self._forward is None:
                 self._forward = tf.function(
                     lambda batch: self._task.outputs(self._model, batch, None),

@@ -9,39 +9,17 @@ from typing import Any
 import tensorflow as tf
 
 from bert_tf.errors import UserError
-from bert_tf.training.options import TrainingOptions
 
-SMALLER_BATCHES = (
-    "Raise --gradient_accumulation_steps, which splits the batch and gives the same update."
+LESS_MEMORY = (
+    "Raise --gradient_accumulation_steps, which splits the batch, or give "
+    "--recompute_activations. Both give the same update."
 )
 
 
-def split_cpu(replicas: int) -> None:
-    """Must come before TensorFlow's first operation."""
-    if replicas > 1:
-        tf.config.set_logical_device_configuration(
-            tf.config.list_physical_devices("CPU")[0],
-            [tf.config.LogicalDeviceConfiguration()] * replicas,
-        )
-
-
-def choose_strategy(options: TrainingOptions) -> tf.distribute.Strategy:
-    gpus = tf.config.list_logical_devices("GPU")
-    if gpus and options.num_cpu_replicas == 1:
-        devices, reduction = gpus, None
-    else:
-        devices = tf.config.list_logical_devices("CPU")[: options.num_cpu_replicas]
-        reduction = tf.distribute.ReductionToOneDevice()
-    wanted = options.distribution_strategy
-    if wanted == "one_device" or (wanted == "auto" and len(devices) == 1):
-        return tf.distribute.get_strategy()
-    return tf.distribute.MirroredStrategy([device.name for device in devices], reduction)
-
-
-def choose_policy(precision: str) -> str:
+def choose_policy(precision: str, on_tpu: bool) -> str:
     """The Keras dtype policy for training. Weights stay float32 under all of them."""
     if precision == "auto":
-        precision = "bfloat16" if _has_native_bfloat16() else "float32"
+        precision = "bfloat16" if on_tpu or _has_native_bfloat16() else "float32"
     return "float32" if precision == "float32" else f"mixed_{precision}"
 
 
@@ -65,11 +43,12 @@ def check_memory(model: Any, rows: int, length: int) -> None:
     # A lower bound: what the backward pass needs from each layer's forward pass.
     per_token = 8 * config.hidden_size + 2 * config.intermediate_size
     per_token += 2 * config.num_attention_heads * length
-    needed = rows * length * per_token * (config.num_hidden_layers - 0.5) * bytes_per_value
+    layers = 1 if model.encoder.recompute_activations else config.num_hidden_layers
+    needed = rows * length * per_token * (layers - 0.5) * bytes_per_value
     if needed > limit:
         raise UserError(
             f"A batch needs over {needed / 1e9:.0f} GB, and this machine has {limit / 1e9:.0f} GB. "
-            + SMALLER_BATCHES
+            + LESS_MEMORY
         )
 
 

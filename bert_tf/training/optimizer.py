@@ -18,7 +18,10 @@ def bias_correction(step: int) -> float:
     return math.sqrt(1 - BETA_2 ** (step + 1)) / (1 - BETA_1 ** (step + 1))
 
 
-@tf.function(jit_compile=True, autograph=False)
+def _decay(name: str) -> float:
+    return 0.0 if "LayerNorm" in name or name.endswith("bias") else WEIGHT_DECAY
+
+
 def _update(
     weight: tf.Variable,
     first_moment: tf.Variable,
@@ -35,6 +38,9 @@ def _update(
     weight.assign_sub(rate * (correction * first / (tf.sqrt(second) + EPSILON) + decay * weight))
     first_moment.assign(first)
     second_moment.assign(second)
+
+
+_compiled_update = tf.function(_update, jit_compile=True, autograph=False)
 
 
 class AdamWeightDecay:
@@ -57,8 +63,24 @@ class AdamWeightDecay:
         """Each device updates its own copy from the summed gradients, scaled by `factor`."""
         on_each_device = self._strategy.experimental_local_results
         for name, gradient in gradients.items():
-            decay = 0.0 if "LayerNorm" in name or name.endswith("bias") else WEIGHT_DECAY
-            state = [self.variables[name + suffix] for suffix in ("", *MOMENT_SUFFIXES)]
-            for copy in zip(*map(on_each_device, [*state, gradient]), strict=True):
+            for copy in zip(*map(on_each_device, [*self._state(name), gradient]), strict=True):
                 with tf.device(copy[0].device):
-                    _update(*copy, factor, rate, correction, decay)
+                    _compiled_update(*copy, factor, rate, correction, _decay(name))
+
+    def apply_on_replica(
+        self,
+        gradients: Mapping[str, tf.Tensor],
+        factor: tf.Tensor,
+        rate: tf.Tensor,
+        correction: tf.Tensor,
+    ) -> None:
+        """The same from within `strategy.run`, where a variable stands for the replica's copy."""
+        for name, gradient in gradients.items():
+            weight, first_moment, second_moment = self._state(name)
+            _update(
+                *(weight, first_moment, second_moment),
+                *(gradient, factor, rate, correction, _decay(name)),
+            )
+
+    def _state(self, name: str) -> list[tf.Variable]:
+        return [self.variables[name + suffix] for suffix in ("", *MOMENT_SUFFIXES)]

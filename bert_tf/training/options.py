@@ -3,8 +3,28 @@
 import dataclasses
 from pathlib import Path
 
+from bert_tf.training.tf_config import WorkerPlace
+
 PRECISIONS = ("auto", "float32", "bfloat16", "float16")
-STRATEGIES = ("auto", "one_device", "mirrored")
+STRATEGIES = ("auto", "one_device", "mirrored", "multi_worker", "tpu")
+
+
+@dataclasses.dataclass(frozen=True)
+class DeviceOptions:
+    distribution_strategy: str = "auto"
+    num_cpu_replicas: int = 1
+    worker: WorkerPlace | None = None
+    use_tpu: bool = False
+    tpu_name: str | None = None
+    tpu_zone: str | None = None
+    gcp_project: str | None = None
+    master: str | None = None
+    iterations_per_loop: int = 1000
+
+    @property
+    def is_chief(self) -> bool:
+        """The chief alone evaluates and writes."""
+        return self.worker is None or self.worker.number == 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,8 +38,10 @@ class TrainingOptions:
     random_seed: int = 12345
     shuffle: bool = True
     precision: str = "auto"
-    distribution_strategy: str = "auto"
-    num_cpu_replicas: int = 1
+    recompute_activations: bool = False
+    eval_every_steps: int | None = None
+    early_stopping_patience: int | None = None
+    stop_at_step: int | None = None
 
     @property
     def shuffle_seed(self) -> int | None:

@@ -1,17 +1,19 @@
-"""Shows a run's progress: a bar or log lines, `metrics.jsonl` and TensorBoard."""
+"""Shows a run's progress: a bar or log lines, `metrics.jsonl`, TensorBoard and a picture."""
 
 import collections
 import contextlib
 import json
 import logging
+import math
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import tensorflow as tf
 import tqdm
 
 from bert_tf import files
+from bert_tf.training import curves
 
 _log = logging.getLogger(__name__)
 
@@ -21,14 +23,16 @@ class Reporter:
 
     def __init__(self, folder: Path, first_step: int, last_step: int) -> None:
         self._path, self._last_step = folder / "metrics.jsonl", last_step
-        _forget_later_steps(self._path, first_step)
+        if self._path.exists():  # The steps after the checkpoint are run again.
+            kept = [line for line in _read_lines(self._path) if line["step"] <= first_step]
+            files.write_text(self._path, "".join(json.dumps(line) + "\n" for line in kept))
         self._board = tf.summary.create_file_writer(str(folder))
         self._bar = tqdm.tqdm(
             desc="Training", initial=first_step, total=last_step, unit="step", disable=None
         )
         self._sums: dict[str, float] = collections.defaultdict(float)
         self._steps = self._examples = self._tokens = 0
-        self._since = time.perf_counter()
+        self._since = self._drawn = time.perf_counter()
 
     def note_step(self, figures: Mapping[str, float], examples: int, tokens: int) -> None:
         for name, value in figures.items():
@@ -39,12 +43,25 @@ class Reporter:
         self._bar.set_postfix_str(f"loss {self._sums['loss'] / self._steps:.4f}", refresh=False)
         self._bar.update()
 
-    def write_line(self, step: int, learning_rate: float) -> None:
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """Keeps the time that evaluation takes out of the throughput."""
+        start = time.perf_counter()
+        yield
+        self._since += time.perf_counter() - start
+
+    def write_line(self, step: int, learning_rate: float, scores: Mapping[str, float]) -> None:
+        if not self._steps:
+            return
         seconds = time.perf_counter() - self._since
         line = {name: total / self._steps for name, total in self._sums.items()}
         line["learning_rate"] = learning_rate
         line["examples_per_second"] = round(self._examples / seconds, 2)
         line["tokens_per_second"] = round(self._tokens / seconds, 1)
+        # A classifier has both `loss` and `eval_loss`; the second is the mean over examples.
+        for name in sorted(scores, key=lambda name: name.startswith("eval_")):
+            if math.isfinite(scores[name]):  # JSON has no NaN.
+                line[f"eval_{name.removeprefix('eval_')}"] = scores[name]
         try:
             with self._path.open("a") as file:
                 file.write(json.dumps({"step": step, **line}) + "\n")
@@ -66,15 +83,22 @@ class Reporter:
         self._steps = self._examples = self._tokens = 0
         self._since += seconds
 
+    def draw_curves(self, at_once: bool) -> None:
+        """Drawing takes a second, so frequent checkpoints do not each get a picture."""
+        if self._path.exists() and (at_once or time.perf_counter() - self._drawn > 300):
+            curves.draw(_read_lines(self._path), self._path.with_name("learning_curves.png"))
+            self._drawn = time.perf_counter()
+
     def close(self) -> None:
         self._bar.close()
         with contextlib.suppress(tf.errors.OpError):  # `write_line` has reported a full disk.
             self._board.close()
 
 
-def _forget_later_steps(path: Path, step: int) -> None:
-    """Steps after the checkpoint are run again, and a kill may have cut the last line."""
-    if path.exists():
-        lines = [line for line in path.read_text().splitlines() if line.endswith("}")]
-        kept = [line for line in lines if json.loads(line).get("step", 0) <= step]
-        files.write_text(path, "".join(f"{line}\n" for line in kept))
+def _read_lines(path: Path) -> list[dict[str, float]]:
+    """A kill or a power cut may have left the last line unfinished."""
+    lines = []
+    for line in path.read_bytes().splitlines():
+        with contextlib.suppress(ValueError):
+            lines.append(json.loads(line))
+    return lines

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import logging
+import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -16,8 +17,24 @@ from bert_tf.checkpoints.plan import ModelPlan
 from bert_tf.checkpoints.tokenizer_files import save_tokenizer
 from bert_tf.config import google_json
 from bert_tf.errors import UserError
+from bert_tf.training.task import Task
 
 _log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass
+class BestModel:
+    """The evaluation that `model/` was last written for, on the data with that fingerprint."""
+
+    step: int
+    metric: str
+    scores: dict[str, float]
+    fingerprint: str
+    evaluations_since: int = 0
+
+    @property
+    def yardstick(self) -> tuple[str, str]:
+        return self.metric, self.fingerprint
 
 
 @dataclasses.dataclass
@@ -29,6 +46,10 @@ class RunState:
     step: int = 0
     examples_seen: int = 0
     loss_scale: dict[str, Any] | None = None
+    best: BestModel | None = None
+
+    def is_out_of(self, patience: int | None) -> bool:
+        return bool(patience and self.best and self.best.evaluations_since >= patience)
 
 
 @contextlib.contextmanager
@@ -38,13 +59,23 @@ def lock(folder: Path) -> Iterator[None]:
         raise UserError(f"--output_dir: {folder} is a file. Name a folder.")
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        held = filelock.FileLock(folder / ".lock").acquire(blocking=False)
+        held = filelock.FileLock(files.local_stand_in(folder / ".lock")).acquire(blocking=False)
     except filelock.Timeout:
         raise UserError(
             f"Another run is using {folder}. Wait for it, or give another --output_dir."
         ) from None
     with held:
         yield
+
+
+def identity(task: Task, plan: ModelPlan, folder: Path) -> dict[str, Any]:
+    """What an `output_dir` that is used again must agree with."""
+    from_elsewhere = plan.init and not source.lies_in(plan.init, folder)
+    return {
+        "task": task.name,
+        "labels": list(task.labels),
+        "init_checkpoint": plan.init.origin if plan.init and from_elsewhere else None,
+    }
 
 
 def check_identity(folder: Path, identity: Mapping[str, Any]) -> None:
@@ -107,7 +138,18 @@ def _merge(fresh: RunState, stored: Mapping[str, Any], step: int) -> RunState:
     if stored and stored["settings"].get("data") != fresh.settings.get("data"):
         seen = 0
     identity = {**fresh.identity, **stored.get("identity", {})}
-    return RunState(identity, fresh.settings, step, seen, stored.get("loss_scale"))
+    best = BestModel(**stored["best"]) if stored.get("best") else None
+    return RunState(identity, fresh.settings, step, seen, stored.get("loss_scale"), best)
+
+
+def clear_drafts(folder: Path) -> None:
+    """Removes what a kill left of a checkpoint that was being written or removed."""
+    for draft in folder.glob(files.partial_path(folder / "model.ckpt-*").name):
+        shutil.rmtree(draft) if draft.is_dir() else draft.unlink()
+    whole = set(source.numbered_checkpoints(folder).values())
+    for state_file in folder.glob("model.ckpt-*.json"):
+        if state_file.with_suffix("") not in whole:
+            google.remove(state_file.with_suffix(""))
 
 
 def save_description(folder: Path, plan: ModelPlan) -> None:

@@ -16,6 +16,16 @@ from bert_tf.training.task import Task, signature
 _LOSS_SCALE_PATIENCE = 2000
 
 
+@dataclasses.dataclass(frozen=True)
+class Step:
+    """`parts` is the packed batch, one part for each micro-batch and replica, with a seed each."""
+
+    parts: list[Arrays]
+    seeds: np.ndarray
+    rate: float
+    correction: float = 1.0
+
+
 @dataclasses.dataclass
 class LossScale:
     """Keeps float16 gradients from underflowing: halved on overflow, doubled after a calm spell."""
@@ -41,62 +51,62 @@ class Updater:
         self._sum_replicas = tf.function(self._all_reduce, autograph=False)
         self._apply = tf.function(self.optimizer.apply, autograph=False)
 
-    def update(
-        self, parts: Sequence[Arrays], seeds: np.ndarray, rate: float, correction: float = 1.0
-    ) -> dict[str, float]:
-        """Returns the losses and the gradient norm. If the norm is not finite, nothing changes.
+    def run(self, steps: Sequence[Step]) -> list[dict[str, float]]:
+        """Makes the updates, and returns each one's losses and gradient norm."""
+        return [self._update(step) for step in steps]
 
-        `parts` is the packed batch, one part for each replica and micro-batch, with a seed each.
-        """
+    def _update(self, step: Step) -> dict[str, float]:
+        """If the figures are not finite, nothing changes."""
         while True:
             scale = self.loss_scale.scale if self.loss_scale else 1.0
-            gradients, figures = self.gradients(parts, seeds, scale)
+            gradients, figures = self.gradients(step, scale)
+            # The norm is that of the sum, so all replicas see it when one overflows.
             norm = figures["gradient_norm"]
             if math.isfinite(norm) or not self.loss_scale or scale <= 1:
                 break
             self.loss_scale = LossScale(scale / 2)  # Same batch again: no example is skipped.
         if math.isfinite(norm) and math.isfinite(figures["loss"]):
-            factor = CLIP_NORM / max(norm, CLIP_NORM) / scale
-            self._apply(
-                gradients, *(tf.constant(x, tf.float32) for x in (factor, rate, correction))
-            )
+            factors = (CLIP_NORM / max(norm, CLIP_NORM) / scale, step.rate, step.correction)
+            self._apply(gradients, *(tf.constant(factor, tf.float32) for factor in factors))
             if self.loss_scale:
                 self.loss_scale.note_success()
         return figures
 
-    def gradients(
-        self, parts: Sequence[Arrays], seeds: np.ndarray, scale: float = 1.0
-    ) -> tuple[dict[str, Any], dict[str, float]]:
-        """The whole batch's gradients times `scale`, and its losses."""
-        terms = self._task.loss_terms
-        denominators = {name: term.denominator(parts) for name, term in terms.items()}
-        factors = [scale * term.coefficient / denominators[name] for name, term in terms.items()]
-        inputs = [
-            {**part, "seed": np.array(seed), "loss_factors": np.array(factors, np.float32)}
-            for part, seed in zip(parts, seeds, strict=True)
-        ]
+    def gradients(self, step: Step, scale: float = 1.0) -> tuple[dict[str, Any], dict[str, float]]:
+        """The whole batch's gradients times `scale`, and its figures."""
+        inputs, replicas = self.inputs(step, scale), self._strategy.num_replicas_in_sync
         if self._run_replicas is None:
-            specs = [signature(inputs[0])] * self._strategy.num_replicas_in_sync
+            specs = [signature(inputs[0])] * replicas
             self._run_replicas = tf.function(self._run, input_signature=[specs], autograph=False)
-
-        replicas = self._strategy.num_replicas_in_sync
         totals = self._run_replicas(inputs[:replicas])
         for start in range(replicas, len(inputs), replicas):
             totals = _add(totals, self._run_replicas(inputs[start : start + replicas]))
         gradients, sums, norm = self._sum_replicas(totals)
+        return gradients, self.figures(step, sums, float(norm) / scale)
 
-        losses = {name: float(sums[name]) / denominators[name] for name in terms}
+    def inputs(self, step: Step, scale: float) -> list[Arrays]:
+        """Each part with its seed, and what turns its loss sums into shares of the whole loss."""
+        terms = self._task.loss_terms.values()
+        factors = [scale * term.coefficient / term.denominator(step.parts) for term in terms]
+        return [
+            {**part, "seed": np.array(seed), "loss_factors": np.array(factors, np.float32)}
+            for part, seed in zip(step.parts, step.seeds, strict=True)
+        ]
+
+    def figures(self, step: Step, sums: Mapping[str, Any], norm: float) -> dict[str, float]:
+        terms = self._task.loss_terms
+        losses = {n: float(sums[n]) / term.denominator(step.parts) for n, term in terms.items()}
         loss = sum(term.coefficient * losses[name] for name, term in terms.items())
-        return gradients, {**losses, "loss": loss, "gradient_norm": float(norm) / scale}
+        return {**losses, "loss": loss, "gradient_norm": norm}
 
     def _run(self, inputs: Sequence[Mapping[str, tf.Tensor]]) -> Any:
         batches = self._strategy.experimental_distribute_values_from_function(
             lambda context: inputs[context.replica_id_in_sync_group]
         )
-        return self._strategy.run(self._replica_gradients, (batches,))
+        return self._strategy.run(self.replica_gradients, (batches,))
 
     @tf.autograph.experimental.do_not_convert
-    def _replica_gradients(self, batch: Mapping[str, tf.Tensor]) -> tuple[Any, Any]:
+    def replica_gradients(self, batch: Mapping[str, tf.Tensor]) -> tuple[Any, Any]:
         with tf.GradientTape() as tape:
             outputs = self._task.outputs(self.model, batch, batch["seed"])
             sums = {
@@ -108,15 +118,16 @@ class Updater:
         # Embedding gradients become dense, and a weight without one is left alone.
         return {n: tf.convert_to_tensor(g) for n, g in gradients.items() if g is not None}, sums
 
-    def _all_reduce(self, totals: Any) -> tuple[Any, Any, tf.Tensor]:
-        @tf.autograph.experimental.do_not_convert
-        def on_replica(totals: Any) -> tuple[Any, Any, tf.Tensor]:
-            if self._strategy.num_replicas_in_sync > 1:
-                totals = tf.distribute.get_replica_context().all_reduce("SUM", totals)
-            gradients, sums = totals
-            return gradients, sums, tf.linalg.global_norm(list(gradients.values()))
+    @tf.autograph.experimental.do_not_convert
+    def sum_over_replicas(self, totals: Any) -> tuple[Any, Any, tf.Tensor]:
+        """The summed gradients and losses, and the gradients' norm."""
+        if self._strategy.num_replicas_in_sync > 1:
+            totals = tf.distribute.get_replica_context().all_reduce("SUM", totals)
+        gradients, sums = totals
+        return gradients, sums, tf.linalg.global_norm(list(gradients.values()))
 
-        gradients, sums, norm = self._strategy.run(on_replica, (totals,))
+    def _all_reduce(self, totals: Any) -> tuple[Any, Any, tf.Tensor]:
+        gradients, sums, norm = self._strategy.run(self.sum_over_replicas, (totals,))
         sums, norm = self._strategy.experimental_local_results((sums, norm))[0]
         return gradients, sums, norm
 

@@ -1,14 +1,14 @@
 """What a task gives the training loop."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 import tensorflow as tf
 
 from bert_tf.config import BertConfig
-from bert_tf.inputs.packing import Arrays
+from bert_tf.inputs.packing import Arrays, Shapes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Task(Protocol):
 
     def build_model(self, config: BertConfig, dtype: str) -> Any: ...
 
-    def pack(self, examples: Arrays, training: bool) -> Arrays:
+    def pack(self, examples: Arrays, shapes: Shapes) -> Arrays:
         """Padded examples to the model's inputs, the targets and each loss term's weights."""
 
     def outputs(
@@ -44,16 +44,6 @@ class Task(Protocol):
 
     def head_config(self) -> dict[str, Any]:
         """What Hugging Face's `config.json` says about the head."""
-
-
-@dataclasses.dataclass(frozen=True)
-class TrainingData:
-    """`batches(n)` gives full batches for ever, from n examples in."""
-
-    batches: Callable[[int], Iterator[Arrays]]
-    fingerprint: str
-    # Pre-training goes on with longer records; a classifier with new data is another run.
-    may_change: bool
 
 
 def signature(batch: Arrays) -> dict[str, tf.TensorSpec]:

@@ -5,9 +5,9 @@ import tensorflow as tf
 
 from bert_tf import BertConfig
 from bert_tf.checkpoints.names import named_variables
-from bert_tf.inputs.packing import fill_rows
+from bert_tf.inputs.packing import Shapes, fill_rows
 from bert_tf.tasks.pretraining import Pretraining
-from bert_tf.training.step import Updater
+from bert_tf.training.step import Step, Updater
 from tests.support import ORACLE, read_records
 
 
@@ -27,10 +27,10 @@ def test_a_packed_batch_has_the_padded_batchs_loss_and_gradients():
     padded = {name: rows[chosen] for name, rows in records.items()}
     task = Pretraining()
     model = task.build_model(BertConfig.from_file(ORACLE / "bert_config.json"), "float32")
-    packed = task.pack(padded, training=True)
+    packed = task.pack(padded, Shapes(few=True))
     assert len(packed["input_ids"]) < len(chosen) - 2
     updater = Updater(task, model, tf.distribute.get_strategy())
-    gradients, figures = updater.gradients([packed], np.array([1], np.uint32))
+    gradients, figures = updater.gradients(Step([packed], np.array([1], np.uint32), rate=0))
 
     entropy = tf.nn.sparse_softmax_cross_entropy_with_logits
     weights = padded["masked_lm_weights"].ravel().astype(np.float32)

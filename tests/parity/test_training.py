@@ -6,29 +6,29 @@ from tests.support import (
     ORACLE,
     TRAJECTORY,
     assert_follows_the_original,
-    finish,
+    assert_same_results,
     read_checkpoint,
-    read_results,
-    start,
 )
 
 
-def assert_same_results(folder, expected_file):
-    ours, expected = read_results(folder / "eval_results.txt"), read_results(expected_file)
-    del expected["global_step"]  # The original reports 0 for weights from --init_checkpoint.
-    assert {key: ours[key] for key in expected} == pytest.approx(expected, abs=1e-4)
-
-
-@pytest.mark.parametrize("micro_batches", [1, 3])
-def test_twenty_steps_on_one_device(micro_batches, run, tmp_path):
-    flags = {"output_dir": tmp_path, "gradient_accumulation_steps": micro_batches}
-    run("run_pretraining", {**TRAJECTORY, **flags})
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {},
+        {"gradient_accumulation_steps": 2},
+        {"gradient_accumulation_steps": 3},
+        {"gradient_accumulation_steps": 2, "recompute_activations": True, "num_cpu_replicas": 2},
+    ],
+    ids=str,
+)
+def test_twenty_steps(flags, run, tmp_path):
+    run("run_pretraining", {**TRAJECTORY, **flags, "output_dir": tmp_path})
     assert_follows_the_original(tmp_path)
 
 
-def test_twenty_steps_on_two_replicas(tmp_path):
+def test_twenty_steps_on_two_replicas(run, tmp_path):
     flags = {"output_dir": tmp_path, "num_cpu_replicas": 2, "do_eval": True, "max_eval_steps": 8}
-    assert "on 2 device(s)" in finish(start("run_pretraining", {**TRAJECTORY, **flags}))
+    assert "on 2 device(s)" in run("run_pretraining", {**TRAJECTORY, **flags})
     assert_follows_the_original(tmp_path)
     assert_same_results(tmp_path, ORACLE / "expected/pretraining_eval_results.txt")
 

@@ -1,0 +1,108 @@
+"""What the chief does between steps: it reports, evaluates, and saves checkpoints and the model."""
+
+import contextlib
+import dataclasses
+import logging
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from bert_tf import files
+from bert_tf.checkpoints import hugging_face, names, source
+from bert_tf.training import model_card, run_folder
+from bert_tf.training.evaluation import Evaluator
+from bert_tf.training.job import Job, Validation
+from bert_tf.training.reporting import Reporter
+from bert_tf.training.run_folder import BestModel, RunState
+from bert_tf.training.step import Updater
+
+_log = logging.getLogger(__name__)
+
+
+class Bookkeeper:
+    def __init__(self, job: Job, updater: Updater, state: RunState) -> None:
+        self._job, self._updater, self._state = job, updater, state
+        self._folder = job.options.output_dir
+        self._evaluator: Evaluator | None = None
+        self._reporter: Reporter
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        """Goes round the steps."""
+        run_folder.clear_drafts(self._folder)
+        files.write_text(self._folder / "run.flags", self._job.flagfile)
+        self._reporter = Reporter(self._folder, self._state.step, self._job.last_step)
+        with contextlib.closing(self._reporter):
+            yield
+
+    def note_step(self, figures: Mapping[str, float], tokens: int) -> None:
+        job, step = self._job, self._state.step
+        self._reporter.note_step(figures, job.options.train_batch_size, tokens)
+        scores = {}
+        if job.validation and job.validates_at(step):
+            with self._reporter.paused():
+                scores = self._validate(job.validation)
+        if scores or step % job.options.log_steps == 0:
+            self._reporter.write_line(step, job.schedule.rate(step - 1), scores)
+
+    def save_if_due(self, stopping: bool) -> None:
+        job, state = self._job, self._state
+        if stopping:
+            self._reporter.write_line(state.step, job.schedule.rate(state.step - 1), {})
+        if not (stopping or job.saves_at(state.step) or self._is_best()):
+            return
+        if self._updater.loss_scale:
+            state.loss_scale = dataclasses.asdict(self._updater.loss_scale)
+        run_folder.save_description(self._folder, job.plan)
+        variables, keep = self._updater.optimizer.variables, job.options.keep_checkpoint_max
+        run_folder.save_checkpoint(self._folder, variables, state, keep)
+        if self._is_best():
+            self._save_model()
+        self._reporter.draw_curves(at_once=stopping)
+
+    def catch_up(self) -> None:
+        """A best step's checkpoint comes before its model, and a kill may have come between."""
+        if self._is_best() and source.finished_model_step(self._folder) != self._state.step:
+            self._save_model()
+
+    def finish(self, trained: bool) -> None:
+        folder, best = self._folder / source.MODEL_FOLDER, self._state.best
+        is_current = source.has_current_model(self._folder)
+        if best and is_current:
+            _log.info(
+                "The best model is in %s: step %d, %s %.4f.",
+                *(folder, best.step, best.metric, best.scores[best.metric]),
+            )
+        elif trained or not is_current:
+            self._save_model()
+            _log.info("Saved the model in %s.", folder)
+
+    def _is_best(self) -> bool:
+        return self._state.best is not None and self._state.best.step == self._state.step
+
+    def _validate(self, validation: Validation) -> dict[str, float]:
+        state, metric = self._state, validation.metric
+        self._evaluator = self._evaluator or Evaluator(self._job.task, self._job.plan.config)
+        self._evaluator.copy_weights(self._updater.model)
+        scores = validation.scores(self._evaluator)
+        sign = -1 if metric.endswith("loss") else 1
+        to_beat = sign * state.best.scores[metric] if state.best else -math.inf
+        if sign * scores[metric] > to_beat:
+            state.best = BestModel(state.step, metric, scores, validation.fingerprint)
+            verdict = "the best so far"
+        elif state.best:
+            state.best.evaluations_since += 1
+            verdict = f"the best is {sign * to_beat:.4f}, at step {state.best.step}"
+        else:
+            verdict = "which cannot pick a model"
+        _log.info("Step %d: %s %.4f, %s.", state.step, metric, scores[metric], verdict)
+        return scores
+
+    def _save_model(self) -> None:
+        job, state, model = self._job, self._state, self._updater.model
+        weights = {name: weight.numpy() for name, weight in names.named_variables(model).items()}
+        extras: dict[str, Any] = {**job.task.head_config(), names.STEP_NAME: state.step}
+        if self._is_best():
+            extras[source.BEST_OF_RUN] = True
+        folder, card = self._folder / source.MODEL_FOLDER, model_card.describe(job, state, model)
+        hugging_face.write(folder, weights, job.plan.config, job.plan.tokenizer, extras, card)

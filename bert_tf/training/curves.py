@@ -1,0 +1,37 @@
+"""Draws a run's learning curves."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from bert_tf import files
+
+
+def draw(lines: Sequence[Mapping[str, float]], path: Path) -> None:
+    """`lines` are those of `metrics.jsonl`."""
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import MaxNLocator
+
+    names = list(dict.fromkeys(name for line in lines for name in line))
+    losses = [name for name in names if name.endswith("loss")]
+    panels = {
+        "Loss": losses,
+        "Held-out scores": [n for n in names if n.startswith("eval_") and n not in losses],
+        "Learning rate": ["learning_rate"],
+    }
+    panels = {title: shown for title, shown in panels.items() if shown}
+    figure = Figure(figsize=(4.8 * len(panels), 3.8), layout="constrained")
+    colours: dict[str, str] = {}
+    for number, (title, shown) in enumerate(panels.items(), 1):
+        axes = figure.add_subplot(1, len(panels), number, title=title, xlabel="Step")
+        for name in shown:
+            points = [(line["step"], line[name]) for line in lines if line.get(name) is not None]
+            # A figure has one colour: solid on the training data, dashed on the held-out data.
+            colour = colours.setdefault(name.removeprefix("eval_"), f"C{len(colours) % 10}")
+            style = ("--" if name.startswith("eval_") else "-") + "." * (len(points) < 50)
+            axes.plot(*zip(*points, strict=True), style, color=colour, label=name)
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        axes.grid(alpha=0.3)
+        if title != "Learning rate" and axes.lines:
+            axes.legend(fontsize="small")
+    with files.atomic_file(path) as draft:
+        figure.savefig(draft, format="png", dpi=110)

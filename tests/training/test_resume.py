@@ -1,0 +1,129 @@
+"""However a run is interrupted, it ends with the same bits."""
+
+import os
+import random
+import signal
+import time
+
+import numpy as np
+import pytest
+
+from bert_tf.checkpoints import google, source
+from bert_tf.cli.main import main
+from bert_tf.inputs.record_batches import Records
+from tests.support import (
+    CLASSIFIER,
+    MODEL,
+    ORACLE,
+    TRAJECTORY,
+    as_flags,
+    assert_same_bits,
+    finish,
+    read_checkpoint,
+    read_metrics,
+    start,
+    wait_until,
+    with_all_that_is_random,
+)
+
+KILLS = int(os.environ.get("BERT_TF_KILLS", 3))
+STEPS = 30 * KILLS
+
+
+@pytest.fixture(scope="module")
+def left_alone(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("left_alone")
+    flags = {**with_all_that_is_random(folder), "output_dir": folder, "num_train_steps": STEPS}
+    flags |= {"eval_file": ORACLE / "records_whole_word.tfrecord", "max_eval_steps": 1}
+    flags |= {"eval_every_steps": 7}
+    assert main(["run_pretraining", *as_flags(flags)]) == 0
+    return flags
+
+
+def assert_same_ending(folder, left_alone):
+    other = left_alone["output_dir"]
+    assert_same_bits(folder / f"model.ckpt-{STEPS}", other / f"model.ckpt-{STEPS}")
+    for name in ("model.safetensors", "config.json", "README.md"):
+        assert (folder / "model" / name).read_bytes() == (other / "model" / name).read_bytes()
+    assert [x["loss"] for x in read_metrics(folder)] == [x["loss"] for x in read_metrics(other)]
+
+
+def start_and_let_it_save(flags):
+    def newest():
+        return max(source.numbered_checkpoints(flags["output_dir"]), default=0)
+
+    before, process = newest(), start("run_pretraining", flags)
+    wait_until(lambda: newest() > before, process)
+    return process
+
+
+def test_killed_at_random_moments(left_alone, run, tmp_path):
+    flags = {**left_alone, "output_dir": tmp_path, "save_checkpoints_steps": 2}
+    rng = random.Random(0)
+    for kill in range(KILLS):
+        process = start_and_let_it_save(flags)
+        if draft := ("", ".model.ckpt-*.partial", ".model.partial")[kill % 3]:
+            deadline = time.monotonic() + 0.3  # A better model may be long in coming.
+            wait_until(
+                lambda d=draft, end=deadline: any(tmp_path.glob(d)) or time.monotonic() > end,
+                process,
+            )
+        time.sleep(rng.uniform(0, 0.004 if draft else 0.2))
+        process.kill()
+        assert process.wait() == -signal.SIGKILL
+        print("Killed with these drafts:", [path.name for path in tmp_path.glob(".*.partial")])
+    assert "Resuming" in run("run_pretraining", flags)
+    assert_same_ending(tmp_path, left_alone)
+    assert not list(tmp_path.glob(".*.partial")) and len(list(tmp_path.glob("model.ckpt*"))) == 15
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT], ids=str)
+def test_a_signal_saves_the_step_that_it_meets(number, left_alone, monkeypatch, run, tmp_path):
+    from bert_tf.training.bookkeeping import Bookkeeper
+
+    note_step, noted = Bookkeeper.note_step, []
+
+    def signal_at_step_nine(*arguments):
+        noted.append(note_step(*arguments))
+        if len(noted) == 9:
+            signal.raise_signal(number)
+
+    monkeypatch.setattr(Bookkeeper, "note_step", signal_at_step_nine)
+    flags = {**left_alone, "output_dir": tmp_path}
+    assert "Saved step 9 " in run("run_pretraining", flags, status=128 + number)
+    assert "steps 10 to" in run("run_pretraining", flags)
+    assert_same_ending(tmp_path, left_alone)
+
+
+def test_a_classifier_in_float16_goes_on_with_its_loss_scale(run, tmp_path):
+    flags = {**CLASSIFIER, "do_train": True, "num_train_steps": 6, "precision": "float16"}
+    run("run_classifier", {**flags, "output_dir": tmp_path / "whole"})
+    run("run_classifier", {**flags, "output_dir": tmp_path / "split", "stop_at_step": 4})
+    run("run_classifier", {**flags, "output_dir": tmp_path / "split"})
+    whole, split = (tmp_path / name / "model.ckpt-6" for name in ("whole", "split"))
+    assert_same_bits(whole, split)
+    assert source.read_state(whole) == source.read_state(split)
+
+
+def test_resuming_at_step_a_million_reads_nothing_that_came_before(monkeypatch, run, tmp_path):
+    tensors = read_checkpoint(ORACLE / "trained/bert_model.ckpt")
+    google.write(tmp_path / "model.ckpt-1000000", {**tensors, "global_step": np.int64(10**6)})
+    read_block, blocks = Records._read_block, []
+    monkeypatch.setattr(
+        Records, "_read_block", lambda *given: blocks.append(given[1]) or read_block(*given)
+    )
+    flags = {"output_dir": tmp_path, "num_train_steps": 10**6 + 1, "shuffle": True}
+    assert "steps 1000001 to" in run("run_pretraining", {**TRAJECTORY, **flags})
+    assert 0 < len(blocks) <= 2 * len(set(blocks))
+
+
+def test_the_papers_two_phases_share_one_schedule(run, tmp_path):
+    flags = {"input_file": ORACLE / "corpus.txt", "vocab_file": MODEL["vocab_file"]}
+    flags |= {"output_file": tmp_path / "short", "max_seq_length": 32, "num_workers": 1}
+    run("create_pretraining_data", flags)
+    flags = {**TRAJECTORY, "output_dir": tmp_path, "num_train_steps": 10, "num_warmup_steps": 0}
+    run("run_pretraining", {**flags, "input_file": tmp_path / "short", "stop_at_step": 9})
+    said = finish(start("run_pretraining", flags))
+    assert "other data" in said and "with Adam's moments" in said
+    rates = [line["learning_rate"] for line in read_metrics(tmp_path)]
+    assert rates == pytest.approx([2e-3 * (1 - step / 10) for step in range(10)])

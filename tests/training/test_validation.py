@@ -1,0 +1,101 @@
+"""Evaluation while training, and what a run says about itself."""
+
+import json
+import shutil
+
+import matplotlib.image
+import numpy as np
+import pytest
+
+from bert_tf.checkpoints import hugging_face
+from bert_tf.cli.main import main
+from bert_tf.training import model_card
+from tests.support import (
+    CLASSIFIER,
+    ORACLE,
+    TRAJECTORY,
+    as_flags,
+    assert_follows_the_original,
+    assert_same_bits,
+    read_checkpoint,
+    read_metrics,
+    read_results,
+)
+
+FLAGS = {**CLASSIFIER, "do_train": True, "do_eval": True, "precision": "float32"}
+FLAGS |= {"num_train_steps": 200, "learning_rate": 2e-3, "train_batch_size": 8}
+FLAGS |= {"eval_every_steps": 5, "early_stopping_patience": 3, "keep_checkpoint_max": 0}
+
+
+@pytest.fixture(scope="module")
+def stopped_early(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stopped early #1")
+    assert main(["run_classifier", *as_flags({**FLAGS, "output_dir": folder})]) == 0
+    return folder
+
+
+def best_line(folder):
+    return max(read_metrics(folder), key=lambda line: line["eval_accuracy"])
+
+
+def test_the_best_model_is_kept_and_reported(stopped_early):
+    best, last = best_line(stopped_early), read_metrics(stopped_early)[-1]
+    assert last["step"] == best["step"] + 15 < 200
+    results = read_results(stopped_early / "eval_results.txt")
+    assert results["global_step"] == best["step"]
+    assert results["eval_loss"] == pytest.approx(best["eval_loss"], abs=1e-6)
+    checkpoint = read_checkpoint(stopped_early / f"model.ckpt-{best['step']}")
+    for name, weight in hugging_face.read(stopped_early / "model").items():
+        np.testing.assert_array_equal(weight, checkpoint[name])
+
+
+def test_a_stopped_run_stays_stopped_until_given_more_patience(stopped_early, run, tmp_path):
+    flags = {**FLAGS, "output_dir": shutil.copytree(stopped_early, tmp_path / "run")}
+    last = read_metrics(stopped_early)[-1]["step"]
+    assert f"stopped early at step {last}" in run("run_classifier", flags)
+    said = run("run_classifier", {**flags, "early_stopping_patience": 4})
+    assert f"steps {last + 1} to" in said
+
+
+def test_going_on_without_evaluation_replaces_the_best_model_and_says_so(
+    stopped_early, run, tmp_path
+):
+    folder = shutil.copytree(stopped_early, tmp_path / "run")
+    step = read_metrics(folder)[-1]["step"] + 1
+    flags = {"eval_every_steps": None, "early_stopping_patience": None, "stop_at_step": step}
+    assert "will replace" in run("run_classifier", {**FLAGS, **flags, "output_dir": folder})
+    config = json.loads((folder / "model/config.json").read_text())
+    assert config["global_step"] == step and "best_of_run" not in config
+
+
+def test_the_saved_flags_repeat_the_run_from_anywhere(stopped_early, monkeypatch, run, tmp_path):
+    monkeypatch.chdir(ORACLE)
+    relative = {"data_dir": "mrpc", "vocab_file": "vocab.txt", "output_dir": tmp_path / "a #1"}
+    run("run_classifier", {"flagfile": stopped_early / "run.flags", **relative, "stop_at_step": 1})
+    monkeypatch.chdir(tmp_path)
+    run("run_classifier", {"flagfile": tmp_path / "a #1/run.flags", "stop_at_step": 200})
+    last = f"model.ckpt-{read_metrics(stopped_early)[-1]['step']}"
+    assert "--do_lower_case=true\n" in (stopped_early / "run.flags").read_text()
+    run("run_classifier", {"flagfile": stopped_early / "run.flags", "output_dir": tmp_path / "b"})
+    assert_same_bits(stopped_early / last, tmp_path / "b" / last)
+    assert read_metrics(tmp_path / "a #1")[-1]["step"] > 1
+
+
+def test_the_card_and_the_curves(stopped_early):
+    card = (stopped_early / "model/README.md").read_text()
+    assert f"| eval_accuracy | {best_line(stopped_early)['eval_accuracy']:.4f} |" in card
+    assert f"| Updates | {best_line(stopped_early)['step']} of 200" in card
+    assert card.count("## Scores") == 1 and str(stopped_early.parent) not in card
+    assert matplotlib.image.imread(stopped_early / "learning_curves.png").std() > 0.05
+    assert model_card._as_text("<b>a|b</b> [x](y)") == r"&lt;b&gt;a\|b&lt;/b&gt; \[x\](y)"
+
+
+def test_evaluating_leaves_pretraining_as_it_was(refusal, run, tmp_path):
+    flags = {**TRAJECTORY, "output_dir": tmp_path, "eval_every_steps": 8, "num_cpu_replicas": 2}
+    assert "--eval_file" in refusal("run_pretraining", flags)
+    run("run_pretraining", {**flags, "eval_file": ORACLE / "records.tfrecord", "max_eval_steps": 8})
+    assert_follows_the_original(tmp_path)
+    evaluated = [line for line in read_metrics(tmp_path) if "eval_loss" in line]
+    assert [line["step"] for line in evaluated] == [8, 16, 20]
+    expected = read_results(ORACLE / "expected/pretraining_eval_results.txt")
+    assert evaluated[-1]["eval_loss"] == pytest.approx(expected["loss"], abs=1e-4)
