@@ -19,7 +19,8 @@ _DATA_SUFFIX = ".data-00000-of-00001"
 def read(prefix: Path, wanted: Callable[[str], bool] = lambda name: True) -> Weights:
     """TensorFlow checks each tensor against its stored checksum as it reads."""
     try:
-        reader = tf.train.load_checkpoint(str(prefix))
+        # `tf.train.load_checkpoint` would take a prefix in ram:// for a folder.
+        reader = tf.compat.v1.train.NewCheckpointReader(str(prefix))
         names = reader.get_variable_to_shape_map()
         return {name: reader.get_tensor(name) for name in sorted(names) if wanted(name)}
     except (tf.errors.OpError, RuntimeError, ValueError, IndexError) as error:

@@ -122,6 +122,8 @@ class Updater:
     def sum_over_replicas(self, totals: Any) -> tuple[Any, Any, tf.Tensor]:
         """The summed gradients and losses, and the gradients' norm."""
         if self._strategy.num_replicas_in_sync > 1:
+            # A function's arguments have no device, and a reduction across workers needs one.
+            totals = tf.nest.map_structure(tf.identity, totals)
             totals = tf.distribute.get_replica_context().all_reduce("SUM", totals)
         gradients, sums = totals
         return gradients, sums, tf.linalg.global_norm(list(gradients.values()))

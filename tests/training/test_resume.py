@@ -18,7 +18,6 @@ from tests.support import (
     TRAJECTORY,
     as_flags,
     assert_same_bits,
-    finish,
     read_checkpoint,
     read_metrics,
     start,
@@ -123,7 +122,7 @@ def test_the_papers_two_phases_share_one_schedule(run, tmp_path):
     run("create_pretraining_data", flags)
     flags = {**TRAJECTORY, "output_dir": tmp_path, "num_train_steps": 10, "num_warmup_steps": 0}
     run("run_pretraining", {**flags, "input_file": tmp_path / "short", "stop_at_step": 9})
-    said = finish(start("run_pretraining", flags))
+    said = run("run_pretraining", flags)
     assert "other data" in said and "with Adam's moments" in said
     rates = [line["learning_rate"] for line in read_metrics(tmp_path)]
     assert rates == pytest.approx([2e-3 * (1 - step / 10) for step in range(10)])
