@@ -69,7 +69,7 @@ def read_records(*paths):
 def read_checkpoint(prefix):
     import tensorflow as tf
 
-    reader = tf.train.load_checkpoint(str(prefix))
+    reader = tf.compat.v1.train.NewCheckpointReader(str(prefix))
     return {name: reader.get_tensor(name) for name in reader.get_variable_to_shape_map()}
 
 

@@ -35,7 +35,7 @@ try:
     from apache_beam.runners.portability.fn_api_runner import FnApiRunner
     from apache_beam.transforms.environments import SubprocessSDKEnvironment
 except ImportError:
-    raise UserError("--runner=beam needs Apache Beam: pip install 'bert-tf[beam]'") from None
+    raise UserError("--runner=beam needs Apache Beam: pip install apache-beam") from None
 finally:
     logging.disable(logging.NOTSET)
 
