@@ -20,6 +20,8 @@ _HOMES = {
     "BertEncoder": "modeling.models",
     "BertPretrainer": "modeling.models",
     "BertClassifier": "modeling.models",
+    "BertTagger": "modeling.models",
+    "BertReader": "modeling.models",
 }
 __all__ = list(_HOMES)
 
@@ -35,6 +37,8 @@ if TYPE_CHECKING:
     from bert_tf.modeling.models import BertClassifier as BertClassifier
     from bert_tf.modeling.models import BertEncoder as BertEncoder
     from bert_tf.modeling.models import BertPretrainer as BertPretrainer
+    from bert_tf.modeling.models import BertReader as BertReader
+    from bert_tf.modeling.models import BertTagger as BertTagger
     from bert_tf.text.tokenizer import Token as Token
     from bert_tf.text.tokenizer import Tokenizer as Tokenizer
     from bert_tf.text.vocabulary import Vocabulary as Vocabulary

@@ -28,7 +28,7 @@ def stored_step(source: ModelSource) -> int:
     if source.prefix:
         found = google.read(source.prefix, lambda name: name == names.STEP_NAME)
         return int(found.get(names.STEP_NAME, 0))
-    return int(source.hugging_face_config().get(names.STEP_NAME, 0))
+    return int(source.head_config().get(names.STEP_NAME, 0))
 
 
 def check_fit(
@@ -42,7 +42,7 @@ def check_fit(
         if name not in weights:
             (new if heads_may_differ and names.is_head(name) else missing).append(name)
         elif weights[name].shape != tuple(variable.shape):
-            if heads_may_differ and name in names.CLASSIFIER_NAMES:
+            if heads_may_differ and name in names.LABELLED_NAMES:
                 new.append(name)
             else:
                 stored, wanted = list(weights[name].shape), list(variable.shape)
@@ -62,7 +62,7 @@ def warm_start(model: Any, source: ModelSource, labels: Sequence[str] = ()) -> l
     variables = names.named_variables(model)
     weights = read_weights(source)
     new = check_fit(variables, weights, source.name, heads_may_differ=True)
-    if labels and not set(new) & set(names.CLASSIFIER_NAMES):
+    if labels and not set(new) & set(names.LABELLED_NAMES):
         _match_labels(weights, source, labels)
     loaded = [name for name in variables if name not in new]
     for name in loaded:
@@ -81,10 +81,11 @@ def warm_start(model: Any, source: ModelSource, labels: Sequence[str] = ()) -> l
 
 
 def _match_labels(weights: names.Weights, source: ModelSource, labels: Sequence[str]) -> None:
-    stored = [label.lower() for label in source.labels() or labels]
-    wanted = [label.lower() for label in labels]
+    stored, wanted = source.labels() or list(labels), list(labels)
+    if sorted(stored) != sorted(wanted):
+        stored, wanted = ([label.lower() for label in each] for each in (stored, wanted))
     if sorted(stored) == sorted(wanted):
-        for name in names.CLASSIFIER_NAMES:
+        for name in weights.keys() & names.LABELLED_NAMES:
             weights[name] = weights[name][[stored.index(label) for label in wanted]]
     else:
         _log.warning(

@@ -61,8 +61,15 @@ _HEADS = [
     ("next_sentence.bias", "cls/seq_relationship/output_bias", "cls.seq_relationship.bias"),
     ("classifier.kernel", "output_weights", "classifier.weight"),
     ("classifier.bias", "output_bias", "classifier.bias"),
+    ("span.kernel", "cls/squad/output_weights", "qa_outputs.weight"),
+    ("span.bias", "cls/squad/output_bias", "qa_outputs.bias"),
+    # Hugging Face's names for these are the classifier's: only its config tells them apart.
+    ("tagger.kernel", "tagger/output_weights", "classifier.weight"),
+    ("tagger.bias", "tagger/output_bias", "classifier.bias"),
 ]
 CLASSIFIER_NAMES = ("output_weights", "output_bias")
+# The weights with a row for each label.
+LABELLED_NAMES = (*CLASSIFIER_NAMES, *(f"tagger/{name}" for name in CLASSIFIER_NAMES))
 
 
 def _block_rows(number: int) -> Iterator[_Row]:

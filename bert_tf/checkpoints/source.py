@@ -13,6 +13,7 @@ from bert_tf.errors import UserError
 STATE_FORMAT_VERSION = 1
 MODEL_FOLDER = "model"
 BEST_OF_RUN = "best_of_run"  # Set in the config of a model that evaluation chose.
+INPUTS = "bert_tf_inputs"  # Also in the config: how the training texts became sequences.
 GOOGLE_CONFIG_FILE = "bert_config.json"
 TOKENIZER_CONFIG_FILE = "tokenizer_config.json"
 
@@ -48,21 +49,22 @@ class ModelSource:
     def config(self) -> BertConfig | None:
         return BertConfig.from_file(self.config_file) if self.config_file else None
 
-    def labels(self) -> list[str] | None:
-        """The names of the classifier's outputs, if it has any beyond LABEL_0 and so on."""
-        if self.prefix:
-            labels: list[str] | None = read_state(self.prefix).get("identity", {}).get("labels")
-            return labels
-        names = self.hugging_face_config().get("id2label") or {}
+    def labels(self, unnamed: bool = False) -> list[str] | None:
+        """The head's labels. LABEL_0 and so on count as none, or with `unnamed` as numbers."""
+        names = self.head_config().get("id2label") or {}
         labels = [str(names[key]) for key in sorted(names, key=int)]
-        return None if all(label.startswith("LABEL_") for label in labels) else labels
+        if all(label.startswith("LABEL_") for label in labels):
+            return list(map(str, range(len(labels) or 2))) if unnamed else None
+        return labels
 
     def classifies_tokens(self) -> bool:
         """A tagger's head has the same names as a sentence classifier's."""
-        architectures = [] if self.prefix else self.hugging_face_config().get("architectures")
-        return "BertForTokenClassification" in (architectures or [])
+        return "BertForTokenClassification" in (self.head_config().get("architectures") or [])
 
-    def hugging_face_config(self) -> dict[str, Any]:
+    def head_config(self) -> dict[str, Any]:
+        """Hugging Face's `config.json`, or what a run's checkpoint has stored for it."""
+        if self.prefix:
+            return dict(read_state(self.prefix).get("head", {}))
         return files.read_json(self.config_file) if self.config_file else {}
 
 
@@ -98,6 +100,11 @@ def earlier_run(output_dir: Path) -> ModelSource | None:
     if numbered_checkpoints(output_dir) or _has_safetensors(output_dir / MODEL_FOLDER):
         return _in_folder(str(output_dir), output_dir, "output_dir", with_weights=True)
     return None
+
+
+def weights_to_use(init: ModelSource | None, output_dir: Path) -> ModelSource | None:
+    """Without training: the run's own model, unless `init` picks out another of its own."""
+    return init if init and lies_in(init, output_dir) else earlier_run(output_dir) or init
 
 
 def finished_model_step(output_dir: Path) -> int | None:

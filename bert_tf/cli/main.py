@@ -1,6 +1,7 @@
 """Finds the command, runs it, and turns what went wrong into a line and an exit status."""
 
 import importlib
+import io
 import logging
 import signal
 import sys
@@ -17,7 +18,9 @@ COMMANDS = {
     "train_vocab": "Learn a WordPiece vocabulary.",
     "create_pretraining_data": "Turn a corpus into pre-training records.",
     "run_pretraining": "Pre-train a BERT, or go on pre-training one.",
-    "run_classifier": "Fine-tune, evaluate and predict on a GLUE task or XNLI.",
+    "run_classifier": "Classify or score texts: your own table, or GLUE.",
+    "run_tagging": "Tag words: entities, parts of speech and the like.",
+    "run_squad": "Answer questions about a text.",
     "demo": "Run the whole pipeline offline, in a few minutes.",
 }
 
@@ -41,6 +44,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def run_command(name: str, arguments: Sequence[str]) -> int:
     _log_to_standard_error()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may lack a file name's characters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     command = importlib.import_module(f"bert_tf.cli.{name}")
     values = flags.FlagValues()
     command.define_flags(parsing.Definer(values))

@@ -40,9 +40,14 @@ class Definer:
         flags.DEFINE_integer(name, default, help, least, most, **self._where)
 
     def number(
-        self, name: str, default: float | None, help: str, most: float | None = None
+        self,
+        name: str,
+        default: float | None,
+        help: str,
+        most: float | None = None,
+        least: float | None = 0,
     ) -> None:
-        flags.DEFINE_float(name, default, help, 0, most, **self._where)
+        flags.DEFINE_float(name, default, help, least, most, **self._where)
         flags.register_validator(
             name,
             lambda value: value is None or math.isfinite(value),

@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 _log = logging.getLogger(__name__)
 
 _TPU_ADDRESS_FLAGS = ("tpu_name", "tpu_zone", "gcp_project", "master")
-_LISTS_OF_PATHS = ("input_file", "eval_file")
-_PATHS = ("output_dir", "data_dir", "bert_config_file")
+_LISTS_OF_PATHS = ("input_file", "eval_file", "dev_file")
+_PATHS = ("output_dir", "data_dir", "bert_config_file", "train_file", "test_file", "predict_file")
 _PATHS_OR_MODEL_NAMES = ("init_checkpoint", "vocab_file")
 
 

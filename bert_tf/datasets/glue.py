@@ -1,4 +1,4 @@
-"""The GLUE tasks and XNLI: where their files keep texts and labels, and a reader for them."""
+"""GLUE, XNLI and PAWS-X: where their files keep texts and labels, and a reader for them."""
 
 import dataclasses
 import logging
@@ -6,6 +6,9 @@ import math
 import re
 from pathlib import Path
 
+import numpy as np
+
+from bert_tf.datasets.examples import Examples
 from bert_tf.errors import UserError
 from bert_tf.text import decoding
 
@@ -22,22 +25,20 @@ class Split:
     language: int | None = None
     # What tells a second dev or test set's results from the first's. That set may be absent.
     suffix: str = ""
+    may_have_header: bool = True
+    # Read instead when only its file exists.
+    alternative: "Split | None" = None
 
 
 @dataclasses.dataclass(frozen=True)
 class GlueTask:
-    """`labels` is empty for regression."""
+    """`labels` is empty for regression. The first metric picks the best model."""
 
     labels: tuple[str, ...]
     metrics: tuple[str, ...]
     train: Split
     dev: tuple[Split, ...]
     test: tuple[Split, ...]
-
-    @property
-    def main_metric(self) -> str:
-        """The one that picks the best model."""
-        return next((name for name in ("mcc", "spearman") if name in self.metrics), "accuracy")
 
 
 def _usual_layout(
@@ -58,16 +59,22 @@ def _both_genres(name: str, label: int | None) -> tuple[Split, ...]:
     )
 
 
+def _xtreme(name: str) -> Split:
+    """The XTREME benchmark's layout: a file for each language, without a header."""
+    label = None if name == "test" else 2
+    return Split(f"{name}-{{language}}.tsv", (0, 1), label, may_have_header=False)
+
+
 _BINARY = ("0", "1")
 _ENTAILED = ("entailment", "not_entailment")
 _INFERENCE = ("contradiction", "entailment", "neutral")
 _OTHER_SPELLINGS = {"contradictory": "contradiction"}
 
 TASKS = {
-    "CoLA": _usual_layout(_BINARY, ("accuracy", "mcc"), (3,), 1, (1,)),
+    "CoLA": _usual_layout(_BINARY, ("mcc", "accuracy"), (3,), 1, (1,)),
     "SST-2": _usual_layout(_BINARY, ("accuracy",), (0,), 1, (1,)),
     "MRPC": _usual_layout(_BINARY, ("accuracy", "f1"), (3, 4), 0),
-    "STS-B": _usual_layout((), ("pearson", "spearman"), (7, 8), 9),
+    "STS-B": _usual_layout((), ("spearman", "pearson"), (7, 8), 9),
     "QQP": _usual_layout(_BINARY, ("accuracy", "f1"), (3, 4), 5, (1, 2)),
     "MNLI": GlueTask(
         _INFERENCE,
@@ -82,20 +89,14 @@ TASKS = {
     "XNLI": GlueTask(
         _INFERENCE,
         ("accuracy",),
-        Split("multinli/multinli.train.{language}.tsv", (0, 1), 2),
-        (Split("xnli.dev.tsv", (6, 7), 1, language=0),),
-        (Split("xnli.test.tsv", (6, 7), language=0),),
+        Split("multinli/multinli.train.{language}.tsv", (0, 1), 2, alternative=_xtreme("train")),
+        (Split("xnli.dev.tsv", (6, 7), 1, language=0, alternative=_xtreme("dev")),),
+        (Split("xnli.test.tsv", (6, 7), language=0, alternative=_xtreme("test")),),
+    ),
+    "PAWS-X": GlueTask(
+        _BINARY, ("accuracy", "f1"), _xtreme("train"), (_xtreme("dev"),), (_xtreme("test"),)
     ),
 }
-
-
-@dataclasses.dataclass(frozen=True)
-class Examples:
-    """`targets` holds label numbers or regression scores, and is empty for a test file."""
-
-    path: Path
-    texts: list[tuple[str, ...]]
-    targets: list[float]
 
 
 def canonical_name(name: str) -> str:
@@ -110,12 +111,17 @@ def split_path(split: Split, data_dir: Path, language: str) -> Path:
     return data_dir / split.file.format(language=language)
 
 
+def present(split: Split, data_dir: Path, language: str) -> Split:
+    layouts = filter(None, (split, split.alternative))
+    return next((s for s in layouts if split_path(s, data_dir, language).is_file()), split)
+
+
 def read_split(
     task: GlueTask, split: Split, data_dir: Path, language: str, encoding: str | None = None
 ) -> Examples:
     path = split_path(split, data_dir, language)
     rows = _read_rows(path, encoding, max(*split.texts, split.label or 0) + 1)
-    if rows and _is_header(task, split, rows[0][1]):
+    if rows and split.may_have_header and _is_header(task, split, rows[0][1]):
         number, header = rows.pop(0)
         _log.info("%s: line %d is the header (%.60s).", path, number, ", ".join(header))
     if split.language is not None:
@@ -136,7 +142,7 @@ def read_split(
                 )
             targets.append(target)
     texts = [tuple(fields[column] for column in split.texts) for _, fields in rows]
-    return Examples(path, texts, targets)
+    return Examples(path, texts, np.array(targets, np.float32) if targets else None)
 
 
 def _read_rows(path: Path, encoding: str | None, needed: int) -> list[tuple[int, list[str]]]:

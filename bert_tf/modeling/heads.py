@@ -32,7 +32,7 @@ class MaskedLMHead(BertLayer):
 
 @serializable
 class ClassificationHead(BertLayer):
-    """Vectors [items, hidden] to float32 logits [items, num_labels].
+    """Vectors [..., hidden] to float32 logits [..., num_labels].
 
     The defaults are the original classifier's, which hold whatever the config says.
     """

@@ -118,13 +118,18 @@ class BertPretrainer(BertLayer, keras.Model):
         }
 
 
-@serializable
-class BertClassifier(BertLayer, keras.Model):
-    """Gives logits [examples, num_labels]. One label makes it a regressor."""
-
+class _Labeller(BertLayer, keras.Model):
     def __init__(self, config: BertConfig, num_labels: int, **kwargs: Any) -> None:
         self.num_labels = num_labels
         super().__init__(config, **kwargs)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "num_labels": self.num_labels}
+
+
+@serializable
+class BertClassifier(_Labeller):
+    """Gives logits [examples, num_labels]. One label makes it a regressor."""
 
     def make_parts(self) -> None:
         self.encoder = self.part(BertEncoder, "bert")
@@ -139,5 +144,36 @@ class BertClassifier(BertLayer, keras.Model):
             encoded["pooled_output"], training=training, seed=child_seed(seed, 1)
         )
 
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "num_labels": self.num_labels}
+
+@serializable
+class BertTagger(_Labeller):
+    """Gives logits [rows, length, num_labels].
+
+    With `word_positions` [words] among the inputs, counting along all rows: [words, num_labels].
+    """
+
+    def make_parts(self) -> None:
+        self.encoder = self.part(BertEncoder, "bert")
+        self.tagger = self.part(ClassificationHead, "tagger", num_labels=self.num_labels)
+
+    def call(
+        self, inputs: Tensors, training: bool | None = None, seed: tf.Tensor | None = None
+    ) -> tf.Tensor:
+        positions = inputs.get("word_positions")
+        encoded = self.encoder(inputs, positions, training=training, seed=child_seed(seed, 0))
+        return self.tagger(encoded["sequence_output"], training=training, seed=child_seed(seed, 1))
+
+
+@serializable
+class BertReader(BertLayer, keras.Model):
+    """Gives an answer's `start_logits` and `end_logits`, each [rows, length]."""
+
+    def make_parts(self) -> None:
+        self.encoder = self.part(BertEncoder, "bert")
+        self.span = self.part(ClassificationHead, "span", num_labels=2, dropout_prob=0.0)
+
+    def call(
+        self, inputs: Tensors, training: bool | None = None, seed: tf.Tensor | None = None
+    ) -> dict[str, tf.Tensor]:
+        logits = self.span(self.encoder(inputs, training=training, seed=seed)["sequence_output"])
+        return {"start_logits": logits[..., 0], "end_logits": logits[..., 1]}

@@ -63,16 +63,21 @@ class WordSplitter:
     def located_words(self, text: str) -> Iterator[tuple[str, list[tuple[int, int]]]]:
         """Each word, with the span of `text` that each of its characters came from."""
         for match in _CHUNK_WITH_CONTROLS.finditer(text):
-            spans: list[tuple[int, int]] = []
-            for index, character in enumerate(match[0], match.start()):
-                produced = len(self._normalize(character))
-                spans += [(index, index + 1)] * produced
-                if not produced and spans and not _is_dropped(character):
-                    spans[-1] = (spans[-1][0], index + 1)  # An accent stays with its letter.
-            done = 0
+            spans, done = self._origins(match[0], match.start()), 0
             for word in self.chunk_words(match[0]):
                 yield word, spans[done : done + len(word)]
                 done += len(word)
+
+    def _origins(self, chunk: str, start: int) -> list[tuple[int, int]]:
+        if chunk.isascii() and chunk.isprintable():
+            return [(index, index + 1) for index in range(start, start + len(chunk))]
+        spans: list[tuple[int, int]] = []
+        for index, character in enumerate(chunk, start):
+            produced = len(self._normalize(character))
+            spans += [(index, index + 1)] * produced
+            if not produced and spans and not _is_dropped(character):
+                spans[-1] = (spans[-1][0], index + 1)  # An accent stays with its letter.
+        return spans
 
     def _normalize(self, chunk: str) -> str:
         if not chunk.isprintable() or "\ufffd" in chunk:

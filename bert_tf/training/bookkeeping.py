@@ -101,7 +101,7 @@ class Bookkeeper:
     def _save_model(self) -> None:
         job, state, model = self._job, self._state, self._updater.model
         weights = {name: weight.numpy() for name, weight in names.named_variables(model).items()}
-        extras: dict[str, Any] = {**job.task.head_config(), names.STEP_NAME: state.step}
+        extras: dict[str, Any] = {**job.head_config, names.STEP_NAME: state.step}
         if self._is_best():
             extras[source.BEST_OF_RUN] = True
         folder, card = self._folder / source.MODEL_FOLDER, model_card.describe(job, state, model)

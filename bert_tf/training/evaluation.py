@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -16,6 +17,7 @@ from bert_tf.checkpoints.plan import ModelPlan
 from bert_tf.config import BertConfig
 from bert_tf.errors import UserError, name_some
 from bert_tf.inputs.packing import Arrays, Shapes
+from bert_tf.inputs.sequences import Sequences
 from bert_tf.training import run_folder
 from bert_tf.training.task import Task, signature
 
@@ -33,10 +35,7 @@ class Evaluator:
     @classmethod
     def from_disk(cls, task: Task, plan: ModelPlan, folder: Path, just_trained: bool) -> Self:
         """Final results come from the saved weights, so that a new process gives the same."""
-        weights = source.earlier_run(folder)
-        if plan.init and not just_trained and source.lies_in(plan.init, folder):
-            weights = plan.init
-        weights = weights or plan.init
+        weights = source.weights_to_use(None if just_trained else plan.init, folder)
         if weights is None:
             raise UserError(f"{folder} has no trained model. Give --do_train or --init_checkpoint.")
         run_folder.check_identity(folder, run_folder.identity(task, plan, folder))
@@ -74,6 +73,9 @@ class Evaluator:
                     "--predict_batch_size."
                 ) from None
             yield {**batch, **{name: tensor.numpy() for name, tensor in outputs.items()}}
+
+    def run_once(self, data: Sequences, batch_size: int, title: str) -> Iterator[Arrays]:
+        return self.run(data.once(batch_size), math.ceil(len(data) / batch_size), title)
 
     def batch_loss(self, result: Arrays) -> float:
         return sum(

@@ -1,8 +1,10 @@
 """Everything that a command hands to the training loop."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
+from bert_tf.checkpoints import source
 from bert_tf.checkpoints.plan import ModelPlan
 from bert_tf.inputs.packing import Arrays
 from bert_tf.training.evaluation import Evaluator
@@ -20,6 +22,8 @@ class TrainingData:
     fingerprint: str
     # Pre-training goes on with longer records; a classifier with new data is another run.
     may_change: bool
+    # How texts became sequences, which is saved with the model.
+    inputs: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,6 +50,11 @@ class Job:
     def last_step(self) -> int:
         planned = self.schedule.num_train_steps
         return min(planned, self.options.stop_at_step or planned)
+
+    @property
+    def head_config(self) -> dict[str, Any]:
+        inputs = {source.INPUTS: self.data.inputs} if self.data.inputs else {}
+        return {**self.task.head_config(), **inputs}
 
     def saves_at(self, step: int) -> bool:
         return step % self.options.save_checkpoints_steps == 0 or step == self.last_step

@@ -62,7 +62,7 @@ def _fresh_state(job: Job) -> RunState:
     for name in ("train_batch_size", "random_seed", "shuffle"):
         settings[name] = getattr(job.options, name)
     (settings if job.data.may_change else identity)["data"] = job.data.fingerprint
-    return RunState(identity, settings)
+    return RunState(identity, settings, job.head_config)
 
 
 def _check_agreement(job: Job, cluster: Cluster, state: RunState, policy: str) -> None:

@@ -43,6 +43,7 @@ class RunState:
 
     identity: dict[str, Any]
     settings: dict[str, Any]
+    head: dict[str, Any]
     step: int = 0
     examples_seen: int = 0
     loss_scale: dict[str, Any] | None = None
@@ -139,7 +140,9 @@ def _merge(fresh: RunState, stored: Mapping[str, Any], step: int) -> RunState:
         seen = 0
     identity = {**fresh.identity, **stored.get("identity", {})}
     best = BestModel(**stored["best"]) if stored.get("best") else None
-    return RunState(identity, fresh.settings, step, seen, stored.get("loss_scale"), best)
+    return RunState(
+        identity, fresh.settings, fresh.head, step, seen, stored.get("loss_scale"), best
+    )
 
 
 def clear_drafts(folder: Path) -> None:

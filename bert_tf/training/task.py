@@ -46,6 +46,15 @@ class Task(Protocol):
         """What Hugging Face's `config.json` says about the head."""
 
 
+def label_config(task_name: str, labels: Sequence[str]) -> dict[str, Any]:
+    return {
+        "classifier_dropout": 0.1,
+        "finetuning_task": task_name,
+        "id2label": dict(enumerate(labels)),
+        "label2id": {label: number for number, label in enumerate(labels)},
+    }
+
+
 def signature(batch: Arrays) -> dict[str, tf.TensorSpec]:
     """Every size is left open, so that one trace serves all batches."""
     return {key: tf.TensorSpec([None] * array.ndim, array.dtype) for key, array in batch.items()}

@@ -21,6 +21,10 @@ ORIGINAL = {
     "run_classifier": f"""{RUN} data_dir=x task_name=x vocab_file=x do_lower_case=False
         do_predict=True max_seq_length=128 predict_batch_size=8 num_train_epochs=3.0
         warmup_proportion=0.1""",
+    "run_squad": f"""{RUN} vocab_file=x train_file=x predict_file=x do_lower_case=True
+        do_predict=True max_seq_length=384 doc_stride=128 max_query_length=64 predict_batch_size=8
+        num_train_epochs=3.0 warmup_proportion=0.1 n_best_size=20 max_answer_length=30
+        verbose_logging=False version_2_with_negative=True null_score_diff_threshold=0.0""",
 }
 REQUIRED = {
     "create_pretraining_data": "input_file=x output_file=x vocab_file=x",
@@ -70,7 +74,7 @@ def test_mistakes_are_named(argument, message, refusal):
     assert message in refusal("run_pretraining", {"input_file": "a", "output_dir": "b"}, argument)
 
 
-@pytest.mark.parametrize("command", sorted(main.COMMANDS.keys() - {"demo"}))
+@pytest.mark.parametrize("command", sorted(main.COMMANDS.keys() - {"demo", "run_tagging"}))
 def test_launchers_list_their_flags(command, tmp_path):
     [script] = [*ROOT.glob(f"{command}.py"), *ROOT.glob(f"data_prep/{command}.py")]
     said = subprocess.check_output([sys.executable, script, "--help"], cwd=tmp_path, text=True)

@@ -29,12 +29,24 @@ def read(folder, name, split, rows):
 
 
 @pytest.mark.parametrize("header", [False, True])
-@pytest.mark.parametrize("name", glue.TASKS)
+@pytest.mark.parametrize("name", ROWS)
 def test_layouts(name, header, tmp_path):
     task, (train, target, test) = glue.TASKS[name], ROWS[name]
-    for split, row, targets in ((task.train, train, [target] * 2), (task.test[0], test, [])):
+    for split, row, targets in ((task.train, train, [target] * 2), (task.test[0], test, None)):
         found = read(tmp_path, name, split, [["column"] * len(row)] * header + [row, row])
-        assert (found.texts, found.targets) == ([PAIR[: len(split.texts)]] * 2, targets)
+        assert found.texts == [PAIR[: len(split.texts)]] * 2
+        assert found.targets is None if targets is None else found.targets == pytest.approx(targets)
+
+
+@pytest.mark.parametrize("name, label", [("XNLI", "entailment"), ("PAWS-X", "1")])
+def test_layouts_with_a_file_for_each_language(name, label, tmp_path):
+    (tmp_path / "dev-de.tsv").write_text(f"Ja\tNein\t{label}\r\n" * 2)
+    (tmp_path / "test-de.tsv").write_text("Ja\tNein\r\n" * 2)
+    task = glue.TASKS[name]
+    for split in (task.test[0], task.dev[0]):
+        found = glue.read_split(task, glue.present(split, tmp_path, "de"), tmp_path, "de")
+        assert found.texts == [("Ja", "Nein")] * 2
+    assert found.targets.tolist() == [1, 1]
 
 
 def test_xnli_keeps_one_language(tmp_path):

@@ -7,12 +7,13 @@ import tensorflow as tf
 
 from bert_tf import BertConfig
 from bert_tf.inputs.packing import Shapes
+from bert_tf.tables.labels import LabelSet
 from bert_tf.tasks.classification import Classification
 from bert_tf.training.step import LossScale, Step, Updater
 from tests.support import read_metrics, with_all_that_is_random
 
 CONFIG = BertConfig(50, 16, 2, 2, 24, max_position_embeddings=64)
-REGRESSION = Classification("scores", ())
+REGRESSION = Classification("scores", LabelSet("regression", ()))
 
 
 def part(target):

@@ -1,0 +1,207 @@
+"""Reads words with tags: CoNLL columns, CoNLL-U and JSON Lines."""
+
+import dataclasses
+import itertools
+import logging
+import re
+from collections.abc import Hashable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from bert_tf.datasets import tag_schemes
+from bert_tf.errors import UserError
+from bert_tf.tables.columns import ColumnOptions
+from bert_tf.tables.reading import is_json, json_objects, read_all_lines
+from bert_tf.tables.table import Row, plain_name, usual_width
+
+_log = logging.getLogger(__name__)
+
+_CONLLU_NAMES = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
+_WORD_NAMES = ("tokens", "words", "token", "word", "form", "wort")
+_TAG_NAMES = ("tags", "labels", "nertags", "tag", "label", "ner", "upos", "postags", "pos")
+_NOT_A_WORD = re.compile(r"\d+[-.]\d+")  # CoNLL-U's contractions and empty nodes.
+
+
+@dataclasses.dataclass(frozen=True)
+class Sentence:
+    """`tags` is empty in a file to predict on. `lines` has each word's."""
+
+    words: list[str]
+    tags: list[str]
+    lines: list[int]
+    document: int
+
+
+@dataclasses.dataclass(frozen=True)
+class TaggedText:
+    path: Path
+    sentences: list[Sentence]
+
+    def __len__(self) -> int:
+        return len(self.sentences)
+
+    def take(self, chosen: Sequence[int]) -> Self:
+        return type(self)(self.path, [self.sentences[index] for index in chosen])
+
+    def strata(self) -> list[Hashable]:
+        return [tuple(sorted(set(sentence.tags))) for sentence in self.sentences]
+
+    def distinct_tags(self) -> set[str]:
+        return {tag for sentence in self.sentences for tag in sentence.tags}
+
+
+def read_tagged(
+    path: Path, options: ColumnOptions, labelled: bool, encoding: str | None = None
+) -> TaggedText:
+    """Tags that mark spans come back as IOB2."""
+    lines = read_all_lines(path, encoding)
+    read = _read_json if is_json(path, lines) else _read_columns
+    text = TaggedText(path, list(read(path, lines, options, labelled)))
+    words = sum(len(sentence.words) for sentence in text.sentences)
+    if not words:
+        raise UserError(f"{path} has no words.")
+    _log.info("%s: %s sentences, %s words.", path, f"{len(text):,}", f"{words:,}")
+    spans = tag_schemes.marks_spans(text.distinct_tags())
+    for sentence in text.sentences:
+        for tag, line in zip(sentence.tags, sentence.lines, strict=False):
+            if not tag or (spans and not tag_schemes.is_span_tag(tag)):
+                problem = f"{tag[:40]!r} is not O or like B-PER" if tag else "is missing"
+                raise UserError(f"{path}, line {line}: the tag {problem}. Mend the line.")
+        if spans:
+            sentence.tags[:] = tag_schemes.to_iob2(sentence.tags)
+    return text
+
+
+def _read_json(
+    path: Path, lines: Sequence[str], options: ColumnOptions, labelled: bool
+) -> Iterator[Sentence]:
+    """A sentence an object. Those with the same `document` follow one another in one text."""
+    objects = json_objects(path, lines)
+    by_document = itertools.groupby(objects, lambda found: found[1].get("document"))
+    for document, (_, group) in enumerate(by_document):
+        for line, fields in group:
+            where = f"{path}, line {line}"
+            words = _json_list(fields, options.text_column, _WORD_NAMES, where, "text_column")
+            tags = []
+            if labelled:
+                tags = _json_list(fields, options.label_column, _TAG_NAMES, where, "label_column")
+                if len(tags) != len(words):
+                    raise UserError(f"{where}: {len(words)} words, but {len(tags)} tags.")
+            yield Sentence(words, [tag.strip() for tag in tags], [line] * len(words), document)
+
+
+def _json_list(
+    fields: dict[str, Any], asked: str | None, usual: Sequence[str], where: str, flag: str
+) -> list[str]:
+    lists = {plain_name(name): value for name, value in fields.items() if isinstance(value, list)}
+    for name in [plain_name(asked)] if asked else usual:
+        if name in lists:
+            items = ("" if item is None else str(item) for item in lists[name])
+            return [item.encode("utf-8", "replace").decode() for item in items]
+    raise UserError(f"{where}: no list named {asked or usual[0]!r}. Name one with --{flag}.")
+
+
+def _read_columns(
+    path: Path, lines: Sequence[str], options: ColumnOptions, labelled: bool
+) -> Iterator[Sentence]:
+    rows = _split_lines(lines)
+    certain = [row for row in rows if row.cells and not row.cells[0].startswith(("#", "-DOCSTART"))]
+    if not certain:
+        raise UserError(f"{path} has no words.")
+    width, names = usual_width(certain), []
+    first = [plain_name(cell) for cell in certain[0].cells]
+    if set(first) & set(_WORD_NAMES) and set(first) & set(_TAG_NAMES):
+        names = first
+        rows.remove(certain.pop(0))
+        _log.info("%s: the first line is a header.", path)
+    numbered = width > 1 and _is_numbered(certain)
+    if numbered and width == len(_CONLLU_NAMES) and not names:
+        names = list(_CONLLU_NAMES)
+    well_formed = [row for row in certain if len(row.cells) == width]
+    word_column = _column(path, options.text_column, names, _WORD_NAMES, width, "text_column")
+    word_column = int(numbered) if word_column is None else word_column
+    tag_column = None
+    if labelled:
+        tag_column = _column(path, options.label_column, names, _TAG_NAMES, width, "label_column")
+        if tag_column is None:
+            tag_column = _usual_tag_column(path, well_formed, word_column, width)
+        sample = ", ".join(list(dict.fromkeys(row.cells[tag_column] for row in well_formed))[:5])
+        _log.info("%s: words in column %d, tags in %d (%s).", path, word_column, tag_column, sample)
+
+    last_cells = {"#", *(row.cells[-1] for row in well_formed)}
+
+    def is_comment(row: Row) -> bool:
+        """A "#" or a hashtag is a word if its line has a word's fields."""
+        last = row.cells[-1]
+        like_a_word = width == 1 or last in last_cells or tag_schemes.is_span_tag(last)
+        return row.cells[0].startswith("#") and (
+            numbered or len(row.cells) != width or not like_a_word
+        )
+
+    document = 0
+    for _, block in itertools.groupby(rows, lambda row: bool(row.cells)):
+        words: list[Row] = []
+        for row in (row for row in block if row.cells):
+            if row.cells[0] == "-DOCSTART-" or (not words and is_comment(row)):
+                document += bool(re.match(r"-DOCSTART-|#\s*newdoc", " ".join(row.cells)))
+            elif len(row.cells) != width:
+                raise UserError(
+                    f"{path}, line {row.line}: {len(row.cells)} field(s), but most lines have "
+                    f"{width}. Write a word a line, and a blank line after each sentence."
+                )
+            elif not (numbered and _NOT_A_WORD.fullmatch(row.cells[0])):
+                words.append(row)
+        if words:
+            tags = [] if tag_column is None else [row.cells[tag_column] for row in words]
+            texts = [row.cells[word_column] for row in words]
+            yield Sentence(texts, tags, [row.line for row in words], document)
+
+
+def _split_lines(lines: Sequence[str]) -> list[Row]:
+    """Only tabs and plain spaces part fields: a word may be any other blank."""
+    stripped = [line.rstrip(" \t\n") for line in lines]
+    filled = [line for line in stripped if line and not line.startswith("#")]
+    tabbed = 2 * sum("\t" in line for line in filled) > len(filled)
+
+    def cells(line: str) -> list[str]:
+        if tabbed and "\t" in line:
+            return [_unquote(cell.strip(" ")) for cell in line.split("\t")]
+        return re.findall(r"[^ \t]+", line)
+
+    return [Row(number, cells(line)) for number, line in enumerate(stripped, 1)]
+
+
+def _unquote(cell: str) -> str:
+    """A spreadsheet writes the word " as four of them."""
+    return cell[1:-1].replace('""', '"') if re.fullmatch(r'"([^"]*"")+[^"]*"', cell) else cell
+
+
+def _is_numbered(rows: Sequence[Row]) -> bool:
+    """Whether the first column counts the words of each sentence."""
+    firsts = [row.cells[0] for row in rows if not _NOT_A_WORD.fullmatch(row.cells[0])]
+    return all(map(str.isdecimal, firsts)) and firsts[:1] in (["0"], ["1"])
+
+
+def _column(
+    path: Path, asked: str | None, names: list[str], usual: Sequence[str], width: int, flag: str
+) -> int | None:
+    if asked is None:
+        return next((names.index(name) for name in usual if name in names), None)
+    if plain_name(asked) in names:
+        return names.index(plain_name(asked))
+    if asked.isdecimal() and int(asked) < width:
+        return int(asked)
+    choices = ", ".join([f"0 to {width - 1}", *names])
+    raise UserError(f"--{flag}: {path} has no column {asked!r}, but {choices}.")
+
+
+def _usual_tag_column(path: Path, rows: Sequence[Row], word_column: int, width: int) -> int:
+    """CoNLL's tasks put it last. Numbered files, like GermEval's, put outer spans first."""
+    if word_column == width - 1:
+        raise UserError(f"{path} has no column of tags after the words. Check --label_column.")
+    marking = [
+        column
+        for column in range(word_column + 1, width)
+        if tag_schemes.marks_spans({row.cells[column] for row in rows})
+    ]
+    return marking[0] if marking and word_column else width - 1

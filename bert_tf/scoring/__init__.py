@@ -1,0 +1,1 @@
+"""Scores, reports and prediction files, from arrays. No TensorFlow."""

@@ -1,0 +1,68 @@
+"""Scores a classifier's probabilities, or a regressor's values."""
+
+import logging
+import math
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+
+from bert_tf.scoring.outcome import Breakdown, Outcome
+from bert_tf.tables.labels import LabelSet
+
+_log = logging.getLogger(__name__)
+
+# The first of each picks the best model.
+USUAL_METRICS = {
+    "single_label": ("accuracy", "macro_f1"),
+    "multi_label": ("macro_f1", "micro_f1", "accuracy"),
+    "regression": ("spearman", "pearson", "mse"),
+}
+
+
+def decide(outputs: np.ndarray, problem_type: str) -> np.ndarray:
+    """Outputs [examples, labels] to what the targets hold."""
+    if problem_type == "multi_label":
+        return (outputs > 0.5).astype(np.float32)
+    return outputs[:, 0] if problem_type == "regression" else np.asarray(outputs.argmax(axis=1))
+
+
+def score(
+    targets: np.ndarray, outputs: np.ndarray, labels: LabelSet, metrics: Sequence[str]
+) -> Outcome:
+    predicted = decide(outputs, labels.problem_type)
+    if (predicted == predicted[0]).all() and not (targets == targets[0]).all():
+        _log.warning(
+            "Every example got the same prediction. Train longer or at another rate%s.",
+            ", or give --class_weights=balanced" * bool(labels.names),
+        )
+    breakdown = None
+    if labels.problem_type == "single_label":
+        breakdown = Breakdown.of_classes(labels.names, targets, predicted)
+    elif labels.problem_type == "multi_label":
+        counts = (
+            each.sum(axis=0).astype(int) for each in (targets * predicted, predicted, targets)
+        )
+        breakdown = Breakdown.of_counts(labels.names, *counts)
+    scores = {f"eval_{name}": _metric(name, targets, predicted) for name in metrics}
+    return Outcome(scores, breakdown)
+
+
+def _metric(name: str, targets: np.ndarray, predicted: np.ndarray) -> float:
+    from scipy import stats
+    from sklearn import metrics
+
+    if name in ("pearson", "spearman") and len(targets) < 2:
+        return math.nan
+    with warnings.catch_warnings(action="ignore"):  # `score` warns of constant predictions.
+        value = {
+            "accuracy": metrics.accuracy_score,
+            "f1": metrics.f1_score,
+            "macro_f1": lambda *pair: metrics.f1_score(*pair, average="macro"),
+            "micro_f1": lambda *pair: metrics.f1_score(*pair, average="micro"),
+            "mcc": metrics.matthews_corrcoef,
+            "mse": metrics.mean_squared_error,
+            "pearson": lambda *pair: stats.pearsonr(*pair).statistic,
+            "spearman": lambda *pair: stats.spearmanr(*pair).statistic,
+        }[name](targets, predicted)
+    return float(value)

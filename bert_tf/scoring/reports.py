@@ -1,0 +1,69 @@
+"""Writes an evaluation's table of labels, and its confusion matrix as a picture."""
+
+import contextlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from bert_tf import files
+from bert_tf.scoring.outcome import Breakdown, precision_recall_f1
+
+_MOST_DRAWN_LABELS = 60
+
+
+def write_report(breakdown: Breakdown, path: Path) -> None:
+    lines = ["   #  precision  recall      f1  support  label\n"]
+    counts = zip(breakdown.right, breakdown.predicted, breakdown.actual, strict=True)
+    for number, (label, each) in enumerate(zip(breakdown.labels, counts, strict=True)):
+        precision, recall, f1 = precision_recall_f1(*each)
+        lines.append(f"{number:4}{precision:11.4f}{recall:8.4f}{f1:8.4f}{each[2]:9}  {label}\n")
+    files.write_text(path, "".join(lines))
+
+
+def draw_matrix(breakdown: Breakdown, path: Path) -> None:
+    """A cell's shade is its share of its row."""
+    from matplotlib.figure import Figure
+
+    square = breakdown.columns is breakdown.labels
+    drawn = np.sort(np.argsort(-breakdown.actual, kind="stable")[:_MOST_DRAWN_LABELS])
+    matrix = breakdown.matrix[drawn][:, drawn] if square else breakdown.matrix[drawn]
+    shares = matrix / np.maximum(breakdown.matrix[drawn].sum(axis=1, keepdims=True), 1)
+    rows, fonts = _legible([breakdown.labels[number] for number in drawn], drawn)
+    columns = rows if square else breakdown.columns
+
+    figure = Figure(
+        figsize=(3.2 + 0.55 * len(columns), 2.6 + 0.45 * len(rows)), layout="constrained"
+    )
+    axes = figure.add_subplot(xlabel="Predicted" * square, ylabel="True" * square)
+    if len(drawn) < len(breakdown.labels):
+        axes.set_title(f"The {len(drawn)} most frequent of {len(breakdown.labels)} labels")
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
+    axes.set_yticks(range(len(rows)), rows, family=fonts, parse_math=False)
+    axes.set_xticks(
+        range(len(columns)), columns, family=fonts, parse_math=False, rotation=45, ha="right"
+    )
+    for row, column in zip(*np.nonzero(matrix), strict=True):
+        colour = "white" if shares[row, column] > 0.55 else "black"
+        axes.text(column, row, matrix[row, column], ha="center", va="center", color=colour, size=9)
+    with files.atomic_file(path) as draft:
+        figure.savefig(draft, format="png", dpi=110)
+
+
+def _legible(labels: Sequence[str], numbers: np.ndarray) -> tuple[list[str], list[str]]:
+    """The labels and fonts that have their characters. Any other goes by its report's number."""
+    from matplotlib import font_manager
+
+    fonts, lacking = [], {ord(character) for label in labels for character in label[:30]}
+    installed = font_manager.fontManager.ttflist
+    for font in sorted(installed, key=lambda font: (font.name != "DejaVu Sans", font.name)):
+        if lacking and font.name not in fonts and not font.name.startswith("Last Resort"):
+            with contextlib.suppress(OSError, RuntimeError):
+                if found := lacking & font_manager.get_font(font.fname).get_charmap().keys():
+                    fonts.append(font.name)
+                    lacking -= found
+    shown = [
+        f"#{number}" if lacking & set(map(ord, label[:30])) else label[:30]
+        for label, number in zip(labels, numbers, strict=True)
+    ]
+    return shown, ["DejaVu Sans", *fonts]

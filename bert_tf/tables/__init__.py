@@ -1,0 +1,1 @@
+"""Users' tables: CSV, TSV, JSON Lines and xlsx. No TensorFlow."""

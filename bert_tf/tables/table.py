@@ -1,0 +1,202 @@
+"""A table as rows of text, and how its header is told from its data and its title."""
+
+import collections
+import dataclasses
+import logging
+import re
+import statistics
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from bert_tf.errors import UserError
+from bert_tf.text.words import split_chunks
+
+_log = logging.getLogger(__name__)
+
+TEXT_NAMES = (
+    *("text", "texta", "sentence", "review", "comment", "content", "tweet", "body", "message"),
+    *("document", "satz", "kommentar", "inhalt", "文本", "句子", "评论", "内容"),
+)
+PAIR_NAMES = (
+    *(("text", "textpair"), ("texta", "textb"), ("text1", "text2"), ("sentence1", "sentence2")),
+    *(("premise", "hypothesis"), ("premise", "hypo"), ("question1", "question2")),
+    *(("question", "sentence"), ("1string", "2string")),
+)
+SCORE_NAMES = ("score", "rating", "similarity")
+# Of several such columns, the first kind wins.
+LABEL_NAMES = (
+    ("label", "labels", "goldlabel", "标签"),
+    ("class", "category", "target", "sentiment", "isduplicate", "quality", "tags", *SCORE_NAMES)
+    + ("klasse", "kategorie", "类别"),
+)
+ID_NAMES = ("id", "idx", "index", "row", "nr", "no", "unnamed0")
+_KNOWN_NAMES = {*TEXT_NAMES, *ID_NAMES[:3], *(n for ns in (*PAIR_NAMES, *LABEL_NAMES) for n in ns)}
+_NUMBER = re.compile(r"[-+−]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
+_MOST_TITLE_ROWS = 10
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> int:
+        return sum(bool(cell.strip()) for cell in self.cells)
+
+
+@dataclasses.dataclass(frozen=True)
+class TableOptions:
+    """None is "detect". `names` are column names that the user or the model has mentioned."""
+
+    encoding: str | None = None
+    separator: str | None = None
+    quote_char: str | None = None
+    header: bool | None = None
+    sheet: str | None = None
+    names: tuple[str, ...] = ()
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """Every row has the same number of cells."""
+
+    path: Path
+    header: list[str] | None
+    rows: list[Row]
+
+    @property
+    def width(self) -> int:
+        return len(self.rows[0].cells)
+
+    def column(self, number: int) -> list[str]:
+        return [row.cells[number] for row in self.rows]
+
+    def title(self, number: int) -> str:
+        """A column as messages name it."""
+        if self.header and self.header[number]:
+            return f"{number} ({self.header[number][:30]})"
+        return f"{number} ({self.rows[0].cells[number][:20]!r}, …)"
+
+
+def plain_name(name: str) -> str:
+    """Without case, spaces and punctuation."""
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell.strip()))
+
+
+def count_words(cell: str) -> int:
+    return len(split_chunks(cell[:1000]))
+
+
+def usual_width(rows: Sequence[Row]) -> int:
+    widths = collections.Counter(len(row.cells) for row in rows if row.filled)
+    return max(widths, key=lambda width: (widths[width], width), default=1)
+
+
+def find_header(rows: Sequence[Row], options: TableOptions) -> int | None:
+    """The header's index in `rows`. Above it may stand only what looks like a title."""
+    if options.header is False:
+        return None
+    filled = [index for index, row in enumerate(rows[:2000]) if row.filled]
+    fullest = statistics.median_high([rows[index].filled for index in filled] or [0])
+    only_titles_above = True
+    for index in filled[:_MOST_TITLE_ROWS]:
+        row = rows[index]
+        if row.filled < min(fullest, 2) or (row.cells[0].startswith("# ") and row.filled < fullest):
+            continue
+        short = all(count_words(cell) <= 6 for cell in row.cells)
+        names = _count_names(row.cells, options) * short
+        below = [rows[later] for later in filled if later > index]
+        ends_like_data = sum(row.cells[-1] == other.cells[-1] != "" for other in below) > 1
+        likely = options.header or (names and not ends_like_data) or _stands_out(row, below)
+        if names >= 2 or (likely and only_titles_above):
+            return index
+        only_titles_above = False
+    return None
+
+
+def _count_names(cells: Sequence[str], options: TableOptions) -> int:
+    known = _KNOWN_NAMES | set(map(plain_name, options.names)) - {""}
+    return sum(plain_name(cell) in known for cell in cells)
+
+
+def _stands_out(row: Row, below: Sequence[Row]) -> bool:
+    """Short names, one of them over a column of numbers or of a few values that it is not among."""
+    below = [other for other in below if len(other.cells) == len(row.cells)]
+    if len(below) < 2 or any(is_number(cell) or count_words(cell) > 4 for cell in row.cells):
+        return False
+    verdicts = []
+    for number, cell in enumerate(row.cells):
+        values = [plain_name(other.cells[number]) for other in below]
+        usual_words = statistics.median(count_words(other.cells[number]) for other in below[:100])
+        if usual_words >= 2 and count_words(cell) > max(2, usual_words / 3):
+            return False  # As long as the texts below it.
+        if cell.strip() and all(is_number(other.cells[number]) for other in below):
+            verdicts.append(True)
+        elif cell.strip() and 2 * len(set(values)) <= len(values):
+            verdicts.append(plain_name(cell) not in values)
+    return bool(verdicts) and all(verdicts)
+
+
+def misfits(rows: Sequence[Row], width: int) -> list[Row]:
+    """Rows with too few fields, or with something in a field too many."""
+    return [
+        row
+        for row in rows
+        if row.filled and (len(row.cells) < width or any(map(str.strip, row.cells[width:])))
+    ]
+
+
+def split_header(rows: Sequence[Row], options: TableOptions) -> tuple[int | None, list[Row], int]:
+    """The header's index, the rows of data, and the number of fields that they should have."""
+    index = find_header(rows, options)
+    if index is None:
+        return None, list(rows), usual_width(rows)
+    names, data = rows[index].cells, list(rows[index + 1 :])
+    named = max(number for number, name in enumerate(names, 1) if name.strip())
+    # Past the last name lie trailing separators, or columns that most rows fill.
+    fills_more = 2 * sum(any(map(str.strip, row.cells[named:])) for row in data) > len(data)
+    return index, data, min(max(named, usual_width(data)), len(names)) if fills_more else named
+
+
+def make_table(path: Path, rows: Sequence[Row], options: TableOptions, advice: str = "") -> Table:
+    index, data, width = split_header(rows, options)
+    if wrong := misfits(data, width):
+        like = "most lines have" if index is None else "the header has"
+        raise UserError(
+            f"{path}, line {wrong[0].line}: {len(wrong[0].cells)} field(s), but {like} {width}. "
+            f"Mend the line{advice}."
+        )
+    header = None if index is None else [name.strip() for name in rows[index].cells[:width]]
+    if header and options.header is None and not _count_names(header, options):
+        _log.warning("%s: taking %s for a header. --header=false reads it as data.", path, header)
+    if titles := [row for row in rows[: index or 0] if row.filled]:
+        _log.info("%s: passing over %d line(s) above the header.", path, len(titles))
+    if header:
+        kept = [row for row in data if [cell.strip() for cell in row.cells[:width]] != header]
+        if len(kept) < len(data):
+            _log.info("%s: passing over %d repeat(s) of the header.", path, len(data) - len(kept))
+        data = kept
+    data = _without_blank_lines(data, width)
+    if not data:
+        raise UserError(f"{path} has no examples.")
+    cells = [(row.cells + [""] * width)[:width] for row in data]
+    return Table(path, header, [Row(row.line, each) for row, each in zip(data, cells, strict=True)])
+
+
+def _without_blank_lines(rows: list[Row], width: int) -> list[Row]:
+    """An empty row between others stays, since it may be an empty text that wants a prediction."""
+    filled = [index for index, row in enumerate(rows) if row.filled]
+    if not filled:
+        return []
+    doubled = len(filled) > 2 and all(b - a == 2 for a, b in zip(filled, filled[1:], strict=False))
+    return [
+        row
+        for row in rows[: filled[-1] + 1]
+        if row.filled or (len(row.cells) > 1 if width > 1 else not doubled)
+    ]
