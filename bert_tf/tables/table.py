@@ -133,7 +133,8 @@ def _stands_out(row: Row, below: Sequence[Row]) -> bool:
     verdicts = []
     for number, cell in enumerate(row.cells):
         values = [plain_name(other.cells[number]) for other in below]
-        usual_words = statistics.median(count_words(other.cells[number]) for other in below[:100])
+        lengths = [count_words(other.cells[number]) for other in below[:100]]
+        usual_words = statistics.median([length for length in lengths if length] or [0])
         if usual_words >= 2 and count_words(cell) > max(2, usual_words / 3):
             return False  # As long as the texts below it.
         if cell.strip() and all(is_number(other.cells[number]) for other in below):
