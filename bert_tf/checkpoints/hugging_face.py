@@ -18,6 +18,7 @@ from bert_tf.remote import RemotePath
 from bert_tf.text.tokenizer import Tokenizer
 
 CARD_FILE = "README.md"
+WRITTEN_FILES = (CARD_FILE, hub.WEIGHTS_FILE, "config.json", "tokenizer_config.json", "vocab.txt")
 
 
 def read(folder: Path) -> names.Weights:

@@ -1,6 +1,8 @@
 """Finds a model's files from whatever the user names, without importing TensorFlow."""
 
 import dataclasses
+import itertools
+import logging
 import re
 from pathlib import Path
 from typing import Any
@@ -9,6 +11,8 @@ from bert_tf import files
 from bert_tf.checkpoints import hub
 from bert_tf.config import BertConfig
 from bert_tf.errors import UserError
+
+_log = logging.getLogger(__name__)
 
 STATE_FORMAT_VERSION = 1
 MODEL_FOLDER = "model"
@@ -154,9 +158,12 @@ def _in_folder(name: str, folder: Path, flag: str, with_weights: bool) -> ModelS
         return ModelSource(name, folder)
     if has_current_model(folder):
         return ModelSource(str(folder / MODEL_FOLDER), folder / MODEL_FOLDER)
-    prefixes = list(checkpoints.values())[-1:] or [
-        path.with_suffix("") for path in sorted(folder.glob("*.index"))
-    ]
+    readable = (prefix for prefix in reversed(checkpoints.values()) if _has_sound_state(prefix))
+    prefixes = (
+        list(itertools.islice(readable, 1))
+        or list(checkpoints.values())[-1:]
+        or [path.with_suffix("") for path in sorted(folder.glob("*.index"))]
+    )
     if len(prefixes) == 1:
         return ModelSource(str(prefixes[0]), folder, prefixes[0])
     if not with_weights:
@@ -169,6 +176,15 @@ def _in_folder(name: str, folder: Path, flag: str, with_weights: bool) -> ModelS
     if any(folder.glob("*.bin")):
         advice = " Pickle files (.bin) are never loaded: convert it to safetensors."
     raise UserError(f"--{flag}: {folder} has no checkpoint and no {hub.WEIGHTS_FILE}.{advice}")
+
+
+def _has_sound_state(prefix: Path) -> bool:
+    try:
+        read_state(prefix)
+    except DamagedCheckpointError as error:
+        _log.warning("%s", error)
+        return False
+    return True
 
 
 def _has_safetensors(folder: Path) -> bool:

@@ -1,6 +1,7 @@
 """What the fine-tuning commands share: their files, held-out data, and the order of their work."""
 
 import functools
+import hashlib
 import logging
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
@@ -87,6 +88,12 @@ def settle_actions(values: flags.FlagValues, test_flag: str) -> None:
     for action, (given, flag) in possible.items():
         if values[action].value and not given and not (action == "do_eval" and answers_to_score):
             raise UserError(f"--{action} needs {flag}.")
+    if holds_out and values.do_train and not values.dev_file and not values["do_eval"].present:
+        values["do_eval"].value = True  # What is held out gets its score.
+    if values.dev_file and not (values.do_eval or values.eval_every_steps):
+        _log.warning("--dev_file has no effect without --do_eval.")
+    if values[test_flag].value and not (values.do_predict or (answers_to_score and values.do_eval)):
+        _log.warning("--%s is not predicted without --do_predict.", test_flag)
     if values.eval_every_steps and not (possible["do_eval"][0] or answers_to_score):
         raise UserError("--eval_every_steps needs --dev_file.")
 
@@ -164,8 +171,19 @@ class Run:
         ) if values.do_train and train else None, dev if self.evaluates else {}
 
     def _hold_out(self, data: _Data) -> tuple[_Data, _Data]:
-        strata, seed = data.strata(), self.options.random_seed
-        count = max(round(len(data) * self.values.dev_fraction), 1)
+        strata = data.strata()
+        split: dict[str, Any] = {
+            "seed": self.options.random_seed,
+            "count": max(round(len(data) * self.values.dev_fraction), 1),
+            "labels": hashlib.sha256(repr(strata).encode()).hexdigest()[:16],
+        }
+        if self.stored:  # Any other split would score rows that the model was trained on.
+            if self.stored.get("held_out", {}).get("labels") != split["labels"]:
+                raise UserError(
+                    "The model's training held out no part of this --train_file. Give --dev_file."
+                )
+            split = self.stored["held_out"]
+        self.inputs["held_out"], count, seed = split, split["count"], split["seed"]
         # A class with one example cannot be learnt without it. Scores and tags are mostly single.
         classes = 2 * len(set(strata)) <= len(strata)
         held_out, rest = stratified_split(strata, count, seed, keep_singles=classes)

@@ -178,6 +178,9 @@ def _read_tables(this: Run) -> _Data:
     train, dev = this.labelled_data(lambda path, _: reader.read(path, labelled=True))
     test = {"": reader.read(this.file("test_file"), labelled=False)} if values.do_predict else {}
     this.inputs["text_columns"] = reader.text_columns
+    trained_on, given = (len(each.get("text_columns") or ()) for each in (this.stored, this.inputs))
+    if trained_on and trained_on != given:
+        raise UserError(f"The model takes {trained_on} text(s), but the column flags name {given}.")
     # The original's checkpoints do not name their labels.
     labels = reader.label_set or LabelSet("single_label", ("0", "1"))
     name = _TASK_NAMES[labels.problem_type]

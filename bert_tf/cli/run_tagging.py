@@ -31,7 +31,9 @@ def define_flags(define: Definer) -> None:
 
 def run(values: flags.FlagValues) -> None:
     fine_tuning.settle_actions(values, "test_file")
-    this = Run("run_tagging", values, remembered=("max_seq_length", "document_context"))
+    this = Run(
+        "run_tagging", values, remembered=("max_seq_length", "document_context", "label_column")
+    )
     is_tagger = this.has_head("BertForTokenClassification")
     columns, encoding = from_flags(ColumnOptions, values), shared_flags.encoding(values)
     train, dev = this.labelled_data(lambda path, _: read_tagged(path, columns, True, encoding))

@@ -131,7 +131,9 @@ def flagfile(command: str, values: flags.FlagValues, plan: ModelPlan) -> str:
     def in_full(name: str) -> str:
         return str(files.named_path(name).absolute())
 
-    resolved: dict[str, Any] = {}
+    # An action that was inferred is inferred again, from the files that are given then.
+    actions = [name for name in ("do_train", "do_eval", "do_predict") if name in values]
+    resolved: dict[str, Any] = {name: None for name in actions if not values[name].present}
     for name in (*_LISTS_OF_PATHS, *_PATHS, *_PATHS_OR_MODEL_NAMES):
         value = getattr(values, name, None)
         if value and name in _LISTS_OF_PATHS:

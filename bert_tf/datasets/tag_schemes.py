@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 OUTSIDE = "O"
-_SPAN_TAG = re.compile(r"([BIMELSU])(?:-(.+))?", re.IGNORECASE)
+_SPAN_TAG = re.compile(r"([BIMELSU])(?:[-_](.+))?", re.IGNORECASE)
 _SAME_AS = {"M": "I", "L": "E", "U": "S"}
 
 
@@ -24,7 +24,7 @@ def is_span_tag(tag: str) -> bool:
 def marks_spans(tags: Collection[str]) -> bool:
     """Whether most of these distinct tags do. A few parts of speech look like span tags."""
     marked = [tag for tag in tags if _SPAN_TAG.fullmatch(tag)]
-    opens = any(tag[0] in "BbSs" or "-" in tag for tag in marked)
+    opens = any(tag[0] in "Bb" or len(tag) > 1 for tag in marked)
     return opens and 2 * sum(map(is_span_tag, tags)) > len(tags)
 
 

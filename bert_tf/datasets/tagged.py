@@ -12,7 +12,7 @@ from bert_tf.datasets import tag_schemes
 from bert_tf.errors import UserError
 from bert_tf.tables.columns import ColumnOptions
 from bert_tf.tables.reading import is_json, json_objects, read_all_lines
-from bert_tf.tables.table import Row, plain_name, usual_width
+from bert_tf.tables.table import Row, count_words, plain_name, usual_width
 
 _log = logging.getLogger(__name__)
 
@@ -61,6 +61,10 @@ def read_tagged(
     if not words:
         raise UserError(f"{path} has no words.")
     _log.info("%s: %s sentences, %s words.", path, f"{len(text):,}", f"{words:,}")
+    if sum(count_words(word) for each in text.sentences for word in each.words) > 5 * words:
+        _log.warning("The words in %s are as long as sentences. Each gets only one tag.", path)
+    if labelled and all(map(str.isdecimal, text.distinct_tags())):
+        _log.warning("%s has numbers for tags. Entities need names like B-PER for their F1.", path)
     spans = tag_schemes.marks_spans(text.distinct_tags())
     for sentence in text.sentences:
         for tag, line in zip(sentence.tags, sentence.lines, strict=False):
@@ -127,23 +131,26 @@ def _read_columns(
             tag_column = _usual_tag_column(path, well_formed, word_column, width)
         sample = ", ".join(list(dict.fromkeys(row.cells[tag_column] for row in well_formed))[:5])
         _log.info("%s: words in column %d, tags in %d (%s).", path, word_column, tag_column, sample)
+    elif width > 2 and not numbered and not names:
+        _refuse_running_text(path, certain)
 
     last_cells = {"#", *(row.cells[-1] for row in well_formed)}
 
     def is_comment(row: Row) -> bool:
         """A "#" or a hashtag is a word if its line has a word's fields."""
         last = row.cells[-1]
-        like_a_word = width == 1 or last in last_cells or tag_schemes.is_span_tag(last)
+        like_a_word = row.cells[0] != "#" or last in last_cells or tag_schemes.is_span_tag(last)
         return row.cells[0].startswith("#") and (
             numbered or len(row.cells) != width or not like_a_word
         )
 
-    document = 0
+    document = comments = 0
     for _, block in itertools.groupby(rows, lambda row: bool(row.cells)):
         words: list[Row] = []
         for row in (row for row in block if row.cells):
             if row.cells[0] == "-DOCSTART-" or (not words and is_comment(row)):
                 document += bool(re.match(r"-DOCSTART-|#\s*newdoc", " ".join(row.cells)))
+                comments += row.cells[0].startswith("#")
             elif len(row.cells) != width:
                 raise UserError(
                     f"{path}, line {row.line}: {len(row.cells)} field(s), but most lines have "
@@ -155,6 +162,18 @@ def _read_columns(
             tags = [] if tag_column is None else [row.cells[tag_column] for row in words]
             texts = [row.cells[word_column] for row in words]
             yield Sentence(texts, tags, [row.line for row in words], document)
+    if comments:
+        _log.info("%s: passing over %d comment line(s).", path, comments)
+
+
+def _refuse_running_text(path: Path, rows: Sequence[Row]) -> None:
+    """A sentence a line would pass for its first word and some columns."""
+    one_block = rows[-1].line - rows[0].line < len(rows)
+    if one_block and not all(tag_schemes.is_span_tag(row.cells[-1]) for row in rows):
+        raise UserError(
+            f"{path} looks like running text. Write a word a line, and a blank line after each "
+            "sentence."
+        )
 
 
 def _split_lines(lines: Sequence[str]) -> list[Row]:

@@ -54,6 +54,9 @@ def _metric(name: str, targets: np.ndarray, predicted: np.ndarray) -> float:
 
     if name in ("pearson", "spearman") and len(targets) < 2:
         return math.nan
+    if targets.ndim == 2 and name == "macro_f1":  # As with classes, absent labels do not count.
+        each = metrics.f1_score(targets, predicted, average=None, zero_division=math.nan)
+        return math.nan if np.isnan(each).all() else float(np.nanmean(each))
     with warnings.catch_warnings(action="ignore"):  # `score` warns of constant predictions.
         value = {
             "accuracy": metrics.accuracy_score,

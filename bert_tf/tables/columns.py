@@ -48,6 +48,15 @@ def choose_columns(
         " and ".join(map(table.title, texts)),
         f"; label in {', '.join(map(table.title, labels))}" * bool(labels),
     )
+    if len(texts) == 1 and not options.text_column and not trained_on:
+        for number in set(range(table.width)) - {*texts, *labels}:
+            if _holds_texts(table.column(number)):
+                _log.warning(
+                    "%s: column %s is not read. --text_pair_column would add it.",
+                    *(table.path, table.title(number)),
+                )
+    if not labelled and not table.header and not options.text_column and table.width > len(texts):
+        _log.warning("%s: --separator=none would take whole lines for the texts.", table.path)
     return Columns(texts, labels)
 
 
@@ -84,12 +93,16 @@ def _text_columns(
         raise UserError("--text_pair_column needs --text_column.")
     asked = {flag: name for flag, name in vars(options).items() if name and flag != "label_column"}
     count = len(asked or trained_on or ())
-    if not labelled and table.width == count and not table.header:
-        return tuple(range(count))
+    numbered = all(map(str.isdecimal, asked.values()))
     # A file to predict on may lack the header, or the label column that the numbers count.
-    if asked and (labelled or table.header or all(map(str.isdecimal, asked.values()))):
-        if not labelled and table.width == count and all(map(str.isdecimal, asked.values())):
-            return tuple(range(count))
+    if asked and not labelled:
+        same_names = [_by_name(table, name) for name in trained_on or ("",)]
+        if None not in same_names:
+            return tuple(number for number in same_names if number is not None)
+        if numbered and table.width == count:
+            numbers = list(map(int, asked.values()))
+            return tuple(map(sorted(numbers).index, numbers))
+    if asked and (labelled or table.header or numbered):
         return tuple(_find(table, name, flag) for flag, name in asked.items())
 
     pairs = [*tables.PAIR_NAMES] * (count != 1)

@@ -66,7 +66,8 @@ def _read(lines: Sequence[str], separator: str, quote: str, options: TableOption
         except csv.Error:
             broken_line = line
     else:
-        rows = [Row(n, text.removesuffix("\n").split(separator)) for n, text in enumerate(lines, 1)]
+        texts = (text.removesuffix("\n") for text in lines)
+        rows = [Row(n, text.split(separator) if text else []) for n, text in enumerate(texts, 1)]
     header, data, width = split_header(rows, options)
     wrong = len(misfits(data, width))
     return _Reading(separator, quote, rows, broken_line, header is not None, width, wrong)

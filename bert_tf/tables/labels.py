@@ -1,6 +1,5 @@
 """Turns label cells into targets: one class, several classes, or a score."""
 
-import ast
 import collections
 import contextlib
 import dataclasses
@@ -50,7 +49,7 @@ def label_cells(table: tables.Table, columns: Sequence[int]) -> LabelCells:
     lines = [row.line for row in table.rows]
     names = [table.header[number] if table.header else str(number) for number in columns]
     if len(columns) == 1:
-        return LabelCells(table.path, names[0], lines, table.column(columns[0]))
+        return LabelCells(table.path, names[0], lines, _from_vectors(table.column(columns[0])))
     cells = []
     for row in table.rows:
         marks = [_FLAGS.get(label_key(row.cells[number]) or "0") for number in columns]
@@ -60,6 +59,16 @@ def label_cells(table: tables.Table, columns: Sequence[int]) -> LabelCells:
             )
         cells.append(json.dumps([name for name, mark in zip(names, marks, strict=True) if mark]))
     return LabelCells(table.path, "labels", lines, cells)
+
+
+def _from_vectors(cells: list[str]) -> list[str]:
+    """Lists like [1, 0, 1] mark labels by their places."""
+    vectors = {cell: list(map(_tidy, _as_list(cell) or ())) for cell in set(cells)}
+    distinct = set(map(tuple, vectors.values()))
+    marks_only = {mark for vector in distinct for mark in vector} <= {"0", "1"}
+    if not marks_only or len(set(map(len, distinct))) > 1 or len(distinct.pop()) < 2:
+        return cells
+    return [str([n for n, mark in enumerate(vectors[cell]) if mark == "1"]) for cell in cells]
 
 
 def _tidy(label: str) -> str:
@@ -74,11 +83,15 @@ def label_key(label: str) -> str:
 
 
 def _as_list(cell: str) -> list[str] | None:
-    if cell.strip().startswith("["):
-        for parse in (json.loads, ast.literal_eval):
-            with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError):
-                return [str(label) for label in parse(cell.strip())]
-    return None
+    """A list as JSON, Python or NumPy prints it."""
+    cell = cell.strip()
+    if not (cell.startswith("[") and cell.endswith("]")):
+        return None
+    with contextlib.suppress(ValueError, RecursionError):
+        return [str(label) for label in json.loads(cell)]
+    if quoted := re.findall(r"""(['"])(.*?)\1""", cell):
+        return [label for _, label in quoted]
+    return re.split("," if "," in cell else r"\s+", cell[1:-1].strip())
 
 
 def _split(cell: str) -> list[str]:
@@ -126,9 +139,11 @@ def _find_problem_type(column: LabelCells) -> str:
         return "multi_label"
     joined = [_split(value) for value in distinct if re.search(r"\w\s*[,;|]\s*\w", value)]
     parts = [part for each in joined for part in each]
-    combines_labels = 2 * sum(part in distinct for part in parts) > len(parts)
+    keys = set(map(label_key, distinct))
+    combines_labels = 2 * sum(label_key(part) in keys for part in parts) > len(parts)
     numbers = {value for value in distinct if tables.is_number(value)}
-    if sum(value in numbers for value in values) < 0.8 * len(values):
+    only_joined = combines_labels and any(re.search("[;|]", value) for value in distinct)
+    if only_joined or sum(value in numbers for value in values) < 0.8 * len(values):
         return "multi_label" if combines_labels else "single_label"
 
     whole = all(re.fullmatch(r"[-+]?\d+", number) for number in numbers)

@@ -73,11 +73,23 @@ def json_objects(path: Path, lines: Sequence[str]) -> Iterator[tuple[int, dict[s
 
 
 def _json_table(path: Path, objects: Sequence[tuple[int, dict[str, Any]]]) -> Table:
+    if len(objects) == 1:
+        objects = _unwrapped(path, *objects[0])
     names = list(dict.fromkeys(name for _, fields in objects for name in fields))
     if not names:
         raise UserError(f"{path} has no examples.")
     rows = [Row(line, [_as_cell(fields.get(name)) for name in names]) for line, fields in objects]
     return Table(path, names, rows)
+
+
+def _unwrapped(path: Path, line: int, fields: dict[str, Any]) -> list[tuple[int, dict[str, Any]]]:
+    """One object may be an example, or hold them all, as in {"data": [...]}."""
+    lists = [v for v in fields.values() if v and isinstance(v, list) and isinstance(v[0], dict)]
+    if len(lists) == 1 and all(isinstance(each, dict) for each in lists[0]):
+        return [(line, each) for each in lists[0]]
+    if not any(isinstance(value, str) for value in fields.values()):
+        raise UserError(f"{path} is one JSON object with no text. Write an example a line.")
+    return [(line, fields)]
 
 
 def _as_cell(value: Any) -> str:
@@ -113,6 +125,8 @@ def _workbook_rows(path: Path, sheet: str | None) -> list[Row]:
         ]
         texts = [unescape(_as_cell(cell)) for cell in cells]
         rows.append(Row(line, texts + [""] * (width - len(texts))))
+    while rows and not rows[-1].filled:
+        rows.pop()
     return rows
 
 

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import itertools
 import logging
 import re
 import statistics
@@ -106,14 +107,14 @@ def find_header(rows: Sequence[Row], options: TableOptions) -> int | None:
     fullest = statistics.median_high([rows[index].filled for index in filled] or [0])
     only_titles_above = True
     for index in filled[:_MOST_TITLE_ROWS]:
-        row = rows[index]
-        if row.filled < min(fullest, 2) or (row.cells[0].startswith("# ") and row.filled < fullest):
+        row, below = rows[index], [rows[later] for later in filled if later > index]
+        names = _count_names(row.cells, options)
+        # pandas leaves the name of its index column empty.
+        after_an_index = not row.cells[0].strip() and bool(names or options.header)
+        sparse = row.filled < (fullest if row.cells[0].startswith("# ") else min(fullest, 2))
+        if sparse and not after_an_index:
             continue
-        short = all(count_words(cell) <= 6 for cell in row.cells)
-        names = _count_names(row.cells, options) * short
-        below = [rows[later] for later in filled if later > index]
-        ends_like_data = sum(row.cells[-1] == other.cells[-1] != "" for other in below) > 1
-        likely = options.header or (names and not ends_like_data) or _stands_out(row, below)
+        likely = options.header or _names_a_column(row, below, options) or _stands_out(row, below)
         if names >= 2 or (likely and only_titles_above):
             return index
         only_titles_above = False
@@ -125,6 +126,26 @@ def _count_names(cells: Sequence[str], options: TableOptions) -> int:
     return sum(plain_name(cell) in known for cell in cells)
 
 
+def _column_below(number: int, below: Sequence[Row]) -> list[str]:
+    return [row.cells[number] for row in below if number < len(row.cells)]
+
+
+def _usual_words(cells: Sequence[str]) -> float:
+    return statistics.median([count_words(cell) for cell in cells[:100] if cell.strip()] or [0])
+
+
+def _names_a_column(row: Row, below: Sequence[Row], options: TableOptions) -> bool:
+    """A label may be a usual name too, like "question". It comes again, beside a long text."""
+    short = all(count_words(cell) <= 6 for cell in row.cells)
+    for number, cell in enumerate(row.cells):
+        if _count_names([cell], options):
+            column = _column_below(number, below)
+            is_text_name = plain_name(cell) in TEXT_NAMES and _usual_words(column) >= 2
+            if is_text_name or (short and cell not in column):
+                return True
+    return False
+
+
 def _stands_out(row: Row, below: Sequence[Row]) -> bool:
     """Short names, one of them over a column of numbers or of a few values that it is not among."""
     below = [other for other in below if len(other.cells) == len(row.cells)]
@@ -133,8 +154,7 @@ def _stands_out(row: Row, below: Sequence[Row]) -> bool:
     verdicts = []
     for number, cell in enumerate(row.cells):
         values = [plain_name(other.cells[number]) for other in below]
-        lengths = [count_words(other.cells[number]) for other in below[:100]]
-        usual_words = statistics.median([length for length in lengths if length] or [0])
+        usual_words = _usual_words(_column_below(number, below))
         if usual_words >= 2 and count_words(cell) > max(2, usual_words / 3):
             return False  # As long as the texts below it.
         if cell.strip() and all(is_number(other.cells[number]) for other in below):
@@ -192,12 +212,14 @@ def make_table(path: Path, rows: Sequence[Row], options: TableOptions, advice: s
 
 def _without_blank_lines(rows: list[Row], width: int) -> list[Row]:
     """An empty row between others stays, since it may be an empty text that wants a prediction."""
-    filled = [index for index, row in enumerate(rows) if row.filled]
-    if not filled:
-        return []
-    doubled = len(filled) > 2 and all(b - a == 2 for a, b in zip(filled, filled[1:], strict=False))
+
+    def is_example(row: Row) -> bool:
+        return bool(row.filled) or (width == 1 and row.cells == [""])  # The second was quoted.
+
+    sure = [index for index, row in enumerate(rows) if is_example(row)]
+    doubled = len(sure) > 2 and all(b - a == 2 for a, b in itertools.pairwise(sure))
     return [
         row
-        for row in rows[: filled[-1] + 1]
-        if row.filled or (len(row.cells) > 1 if width > 1 else not doubled)
+        for row in rows[: max(sure, default=-1) + 1]
+        if is_example(row) or (len(row.cells) > 1 if width > 1 else not doubled)
     ]

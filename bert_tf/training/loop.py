@@ -27,6 +27,7 @@ def train(job: Job, cluster: Cluster) -> None:
     """Starts or resumes a run in `output_dir`, whose lock the chief holds, and writes `model/`."""
     state = _fresh_state(job)
     run_folder.check_identity(job.options.output_dir, state.identity)
+    run_folder.check_room(job.options.output_dir, job.plan)
     feeding.check_split(job, cluster)
     policy = hardware.choose_policy(job.options.precision, cluster.options.use_tpu)
     with cluster.explaining_losses():

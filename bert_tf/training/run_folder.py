@@ -12,11 +12,12 @@ import filelock
 import numpy as np
 
 from bert_tf import files
-from bert_tf.checkpoints import google, loading, names, source
+from bert_tf.checkpoints import google, hugging_face, loading, names, source
 from bert_tf.checkpoints.plan import ModelPlan
 from bert_tf.checkpoints.tokenizer_files import save_tokenizer
-from bert_tf.config import google_json
+from bert_tf.config import BertConfig, google_json
 from bert_tf.errors import UserError
+from bert_tf.text.vocabulary import Vocabulary
 from bert_tf.training.task import Task
 
 _log = logging.getLogger(__name__)
@@ -82,6 +83,11 @@ def identity(task: Task, plan: ModelPlan, folder: Path) -> dict[str, Any]:
 def check_identity(folder: Path, identity: Mapping[str, Any]) -> None:
     """Refuses a folder that holds another run. None in `identity` matches anything."""
     checkpoints = list(source.numbered_checkpoints(folder).values())
+    if not checkpoints and identity["init_checkpoint"] and source.earlier_run(folder):
+        raise UserError(
+            f"{folder} holds a model of its own. Leave out --init_checkpoint to use that, or give "
+            "another --output_dir."
+        )
     for prefix in reversed(checkpoints):
         with contextlib.suppress(source.DamagedCheckpointError):
             stored = source.read_state(prefix).get("identity", {})
@@ -97,6 +103,26 @@ def check_identity(folder: Path, identity: Mapping[str, Any]) -> None:
                 f"{folder} holds a run with other {key.replace('_', ' ')}: "
                 f"{stored[key]}, not {value}. {advice}."
             )
+
+
+def check_room(folder: Path, plan: ModelPlan) -> None:
+    """Refuses a folder in which saving would destroy something of the user's."""
+    theirs = [
+        path
+        for path in (folder / source.MODEL_FOLDER).glob("[!.]*")
+        if path.name not in hugging_face.WRITTEN_FILES
+    ]
+    if (folder / source.MODEL_FOLDER).is_file():
+        theirs.append(folder / source.MODEL_FOLDER)
+    vocab_file, config_file = folder / "vocab.txt", folder / source.GOOGLE_CONFIG_FILE
+    if not source.numbered_checkpoints(folder):
+        if plan.tokenizer and vocab_file.exists():
+            same = Vocabulary.from_file(vocab_file).tokens == plan.tokenizer.vocabulary.tokens
+            theirs += [vocab_file] * (not same)
+        if config_file.exists() and BertConfig.from_file(config_file) != plan.config:
+            theirs.append(config_file)
+    if theirs:
+        raise UserError(f"Saving would replace {theirs[0]}. Move it, or give another --output_dir.")
 
 
 def restore(folder: Path, variables: Mapping[str, Any], fresh: RunState) -> RunState | None:

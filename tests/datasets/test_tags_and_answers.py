@@ -35,6 +35,17 @@ def test_every_scheme_comes_back_as_iob2(roles, read):
         assert (sentence.words, sentence.tags) == (WORDS, IOB2)
 
 
+def test_hashtags_are_words_and_letters_may_be_plain_tags(read):
+    [sentence] = read("#fail H\nmy E\nmi S\n, O\n")
+    assert (sentence.words[0], sentence.tags) == ("#fail", [*"HESO"])
+
+
+def test_running_text_is_not_cut_to_its_first_words(tmp_path):
+    (tmp_path / "text").write_text("Ada left London .\n")
+    with pytest.raises(UserError, match="running text"):
+        read_tagged(tmp_path / "text", ColumnOptions(), labelled=False)
+
+
 def test_conllu(read):
     rows = ["1-2 im _ _ _", "1 in in ADP APPR", "2 dem der DET ART", "3 Haus Haus NOUN NN"]
     sentence = "".join("\t".join([*row.split(), *"_____"]) + "\n" for row in rows)

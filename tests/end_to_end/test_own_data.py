@@ -36,6 +36,10 @@ def test_a_sorted_and_skewed_table_to_labels_in_a_new_run(refusal, run, tmp_path
     assert [(row["text"], row["predicted_label"]) for row in read_predictions(folder)] == rows
     assert (folder / "confusion_matrix.png").read_bytes().startswith(b"\x89PNG")
 
+    results = (folder / "eval_results.txt").read_text()
+    later = {"train_file": table, "output_dir": folder, "do_eval": True, "random_seed": 1}
+    assert results in run("run_classifier", later)
+
     texts = [text for text, _ in rows] + ["", sentence(rng, "town") * 30]
     (tmp_path / "plain.txt").write_text("\n".join(texts))
     (tmp_path / "flipped.tsv").write_text("".join(f"land\t{text}\n" for text, _ in rows[-4:]))

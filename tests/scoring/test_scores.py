@@ -50,6 +50,11 @@ def test_one_class_for_all_is_reported(caplog, tmp_path):
     assert lines[1].split() == ["0", "0.9500", "1.0000", "0.9744", "19", "$a$"]
 
 
+def test_a_label_that_never_occurs_does_not_lower_the_macro_f1():
+    targets, labels = np.eye(3)[:2], LabelSet("multi_label", ("a", "b", "c"))
+    assert classes.score(targets, targets, labels, ["macro_f1"]).scores == {"eval_macro_f1": 1}
+
+
 def test_text_stays_text_in_a_spreadsheet(tmp_path):
     texts, labels = [("=1+1",), ("@you\nhi",), ("",)], LabelSet("single_label", ("-1", "+1"))
     prediction_files.write_classes(tmp_path, "", texts, np.eye(2)[[0, 1, 1]], labels)

@@ -71,6 +71,14 @@ def test_whatever_a_csv_writer_wrote_is_read_back(read):
         assert read(written.getvalue())[:2] == (texts, [0, 1] * 6)
 
 
+def test_a_label_that_is_a_usual_name_makes_no_header(read):
+    assert read(f"question\t{A}\npraise\t{B}\nquestion\t{C}\n")[0] == [A, B, C]
+
+
+def test_numbered_columns_in_a_file_without_the_labels(read):
+    assert read(f"{A}\t{B}\n", False, text_column="2", text_pair_column="1")[0] == [f"{B} / {A}"]
+
+
 def test_stray_quotes_do_not_swallow_rows(read):
     assert read(f'1\t"{A}\n0\t{B}\n1\t{C}"\n')[0] == [f'"{A}', B, f'{C}"']
 
@@ -85,6 +93,10 @@ def test_stray_quotes_do_not_swallow_rows(read):
         (f"{A}, really\n{B}, sadly\n", [f"{A}, really", f"{B}, sadly"]),
         (f"text\nNA\n{B}\n", ["NA", B]),
         (f"{A},good\n,bad\n{C},bad\n", [A, "", C]),
+        (f",text\n0,{A}\n1,{B}\n", [A, B]),
+        (f"id,text,How did you first hear about our shop?\n1,{A},\n2,{B},ad\n", [A, B]),
+        (f'text\n{A}\n""\n{B}\n""\n', [A, "", B, ""]),
+        (f'{{"data": [{{"text": "{A}"}}, {{"text": "{B}"}}]}}', [A, B]),
         (f"id;remark\n1;{A}\n2;\n3;{C}\n", [A, "", C]),
     ],
 )
@@ -100,6 +112,9 @@ def test_a_file_to_predict_on_keeps_every_row(content, expected, read):
         (["a|b", "a", "b"], "multi_label", ("a", "b"), [1, 1, 1, 0, 0, 1]),
         (["['a', 'b']", "[]", "['b']"], "multi_label", ("a", "b"), [1, 1, 0, 0, 0, 1]),
         (["bad.", "ｂａｄ", "bad", "bad", "ok"], "single_label", ("bad", "ok"), [0, 0, 0, 0, 1]),
+        (["[1, 0]", "[0, 1]", "[1 1]"], "multi_label", ("0", "1"), [1, 0, 0, 1, 1, 1]),
+        (["['a' 'b']", "['a']"], "multi_label", ("a", "b"), [1, 1, 1, 0]),
+        (["1"] * 4 + ["2", "1|2"], "multi_label", ("1", "2"), [1, 0] * 4 + [0, 1, 1, 1]),
         (["Home, garden", "NA", "NA"], "single_label", ("Home, garden", "NA"), [0, 1, 1]),
     ],
 )

@@ -71,6 +71,27 @@ def test_an_old_folder_is_not_taken_over(flags, refusal, tmp_path):
     assert saved(folder) == before
 
 
+def test_a_folder_of_the_users_named_model_is_not_replaced(refusal, tmp_path):
+    shutil.copytree(ORACLE / "init", tmp_path / "model")
+    flags = {**FLAGS, "init_checkpoint": tmp_path / "model", "output_dir": tmp_path}
+    assert "would replace" in refusal("run_pretraining", flags)
+
+
+def test_a_model_whose_checkpoints_are_gone_is_not_taken_for_another(flags, refusal):
+    for path in flags["output_dir"].glob("model.ckpt*"):
+        path.unlink()
+    evaluation = {**flags, "do_train": False, "do_eval": True}
+    assert "a model of its own" in refusal("run_pretraining", evaluation)
+
+
+def test_a_classifier_resumes_past_a_cut_state_file(run, tmp_path):
+    flags = {**CLASSIFIER, "output_dir": tmp_path, "do_train": True, "num_train_steps": 2}
+    run("run_classifier", {**flags, "save_checkpoints_steps": 1})
+    shutil.rmtree(tmp_path / "model")
+    (tmp_path / "model.ckpt-2.json").write_text("{")
+    assert "steps 2 to 2" in run("run_classifier", flags)
+
+
 def test_a_second_run_in_the_folder_is_refused(flags):
     with run_folder.lock(flags["output_dir"]):
         assert "Another run is using" in finish(start("run_pretraining", flags), status=1)
