@@ -3,9 +3,10 @@ import os
 
 import pytest
 
+from bert_tf.cli.startup import prepare_environment
 from tests.support import as_flags
 
-os.environ["KERAS_BACKEND"] = "tensorflow"
+prepare_environment()
 os.environ["CUDA_VISIBLE_DEVICES"] = ""  # The tolerances are for a CPU.
 os.environ.pop("TF_CONFIG", None)
 

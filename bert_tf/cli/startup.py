@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import platform
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -15,11 +16,19 @@ if TYPE_CHECKING:
     from bert_tf.training.cluster import Cluster
 
 
+def prepare_environment() -> None:
+    """TensorFlow reads these when it is imported."""
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    if sys.platform == "linux" and platform.machine() == "x86_64":
+        # TensorFlow leaves oneDNN off on older CPUs, and then maps each large tensor afresh.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+
+
 @contextlib.contextmanager
 def importing_tensorflow() -> Iterator[None]:
     """With TF_CPP_MIN_LOG_LEVEL set by the user, TensorFlow says what that level allows."""
-    os.environ["KERAS_BACKEND"] = "tensorflow"
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    prepare_environment()
     quiet = os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3"
     with _hold_back_standard_error() if quiet else contextlib.nullcontext():
         import tensorflow as tf
