@@ -53,7 +53,7 @@ def _commands(steps: int) -> list[str]:
         --eval_fraction=0.05""",
         f"""run_pretraining --input_file=records.tfrecord --eval_file=records.tfrecord.eval
         --output_dir=pretrained --bert_size=tiny --do_train --do_eval --learning_rate=1e-3
-        --num_train_steps={steps} --num_warmup_steps={steps // 10}
+        --adam_bias_correction --num_train_steps={steps} --num_warmup_steps={steps // 10}
         --log_steps={max(steps // 6, 1)}""",
         f"""run_classifier --task_name=SST-2 --data_dir=task --init_checkpoint=pretrained
         --output_dir=classifier --do_train --do_eval --do_predict --learning_rate=2e-4
