@@ -70,7 +70,6 @@ def test_killed_at_random_moments(left_alone, run, tmp_path):
         time.sleep(rng.uniform(0, 0.004 if draft else 0.2))
         process.kill()
         assert process.wait() == -signal.SIGKILL
-        print("Killed with these drafts:", [path.name for path in tmp_path.glob(".*.partial")])
     assert "Resuming" in run("run_pretraining", flags)
     assert_same_ending(tmp_path, left_alone)
     assert not list(tmp_path.glob(".*.partial")) and len(list(tmp_path.glob("model.ckpt*"))) == 15
