@@ -27,8 +27,8 @@ def draw(lines: Sequence[Mapping[str, float]], path: Path) -> None:
             points = [(line["step"], line[name]) for line in lines if line.get(name) is not None]
             # A figure has one colour: solid on the training data, dashed on the held-out data.
             colour = colours.setdefault(name.removeprefix("eval_"), f"C{len(colours) % 10}")
-            style = ("--" if name.startswith("eval_") else "-") + "." * (len(points) < 50)
-            axes.plot(*zip(*points, strict=True), style, color=colour, label=name)
+            style = "o" * (len(points) < 50) + ("--" if name.startswith("eval_") else "-")
+            axes.plot(*zip(*points, strict=True), style, color=colour, ms=3, label=name)
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
         axes.grid(alpha=0.3)
         if title != "Learning rate" and axes.lines:
