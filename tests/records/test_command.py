@@ -57,7 +57,7 @@ def test_beam_reports_bad_input_in_one_line(flags, tmp_path):
 
 def test_without_beam_the_error_says_how_to_install_it(flags, refusal, monkeypatch):
     monkeypatch.setitem(sys.modules, "apache_beam", None)
-    assert "pip install 'bert-tf[beam]'" in refusal(COMMAND, {**flags, "runner": "beam"})
+    assert "pip install apache-beam" in refusal(COMMAND, {**flags, "runner": "beam"})
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
