@@ -23,5 +23,5 @@ install: .venv/installed
 	touch $@
 
 .venv/installed-dev: .venv/installed
-	$(BIN)/pip install --quiet --editable '.[beam,dev]'
+	$(BIN)/pip install --quiet --editable '.[beam,onnx,dev]'
 	touch $@

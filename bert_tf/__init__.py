@@ -1,4 +1,4 @@
-"""BERT on TensorFlow 2 and Keras 3. TensorFlow is imported when a layer is first asked for."""
+"""BERT on TensorFlow 2 and Keras 3. TensorFlow is imported when a model or a layer is asked for."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -6,6 +6,14 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 _HOMES = {
+    "load": "inference.opening",
+    "LoadedModel": "inference.model",
+    "Classification": "inference.results",
+    "Tagging": "inference.results",
+    "Word": "inference.results",
+    "Entity": "inference.results",
+    "Answer": "inference.results",
+    "Filling": "inference.results",
     "BertConfig": "config",
     "UserError": "errors",
     "Token": "text.tokenizer",
@@ -28,6 +36,14 @@ __all__ = list(_HOMES)
 if TYPE_CHECKING:
     from bert_tf.config import BertConfig as BertConfig
     from bert_tf.errors import UserError as UserError
+    from bert_tf.inference.model import LoadedModel as LoadedModel
+    from bert_tf.inference.opening import load as load
+    from bert_tf.inference.results import Answer as Answer
+    from bert_tf.inference.results import Classification as Classification
+    from bert_tf.inference.results import Entity as Entity
+    from bert_tf.inference.results import Filling as Filling
+    from bert_tf.inference.results import Tagging as Tagging
+    from bert_tf.inference.results import Word as Word
     from bert_tf.modeling.heads import ClassificationHead as ClassificationHead
     from bert_tf.modeling.heads import MaskedLMHead as MaskedLMHead
     from bert_tf.modeling.layers import Embeddings as Embeddings

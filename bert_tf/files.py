@@ -164,7 +164,7 @@ def atomic_folder(path: Path) -> Iterator[Path]:
         if isinstance(path, RemotePath):
             _replace_remote_folder(path, new)
             return
-        for file in new.iterdir():
+        for file in filter(Path.is_file, new.rglob("*")):
             flush_to_disk(file)
         if path.exists():
             path.rename(scratch / "old")
@@ -179,8 +179,8 @@ def _replace_remote_folder(path: RemotePath, new: Path) -> None:
 
     for old in sorted(filter(RemotePath.is_file, path.glob("*")), key=size, reverse=True):
         old.unlink()
-    for file in sorted(new.iterdir(), key=size):
-        (path / file.name).upload(file)
+    for file in sorted(filter(Path.is_file, new.rglob("*")), key=size):
+        (path / file.relative_to(new)).upload(file)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -1,3 +1,4 @@
+import functools
 import logging
 import os
 
@@ -5,6 +6,7 @@ import pytest
 
 from bert_tf.cli.startup import prepare_environment
 from tests.support import as_flags
+from tests.toy_models import write_toy_model
 
 prepare_environment()
 os.environ["CUDA_VISIBLE_DEVICES"] = ""  # The tolerances are for a CPU.
@@ -68,3 +70,18 @@ def download():
         return pytest.skip(f"needs {name}, and huggingface.co cannot be reached")
 
     return fetch
+
+
+@pytest.fixture(scope="session")
+def toy(tmp_path_factory):
+    """The folder of a model with the named head."""
+    return functools.cache(
+        lambda kind: write_toy_model(kind, tmp_path_factory.mktemp("toy") / kind)
+    )
+
+
+@pytest.fixture(scope="session")
+def loaded(toy):
+    import bert_tf
+
+    return functools.cache(lambda kind, **options: bert_tf.load(toy(kind), **options))

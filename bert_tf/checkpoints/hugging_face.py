@@ -10,7 +10,7 @@ import safetensors
 import safetensors.numpy
 
 from bert_tf import files
-from bert_tf.checkpoints import hub, names
+from bert_tf.checkpoints import hub, names, source
 from bert_tf.checkpoints.tokenizer_files import save_tokenizer
 from bert_tf.config import BertConfig, hugging_face_json
 from bert_tf.errors import UserError
@@ -50,6 +50,7 @@ def write(
         content = {**hugging_face_json(config), **head_config}
         if tokenizer:
             content["pad_token_id"] = tokenizer.vocabulary.ids.get("[PAD]", 0)
+            content[source.VOCAB_TOKENS] = len(tokenizer.vocabulary)
             save_tokenizer(tokenizer, draft / "vocab.txt", config.max_position_embeddings)
         files.write_json(draft / "config.json", content)
         if card:

@@ -65,10 +65,7 @@ def warm_start(model: Any, source: ModelSource, labels: Sequence[str] = ()) -> l
     if labels and not set(new) & set(names.LABELLED_NAMES):
         _match_labels(weights, source, labels)
     loaded = [name for name in variables if name not in new]
-    for name in loaded:
-        if not np.isfinite(weights[name]).all():
-            raise UserError(f"{source.name}: {name} holds NaN or infinity. Use another checkpoint.")
-        variables[name].assign(weights[name].astype(np.float32, copy=False))
+    assign({name: variables[name] for name in loaded}, weights, source.name)
 
     _log.info("Loaded %d weights from %s.", len(loaded), source.name)
     unused = sorted(weights.keys() - set(loaded))
@@ -78,6 +75,13 @@ def warm_start(model: Any, source: ModelSource, labels: Sequence[str] = ()) -> l
     if new:
         _log.info("New, with random values: %s.", name_some(new, 7))
     return new
+
+
+def assign(variables: Mapping[str, Any], weights: names.Weights, origin: str) -> None:
+    for name, variable in variables.items():
+        if not np.isfinite(weights[name]).all():
+            raise UserError(f"{origin}: {name} holds NaN or infinity. Use another checkpoint.")
+        variable.assign(weights[name].astype(np.float32, copy=False))
 
 
 def _match_labels(weights: names.Weights, source: ModelSource, labels: Sequence[str]) -> None:

@@ -82,10 +82,11 @@ def _block_rows(number: int) -> Iterator[_Row]:
 
 
 def named_variables(model: Any) -> dict[str, Any]:
-    """The Keras variables of an encoder under a head, by Google's names."""
+    """The Keras variables of an encoder, alone or under a head, by Google's names."""
+    encoder = getattr(model, "encoder", model)
     heads = [row for row in _HEADS if hasattr(model, row[0].split(".")[0])]
-    parts = [(model.encoder, _ENCODER)]
-    parts += [(block, list(_block_rows(n))) for n, block in enumerate(model.encoder.blocks)]
+    parts = [(encoder, _ENCODER)]
+    parts += [(block, list(_block_rows(n))) for n, block in enumerate(encoder.blocks)]
     return {
         google: operator.attrgetter(attribute)(part)
         for part, rows in [*parts, (model, heads)]
@@ -96,6 +97,10 @@ def named_variables(model: Any) -> dict[str, Any]:
 def _rows_that_may_name(name: str) -> list[_Row]:
     block = re.match(r"bert[./]encoder[./]layer[._](\d+)", name)
     return list(_block_rows(int(block[1]))) if block else _ENCODER + _HEADS
+
+
+def is_known(name: str) -> bool:
+    return any(row[1] == name for row in _rows_that_may_name(name))
 
 
 def to_hugging_face(weights: Weights) -> Weights:

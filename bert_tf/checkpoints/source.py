@@ -18,6 +18,7 @@ STATE_FORMAT_VERSION = 1
 MODEL_FOLDER = "model"
 BEST_OF_RUN = "best_of_run"  # Set in the config of a model that evaluation chose.
 INPUTS = "bert_tf_inputs"  # Also in the config: how the training texts became sequences.
+VOCAB_TOKENS = "bert_tf_vocab_tokens"  # And the lines of vocab.txt, which may be under vocab_size.
 GOOGLE_CONFIG_FILE = "bert_config.json"
 TOKENIZER_CONFIG_FILE = "tokenizer_config.json"
 
@@ -102,7 +103,7 @@ def numbered_checkpoints(folder: Path) -> dict[int, Path]:
 def earlier_run(output_dir: Path) -> ModelSource | None:
     """The best or else the newest weights that training left in `output_dir`."""
     if numbered_checkpoints(output_dir) or _has_safetensors(output_dir / MODEL_FOLDER):
-        return _in_folder(str(output_dir), output_dir, "output_dir", with_weights=True)
+        return _in_folder(str(output_dir), output_dir, "--output_dir: ", with_weights=True)
     return None
 
 
@@ -135,24 +136,24 @@ def lies_in(model: ModelSource, output_dir: Path) -> bool:
     return model.folder.resolve() == (output_dir / MODEL_FOLDER).resolve()
 
 
-def locate(name: str, flag: str, with_weights: bool = True) -> ModelSource:
+def locate(name: str, flag: str | None, with_weights: bool = True) -> ModelSource:
     """Takes a checkpoint prefix or file, a folder of either format, an output_dir or a Hub name."""
-    path = files.named_path(name)
+    path, where = files.named_path(name), f"--{flag}: " if flag else ""
     if path.is_dir():
-        return _in_folder(name, path, flag, with_weights)
+        return _in_folder(name, path, where, with_weights)
     prefix = files.named_path(re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", str(path)))
     if files.with_ending(prefix, ".index").exists():
         return ModelSource(name, prefix.parent, prefix)
     if path.is_file() and path.name == hub.WEIGHTS_FILE:
         return ModelSource(name, path.parent)
     if path.exists():
-        raise UserError(f"--{flag}: {name} is neither a TensorFlow checkpoint nor a model folder.")
+        raise UserError(f"{where}{name} is neither a TensorFlow checkpoint nor a model folder.")
     if not hub.looks_like_model_name(name):
-        raise UserError(f"--{flag}: {name} does not exist.")
+        raise UserError(f"{where}{name} does not exist.")
     return ModelSource(name, hub.download(name, with_weights), downloaded=True)
 
 
-def _in_folder(name: str, folder: Path, flag: str, with_weights: bool) -> ModelSource:
+def _in_folder(name: str, folder: Path, where: str, with_weights: bool) -> ModelSource:
     checkpoints = numbered_checkpoints(folder)
     if _has_safetensors(folder) and not checkpoints:
         return ModelSource(name, folder)
@@ -169,13 +170,11 @@ def _in_folder(name: str, folder: Path, flag: str, with_weights: bool) -> ModelS
     if not with_weights:
         return ModelSource(name, folder)
     if prefixes:
-        raise UserError(
-            f"--{flag}: {folder} has several checkpoints. Name one, like {prefixes[0]}."
-        )
+        raise UserError(f"{where}{folder} has several checkpoints. Name one, like {prefixes[0]}.")
     advice = ""
     if any(folder.glob("*.bin")):
         advice = " Pickle files (.bin) are never loaded: convert it to safetensors."
-    raise UserError(f"--{flag}: {folder} has no checkpoint and no {hub.WEIGHTS_FILE}.{advice}")
+    raise UserError(f"{where}{folder} has no checkpoint and no {hub.WEIGHTS_FILE}.{advice}")
 
 
 def _has_sound_state(prefix: Path) -> bool:

@@ -3,12 +3,12 @@
 import contextlib
 import logging
 import os
-import platform
 import sys
 import tempfile
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from bert_tf import environment
 from bert_tf.errors import UserError
 from bert_tf.training.options import DeviceOptions
 
@@ -20,9 +20,7 @@ def prepare_environment() -> None:
     """TensorFlow reads these when it is imported."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    if sys.platform == "linux" and platform.machine() == "x86_64":
-        # TensorFlow leaves oneDNN off on older CPUs, and then maps each large tensor afresh.
-        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    environment.prefer_fast_kernels()
 
 
 @contextlib.contextmanager

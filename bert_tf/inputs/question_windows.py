@@ -50,13 +50,8 @@ def encode_questions(
             f"--max_seq_length={options.max_seq_length} leaves no room for the context beside "
             f"--max_query_length={options.max_query_length}. Raise the one or lower the other."
         )
-
-    @functools.lru_cache(1)  # A context's questions follow one another.
-    def tokenize(context: str) -> tuple[list[int], np.ndarray]:
-        tokens = tokenizer.tokenize_with_offsets(context)
-        spans = np.array([(token.start, token.end) for token in tokens], np.int32).reshape(-1, 2)
-        return [token.id for token in tokens], spans
-
+    # A context's questions follow one another.
+    tokenize = functools.lru_cache(1)(functools.partial(locate_tokens, tokenizer))
     made, targets = SequenceList(tokenizer.vocabulary), []
     all_windows, all_characters, cut_questions, out_of_reach = [], [], 0, 0
     for number, question in enumerate(source.questions):
@@ -65,7 +60,7 @@ def encode_questions(
         cut_questions += len(query) > options.max_query_length
         query = query[: options.max_query_length]
         first, last = _answer_tokens(characters, question.span)
-        windows = list(_slide(len(ids), len(query), options))
+        windows = list(slide(len(ids), len(query), options))
         holding = [window.start <= first <= last < window.end for window in windows]
         out_of_reach += bool(question.span) and not any(holding)
         for window, holds in zip(windows, holding, strict=True):
@@ -90,6 +85,13 @@ def encode_questions(
     return EncodedQuestions(source, sequences, all_windows, all_characters)
 
 
+def locate_tokens(tokenizer: Tokenizer, context: str) -> tuple[list[int], np.ndarray]:
+    """The ids, and their spans of characters [tokens, 2]."""
+    tokens = tokenizer.tokenize_with_offsets(context)
+    spans = np.array([(token.start, token.end) for token in tokens], np.int32).reshape(-1, 2)
+    return [token.id for token in tokens], spans
+
+
 def _answer_tokens(characters: np.ndarray, span: tuple[int, int] | None) -> tuple[int, int]:
     """The first and the last token that the answer touches."""
     if span is None:
@@ -98,7 +100,7 @@ def _answer_tokens(characters: np.ndarray, span: tuple[int, int] | None) -> tupl
     return int(first), int(np.searchsorted(characters[:, 0], span[1])) - 1
 
 
-def _slide(tokens: int, query_tokens: int, options: WindowOptions) -> Iterator[Window]:
+def slide(tokens: int, query_tokens: int, options: WindowOptions) -> Iterator[Window]:
     room, start = options.max_seq_length - query_tokens - 3, 0
     while True:
         yield Window(start, min(start + room, tokens), query_tokens + 2)

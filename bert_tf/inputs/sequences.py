@@ -78,7 +78,7 @@ class SequenceList:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
         self.owners: list[int] = []
-        self._sequences: list[np.ndarray] = []
+        self.token_ids: list[np.ndarray] = []
         self._first_segment_lengths: list[int] = []
         self._token_targets: list[np.ndarray] = []
 
@@ -92,15 +92,15 @@ class SequenceList:
         for segment in segments:
             sequence += [*segment, self._vocabulary.sep_id]
         self.owners.append(owner)
-        self._sequences.append(np.array(sequence, np.int32))
+        self.token_ids.append(np.array(sequence, np.int32))
         self._first_segment_lengths.append(len(segments[0]) + 2)
         if token_targets is not None:
             self._token_targets.append(token_targets)
 
     def finish(self, targets: np.ndarray) -> Sequences:
         return Sequences(
-            token_ids=np.concatenate(self._sequences),
-            starts=np.cumsum([0, *map(len, self._sequences)]),
+            token_ids=np.concatenate(self.token_ids),
+            starts=np.cumsum([0, *map(len, self.token_ids)]),
             first_segment_lengths=np.array(self._first_segment_lengths),
             targets=targets,
             owners=np.array(self.owners),

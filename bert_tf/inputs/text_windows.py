@@ -30,7 +30,7 @@ def encode_texts(
     total = cut = cut_examples = unknown = 0
     for number, example in enumerate(texts):
         segments = [tokenizer.encode(text) for text in example]
-        windows, lost = _fit(segments, room, long_text)
+        windows, lost = fit_segments(segments, room, long_text)
         for window in windows:
             made.add(number, window)
         unknown += sum(segment.count(tokenizer.vocabulary.unk_id) for segment in segments)
@@ -54,7 +54,7 @@ def encode_texts(
     return made.finish(targets[made.owners])
 
 
-def _fit(segments: _Segments, room: int, long_text: str) -> tuple[list[_Segments], int]:
+def fit_segments(segments: _Segments, room: int, long_text: str) -> tuple[list[_Segments], int]:
     """The windows, and the number of tokens that are in none."""
     lengths = [len(segment) for segment in segments]
     if sum(lengths) <= room:

@@ -37,21 +37,30 @@ def encode_words(
         # A word of nothing but control characters has no pieces, and still wants its tag.
         words = [tokenizer.encode(w) or [unk_id] for each in sentences for w in each.words]
         too_long += sum(len(pieces) > room for pieces in words)
-        words = [pieces[:room] for pieces in words]
-        tokens = list(itertools.chain.from_iterable(words))
-        starts = np.cumsum([0, *map(len, words)])
         targets = [numbers.get(tag, NO_TARGET) for each in sentences for tag in each.tags]
         bounds = np.cumsum([0, *(len(each.words) for each in sentences)])
-        for first, end in _cores(starts, bounds, room):
-            left, right = _with_context(starts, first, end, room)
-            token_targets = np.full(right - left + 2, NOT_READ)
-            token_targets[starts[first:end] - left + 1] = targets[first:end] or NO_TARGET
-            made.add(len(made), [tokens[left:right]], token_targets)
-        total, unknown = total + len(tokens), unknown + tokens.count(unk_id)
+        for tokens, token_targets in word_windows(words, bounds, targets, room):
+            made.add(len(made), [tokens], token_targets)
+        total += sum(map(len, words))
+        unknown += sum(pieces.count(unk_id) for pieces in words)
     if too_long:
         _log.warning("%s: --max_seq_length cuts the ends of %d word(s).", text.path, too_long)
     warn_if_often_unknown(tokenizer, unknown, total, str(text.path))
     return made.finish(np.zeros(len(made), np.float32))
+
+
+def word_windows(
+    words: Sequence[list[int]], bounds: np.ndarray, targets: Sequence[int], room: int
+) -> Iterator[tuple[list[int], np.ndarray]]:
+    """Each window's tokens and its `token_targets`. Sentences start at the words in `bounds`."""
+    words = [pieces[:room] for pieces in words]
+    tokens = list(itertools.chain.from_iterable(words))
+    starts = np.cumsum([0, *map(len, words)])
+    for first, end in _cores(starts, bounds, room):
+        left, right = _with_context(starts, first, end, room)
+        token_targets = np.full(right - left + 2, NOT_READ)
+        token_targets[starts[first:end] - left + 1] = targets[first:end] or NO_TARGET
+        yield tokens[left:right], token_targets
 
 
 def _cores(starts: np.ndarray, bounds: np.ndarray, room: int) -> Iterator[tuple[int, int]]:

@@ -58,7 +58,9 @@ class BertLayer(keras.layers.Layer):
 
     def float32_weight(self, name: str, shape: tuple[int, ...], initializer: Any) -> keras.Variable:
         """A weight that mixed precision does not cast when it is read."""
-        return self.add_weight(name=name, shape=shape, initializer=initializer, autocast=False)
+        return self.add_weight(
+            name=name, shape=shape, initializer=initializer, dtype="float32", autocast=False
+        )
 
     def layer_norm_weights(self) -> tuple[keras.Variable, keras.Variable]:
         shape = (self.config.hidden_size,)

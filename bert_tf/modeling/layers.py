@@ -79,24 +79,38 @@ class SelfAttention(BertLayer):
         training: bool | None = None,
         seed: tf.Tensor | None = None,
     ) -> tf.Tensor:
-        rows, length = tf.shape(hidden)[0], tf.shape(hidden)[1]
-        heads = self.config.num_attention_heads
-        head_size = self.config.hidden_size // heads
+        weights = self.probabilities(hidden, visible, training, seed)
+        context = tf.matmul(weights, self._by_head(self.value(hidden)))
+        return tf.reshape(
+            tf.transpose(context, [0, 2, 1, 3]), self._shape(hidden, self.config.hidden_size)
+        )
 
-        def by_head(projection: keras.Layer) -> tf.Tensor:
-            split = tf.reshape(projection(hidden), [rows, length, heads, head_size])
-            return tf.transpose(split, [0, 2, 1, 3])
-
-        weights = kernels.attention_weights(
-            tf.matmul(by_head(self.query), by_head(self.key), transpose_b=True),
+    def probabilities(
+        self,
+        hidden: tf.Tensor,
+        visible: tf.Tensor,
+        training: bool | None = None,
+        seed: tf.Tensor | None = None,
+    ) -> tf.Tensor:
+        """How much each query takes from each key: [rows, heads, queries, keys]."""
+        query, key = self._by_head(self.query(hidden)), self._by_head(self.key(hidden))
+        return kernels.attention_weights(
+            tf.matmul(query, key, transpose_b=True),
             visible,
             dropout_seed(self.seeds, training, seed),
-            scale=head_size**-0.5,
+            scale=query.shape[-1] ** -0.5,
             rate=self.config.attention_probs_dropout_prob,
             fuse=seed is not None,
         )
-        context = tf.transpose(tf.matmul(weights, by_head(self.value)), [0, 2, 1, 3])
-        return tf.reshape(context, [rows, length, self.config.hidden_size])
+
+    def _by_head(self, vectors: tf.Tensor) -> tf.Tensor:
+        heads = self.config.num_attention_heads
+        split = tf.reshape(vectors, self._shape(vectors, heads, self.config.hidden_size // heads))
+        return tf.transpose(split, [0, 2, 1, 3])
+
+    @staticmethod
+    def _shape(like: tf.Tensor, *last: int) -> list[tf.Tensor | int]:
+        return [tf.shape(like)[0], tf.shape(like)[1], *last]
 
 
 class _ResidualOutput(BertLayer):

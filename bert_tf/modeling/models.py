@@ -48,9 +48,7 @@ class BertEncoder(BertLayer, keras.Model):
         seed: tf.Tensor | None = None,
     ) -> dict[str, tf.Tensor]:
         input_ids = inputs["input_ids"]
-        example = tf.cast(inputs.get("input_mask", tf.ones_like(input_ids)), tf.int32)
-        # A token sees its own example. Padding looks at the first one, as in the original.
-        visible = tf.maximum(example, 1)[:, :, None] == example[:, None, :]
+        visible = visible_keys(inputs.get("input_mask", tf.ones_like(input_ids)))
         first = tf.cast(inputs.get("cls_positions", _row_starts(input_ids)), tf.int32)
         wanted = None if positions is None else tf.concat([first, positions], 0)
 
@@ -80,6 +78,12 @@ class BertEncoder(BertLayer, keras.Model):
             first_tokens.set_shape([None, self.config.hidden_size])
             hidden.set_shape([None, self.config.hidden_size])
         return {"sequence_output": hidden, "pooled_output": self.pooler(first_tokens)}
+
+
+def visible_keys(input_mask: tf.Tensor) -> tf.Tensor:
+    """A token sees its own example. Padding looks at the first one, as in the original."""
+    example = tf.cast(input_mask, tf.int32)
+    return tf.maximum(example, 1)[:, :, None] == example[:, None, :]
 
 
 def _row_starts(input_ids: tf.Tensor) -> tf.Tensor:

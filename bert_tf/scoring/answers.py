@@ -27,9 +27,12 @@ class AnswerOptions:
 
 
 class Candidate(NamedTuple):
+    """`place` is its window's number, and its first and last token in the context."""
+
     text: str
     start_logit: float
     end_logit: float
+    place: tuple[int, int, int] | None = None
 
     @property
     def score(self) -> float:
@@ -43,13 +46,14 @@ class Answer:
     text: str
     candidates: list[Candidate]
     null_odds: float
+    place: tuple[int, int, int] | None
 
     def n_best(self) -> list[dict[str, str | float]]:
         scores = np.array([candidate.score for candidate in self.candidates])
         weights = np.exp(scores - scores.max())
         return [
             {"text": text, "probability": float(share), "start_logit": start, "end_logit": end}
-            for (text, start, end), share in zip(
+            for (text, start, end, _), share in zip(
                 self.candidates, weights / weights.sum(), strict=True
             )
         ]
@@ -65,8 +69,8 @@ def choose_answer(
     """`logits` has [2, the sequence's length] for each window."""
     null = min((Candidate("", *each[:, 0].tolist()) for each in logits), key=lambda c: c.score)
     spans = [
-        Candidate(context[characters[first, 0] : characters[last, 1]], start, end)
-        for first, last, start, end in list(_spans(windows, logits, options))
+        Candidate(context[characters[place[1], 0] : characters[place[2], 1]], start, end, place)
+        for place, start, end in list(_spans(windows, logits, options))
         or _single_tokens(windows, logits)
     ]
     best: dict[str, Candidate] = {}
@@ -79,13 +83,14 @@ def choose_answer(
     span = max(spans or [null], key=lambda c: c.score)
     odds = null.score - span.score
     declines = options.version_2_with_negative and odds > options.null_score_diff_threshold
-    return Answer("" if declines else span.text, list(best.values()), odds)
+    chosen = null if declines else span
+    return Answer(chosen.text, list(best.values()), odds, chosen.place)
 
 
 def _spans(
     windows: Sequence[Window], logits: Sequence[np.ndarray], options: AnswerOptions
-) -> Iterator[tuple[int, int, float, float]]:
-    """First and last context tokens, with their logits."""
+) -> Iterator[tuple[tuple[int, int, int], float, float]]:
+    """Places, with their start and end logits."""
     homes = _windows_with_most_context(windows)
     for number, (window, both) in enumerate(zip(windows, logits, strict=True)):
         shift = window.start - window.position
@@ -96,19 +101,20 @@ def _spans(
         for first in firsts:
             for last in lasts if homes[first] == number else ():
                 if 0 <= last - first < options.max_answer_length:
-                    yield first, last, float(both[0, first - shift]), float(both[1, last - shift])
+                    start, end = both[0, first - shift], both[1, last - shift]
+                    yield (number, first, last), float(start), float(end)
 
 
 def _single_tokens(
     windows: Sequence[Window], logits: Sequence[np.ndarray]
-) -> Iterator[tuple[int, int, float, float]]:
+) -> Iterator[tuple[tuple[int, int, int], float, float]]:
     """Each window's best token, for when no best start goes with a best end."""
-    for window, both in zip(windows, logits, strict=True):
+    for number, (window, both) in enumerate(zip(windows, logits, strict=True)):
         own = both[:, window.position : window.position + window.end - window.start]
         if own.size:
             best = int(own.sum(axis=0).argmax())
             token = window.start + best
-            yield token, token, float(own[0, best]), float(own[1, best])
+            yield (number, token, token), float(own[0, best]), float(own[1, best])
 
 
 def _windows_with_most_context(windows: Sequence[Window]) -> np.ndarray:

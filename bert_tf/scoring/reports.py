@@ -1,13 +1,12 @@
 """Writes an evaluation's table of labels, and its confusion matrix as a picture."""
 
-import contextlib
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from bert_tf import files
 from bert_tf.scoring.outcome import Breakdown, precision_recall_f1
+from bert_tf.text.fonts import fonts_for
 
 _MOST_DRAWN_LABELS = 60
 
@@ -22,14 +21,16 @@ def write_report(breakdown: Breakdown, path: Path) -> None:
 
 
 def draw_matrix(breakdown: Breakdown, path: Path) -> None:
-    """A cell's shade is its share of its row."""
+    """A cell's shade is its share of its row. A label with no font goes by its number."""
     from matplotlib.figure import Figure
 
     square = breakdown.columns is breakdown.labels
     drawn = np.sort(np.argsort(-breakdown.actual, kind="stable")[:_MOST_DRAWN_LABELS])
     matrix = breakdown.matrix[drawn][:, drawn] if square else breakdown.matrix[drawn]
     shares = matrix / np.maximum(breakdown.matrix[drawn].sum(axis=1, keepdims=True), 1)
-    rows, fonts = _legible([breakdown.labels[number] for number in drawn], drawn)
+    labels = {number: breakdown.labels[number][:30] for number in drawn}
+    fonts, lacking = fonts_for("".join(labels.values()))
+    rows = [f"#{number}" if lacking & set(label) else label for number, label in labels.items()]
     columns = rows if square else breakdown.columns
 
     figure = Figure(
@@ -48,22 +49,3 @@ def draw_matrix(breakdown: Breakdown, path: Path) -> None:
         axes.text(column, row, matrix[row, column], ha="center", va="center", color=colour, size=9)
     with files.atomic_file(path) as draft:
         figure.savefig(draft, format="png", dpi=110)
-
-
-def _legible(labels: Sequence[str], numbers: np.ndarray) -> tuple[list[str], list[str]]:
-    """The labels and fonts that have their characters. Any other goes by its report's number."""
-    from matplotlib import font_manager
-
-    fonts, lacking = [], {ord(character) for label in labels for character in label[:30]}
-    installed = font_manager.fontManager.ttflist
-    for font in sorted(installed, key=lambda font: (font.name != "DejaVu Sans", font.name)):
-        if lacking and font.name not in fonts and not font.name.startswith("Last Resort"):
-            with contextlib.suppress(OSError, RuntimeError):
-                if found := lacking & font_manager.get_font(font.fname).get_charmap().keys():
-                    fonts.append(font.name)
-                    lacking -= found
-    shown = [
-        f"#{number}" if lacking & set(map(ord, label[:30])) else label[:30]
-        for label, number in zip(labels, numbers, strict=True)
-    ]
-    return shown, ["DejaVu Sans", *fonts]

@@ -17,7 +17,7 @@ _log = logging.getLogger(__name__)
 
 _BLOCK_BYTES = 1 << 20
 _SAMPLE_BYTES = 1 << 17
-_BYTE_ORDER_MARKS = (
+BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
     (codecs.BOM_UTF16_LE, "utf-16"),
@@ -49,9 +49,9 @@ _USUAL_ENCODINGS = (
     "mac_roman",
 )
 # A byte that the encoding cannot read arrives as a lone surrogate.
-_UNREADABLE = re.compile("[\udc00-\udcff]")
-_MARK_UNREADABLE = "bert_tf.mark_unreadable"
-codecs.register_error(_MARK_UNREADABLE, lambda e: ("\udc00", cast(UnicodeDecodeError, e).end))
+UNREADABLE = re.compile("[\udc00-\udcff]")
+MARK_UNREADABLE = "bert_tf.mark_unreadable"
+codecs.register_error(MARK_UNREADABLE, lambda e: ("\udc00", cast(UnicodeDecodeError, e).end))
 
 
 @contextlib.contextmanager
@@ -72,7 +72,7 @@ def detect_encoding(path: Path) -> str:
     """The file's encoding. One that had to be guessed is reported."""
     with _open_bytes(path) as file:
         head = file.read(_SAMPLE_BYTES)
-        for mark, encoding in _BYTE_ORDER_MARKS:
+        for mark, encoding in BYTE_ORDER_MARKS:
             if head.startswith(mark):
                 return encoding
         for magic, kind in _OTHER_FORMATS.items():
@@ -146,13 +146,13 @@ def read_pieces(
     """Numbered lines with "\\n" for their end; a line over `longest` comes in several pieces."""
     encoding = encoding or detect_encoding(path)
     with _open_bytes(path) as file:
-        text = io.TextIOWrapper(file, encoding, _MARK_UNREADABLE, newline)
+        text = io.TextIOWrapper(file, encoding, MARK_UNREADABLE, newline)
         number, at_line_start = 0, True
         try:
             while piece := text.readline(longest):
                 number += at_line_start
                 if not piece.isascii():
-                    if _UNREADABLE.search(piece):
+                    if UNREADABLE.search(piece):
                         raise UserError(
                             f"{path}, line {number}: not valid {encoding}. "
                             "Mend the line, or give the file's --encoding."

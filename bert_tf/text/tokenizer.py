@@ -2,7 +2,7 @@
 
 import logging
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from bert_tf.text.vocabulary import Vocabulary
@@ -10,6 +10,7 @@ from bert_tf.text.words import WordSplitter, split_chunks
 
 _log = logging.getLogger(__name__)
 
+MASK = "[MASK]"
 LONGEST_WORD = 200
 _CACHED_CHUNKS = 250_000
 
@@ -74,14 +75,26 @@ class Tokenizer:
         return b"".join(map(self._cache.__getitem__, split_chunks(text)))
 
     def tokenize_with_offsets(self, text: str) -> list[Token]:
-        tokens = []
+        return [token for word in self.tokens_by_word(text) for token in word]
+
+    def tokens_by_word(self, text: str) -> Iterator[list[Token]]:
         for word, spans in self._splitter.located_words(text):
-            start = 0
+            tokens, start = [], 0
             for number, end in self._pieces(word):
                 piece = self.vocabulary.tokens[number]
                 tokens.append(Token(piece, number, spans[start][0], spans[end - 1][1]))
                 start = end
-        return tokens
+            yield tokens
+
+    def tokenize_with_masks(self, text: str) -> list[Token]:
+        """As `tokenize_with_offsets`, but "[MASK]" in the text is the mask token."""
+        tokens, start = [], 0
+        for part in text.split(MASK):
+            for piece, number, first, end in self.tokenize_with_offsets(part):
+                tokens.append(Token(piece, number, start + first, start + end))
+            start += len(part) + len(MASK)
+            tokens.append(Token(MASK, self.vocabulary.mask_id, start - len(MASK), start))
+        return tokens[:-1]
 
     def _encode_chunk(self, chunk: str) -> bytes:
         words = self._splitter.chunk_words(chunk)

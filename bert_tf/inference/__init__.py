@@ -1,0 +1,1 @@
+"""Using a trained model: `load`, what it returns, and looking inside."""

@@ -1,0 +1,136 @@
+"""Opens a trained model. Whatever can be refused without TensorFlow is refused first."""
+
+import dataclasses
+import logging
+import os
+from typing import TYPE_CHECKING, Any, Literal
+
+from bert_tf import environment
+from bert_tf.checkpoints import source, tokenizer_files
+from bert_tf.checkpoints.source import ModelSource
+from bert_tf.config import BertConfig
+from bert_tf.errors import UserError
+from bert_tf.inputs.text_windows import LONG_TEXT_CHOICES
+from bert_tf.text.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from bert_tf.inference.model import LoadedModel
+
+_log = logging.getLogger(__name__)
+
+PRECISIONS = ("float32", "bfloat16")
+SHORTEST_SEQUENCE = 8
+# Published tables of embeddings are rounded up by less than this.
+_VOCAB_PADDING = 128
+
+
+@dataclasses.dataclass(frozen=True)
+class OpenOptions:
+    max_seq_length: int | None = None
+    long_text: str | None = None
+    precision: str = "float32"
+    bert_config_file: str | None = None
+    vocab_file: str | None = None
+    do_lower_case: bool | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelFiles:
+    """All but the weights. `inputs` says how texts become sequences."""
+
+    source: ModelSource
+    config: BertConfig
+    tokenizer: Tokenizer
+    inputs: dict[str, Any]
+    precision: str
+
+
+def load(
+    name_or_folder: str | os.PathLike[str],
+    *,
+    max_seq_length: int | None = None,
+    long_text: Literal["truncate", "head_tail", "windows"] | None = None,
+    precision: Literal["float32", "bfloat16"] = "float32",
+    bert_config_file: str | os.PathLike[str] | None = None,
+    vocab_file: str | os.PathLike[str] | None = None,
+    do_lower_case: bool | None = None,
+) -> "LoadedModel":
+    """Loads an output_dir, a Google checkpoint, or a Hugging Face folder or model name.
+
+    `max_seq_length` and `long_text` are as in training, unless given. The last three are for a
+    checkpoint that comes without those files.
+    """
+    paths = [path and os.fspath(path) for path in (bert_config_file, vocab_file)]
+    options = OpenOptions(
+        max_seq_length, long_text, precision, paths[0] or None, paths[1] or None, do_lower_case
+    )
+    found = find_files(os.fspath(name_or_folder), None, options)
+    environment.prefer_fast_kernels()
+    from bert_tf.inference.model import LoadedModel
+    from bert_tf.inference.trained import build
+
+    return LoadedModel(build(found))
+
+
+def find_files(name: str, flag: str | None, options: OpenOptions) -> ModelFiles:
+    """`flag` gave the name. Without one, messages speak of arguments."""
+    dashes = "--" * bool(flag)
+    for option, choices in (("long_text", (None, *LONG_TEXT_CHOICES)), ("precision", PRECISIONS)):
+        if (value := getattr(options, option)) not in choices:
+            raise UserError(
+                f"{option} is one of {', '.join(filter(None, choices))}, not {value!r}."
+            )
+    if not name:
+        raise UserError("The model's name is empty.")
+    model = source.locate(name, flag)
+    config_file = options.bert_config_file or model.config_file
+    if config_file is None:
+        raise UserError(
+            f"{model.name} has no config. Restore it, or give {dashes}bert_config_file."
+        )
+    config = BertConfig.from_file(config_file)
+    tokenizer = _find_tokenizer(model, config, options, dashes)
+
+    inputs = {"long_text": "truncate", **model.head_config().get(source.INPUTS, {})}
+    for option in ("max_seq_length", "long_text"):
+        if (value := getattr(options, option)) is not None:
+            inputs[option] = value
+    positions = config.max_position_embeddings
+    length = inputs.setdefault("max_seq_length", positions)
+    if options.max_seq_length is not None and not SHORTEST_SEQUENCE <= length <= positions:
+        raise UserError(
+            f"{dashes}max_seq_length is {length}, but this model takes {SHORTEST_SEQUENCE} to "
+            f"{positions} tokens."
+        )
+    return ModelFiles(model, config, tokenizer, inputs, options.precision)
+
+
+def _find_tokenizer(
+    model: ModelSource, config: BertConfig, options: OpenOptions, dashes: str
+) -> Tokenizer:
+    head, path = model.head_config(), model.vocab_file
+    is_ours = bool({"global_step", source.VOCAB_TOKENS} & head.keys() or (model.prefix and head))
+    if options.vocab_file:
+        path = tokenizer_files.find_vocab_file(options.vocab_file)
+    if path is None:
+        raise UserError(f"{model.name} has no vocab.txt. Restore it, or give {dashes}vocab_file.")
+    casing_file = tokenizer_files.casing_file(model.folder / "vocab.txt")
+    if is_ours and model.vocab_file and options.do_lower_case is None and not casing_file.exists():
+        raise UserError(f"{casing_file} is missing. Restore it, or give {dashes}do_lower_case.")
+    stored = tokenizer_files.stored_casing(model.folder / "vocab.txt") if model.vocab_file else None
+    asked = tokenizer_files.Casing(options.do_lower_case)
+    tokenizer = tokenizer_files.load_tokenizer(path, asked, stored)
+
+    tokens = len(tokenizer.vocabulary)
+    least = head.get(source.VOCAB_TOKENS, 0 if is_ours else config.vocab_size - _VOCAB_PADDING)
+    if tokens > config.vocab_size or (tokens < least and not options.vocab_file):
+        raise UserError(
+            f"{path} has {tokens:,} tokens, but the model has "
+            f"{head.get(source.VOCAB_TOKENS, config.vocab_size):,}. Give the {dashes}vocab_file "
+            "that belongs to it."
+        )
+    if tokens < head.get(source.VOCAB_TOKENS, config.vocab_size):
+        _log.warning(
+            "%s has %d tokens, and the model room for %d.", path, tokens, config.vocab_size
+        )
+    return tokenizer

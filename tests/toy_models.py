@@ -1,0 +1,97 @@
+"""Model folders with each kind of head, made from the oracle's weights without training."""
+
+import random
+
+import numpy as np
+
+from tests.support import MODEL, ORACLE, read_checkpoint
+
+TAGS = ("O", "B-PER", "I-PER", "B-LOC", "I-LOC")
+_SEQUENCES = {"architectures": ["BertForSequenceClassification"]}
+# The oracle's checkpoint, the prefix and the rows of a new head, and the config.
+_KINDS = {
+    "pretrained": ("trained/bert_model.ckpt", None, 0, {"architectures": ["BertForPreTraining"]}),
+    "pairs": (
+        *("classifier/model.ckpt", None, 0),
+        {
+            **_SEQUENCES,
+            "id2label": {0: "no", 1: "yes"},
+            "bert_tf_inputs": {"text_columns": ["a", "b"]},
+        },
+    ),
+    "topics": (
+        *("init/bert_model.ckpt", "", 3),
+        {
+            **_SEQUENCES,
+            "problem_type": "multi_label_classification",
+            "id2label": {0: "Meer", 1: "Brot", 2: "天气"},
+            "bert_tf_inputs": {
+                "text_columns": ["Satz"],
+                "long_text": "windows",
+                "max_seq_length": 24,
+            },
+        },
+    ),
+    "regressor": ("init/bert_model.ckpt", "", 1, _SEQUENCES),
+    "tagger": (
+        *("init/bert_model.ckpt", "tagger/", len(TAGS)),
+        {
+            "architectures": ["BertForTokenClassification"],
+            "id2label": dict(enumerate(TAGS)),
+            "bert_tf_inputs": {"max_seq_length": 16},
+        },
+    ),
+    "reader": (
+        *("reader/model.ckpt", None, 0),
+        {
+            "architectures": ["BertForQuestionAnswering"],
+            "bert_tf_inputs": {
+                "doc_stride": 24,
+                "max_query_length": 16,
+                "version_2_with_negative": True,
+            },
+        },
+    ),
+}
+_WORDS = (ORACLE / "corpus.txt").read_text("utf-8").split()
+_ODD = [
+    "\u0301",
+    "\u00ad",
+    "\x0b",
+    "≠",
+    "İ",
+    "ΟΔΟΣ",
+    "한국",
+    "\U0001f44d",
+    "\t",
+    "é",
+    "[MASK]",
+    "x" * 201,
+]
+
+
+def write_toy_model(kind, folder):
+    from bert_tf import BertConfig, Tokenizer, Vocabulary
+    from bert_tf.checkpoints import hugging_face, names
+
+    prefix, new_head, rows, head_config = _KINDS[kind]
+    weights = {n: w for n, w in read_checkpoint(ORACLE / prefix).items() if names.is_known(n)}
+    if new_head is not None:
+        rng = np.random.default_rng(0)
+        weights = {name: array for name, array in weights.items() if name.startswith("bert/")}
+        weights[f"{new_head}output_weights"] = rng.standard_normal((rows, 32), np.float32) / 3
+        weights[f"{new_head}output_bias"] = rng.standard_normal(rows, np.float32) / 3
+    config = BertConfig.from_file(MODEL["bert_config_file"])
+    tokenizer = Tokenizer(Vocabulary.from_file(MODEL["vocab_file"]))
+    hugging_face.write(folder, weights, config, tokenizer, head_config)
+    return folder
+
+
+def random_texts(count, most_words, seed=0):
+    """English, German and Chinese words, some with odd characters stuck to them."""
+    rng = random.Random(seed)
+
+    def word():
+        return rng.choice(_WORDS) + rng.choice(_ODD) * (rng.random() < 0.15)
+
+    return [" ".join(word() for _ in range(rng.randint(0, most_words))) for _ in range(count)]
