@@ -3,6 +3,7 @@
 import importlib
 import io
 import logging
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -21,6 +22,11 @@ COMMANDS = {
     "run_classifier": "Classify or score texts: your own table, or GLUE.",
     "run_tagging": "Tag words: entities, parts of speech and the like.",
     "run_squad": "Answer questions about a text.",
+    "predict": "Run a model on a file or a pipe, and write JSON Lines.",
+    "fill_mask": "Show the likeliest tokens for a [MASK].",
+    "extract_features": "Write each token's vectors.",
+    "plot_attention": "Draw a text's attention, as a picture and a page.",
+    "export": "Convert a model for TensorFlow Serving, ONNX Runtime or another BERT tool.",
     "demo": "Run the whole pipeline offline, in a few minutes.",
 }
 
@@ -63,6 +69,9 @@ def run_command(name: str, arguments: Sequence[str]) -> int:
         command.run(values, *parsing.parse(values, arguments))
     except UserError as error:
         return _fail(f"error: {error}", 1)
+    except BrokenPipeError:  # The reader has had enough, as `head` does.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
         return _fail(f"error: {where}{error.strerror or error}", 1)

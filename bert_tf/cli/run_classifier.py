@@ -20,9 +20,7 @@ from bert_tf.inputs.text_windows import LONG_TEXT_CHOICES, encode_texts
 from bert_tf.scoring import prediction_files
 from bert_tf.scoring.classes import USUAL_METRICS
 from bert_tf.tables.columns import ColumnOptions
-from bert_tf.tables.delimited import SEPARATORS
 from bert_tf.tables.labels import PROBLEM_TYPES, LabelSet
-from bert_tf.tables.table import TableOptions
 
 if TYPE_CHECKING:
     from bert_tf.training.evaluation import Evaluator
@@ -56,10 +54,7 @@ def define_flags(define: Definer) -> None:
     fine_tuning.define_files(define, "CSV, TSV, JSON Lines or xlsx")
     define.text("text_pair_column", None, "The second text's column.")
     define.choice("problem_type", None, PROBLEM_TYPES, "By default as the labels suggest.")
-    define.text("separator", None, f"One character, or {', '.join(SEPARATORS)}. Detected.")
-    define.text("quote_char", None, "One character, or none. Detected.")
-    define.switch("header", None, "Whether the tables name their columns. Detected.")
-    define.text("sheet", None, "The sheet of a workbook that has several.")
+    shared_flags.define_table(define)
     define.choice(
         "class_weights", "none", ("none", "balanced"), "balanced: rare classes weigh more."
     )
@@ -162,13 +157,7 @@ def _read_glue(this: Run) -> _Data:
 
 def _read_tables(this: Run) -> _Data:
     values = this.values
-    options = from_flags(
-        TableOptions,
-        values,
-        encoding=shared_flags.encoding(values),
-        separator=_character(values, "separator", {**SEPARATORS, "\\t": "\t"}),
-        quote_char=_character(values, "quote_char", {"none": "", "": ""}),
-    )
+    options = shared_flags.table_options(values)
     reader = TableReader(options, from_flags(ColumnOptions, values), values.problem_type)
     if not values.text_column:
         reader.text_columns = this.stored.get("text_columns")
@@ -199,10 +188,3 @@ def _stored_labels(this: Run) -> LabelSet:
         )
     names = (this.model and this.model.labels()) or map(str, range(count))
     return LabelSet(stated or "single_label", tuple(names))
-
-
-def _character(values: flags.FlagValues, flag: str, names: dict[str, str]) -> str | None:
-    value: str | None = values[flag].value
-    if value is not None and value.lower() not in names and (len(value) != 1 or value in "\r\n"):
-        raise UserError(f"--{flag} takes one character, or {', '.join(filter(None, names))}.")
-    return value and names.get(value.lower(), value)

@@ -4,9 +4,11 @@ import codecs
 
 from absl import flags
 
-from bert_tf.cli.parsing import Definer
+from bert_tf.cli.parsing import Definer, from_flags
 from bert_tf.config import SIZES
 from bert_tf.errors import UserError
+from bert_tf.tables.delimited import SEPARATORS
+from bert_tf.tables.table import TableOptions
 
 
 def define_encoding(define: Definer) -> None:
@@ -21,6 +23,30 @@ def encoding(values: flags.FlagValues) -> str | None:
         return codecs.lookup(values.encoding).name
     except LookupError:
         raise UserError(f"--encoding: {values.encoding!r} is not a known encoding.") from None
+
+
+def define_table(define: Definer) -> None:
+    define.text("separator", None, f"One character, or {', '.join(SEPARATORS)}. Detected.")
+    define.text("quote_char", None, "One character, or none. Detected.")
+    define.switch("header", None, "Whether the tables name their columns. Detected.")
+    define.text("sheet", None, "The sheet of a workbook that has several.")
+
+
+def table_options(values: flags.FlagValues) -> TableOptions:
+    return from_flags(
+        TableOptions,
+        values,
+        encoding=encoding(values),
+        separator=_character(values, "separator", {**SEPARATORS, "\\t": "\t"}),
+        quote_char=_character(values, "quote_char", {"none": "", "": ""}),
+    )
+
+
+def _character(values: flags.FlagValues, flag: str, names: dict[str, str]) -> str | None:
+    value: str | None = values[flag].value
+    if value is not None and value.lower() not in names and (len(value) != 1 or value in "\r\n"):
+        raise UserError(f"--{flag} takes one character, or {', '.join(filter(None, names))}.")
+    return value and names.get(value.lower(), value)
 
 
 def define_casing(define: Definer, default: bool | None = None) -> None:

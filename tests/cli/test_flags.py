@@ -4,7 +4,7 @@ import sys
 import pytest
 from absl import flags
 
-from bert_tf.cli import main, parsing
+from bert_tf.cli import parsing
 from tests.support import ROOT
 
 RUN = """bert_config_file=x output_dir=x init_checkpoint=x do_train=True do_eval=true
@@ -25,6 +25,9 @@ ORIGINAL = {
         do_predict=True max_seq_length=384 doc_stride=128 max_query_length=64 predict_batch_size=8
         num_train_epochs=3.0 warmup_proportion=0.1 n_best_size=20 max_answer_length=30
         verbose_logging=False version_2_with_negative=True null_score_diff_threshold=0.0""",
+    "extract_features": """input_file=x output_file=x vocab_file=x bert_config_file=x
+        init_checkpoint=x layers=-1,-2,-3,-4 max_seq_length=128 do_lower_case=True batch_size=32
+        use_tpu=False master=x num_tpu_cores=8 use_one_hot_embeddings=False""",
 }
 REQUIRED = {
     "create_pretraining_data": "input_file=x output_file=x vocab_file=x",
@@ -74,7 +77,7 @@ def test_mistakes_are_named(argument, message, refusal):
     assert message in refusal("run_pretraining", {"input_file": "a", "output_dir": "b"}, argument)
 
 
-@pytest.mark.parametrize("command", sorted(main.COMMANDS.keys() - {"demo", "run_tagging"}))
+@pytest.mark.parametrize("command", [*ORIGINAL, "prepare_corpus", "train_vocab"])
 def test_launchers_list_their_flags(command, tmp_path):
     [script] = [*ROOT.glob(f"{command}.py"), *ROOT.glob(f"data_prep/{command}.py")]
     said = subprocess.check_output([sys.executable, script, "--help"], cwd=tmp_path, text=True)

@@ -1,0 +1,176 @@
+"""Texts to predict on, from a file or a pipe. Lines and JSON Lines stream; tables do not."""
+
+import dataclasses
+import io
+import itertools
+import json
+import logging
+import re
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, cast
+
+from bert_tf.errors import UserError
+from bert_tf.tables import table as tables
+from bert_tf.tables.columns import ColumnOptions, choose_columns
+from bert_tf.tables.reading import LONGEST_LINE, read_table
+from bert_tf.tables.table import TableOptions, plain_name
+from bert_tf.text import decoding, streams
+
+_log = logging.getLogger(__name__)
+
+INPUT_FORMATS = ("auto", "text", "jsonl", "table")
+_GROUP = 256
+_PIPE = "standard input"
+_BY_SUFFIX = {
+    **dict.fromkeys((".csv", ".tsv", ".xlsx", ".xls", ".json"), "table"),
+    **dict.fromkeys((".jsonl", ".ndjson"), "jsonl"),
+}
+
+_Lines = Iterable[list[tuple[int, str]]]
+
+
+class Input(NamedTuple):
+    """`id` is the row's own, if it has one."""
+
+    line: int
+    texts: tuple[str, ...]
+    id: Any = None
+
+
+@dataclasses.dataclass(frozen=True)
+class InputReader:
+    """`trained_on` names each text that the model takes, with "" for no name; None if not known."""
+
+    path: Path | None
+    input_format: str
+    table_options: TableOptions
+    columns: ColumnOptions
+    trained_on: Sequence[str] | None
+
+    @property
+    def name(self) -> str:
+        return str(self.path or _PIPE)
+
+    def groups(self) -> Iterator[list[Input]]:
+        """From a pipe, a group is what has arrived, so that no answer waits for a later line."""
+        layout = self.input_format
+        if layout == "auto" and self.path:
+            layout = _BY_SUFFIX.get(Path(self.path.name.lower().removesuffix(".gz")).suffix, layout)
+        if layout == "table" and self.path:
+            yield from self._table(self.path)
+            return
+        lines = self._lines()
+        first = next(lines, [])
+        lines = itertools.chain([first] * bool(first), lines)
+        if layout == "auto":
+            layout = self._guess_layout(next((line for _, line in first if line.strip()), ""))
+        if layout == "table":
+            yield from self._table(self.path) if self.path else self._piped_table(lines)
+        else:
+            yield from self._objects(lines) if layout == "jsonl" else self._texts(lines)
+
+    def _lines(self) -> Iterator[list[tuple[int, str]]]:
+        encoding = self.table_options.encoding
+        if self.path is None:
+            pipe = cast(io.BufferedIOBase, sys.stdin.buffer)
+            return streams.arriving_lines(pipe, _PIPE, encoding, LONGEST_LINE)
+        return _in_groups(decoding.read_lines(self.path, encoding, longest=LONGEST_LINE))
+
+    def _asked(self) -> list[str]:
+        return list(filter(None, (self.columns.text_column, self.columns.text_pair_column)))
+
+    def _guess_layout(self, line: str) -> str:
+        if re.match(r'\s*\{\s*"[^"]*"\s*:', line):
+            return "jsonl"
+        cells = re.split(r"[\t;,|](?! )", line)
+        known = {*tables.TEXT_NAMES, *itertools.chain(*tables.PAIR_NAMES)}
+        known |= set(map(plain_name, self.trained_on or ())) - {""}
+        is_header = len(cells) > 1 and all(tables.count_words(cell) <= 4 for cell in cells)
+        is_header = is_header and any(plain_name(cell) in known for cell in cells)
+        given = self.table_options
+        is_table = is_header or self._asked() or given.separator or given.header
+        return "table" if is_table or re.fullmatch(r'"?sep=."?', line) else "text"
+
+    def _texts(self, lines: _Lines) -> Iterator[list[Input]]:
+        pairs, warned = len(self.trained_on or ()) == 2, False
+        for group in lines:
+            inputs = []
+            for number, line in group:
+                texts = re.split(r"\t| \|\|\| " if pairs else r" \|\|\| ", line)
+                if len(self.trained_on or ()) == 1:
+                    texts = [line]
+                elif pairs and not line.strip():
+                    texts = ["", ""]
+                if len(texts) > 2 or (pairs and len(texts) < 2):
+                    raise UserError(
+                        f"{self.name}, line {number}: {len(texts)} text(s). Write a pair, parted "
+                        "by a tab or ' ||| ', or give --input_format=table."
+                    )
+                if not pairs and not warned and "\t" in line.strip():
+                    warned = True
+                    _log.warning(
+                        "%s, line %d has a tab, and is read as one text. --input_format=table "
+                        "reads columns.",
+                        *(self.name, number),
+                    )
+                inputs.append(Input(number, tuple(texts)))
+            yield inputs
+
+    def _objects(self, lines: _Lines) -> Iterator[list[Input]]:
+        for group in lines:
+            if inputs := [self._object(number, line) for number, line in group if line.strip()]:
+                yield inputs
+
+    def _object(self, number: int, line: str) -> Input:
+        where = f"{self.name}, line {number}"
+        try:
+            fields = json.loads(line, strict=False)
+        except (ValueError, RecursionError) as error:
+            raise UserError(f"{where}: not valid JSON ({getattr(error, 'msg', error)}).") from None
+        if isinstance(fields, str):
+            fields = {"text": fields}
+        if not isinstance(fields, dict):
+            raise UserError(f"{where}: each example must be a JSON object.")
+        plain = {plain_name(name): value for name, value in fields.items()}
+        usual = [*tables.PAIR_NAMES, *((name,) for name in tables.TEXT_NAMES)]
+        if self.trained_on:
+            usual = [(*self.trained_on,), *(n for n in usual if len(n) == len(self.trained_on))]
+        for names in [self._asked()] if self._asked() else usual:
+            if all(name and plain_name(name) in plain for name in names):
+                values = [fields.get(name, plain[plain_name(name)]) for name in names]
+                if any(isinstance(value, list | dict) for value in values):
+                    raise UserError(f"{where}: {' and '.join(names)} must be text.")
+                texts = tuple("" if value is None else str(value) for value in values)
+                return Input(number, texts, plain.get("id"))
+        wanted = " and ".join(next(filter(all, [self._asked() or usual[0], *usual[1:]])))
+        raise UserError(
+            f"{where}: no field {wanted if self._asked() or self.trained_on else 'text'}. Name "
+            f"yours with --text_column and --text_pair_column: it has {', '.join(fields)}."
+        )
+
+    def _piped_table(self, lines: _Lines) -> Iterator[list[Input]]:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, _PIPE)
+            path.write_text("".join(f"{line}\n" for group in lines for _, line in group), "utf-8")
+            options = dataclasses.replace(self.table_options, encoding="utf-8")
+            yield from dataclasses.replace(self, table_options=options)._table(path)
+
+    def _table(self, path: Path) -> Iterator[list[Input]]:
+        names = [
+            name for name in (*self._asked(), *(self.trained_on or ())) if not name.isdecimal()
+        ]
+        table = read_table(path, dataclasses.replace(self.table_options, names=(*names,)), False)
+        texts = choose_columns(table, self.columns, False, self.trained_on).texts
+        ids = [n for n, title in enumerate(table.header or ()) if plain_name(title) == "id"]
+        yield from _in_groups(
+            Input(line, tuple(cells[n] for n in texts), cells[ids[0]] if ids else None)
+            for line, cells in table.rows
+        )
+
+
+def _in_groups(items: Iterator[Any]) -> Iterator[list[Any]]:
+    while group := list(itertools.islice(items, _GROUP)):
+        yield group
