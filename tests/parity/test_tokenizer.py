@@ -1,8 +1,10 @@
 import json
 
 import pytest
+import tensorflow as tf
 
 from bert_tf import Tokenizer, Vocabulary
+from bert_tf.export.graph_tokenizer import GraphTokenizer
 from bert_tf.text.words import WordSplitter
 from tests.support import ORACLE
 
@@ -23,3 +25,8 @@ def test_ids_are_the_originals(model, download):
         tokenizer = tokenizers[case["do_lower_case"]]
         assert tokenizer.encode(case["text"]) == case["ids"]
         assert [token.id for token in tokenizer.tokenize_with_offsets(case["text"])] == case["ids"]
+    for lower, tokenizer in tokenizers.items():
+        cases = [c for c in CASES if (c["vocab"], c["do_lower_case"]) == (model, lower)]
+        if cases:
+            found = GraphTokenizer(tokenizer).encode(tf.constant([c["text"] for c in cases]))
+            assert found.to_list() == [case["ids"] for case in cases]

@@ -1,0 +1,103 @@
+"""The tokenizer as TensorFlow operations, with the ids and offsets of `text/tokenizer.py`.
+
+tensorflow-text's own BertTokenizer differs from the original on ß, x², full-width forms, soft
+hyphens and long words, so only its WordPiece step and its normalisation are used.
+"""
+
+import re
+from typing import NamedTuple
+
+import tensorflow as tf
+import tensorflow_text
+
+from bert_tf.text.tokenizer import LONGEST_WORD, Tokenizer
+from bert_tf.text.words import IDEOGRAPHS
+
+_IDEOGRAPH = "[" + re.sub("[^-]", lambda match: f"\\x{{{ord(match[0]):X}}}", IDEOGRAPHS) + "]"
+_PUNCTUATION = r"[!-/:-@\[-`{-~\p{P}]"
+_LONGEST_WORD_BYTES = 4 * LONGEST_WORD
+
+
+class Located(NamedTuple):
+    """`ids` is [texts, words, pieces] and `characters` [texts, characters].
+
+    Token i of the whole batch is `characters.values[starts[i]:ends[i]]`.
+    """
+
+    ids: tf.RaggedTensor
+    characters: tf.RaggedTensor
+    starts: tf.Tensor
+    ends: tf.Tensor
+
+    def slices(self, starts: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:
+        places = tf.ragged.range(starts, ends)
+        return tf.strings.reduce_join(tf.gather(self.characters.values, places), axis=1)
+
+
+class GraphTokenizer(tf.Module):
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        super().__init__()
+        self._lower, self._strip_accents = tokenizer.do_lower_case, tokenizer.strip_accents
+        ids = tokenizer.vocabulary.ids
+        entries = tf.lookup.KeyValueTensorInitializer(
+            list(ids), list(ids.values()), value_dtype=tf.int64
+        )
+        self.table = tf.lookup.StaticHashTable(entries, default_value=-1)
+        self._wordpiece = tensorflow_text.WordpieceTokenizer(
+            self.table, max_bytes_per_word=_LONGEST_WORD_BYTES
+        )
+
+    def encode(self, texts: tf.Tensor) -> tf.RaggedTensor:
+        """Strings [texts] to ids [texts, tokens]."""
+        return self._pieces(self._words(_mended(texts)))[0].merge_dims(1, 2)
+
+    def locate(self, texts: tf.Tensor) -> Located:
+        texts = _mended(texts)
+        words, characters = self._words(texts), tf.strings.unicode_split(texts, "UTF-8")
+        ids, offsets = self._pieces(words)
+        # Without spaces, the normalised text is both the pieces in a row and the normalised
+        # characters in a row. Counting its bytes both ways tells where each piece came from.
+        word_ends = tf.cumsum(tf.cast(tf.strings.length(words.values), tf.int64))
+        word_starts = tf.pad(word_ends, [[1, 0]])
+        firsts = offsets.flat_values + tf.gather(word_starts, offsets.values.value_rowids())
+        lasts = tf.concat([firsts, word_starts[-1:]], 0)[1:] - 1
+        alone = tf.strings.regex_replace(self._normalize(characters.values), " ", "")
+        character_ends = tf.cumsum(tf.cast(tf.strings.length(alone), tf.int64))
+        starts, ends = (_count_up_to(character_ends, each) for each in (firsts, lasts))
+        ends += 1
+        if self._strip_accents:  # An accent stays with its letter.
+            is_accent = tf.strings.regex_full_match(characters.values, r"\p{Mn}")
+            stops = tf.sort(tf.concat([tf.where(~is_accent)[:, 0], characters.row_splits], 0))
+            ends = tf.gather(stops, tf.searchsorted(stops, ends))
+        return Located(ids, characters, starts, ends)
+
+    def _normalize(self, texts: tf.Tensor) -> tf.Tensor:
+        texts = tf.strings.regex_replace(texts, r"[\t\n\r\p{Z}]", " ")
+        texts = tf.strings.regex_replace(texts, r"[\p{Cc}\p{Cf}\x{FFFD}]", "")
+        texts = tf.strings.regex_replace(texts, _IDEOGRAPH, r" \0 ")
+        if self._lower:
+            texts = tf.strings.lower(texts, "utf-8")
+        if self._strip_accents:
+            texts = tensorflow_text.normalize_utf8(texts, "NFD")
+            texts = tf.strings.regex_replace(texts, r"\p{Mn}", "")
+        return texts
+
+    def _words(self, texts: tf.Tensor) -> tf.RaggedTensor:
+        spaced = tf.strings.regex_replace(self._normalize(texts), _PUNCTUATION, r" \0 ")
+        return tf.strings.split(spaced)
+
+    def _pieces(self, words: tf.RaggedTensor) -> tuple[tf.RaggedTensor, tf.RaggedTensor]:
+        """The ids, and the byte of its word at which each piece starts."""
+        # WordPiece's limit is in bytes, and the original's in characters.
+        too_long = tf.strings.length(words.values, unit="UTF8_CHAR") > LONGEST_WORD
+        guarded = tf.where(too_long, "x" * (_LONGEST_WORD_BYTES + 1), words.values)
+        ids, starts, _ = self._wordpiece.tokenize_with_offsets(guarded)
+        return words.with_values(ids), words.with_values(starts)
+
+
+def _mended(texts: tf.Tensor) -> tf.Tensor:
+    return tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8", errors="replace")
+
+
+def _count_up_to(ascending: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+    return tf.searchsorted(ascending, values, "right", tf.int64)

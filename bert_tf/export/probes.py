@@ -1,0 +1,86 @@
+"""Inputs on which an export is compared with its source, and the verdict."""
+
+import dataclasses
+from collections.abc import Mapping
+
+import numpy as np
+import tensorflow as tf
+
+from bert_tf.errors import UserError
+from bert_tf.export.id_outputs import INPUT_NAMES, from_ids
+from bert_tf.inference.texts import make_windows
+from bert_tf.inference.trained import Trained
+
+TOLERANCE = 1e-4
+
+_SENTENCES = (
+    "The ferry to Lisbon didn't leave until 7:45, so Maria Keller wrote to the harbour office.",
+    "Die Straße nach München ist seit März gesperrt – schöne Grüße!",
+    "今天早上北京下了小雨，我们没有去公园。",
+    "x² Ｆｕｌｌ\u00adwidth ΟΔΟΣ cafe\u0301 \U0001f44d",
+    "",
+)
+
+
+def texts(trained: Trained) -> list[str]:
+    """Three languages, odd characters, nothing, and just too many of the model's own words."""
+    own = [token for token in trained.files.tokenizer.vocabulary.tokens if token.isalpha()]
+    words = np.random.default_rng(0).choice(own or ["a"], trained.max_seq_length + 5)
+    return [*_SENTENCES, " ".join(words)]
+
+
+def examples(trained: Trained, count: int) -> list[tuple[str, ...]]:
+    """Each has `count` texts."""
+    found = texts(trained)
+    return [
+        (first, second)[:count]
+        for first, second in zip(found, [*found[2:], *found[:2]], strict=True)
+    ]
+
+
+def id_batches(trained: Trained) -> list[dict[str, np.ndarray]]:
+    """A padded batch, and each of the longest and the shortest alone."""
+    count = trained.texts_per_example or (2 if trained.task == "answer" else 1)
+    made, _ = make_windows(trained, examples(trained, count))
+    sequences = made.finish(np.zeros(len(made)))
+    order = np.argsort(np.diff(sequences.starts))
+    batches = map(sequences.take, (order[: len(_SENTENCES) - 1], order[:1], order[-1:]))
+    return [{name: batch[name].astype(np.int32) for name in INPUT_NAMES} for batch in batches]
+
+
+@dataclasses.dataclass
+class Comparison:
+    """The largest difference in any number, and the names of other outputs that differ at all."""
+
+    largest: float = 0.0
+    differing: set[str] = dataclasses.field(default_factory=set)
+
+    def add(self, expected: Mapping[str, object], found: Mapping[str, object]) -> None:
+        for name, values in expected.items():
+            ours, theirs = np.asarray(values), np.asarray(found[name])
+            if ours.shape != theirs.shape or (ours.dtype.kind != "f" and np.any(ours != theirs)):
+                self.differing.add(name)
+            elif ours.dtype.kind == "f" and ours.size:
+                self.largest = float(np.max([self.largest, np.abs(ours - theirs).max()]))
+
+    def add_ids(
+        self, trained: Trained, batch: Mapping[str, np.ndarray], found: Mapping[str, object]
+    ) -> None:
+        """Logits have no scale, so they are checked through their probabilities."""
+        outputs = from_ids(trained, {name: tf.constant(ids) for name, ids in batch.items()})
+        real = batch["input_mask"] != 0
+        for name in (name for name in outputs if not name.endswith("logits")):
+            ours, theirs = outputs[name].numpy(), np.asarray(found[name])
+            if ours.ndim == 3 and ours.shape == theirs.shape:  # Padding has no right value.
+                ours, theirs = ours[real], theirs[real]
+            self.add({name: ours}, {name: theirs})
+
+    def verdict(self, tolerance: float = TOLERANCE) -> float:
+        if self.differing or not self.largest <= tolerance:
+            how = (
+                f"in {', '.join(sorted(self.differing))}"
+                if self.differing
+                else f"by {self.largest:.2g}"
+            )
+            raise UserError(f"The export differs from its source {how}, so it was not kept.")
+        return self.largest

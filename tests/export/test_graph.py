@@ -1,0 +1,66 @@
+"""The graph's tokenizer and windows against those in Python, on random texts."""
+
+import pytest
+import tensorflow as tf
+
+from bert_tf import Tokenizer, Vocabulary
+from bert_tf.export.graph_tokenizer import GraphTokenizer
+from bert_tf.export.text_outputs import TextOutputs
+from tests.support import MODEL
+from tests.toy_models import random_texts
+
+
+def in_graph(model):
+    return TextOutputs(model._trained, GraphTokenizer(model.tokenizer))
+
+
+@pytest.mark.parametrize("lower, strip", [(True, True), (True, False), (False, False)])
+def test_ids_and_offsets(lower, strip):
+    tokenizer = Tokenizer(Vocabulary.from_file(MODEL["vocab_file"]), lower, strip)
+    texts = random_texts(200, 12)
+    found = GraphTokenizer(tokenizer).locate(tf.constant(texts))
+    tokens = [(text, token) for text in texts for token in tokenizer.tokenize_with_offsets(text)]
+    assert found.ids.merge_dims(1, 2).to_list() == list(map(tokenizer.encode, texts))
+    slices = [each.decode() for each in found.slices(found.starts, found.ends).numpy()]
+    assert slices == [text[token.start : token.end] for text, token in tokens]
+
+
+@pytest.mark.parametrize("long_text", ["truncate", "head_tail", "windows"])
+def test_long_pairs(long_text, loaded):
+    model = loaded("regressor", long_text=long_text, max_seq_length=21)
+    firsts, seconds = random_texts(60, 25), random_texts(60, 25, seed=1)
+    found = in_graph(model).pairs(tf.constant(firsts), tf.constant(seconds))
+    expected = model.classify(list(zip(firsts, seconds, strict=True)))
+    assert found["score"].numpy() == pytest.approx([each.score for each in expected], abs=1e-4)
+    assert found["truncated"].numpy().tolist() == [each.truncated for each in expected]
+
+
+@pytest.mark.parametrize("texts", [random_texts(40, 30), ["", " "]], ids=["random", "empty"])
+def test_tags(texts, loaded):
+    found = in_graph(loaded("tagger")).tag(tf.constant(texts))
+    for number, result in enumerate(loaded("tagger").tag(texts)):
+        tags, starts, probabilities = (
+            found[key][number, : found["lengths"][number]].numpy()
+            for key in ("tags", "starts", "probabilities")
+        )
+        assert [*zip(tags, starts, strict=True)] == [
+            (w.tag.encode(), w.start) for w in result.words
+        ]
+        assert probabilities.max(-1) == pytest.approx([w.score for w in result.words], abs=1e-4)
+
+
+@pytest.mark.parametrize("may_decline", [True, False])
+def test_answers(may_decline, toy):
+    import bert_tf
+
+    model = bert_tf.load(toy("reader"))
+    model._trained.files.inputs["version_2_with_negative"] = may_decline
+    model = type(model)(model._trained)
+    questions, contexts = random_texts(60, 12), ["", *random_texts(59, 80, seed=1)]
+    found = in_graph(model).answer(tf.constant(questions), tf.constant(contexts))
+    expected = model.answer(questions, contexts)
+    assert [text.decode() for text in found["answer"].numpy()] == [each.text for each in expected]
+    for key in ("score", "start", "end", "truncated"):
+        assert found[key].numpy().tolist() == pytest.approx(
+            [vars(a)[key] for a in expected], abs=1e-4
+        )
