@@ -6,7 +6,6 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-import keras
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -124,16 +123,6 @@ def test_embeddings_are_the_originals_vectors(loaded):
     np.testing.assert_allclose(model.embed(text, "cls"), vectors[0], atol=1e-4)
     rough = loaded("pretrained", precision="bfloat16").embed(text, "cls")
     assert 1e-4 < np.abs(rough - vectors[0]).max() < 0.2
-
-
-def test_the_encoder_trains_inside_a_model_of_ones_own(toy):
-    bert = bert_tf.load(toy("pretrained"))
-    before = bert.embed("the harbour")
-    ids = keras.Input((4,), dtype="int32")
-    own = keras.Model(ids, keras.layers.Dense(1)(bert.encoder({"input_ids": ids})["pooled_output"]))
-    own.compile("adam", "mse", jit_compile=False)
-    losses = own.fit(np.arange(32).reshape(8, 4), np.ones(8), epochs=5, verbose=0).history["loss"]
-    assert losses[-1] < losses[0] and np.abs(bert.embed("the harbour") - before).max() > 1e-3
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,79 @@
+"""Runs the manual's commands as they are written, with a tiny model and a few steps."""
+
+import json
+import random
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from tests.support import INPUTS, ORACLE, ROOT
+
+TINY = {
+    "prepare_corpus": [],
+    "create_pretraining_data": ["--max_seq_length=64", "--num_workers=1"],
+    "run_pretraining": ["--num_train_steps=2", "--num_warmup_steps=1", "--precision=float32"],
+    "run_classifier": ["--precision=float32"],
+}
+SENTENCES = ["Die Fähre fährt früh.", "Das Brot ist schön.", "Es regnet am 3. Mai.", "Wir warten."]
+
+
+@pytest.fixture
+def follow(capsys, monkeypatch, run, tmp_path, toy):
+    monkeypatch.chdir(tmp_path)
+
+    def follow_page(page, languages=("sh", "python"), containing=""):
+        text, printed = (ROOT / page).read_text("utf-8"), []
+        text = text.replace("$MODEL", str(toy("pretrained")))
+        for language, block in re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL):
+            if language not in languages or containing not in block:
+                continue
+            if language == "python":
+                exec(re.sub(r"google/bert_\S+A-2", str(toy("pretrained")), block), {})
+                printed.append(capsys.readouterr().out)
+                continue
+            for line in block.replace("\\\n", "").splitlines():
+                program, *arguments = shlex.split(line, comments=True) or [""]
+                if program not in ("python", "bert-tf"):
+                    assert re.fullmatch(r"|make|source|MODEL=\S+", program), line
+                    continue
+                assert program == "bert-tf" or (ROOT / arguments[0]).exists()
+                command = Path(arguments[0]).stem
+                run(command, {}, *arguments[1:], *TINY.get(command, []))
+        return printed
+
+    return follow_page
+
+
+def test_the_readme(follow):
+    rng, lines = random.Random(0), (ORACLE / "corpus.txt").read_text("utf-8").split("\n")
+    Path("my_texts").mkdir()
+    for number in range(60):
+        Path(f"my_texts/{number}.txt").write_text(" ".join(rng.sample(lines, 4)), "utf-8")
+    for name in ("reviews.csv", "new_reviews.csv"):
+        Path(name).write_bytes((INPUTS / "reviews.csv").read_bytes())
+    [printed] = follow("README.md")
+    assert printed.strip() in ("good", "bad")
+    assert Path("classifier/predictions.csv").exists()
+
+
+def test_the_tutorial(follow):
+    rng = random.Random(0)
+    Path("texte").mkdir()
+    for number in range(12):
+        Path(f"texte/{number}.txt").write_text(" ".join(rng.choices(SENTENCES, k=9)), "cp1252")
+    table = re.search(r"```text\n(.*?)```", (ROOT / "docs/tutorial.md").read_text("utf-8"), re.S)[1]
+    header, *rows = table.splitlines()
+    Path("tickets.csv").write_bytes("\r\n".join([header, *rows * 6]).encode("cp1252"))
+    [printed] = follow("docs/tutorial.md")
+    assert re.fullmatch(r"(Abrechnung|Technik) \d+%\n", printed)
+    predictions = Path("predictions.jsonl").read_bytes().splitlines()
+    assert [json.loads(line)["text"] for line in predictions[:1]] == [rows[0].split(";")[0]]
+    assert re.search("Abrechnung|Technik", follow("docs/export.md", ["python"])[0])
+
+
+def test_the_encoder_in_a_model_of_ones_own(follow):
+    [printed] = follow("docs/using.md", ["python"], containing="model.fit")
+    first, second = (float(epoch.split()[-1]) for epoch in printed.split("Epoch")[1:])
+    assert second < first
