@@ -171,6 +171,20 @@ def atomic_folder(path: Path) -> Iterator[Path]:
         new.rename(path)
 
 
+@contextlib.contextmanager
+def filling(path: Path) -> Iterator[Path]:
+    """As `atomic_folder`, but a folder that exists stays: it may be a mount, or a shell's own."""
+    if isinstance(path, RemotePath) or not path.exists():
+        with atomic_folder(path) as draft:
+            yield draft
+        return
+    with scratch_folder(path / "new") as scratch:
+        with atomic_folder(scratch / "new") as draft:
+            yield draft
+        for entry in (scratch / "new").iterdir():
+            entry.rename(path / entry.name)
+
+
 def _replace_remote_folder(path: RemotePath, new: Path) -> None:
     """A bucket cannot rename a folder. Without its largest file, the weights, it is no model."""
 

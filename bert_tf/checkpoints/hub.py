@@ -10,6 +10,7 @@ from bert_tf.errors import UserError
 _log = logging.getLogger(__name__)
 
 WEIGHTS_FILE = "model.safetensors"
+VOCAB_FILES = ("vocab.txt", "tokenizer.json")  # transformers 5 writes only the second.
 SHARD_INDEX_FILE = "model.safetensors.index.json"
 
 
@@ -42,12 +43,12 @@ def download(name: str, with_weights: bool) -> Path:
     last = "config.json"
     try:
         config = cached(last)
-        if config is None or not (config.parent / "vocab.txt").exists():
+        if config is None or not any((config.parent / file).exists() for file in VOCAB_FILES):
             _log.info("Downloading %s from huggingface.co.", name)
-            if not _fetch(name, "vocab.txt", None):
+            if not any(_fetch(name, file, None) for file in VOCAB_FILES):
                 raise UserError(
                     f"{name} is not a file or folder here, and huggingface.co has no BERT model "
-                    "with a vocab.txt by that name. Check the spelling, or log in if it is private."
+                    "by that name. Check the spelling, or log in if it is private."
                 )
             _fetch(name, "tokenizer_config.json", None)
             config = _fetch(name, last, None)

@@ -48,8 +48,8 @@ class ModelSource:
 
     @property
     def vocab_file(self) -> Path | None:
-        path = self.folder / "vocab.txt"
-        return path if path.exists() else None
+        paths = (self.folder / name for name in hub.VOCAB_FILES)
+        return next((path for path in paths if path.exists()), None)
 
     def config(self) -> BertConfig | None:
         return BertConfig.from_file(self.config_file) if self.config_file else None

@@ -5,7 +5,7 @@ import logging
 from pathlib import Path
 
 from bert_tf import files
-from bert_tf.checkpoints import source
+from bert_tf.checkpoints import hub, source
 from bert_tf.errors import UserError
 from bert_tf.text.tokenizer import Tokenizer
 from bert_tf.text.vocabulary import Vocabulary
@@ -33,8 +33,8 @@ def find_vocab_file(name: str) -> Path:
 
 
 def casing_file(vocab_file: Path) -> Path:
-    """A folder's `tokenizer_config.json` speaks for its `vocab.txt` only."""
-    if vocab_file.name == "vocab.txt":
+    """A folder's `tokenizer_config.json` speaks for its own vocabulary only."""
+    if vocab_file.name in hub.VOCAB_FILES:
         return vocab_file.with_name(source.TOKENIZER_CONFIG_FILE)
     return vocab_file.with_name(f"{vocab_file.stem}.{source.TOKENIZER_CONFIG_FILE}")
 

@@ -12,6 +12,7 @@ from bert_tf.cli.parsing import Definer
 from bert_tf.errors import UserError
 
 if TYPE_CHECKING:
+    from bert_tf.export.probes import Comparison
     from bert_tf.inference.trained import Trained
 
 _FORMATS = ("saved_model", "onnx", "huggingface", "google")
@@ -29,22 +30,23 @@ def define_flags(define: Definer) -> None:
         "with core TensorFlow's alone.",
     )
     define.choice("quantize", "none", ("none", "int8"), "For onnx. int8: smaller and faster.")
-    using.define_lengths(define)
+    using.define_reading(define)
 
 
 def run(values: flags.FlagValues) -> None:
     folder = files.named_path(values.output_dir).resolve()
     _check_flags(values, folder)
     trained = using.build(using.find_model(values))
-    with files.atomic_folder(folder) as draft:
-        difference = _export(trained, draft, values)
+    with files.filling(folder) as draft:
+        comparison = _export(trained, draft, values)
         size = sum(path.stat().st_size for path in draft.rglob("*") if path.is_file())
-        _check_room(folder)
     compared = "weights" if values.format in ("huggingface", "google") else "outputs"
     print(
         f"Wrote {values.output_dir} ({size / 1e6:,.1f} MB). Loaded back, its {compared} differ "
-        f"from the source's by at most {difference:.2g}."
+        f"from the source's by at most {comparison.largest:.2g}."
     )
+    if values.quantize != "none" and (same := comparison.same_labels):
+        print(f"{sum(same)} of {len(same)} labels are the same. Score it on your own data too.")
 
 
 def _check_flags(values: flags.FlagValues, folder: Path) -> None:
@@ -55,15 +57,11 @@ def _check_flags(values: flags.FlagValues, folder: Path) -> None:
         raise UserError(f"--inputs={values.inputs} needs --format=saved_model.")
     if takes and not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
         raise UserError("--format=onnx needs two more packages: pip install onnx onnxruntime")
-    _check_room(folder)
-
-
-def _check_room(folder: Path) -> None:
     if folder.is_file() or (folder.is_dir() and any(folder.iterdir())):
         raise UserError(f"--output_dir: {folder} is not empty. Remove it, or name another.")
 
 
-def _export(trained: "Trained", folder: Path, values: flags.FlagValues) -> float:
+def _export(trained: "Trained", folder: Path, values: flags.FlagValues) -> "Comparison":
     if values.format == "saved_model":
         from bert_tf.export import saved_model
 

@@ -3,7 +3,6 @@
 import importlib
 import io
 import logging
-import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -69,9 +68,6 @@ def run_command(name: str, arguments: Sequence[str]) -> int:
         command.run(values, *parsing.parse(values, arguments))
     except UserError as error:
         return _fail(f"error: {error}", 1)
-    except BrokenPipeError:  # The reader has had enough, as `head` does.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
         return _fail(f"error: {where}{error.strerror or error}", 1)

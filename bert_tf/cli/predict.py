@@ -4,6 +4,8 @@ import contextlib
 import dataclasses
 import json
 import logging
+import os
+import signal
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -15,7 +17,7 @@ from bert_tf import files
 from bert_tf.cli import shared_flags, using
 from bert_tf.cli.parsing import Definer, from_flags
 from bert_tf.datasets.unlabelled import INPUT_FORMATS, InputReader
-from bert_tf.errors import UserError
+from bert_tf.errors import StoppedBySignal, UserError
 from bert_tf.inference.opening import PRECISIONS
 from bert_tf.tables.columns import ColumnOptions
 from bert_tf.text.tokenizer import MASK
@@ -45,7 +47,7 @@ def define_flags(define: Definer) -> None:
     define.text("text_pair_column", None, "The second text's, or the context's.")
     shared_flags.define_table(define)
     shared_flags.define_encoding(define)
-    using.define_lengths(define)
+    using.define_reading(define)
     define.choice("pooling", "mean", ("mean", "cls"), "For --task=embed.")
     define.count("top_k", 5, "Tokens for each [MASK].")
     define.choice("precision", "float32", PRECISIONS, "bfloat16 pays only where it is native.")
@@ -78,7 +80,7 @@ def run(values: flags.FlagValues) -> None:
     with _output(target) as output:
         for group in reader.groups():
             for each in group:
-                if task == "fill_mask" and MASK not in each.texts[0]:
+                if task == "fill_mask" and each.texts[0].strip() and MASK not in each.texts[0]:
                     raise UserError(
                         f"{reader.name}, line {each.line}: no {MASK} to fill. For vectors, give "
                         "--task=embed."
@@ -104,8 +106,9 @@ def _predict(
     if task == "embed":
         return [{"embedding": row} for row in model.embed(inputs, values.pooling).tolist()]
     if task == "fill_mask":
-        filled = model.fill_mask(inputs, values.top_k)
-        return [{"fillings": list(map(dataclasses.asdict, each))} for each in filled]
+        filled = iter(model.fill_mask([text for text in inputs if MASK in text], values.top_k))
+        by_text = [next(filled) if MASK in text else [] for text in inputs]
+        return [{"fillings": list(map(dataclasses.asdict, each))} for each in by_text]
     if task == "answer":
         answers = model.answer([texts[0] for texts in examples], [texts[1] for texts in examples])
         return [
@@ -117,7 +120,11 @@ def _predict(
 @contextlib.contextmanager
 def _output(path: Path | None) -> Iterator[IO[bytes]]:
     if path is None:
-        yield sys.stdout.buffer
+        try:
+            yield sys.stdout.buffer
+        except BrokenPipeError:  # The reader has had enough, as `head` does.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise StoppedBySignal("Standard output was closed.", signal.SIGPIPE) from None
         return
     with files.atomic_file(path) as draft, draft.open("wb") as file:
         yield file

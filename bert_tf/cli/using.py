@@ -21,9 +21,11 @@ def define_model(define: Definer, flag: str = "model") -> None:
     define.switch("do_lower_case", None, "Lower-case the text. By default as the model has it.")
 
 
-def define_lengths(define: Definer) -> None:
+def define_reading(define: Definer) -> None:
     define.count("max_seq_length", None, "Tokens in a sequence. By default as in training.")
     define.choice("long_text", None, LONG_TEXT_CHOICES, "What to classify of a text too long.")
+    define.switch("version_2_with_negative", None, "A reader may give no answer.")
+    define.number("null_score_diff_threshold", None, "As for run_squad.", least=None)
 
 
 def find_model(values: flags.FlagValues, flag: str = "model", **given: Any) -> ModelFiles:

@@ -65,12 +65,19 @@ class InputReader:
         lines = self._lines()
         first = next(lines, [])
         lines = itertools.chain([first] * bool(first), lines)
-        if layout == "auto":
-            layout = self._guess_layout(next((line for _, line in first if line.strip()), ""))
-        if layout == "table":
-            yield from self._table(self.path) if self.path else self._piped_table(lines)
-        else:
+        start = next((line.strip() for _, line in first if line.strip()), "")
+        if layout != "text" and re.match(r'\{$|\[\s*(\{\s*("|$)|$)', start):
+            yield from self._spooled_table(lines, "input.json")
+            return
+        layout = self._guess_layout(start) if layout == "auto" else layout
+        if layout != "table":
             yield from self._objects(lines) if layout == "jsonl" else self._texts(lines)
+            return
+        try:
+            yield from self._table(self.path) if self.path else self._spooled_table(lines, "input")
+        except UserError as error:
+            advice = " For a text a line, give --input_format=text." * (self.input_format == "auto")
+            raise UserError(f"{error}{advice}") from None
 
     def _lines(self) -> Iterator[list[tuple[int, str]]]:
         encoding = self.table_options.encoding
@@ -85,11 +92,14 @@ class InputReader:
     def _guess_layout(self, line: str) -> str:
         if re.match(r'\s*\{\s*"[^"]*"\s*:', line):
             return "jsonl"
-        cells = re.split(r"[\t;,|](?! )", line)
         known = {*tables.TEXT_NAMES, *itertools.chain(*tables.PAIR_NAMES)}
         known |= set(map(plain_name, self.trained_on or ())) - {""}
-        is_header = len(cells) > 1 and all(tables.count_words(cell) <= 4 for cell in cells)
-        is_header = is_header and any(plain_name(cell) in known for cell in cells)
+        cells = re.split(r"[\t;,|]", line.strip('"'))
+        named = {plain_name(cell) for cell in cells if not cell.endswith((".", "!", "?"))}
+        # In prose a space follows the comma, so then every cell must be a usual name.
+        usual = named <= {*known, *tables.ID_NAMES, *itertools.chain(*tables.LABEL_NAMES)}
+        short = all(tables.count_words(cell) <= 4 and cell[:1] != " " for cell in cells)
+        is_header = named & known and (usual or short)
         given = self.table_options
         is_table = is_header or self._asked() or given.separator or given.header
         return "table" if is_table or re.fullmatch(r'"?sep=."?', line) else "text"
@@ -138,6 +148,9 @@ class InputReader:
         usual = [*tables.PAIR_NAMES, *((name,) for name in tables.TEXT_NAMES)]
         if self.trained_on:
             usual = [(*self.trained_on,), *(n for n in usual if len(n) == len(self.trained_on))]
+        usual.sort(
+            key=lambda names: not all(isinstance(plain.get(plain_name(n)), str) for n in names)
+        )
         for names in [self._asked()] if self._asked() else usual:
             if all(name and plain_name(name) in plain for name in names):
                 values = [fields.get(name, plain[plain_name(name)]) for name in names]
@@ -145,25 +158,33 @@ class InputReader:
                     raise UserError(f"{where}: {' and '.join(names)} must be text.")
                 texts = tuple("" if value is None else str(value) for value in values)
                 return Input(number, texts, plain.get("id"))
-        wanted = " and ".join(next(filter(all, [self._asked() or usual[0], *usual[1:]])))
+        wanted = " and ".join(filter(None, self._asked() or self.trained_on or ())) or "text"
         raise UserError(
-            f"{where}: no field {wanted if self._asked() or self.trained_on else 'text'}. Name "
-            f"yours with --text_column and --text_pair_column: it has {', '.join(fields)}."
+            f"{where}: no field {wanted}. Name yours with --text_column and --text_pair_column: "
+            f"it has {', '.join(fields)}."
         )
 
-    def _piped_table(self, lines: _Lines) -> Iterator[list[Input]]:
+    def _spooled_table(self, lines: _Lines, file_name: str) -> Iterator[list[Input]]:
         with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, _PIPE)
+            path = Path(folder, file_name)
             path.write_text("".join(f"{line}\n" for group in lines for _, line in group), "utf-8")
             options = dataclasses.replace(self.table_options, encoding="utf-8")
-            yield from dataclasses.replace(self, table_options=options)._table(path)
+            try:
+                yield from dataclasses.replace(self, table_options=options)._table(path)
+            except UserError as error:
+                raise UserError(str(error).replace(str(path), self.name)) from None
 
     def _table(self, path: Path) -> Iterator[list[Input]]:
         names = [
             name for name in (*self._asked(), *(self.trained_on or ())) if not name.isdecimal()
         ]
         table = read_table(path, dataclasses.replace(self.table_options, names=(*names,)), False)
-        texts = choose_columns(table, self.columns, False, self.trained_on).texts
+        roles = None if self._asked() else self.trained_on
+        texts = choose_columns(table, self.columns, False, roles).texts
+        if roles and len(roles) == 2 and table.header:  # One name is enough to tell their order.
+            titles = [plain_name(table.header[number]) for number in reversed(texts)]
+            if any(role and plain_name(role) == t for role, t in zip(roles, titles, strict=True)):
+                texts = texts[::-1]
         ids = [n for n, title in enumerate(table.header or ()) if plain_name(title) == "id"]
         yield from _in_groups(
             Input(line, tuple(cells[n] for n in texts), cells[ids[0]] if ids else None)

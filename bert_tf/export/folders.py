@@ -10,6 +10,7 @@ from bert_tf import files
 from bert_tf.checkpoints import google, hugging_face, loading, names, source
 from bert_tf.checkpoints.tokenizer_files import save_tokenizer
 from bert_tf.config import google_json, hugging_face_json
+from bert_tf.errors import name_some
 from bert_tf.export.probes import Comparison
 from bert_tf.inference.opening import OpenOptions, find_files
 from bert_tf.inference.trained import HEADS, Trained, build
@@ -49,13 +50,16 @@ def write_companions(trained: Trained, folder: Path) -> None:
     files.write_json(folder / "config.json", content)
 
 
-def export(trained: Trained, folder: Path, as_google: bool) -> float:
-    """Returns the largest difference between the source's weights and those loaded back."""
+def export(trained: Trained, folder: Path, as_google: bool) -> Comparison:
     found, head = trained.files, head_config(trained)
     stored = loading.read_weights(found.source)
     weights = {
         n: array.astype(np.float32, copy=False) for n, array in stored.items() if names.is_known(n)
     }
+    if trained.task == "embed":  # A head that could not be built would be misread later.
+        weights = {name: array for name, array in weights.items() if name.startswith("bert/")}
+    if left_out := sorted(stored.keys() - weights.keys()):
+        _log.warning("Left out of the export: %s.", name_some(left_out))
     if as_google:
         prefix = folder / "bert_model.ckpt"
         step = np.int64(head.get(names.STEP_NAME, 0))

@@ -18,17 +18,16 @@ FILE = "model.onnx"
 _LARGEST_BYTES = 2_100_000_000  # One protocol buffer.
 
 
-def export(trained: Trained, folder: Path, int8: bool) -> float:
-    """Returns the largest difference between the source and what was loaded back."""
+def export(trained: Trained, folder: Path, int8: bool) -> probes.Comparison:
     if 4 * trained.keras_model.count_params() > _LARGEST_BYTES:
         raise UserError("The model is over 2 GB, the limit of an ONNX file. Use saved_model.")
     path, graph = folder / FILE, OnnxGraph(trained)
     onnx.save(graph.build(), path)
     onnx.checker.check_model(path)
     folders.write_companions(trained, folder)
-    difference = _compare(trained, path).verdict()
+    comparison = _compare(trained, path).verdict()
     if not int8:
-        return difference
+        return comparison
     logging.disable(logging.WARNING)  # It advises preparing a graph that needs none.
     try:
         # Seven bits: without VNNI, x86 adds two eight-bit products in a register that saturates.

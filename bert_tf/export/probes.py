@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
+from typing import Self
 
 import numpy as np
 import tensorflow as tf
@@ -50,10 +51,16 @@ def id_batches(trained: Trained) -> list[dict[str, np.ndarray]]:
 
 @dataclasses.dataclass
 class Comparison:
-    """The largest difference in any number, and the names of other outputs that differ at all."""
+    """The largest difference in any number, and the names of other outputs that differ at all.
+
+    `scaled` is that difference as a share of its output's largest value, where that is above 1.
+    `same_labels` has an entry for each example or token that was classified.
+    """
 
     largest: float = 0.0
+    scaled: float = 0.0
     differing: set[str] = dataclasses.field(default_factory=set)
+    same_labels: list[bool] = dataclasses.field(default_factory=list)
 
     def add(self, expected: Mapping[str, object], found: Mapping[str, object]) -> None:
         for name, values in expected.items():
@@ -61,7 +68,9 @@ class Comparison:
             if ours.shape != theirs.shape or (ours.dtype.kind != "f" and np.any(ours != theirs)):
                 self.differing.add(name)
             elif ours.dtype.kind == "f" and ours.size:
-                self.largest = float(np.max([self.largest, np.abs(ours - theirs).max()]))
+                gap = np.abs(ours - theirs).max()  # NumPy's maximum keeps a NaN.
+                self.largest = float(np.maximum(self.largest, gap))
+                self.scaled = float(np.maximum(self.scaled, gap / max(np.abs(ours).max(), 1)))
 
     def add_ids(
         self, trained: Trained, batch: Mapping[str, np.ndarray], found: Mapping[str, object]
@@ -74,13 +83,15 @@ class Comparison:
             if ours.ndim == 3 and ours.shape == theirs.shape:  # Padding has no right value.
                 ours, theirs = ours[real], theirs[real]
             self.add({name: ours}, {name: theirs})
+            if name == "probabilities" and ours.shape == theirs.shape:
+                self.same_labels += (ours.argmax(-1) == theirs.argmax(-1)).tolist()
 
-    def verdict(self, tolerance: float = TOLERANCE) -> float:
-        if self.differing or not self.largest <= tolerance:
+    def verdict(self, tolerance: float = TOLERANCE) -> Self:
+        if self.differing or not self.scaled <= tolerance:
             how = (
                 f"in {', '.join(sorted(self.differing))}"
                 if self.differing
                 else f"by {self.largest:.2g}"
             )
             raise UserError(f"The export differs from its source {how}, so it was not kept.")
-        return self.largest
+        return self

@@ -13,8 +13,7 @@ from bert_tf.inference.model import LoadedModel
 from bert_tf.inference.trained import Trained
 
 
-def export(trained: Trained, folder: Path, from_text: bool) -> float:
-    """Returns the largest difference between the source and what was loaded back."""
+def export(trained: Trained, folder: Path, from_text: bool) -> probes.Comparison:
 
     def ids(input_ids: tf.Tensor, input_mask: tf.Tensor, segment_ids: tf.Tensor) -> Any:
         inputs = dict(zip(INPUT_NAMES, (input_ids, input_mask, segment_ids), strict=True))

@@ -49,7 +49,7 @@ class TextOutputs:
         return {**outputs, "truncated": truncated}
 
     def tag(self, text: tf.Tensor) -> Outputs:
-        found = self._tokenizer.locate(text)
+        found = self._tokenizer.locate(text).with_joined_words()
         room = self._trained.max_seq_length - 2
         windows, window_of, places = graph_windows.word_windows(found.ids, room)
         inputs = graph_windows.as_inputs(self._vocabulary, [windows])

@@ -23,7 +23,12 @@ def reader_options(trained: Trained) -> tuple[WindowOptions, AnswerOptions]:
         query_length = (length - 3) // 2
     return (
         WindowOptions(length, inputs.get("doc_stride", 128), query_length),
-        AnswerOptions(20, 30, bool(inputs.get("version_2_with_negative")), 0.0),
+        AnswerOptions(
+            n_best_size=20,
+            max_answer_length=30,
+            version_2_with_negative=bool(inputs.get("version_2_with_negative")),
+            null_score_diff_threshold=inputs.get("null_score_diff_threshold", 0.0),
+        ),
     )
 
 

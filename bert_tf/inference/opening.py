@@ -5,7 +5,7 @@ import logging
 import os
 from typing import TYPE_CHECKING, Any, Literal
 
-from bert_tf import environment
+from bert_tf import environment, files
 from bert_tf.checkpoints import source, tokenizer_files
 from bert_tf.checkpoints.source import ModelSource
 from bert_tf.config import BertConfig
@@ -22,12 +22,20 @@ PRECISIONS = ("float32", "bfloat16")
 SHORTEST_SEQUENCE = 8
 # Published tables of embeddings are rounded up by less than this.
 _VOCAB_PADDING = 128
+_INPUT_OPTIONS = (
+    "max_seq_length",
+    "long_text",
+    "version_2_with_negative",
+    "null_score_diff_threshold",
+)
 
 
 @dataclasses.dataclass(frozen=True)
 class OpenOptions:
     max_seq_length: int | None = None
     long_text: str | None = None
+    version_2_with_negative: bool | None = None
+    null_score_diff_threshold: float | None = None
     precision: str = "float32"
     bert_config_file: str | None = None
     vocab_file: str | None = None
@@ -50,6 +58,8 @@ def load(
     *,
     max_seq_length: int | None = None,
     long_text: Literal["truncate", "head_tail", "windows"] | None = None,
+    version_2_with_negative: bool | None = None,
+    null_score_diff_threshold: float | None = None,
     precision: Literal["float32", "bfloat16"] = "float32",
     bert_config_file: str | os.PathLike[str] | None = None,
     vocab_file: str | os.PathLike[str] | None = None,
@@ -57,12 +67,15 @@ def load(
 ) -> "LoadedModel":
     """Loads an output_dir, a Google checkpoint, or a Hugging Face folder or model name.
 
-    `max_seq_length` and `long_text` are as in training, unless given. The last three are for a
-    checkpoint that comes without those files.
+    The first four options are as in training, unless given. The last three are for a checkpoint
+    that comes without those files.
     """
-    paths = [path and os.fspath(path) for path in (bert_config_file, vocab_file)]
     options = OpenOptions(
-        max_seq_length, long_text, precision, paths[0] or None, paths[1] or None, do_lower_case
+        *(max_seq_length, long_text, version_2_with_negative, null_score_diff_threshold),
+        precision=precision,
+        bert_config_file=os.fspath(bert_config_file or "") or None,
+        vocab_file=os.fspath(vocab_file or "") or None,
+        do_lower_case=do_lower_case,
     )
     found = find_files(os.fspath(name_or_folder), None, options)
     environment.prefer_fast_kernels()
@@ -83,6 +96,7 @@ def find_files(name: str, flag: str | None, options: OpenOptions) -> ModelFiles:
     if not name:
         raise UserError("The model's name is empty.")
     model = source.locate(name, flag)
+    _check_run_folder(model, named_as_folder=files.named_path(name).is_dir())
     config_file = options.bert_config_file or model.config_file
     if config_file is None:
         raise UserError(
@@ -92,17 +106,31 @@ def find_files(name: str, flag: str | None, options: OpenOptions) -> ModelFiles:
     tokenizer = _find_tokenizer(model, config, options, dashes)
 
     inputs = {"long_text": "truncate", **model.head_config().get(source.INPUTS, {})}
-    for option in ("max_seq_length", "long_text"):
+    for option in _INPUT_OPTIONS:
         if (value := getattr(options, option)) is not None:
             inputs[option] = value
     positions = config.max_position_embeddings
     length = inputs.setdefault("max_seq_length", positions)
-    if options.max_seq_length is not None and not SHORTEST_SEQUENCE <= length <= positions:
+    if options.max_seq_length is not None and length not in range(SHORTEST_SEQUENCE, positions + 1):
         raise UserError(
-            f"{dashes}max_seq_length is {length}, but this model takes {SHORTEST_SEQUENCE} to "
+            f"{dashes}max_seq_length is {length!r}, but this model takes {SHORTEST_SEQUENCE} to "
             f"{positions} tokens."
         )
+    inputs["max_seq_length"] = int(length)
     return ModelFiles(model, config, tokenizer, inputs, options.precision)
+
+
+def _check_run_folder(model: ModelSource, named_as_folder: bool) -> None:
+    """Falling back on another checkpoint, or on labels by number, would give other answers."""
+    if model.prefix is None:
+        return
+    finished = model.folder / source.MODEL_FOLDER
+    if named_as_folder and finished.is_dir() and source.finished_model_step(model.folder) is None:
+        raise UserError(f"{finished} has no weights. Restore them, or name {model.prefix}.")
+    if (model.folder / "run.flags").exists() and not (
+        state := source.state_file(model.prefix)
+    ).exists():
+        raise UserError(f"{state} is missing. It has the labels and settings: restore it.")
 
 
 def _find_tokenizer(
@@ -114,20 +142,22 @@ def _find_tokenizer(
         path = tokenizer_files.find_vocab_file(options.vocab_file)
     if path is None:
         raise UserError(f"{model.name} has no vocab.txt. Restore it, or give {dashes}vocab_file.")
-    casing_file = tokenizer_files.casing_file(model.folder / "vocab.txt")
-    if is_ours and model.vocab_file and options.do_lower_case is None and not casing_file.exists():
+    beside = model.folder / "vocab.txt"
+    casing_file = tokenizer_files.casing_file(beside)
+    if is_ours and beside.exists() and options.do_lower_case is None and not casing_file.exists():
         raise UserError(f"{casing_file} is missing. Restore it, or give {dashes}do_lower_case.")
-    stored = tokenizer_files.stored_casing(model.folder / "vocab.txt") if model.vocab_file else None
+    stored = tokenizer_files.stored_casing(model.vocab_file) if model.vocab_file else None
     asked = tokenizer_files.Casing(options.do_lower_case)
     tokenizer = tokenizer_files.load_tokenizer(path, asked, stored)
 
     tokens = len(tokenizer.vocabulary)
-    least = head.get(source.VOCAB_TOKENS, 0 if is_ours else config.vocab_size - _VOCAB_PADDING)
+    trusted = is_ours or model.downloaded
+    least = head.get(source.VOCAB_TOKENS, 0 if trusted else config.vocab_size - _VOCAB_PADDING)
     if tokens > config.vocab_size or (tokens < least and not options.vocab_file):
         raise UserError(
             f"{path} has {tokens:,} tokens, but the model has "
             f"{head.get(source.VOCAB_TOKENS, config.vocab_size):,}. Give the {dashes}vocab_file "
-            "that belongs to it."
+            "that belongs to it, even if that is this one."
         )
     if tokens < head.get(source.VOCAB_TOKENS, config.vocab_size):
         _log.warning(

@@ -2,7 +2,8 @@
 
 import itertools
 import statistics
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,12 +15,35 @@ from bert_tf.inference.runner import Batch, Runner, model_inputs
 from bert_tf.inference.trained import Trained
 from bert_tf.inputs.sequences import SequenceList
 from bert_tf.inputs.word_windows import word_windows
+from bert_tf.text.tokenizer import Token
 
 
 class _SplitText(NamedTuple):
     text: str
     pieces: list[list[int]]
     spans: list[tuple[int, int]]
+
+
+def _joined(text: str, words: Iterable[list[Token]]) -> list[list[Token]]:
+    """Tagged corpora keep Baden-Württemberg, U.S, AT&T, 3.5 and O'Brien whole, but not Ann's."""
+    joined: list[list[Token]] = []
+    goes_on = False
+    for word in words:
+        around = text[max(word[0].start - 1, 0) : word[-1].end + 1]
+        joins = len(around) == 3 and word[-1].end - word[0].start == 1 and _is_inner_mark(*around)
+        if joined and (joins or goes_on):
+            joined[-1] += word
+        else:
+            joined.append(word)
+        goes_on = joins
+    return joined
+
+
+def _is_inner_mark(before: str, mark: str, after: str) -> bool:
+    if unicodedata.category(before) not in ("Lu", "Ll", "Nd", "Mn"):
+        return False
+    kind = unicodedata.category(after)
+    return (mark in "-.&" and kind in ("Lu", "Ll", "Nd")) or (mark in "'’" and kind == "Lu")
 
 
 class Tagger:
@@ -44,7 +68,7 @@ class Tagger:
 
     def _split(self, example: str | list[str]) -> _SplitText:
         if isinstance(example, str):
-            words = list(self._tokenizer.tokens_by_word(example))
+            words = _joined(example, self._tokenizer.tokens_by_word(example))
             pieces = [[token.id for token in word] for word in words]
             return _SplitText(example, pieces, [(word[0].start, word[-1].end) for word in words])
         unknown = [self._tokenizer.vocabulary.unk_id]

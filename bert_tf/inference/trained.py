@@ -82,7 +82,19 @@ def build(files: ModelFiles) -> Trained:
 
 
 def _find_task(files: ModelFiles, weights: names.Weights) -> str:
-    stated = files.source.head_config().get("architectures") or []
+    head = files.source.head_config()
+    stated = head.get("architectures") or []
+    unsupported = {
+        "multiple choice": "BertForMultipleChoice" in stated,
+        "several scores at once": head.get("problem_type") == "regression"
+        and len(weights.get("output_weights", ())) > 1,
+        "an output layer apart from the embeddings": "cls.predictions.decoder.weight" in weights,
+    }
+    if kinds := [kind for kind, found in unsupported.items() if found]:
+        _log.warning(
+            "%s: a head with %s is not supported; only embed is.", files.source.name, kinds[0]
+        )
+        return "embed"
     for task, (weight, classes) in HEADS.items():
         if kinds := [kind for kind in stated if kind in classes]:
             if weight in weights:
@@ -92,8 +104,6 @@ def _find_task(files: ModelFiles, weights: names.Weights) -> str:
                 raise UserError(
                     f"{files.source.name} is a {kinds[0]}, but lacks that head's weights."
                 )
-    if "BertForMultipleChoice" in stated:  # Its head has a regressor's names and shape.
-        return "embed"
     return next((task for task, (weight, _) in HEADS.items() if weight in weights), "embed")
 
 
@@ -106,6 +116,6 @@ def _labels(files: ModelFiles, task: str, rows: int) -> LabelSet:
     stated = (model.head_config().get("problem_type") or "").removesuffix("_classification")
     if task == "classify" and rows == 1 and stated != "multi_label":
         return LabelSet("regression", ())
-    if stated == "regression" and task == "classify":
-        raise UserError(f"{model.name} predicts several scores at once, which is not supported.")
+    if rows and not model.labels():
+        _log.warning("%s does not name its labels, so they go by number.", model.name)
     return LabelSet(stated if task == "classify" and stated else "single_label", labels)

@@ -39,12 +39,9 @@ class Vocabulary:
     @classmethod
     def from_file(cls, path: str | Path) -> "Vocabulary":
         path = files.named_path(path)
-        pieces = decoding.read_pieces(path, None, decoding.LONGEST_LINE, newline="\n")
-        text = "".join(piece for _, piece in pieces)
-        # Only LF ends a line, unless the file has none.
-        lines = text.rstrip(" \t\r\n").split("\n" if "\n" in text else "\r")
+        lines = _hugging_face_tokens(path) if path.name == "tokenizer.json" else _lines(path)
         try:
-            vocabulary = cls(line.strip(" \t\r") for line in lines)
+            vocabulary = cls(lines)
         except UserError as error:
             raise UserError(f"{path} is {error}") from None
         repeats = [
@@ -68,3 +65,25 @@ class Vocabulary:
     @functools.cached_property
     def fingerprint(self) -> str:
         return hashlib.sha256("\n".join(self.tokens).encode()).hexdigest()[:16]
+
+
+def _lines(path: Path) -> list[str]:
+    pieces = decoding.read_pieces(path, None, decoding.LONGEST_LINE, newline="\n")
+    text = "".join(piece for _, piece in pieces)
+    # Only LF ends a line, unless the file has none.
+    lines = text.rstrip(" \t\r\n").split("\n" if "\n" in text else "\r")
+    return [line.strip(" \t\r") for line in lines]
+
+
+def _hugging_face_tokens(path: Path) -> list[str]:
+    content = files.read_json(path)
+    model = content.get("model") or {}
+    if not model.get("vocab") or model.get("continuing_subword_prefix") != "##":
+        raise UserError(f"{path} is not a WordPiece tokenizer. Give a BERT model.")
+    if added := [
+        t["content"] for t in content.get("added_tokens", ()) if t["content"] not in model["vocab"]
+    ]:
+        raise UserError(f"{path} has added tokens, which are not supported: {name_some(added)}.")
+    by_id = {number: token for token, number in model["vocab"].items()}
+    # A token that vocab.txt had twice leaves a gap.
+    return [by_id.get(number, f"[gap{number}]") for number in range(max(by_id) + 1)]

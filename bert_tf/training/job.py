@@ -53,8 +53,12 @@ class Job:
 
     @property
     def head_config(self) -> dict[str, Any]:
-        inputs = {source.INPUTS: self.data.inputs} if self.data.inputs else {}
-        return {**self.task.head_config(), **inputs}
+        content = self.task.head_config()
+        if self.data.inputs:
+            content[source.INPUTS] = self.data.inputs
+        if self.plan.tokenizer:
+            content[source.VOCAB_TOKENS] = len(self.plan.tokenizer.vocabulary)
+        return content
 
     def saves_at(self, step: int) -> bool:
         return step % self.options.save_checkpoints_steps == 0 or step == self.last_step

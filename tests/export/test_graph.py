@@ -50,12 +50,8 @@ def test_tags(texts, loaded):
 
 
 @pytest.mark.parametrize("may_decline", [True, False])
-def test_answers(may_decline, toy):
-    import bert_tf
-
-    model = bert_tf.load(toy("reader"))
-    model._trained.files.inputs["version_2_with_negative"] = may_decline
-    model = type(model)(model._trained)
+def test_answers(may_decline, loaded):
+    model = loaded("reader", version_2_with_negative=may_decline)
     questions, contexts = random_texts(60, 12), ["", *random_texts(59, 80, seed=1)]
     found = in_graph(model).answer(tf.constant(questions), tf.constant(contexts))
     expected = model.answer(questions, contexts)

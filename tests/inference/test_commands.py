@@ -81,6 +81,9 @@ def test_every_line_is_a_text(encoding, end, read):
 def test_pairs_and_their_mistakes(read):
     assert read(b"a b\tc\nd ||| e\n", ("", "")) == [("a b", "c"), ("d", "e")]
     assert read(b'{"context": "c", "Question": "q"}', ("question", "context")) == [("q", "c")]
+    table = b"passage,question\nthe long text,who is it\n"
+    assert read(table, ("question", "context")) == [("who is it", "the long text")]
+    assert read(b'[\n {"review": 5, "text": "a"}\n]') == read(b"id, text\n1, a") == [("a",)]
     with pytest.raises(UserError, match="line 2: 1 text"):
         read(b"a b\tc\nd\n", ("", ""))
     with pytest.raises(UserError, match="line 3: no field text.*it has txt"):
@@ -115,6 +118,11 @@ def test_each_head_predicts_from_a_file(refusal, run, tmp_path, toy):
     ]
     assert {"question", "context", "answer", "score"} < predict("reader", "Who?\tThe pilot.").keys()
     assert len(predict("reader", "The pilot.", task="embed")["embedding"]) == 32
+    assert (
+        predict("tagger", "text,title\nthe one,the other", text_column="title")["text"]
+        == "the other"
+    )
+    assert predict("pretrained", "\nThe [MASK].")["fillings"] == []
     [best] = predict("pretrained", "The [MASK].", top_k=1)["fillings"]
     said = run("fill_mask", {"model": toy("pretrained"), "text": "The [MASK].", "top_k": 2})
     assert said.startswith(f"{best['score']:.4f}  {best['token']}\n")

@@ -94,11 +94,14 @@ def test_every_word_gets_a_tag_and_entities_are_whole_words(loaded):
     results = model.tag(texts)
     assert sum(len(result.entities) for result in results) > 40
     for text, result in zip(texts, results, strict=True):
-        assert len(result.words) == len(model.tokenizer.words(text))
+        words = " ".join(word.text for word in result.words)
+        assert model.tokenizer.encode(words) == model.tokenizer.encode(text)
         for each in (*result.words, *result.entities):
             assert each.text == text[each.start : each.end] != ""
         assert {each.start for each in result.entities} <= {word.start for word in result.words}
         assert {each.end for each in result.entities} <= {word.end for word in result.words}
+    words = [word.text for word in model.tag("O'Brien's Baden-Baden - 3.5, 北京.").words]
+    assert words == ["O'Brien", "'", "s", "Baden-Baden", "-", "3.5", ",", "北", "京", "."]
     [split] = model.tag([["U.N.", "\u00ad", "New York"]])
     assert [word.text for word in split.words] == ["U.N.", "\u00ad", "New York"]
 
@@ -141,6 +144,26 @@ def test_embeddings_are_the_originals_vectors(loaded):
 def test_calls_that_cannot_be_served(kind, call, message, loaded):
     with pytest.raises(UserError, match=message):
         call(loaded(kind))
+
+
+def test_a_folder_with_only_tokenizer_json(loaded, tmp_path, toy):
+    folder = shutil.copytree(toy("pairs"), tmp_path / "model")
+    wordpiece = {
+        "vocab": loaded("pairs").tokenizer.vocabulary.ids,
+        "continuing_subword_prefix": "##",
+    }
+    (folder / "tokenizer.json").write_text(json.dumps({"model": wordpiece}))
+    (folder / "vocab.txt").unlink()
+    pair = ("The Straße", "harbours")
+    assert bert_tf.load(folder).classify(pair) == loaded("pairs").classify(pair)
+
+
+def test_a_run_without_its_best_model_is_an_error(run, tmp_path, toy):
+    run("export", {"model": toy("pairs"), "format": "google", "output_dir": tmp_path})
+    (tmp_path / "model").mkdir()
+    (tmp_path / "model/config.json").write_text("{}")
+    with pytest.raises(UserError, match="has no weights"):
+        bert_tf.load(tmp_path)
 
 
 def without_weights(pattern):
