@@ -10,6 +10,7 @@ from bert_tf.checkpoints import loading, names
 from bert_tf.errors import UserError, name_some
 from bert_tf.inference.opening import ModelFiles
 from bert_tf.modeling import models
+from bert_tf.modeling.base import encoder_to_be_loaded
 from bert_tf.tables.labels import LabelSet
 
 _log = logging.getLogger(__name__)
@@ -64,7 +65,8 @@ def build(files: ModelFiles) -> Trained:
         "fill_mask": (models.BertPretrainer, ()),
         "embed": (models.BertEncoder, ()),
     }[task]
-    model = model_class(files.config, *arguments, dtype=files.precision)
+    with encoder_to_be_loaded():
+        model = model_class(files.config, *arguments, dtype=files.precision)
     idle = () if task == "classify" else ("bert/pooler/", "cls/seq_relationship/")
     variables = {
         name: variable

@@ -1,6 +1,9 @@
 """What all of BERT's layers share: a config, saving, initial values and dropout seeds."""
 
+import contextlib
+import contextvars
 import dataclasses
+from collections.abc import Iterator
 from typing import Any, Self
 
 import keras
@@ -9,6 +12,7 @@ import tensorflow as tf
 from bert_tf.config import BertConfig
 
 serializable = keras.saving.register_keras_serializable(package="bert_tf")
+_TO_BE_LOADED = contextvars.ContextVar("to_be_loaded", default=False)
 
 
 def truncated_normal(stddev: float) -> keras.Initializer:
@@ -16,17 +20,38 @@ def truncated_normal(stddev: float) -> keras.Initializer:
     return keras.initializers.TruncatedNormal(stddev=stddev)
 
 
+@contextlib.contextmanager
+def encoder_to_be_loaded(promised: bool = True) -> Iterator[None]:
+    """Embeddings and blocks made meanwhile start at zero: drawing Base's takes seconds."""
+    token = _TO_BE_LOADED.set(promised)
+    try:
+        yield
+    finally:
+        _TO_BE_LOADED.reset(token)
+
+
 class TokenDense(keras.layers.Dense):
-    """Dense as one plain matrix product, whose gradient is cheaper than a batched one's."""
+    """Dense for [..., inputs], whose callers may add the bias in a kernel of their own."""
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        outputs = super().call(tf.reshape(inputs, [-1, inputs.shape[-1]]))
-        outputs = tf.reshape(outputs, tf.concat([tf.shape(inputs)[:-1], [self.units]], 0))
-        return tf.ensure_shape(outputs, [*inputs.shape[:-1], self.units])
+        return self.product(inputs) + self.bias
+
+    def product(self, inputs: tf.Tensor) -> tf.Tensor:
+        """One plain matrix product. oneDNN has slower code for a batched one, or with a bias."""
+        outputs = tf.matmul(tf.reshape(inputs, [-1, inputs.shape[-1]]), self.kernel)
+        return tf.reshape(outputs, [*leading_sizes(inputs), self.units])
+
+
+def leading_sizes(tensor: tf.Tensor) -> list[tf.Tensor]:
+    """All but the last."""
+    return list(tf.unstack(tf.shape(tensor)))[:-1]
 
 
 class BertLayer(keras.layers.Layer):
     """A layer whose weights follow from its config, so that it is built when it is made."""
+
+    # A checkpoint may lack a head or the pooler, which then keep their random start.
+    in_every_checkpoint = False
 
     def __init__(self, config: BertConfig, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -48,10 +73,15 @@ class BertLayer(keras.layers.Layer):
     def part(self, layer_class: type[Any], name: str, **options: Any) -> Any:
         return layer_class(self.config, name=name, dtype=self.dtype_policy, **options)
 
+    def initializer(self) -> keras.Initializer:
+        # Made in either case, since it takes a seed, and later weights must not depend on that.
+        random = truncated_normal(self.config.initializer_range)
+        is_idle = self.in_every_checkpoint and _TO_BE_LOADED.get()
+        return keras.initializers.Zeros() if is_idle else random
+
     def dense(self, name: str, inputs: int, units: int) -> TokenDense:
-        initializer = truncated_normal(self.config.initializer_range)
         layer = TokenDense(
-            units, kernel_initializer=initializer, name=name, dtype=self.dtype_policy
+            units, kernel_initializer=self.initializer(), name=name, dtype=self.dtype_policy
         )
         layer.build((None, inputs))
         return layer

@@ -22,12 +22,18 @@ class MaskedLMHead(BertLayer):
         )
 
     def call(self, tokens: tf.Tensor, word_embeddings: tf.Tensor) -> tf.Tensor:
-        hidden = kernels.activate(self.transform(tokens), name=self.config.hidden_act, fuse=False)
+        hidden = kernels.activate(
+            self.transform.product(tokens),
+            self.transform.bias,
+            name=self.config.hidden_act,
+            fuse=False,
+        )
         hidden = kernels.layer_norm(
             tf.cast(hidden, tf.float32), self.gamma, self.beta, self.config.layer_norm_eps
         )
         logits = tf.matmul(tf.cast(hidden, self.compute_dtype), word_embeddings, transpose_b=True)
-        return tf.nn.bias_add(logits, self.bias)
+        # Added straight to the product, the bias would be fused into a slower one.
+        return tf.squeeze(tf.expand_dims(logits, 0) + self.bias, 0)
 
 
 @serializable

@@ -75,6 +75,10 @@ def layer_norm(values: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, epsilon: fl
     return centred * tf.math.rsqrt(variance + epsilon) * gamma + beta
 
 
+def _add_bias(values: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
+    return tf.cast(values, tf.float32) + tf.cast(bias, tf.float32)
+
+
 def _gelu_tanh(x: tf.Tensor) -> tf.Tensor:
     return 0.5 * x * (1 + tf.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
 
@@ -93,8 +97,8 @@ _ACTIVATIONS: dict[str, Kernel] = {
 
 
 @fused
-def activate(values: tf.Tensor, *, name: str) -> tf.Tensor:
-    return tf.cast(_ACTIVATIONS[name](tf.cast(values, tf.float32)), values.dtype)
+def activate(values: tf.Tensor, bias: tf.Tensor, *, name: str) -> tf.Tensor:
+    return tf.cast(_ACTIVATIONS[name](_add_bias(values, bias)), values.dtype)
 
 
 @fused
@@ -110,6 +114,7 @@ def attention_weights(
 @fused
 def add_and_normalize(
     update: tf.Tensor,
+    bias: tf.Tensor,
     residual: tf.Tensor,
     gamma: tf.Tensor,
     beta: tf.Tensor,
@@ -118,7 +123,7 @@ def add_and_normalize(
     rate: float,
     epsilon: float,
 ) -> tf.Tensor:
-    total = dropout(tf.cast(update, tf.float32), seed, rate) + tf.cast(residual, tf.float32)
+    total = dropout(_add_bias(update, bias), seed, rate) + tf.cast(residual, tf.float32)
     return tf.cast(layer_norm(total, gamma, beta, epsilon), update.dtype)
 
 

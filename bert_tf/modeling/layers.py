@@ -8,20 +8,23 @@ import keras
 import tensorflow as tf
 
 from bert_tf.modeling import kernels
-from bert_tf.modeling.base import BertLayer, dropout_seed, serializable, truncated_normal
+from bert_tf.modeling.base import BertLayer, TokenDense, dropout_seed, leading_sizes, serializable
 from bert_tf.modeling.kernels import child_seed
 
 
+class _EncoderPart(BertLayer):
+    in_every_checkpoint = True
+
+
 @serializable
-class Embeddings(BertLayer):
+class Embeddings(_EncoderPart):
     """Word, segment and position ids [rows, length] to vectors [rows, length, hidden]."""
 
     def make_parts(self) -> None:
         config = self.config
 
         def table(name: str, entries: int) -> keras.Variable:
-            initializer = truncated_normal(config.initializer_range)
-            return self.float32_weight(name, (entries, config.hidden_size), initializer)
+            return self.float32_weight(name, (entries, config.hidden_size), self.initializer())
 
         self.words = table("word_embeddings", config.vocab_size)
         self.segments = table("token_type_embeddings", config.type_vocab_size)
@@ -59,7 +62,7 @@ class Embeddings(BertLayer):
 
 
 @serializable
-class SelfAttention(BertLayer):
+class SelfAttention(_EncoderPart):
     """Multi-head attention over [rows, length, hidden], before the output projection.
 
     `visible` [rows, length, length] says which keys each query may see.
@@ -80,10 +83,9 @@ class SelfAttention(BertLayer):
         seed: tf.Tensor | None = None,
     ) -> tf.Tensor:
         weights = self.probabilities(hidden, visible, training, seed)
-        context = tf.matmul(weights, self._by_head(self.value(hidden)))
-        return tf.reshape(
-            tf.transpose(context, [0, 2, 1, 3]), self._shape(hidden, self.config.hidden_size)
-        )
+        context = tf.matmul(weights, self._by_head(self.value, hidden))
+        context = tf.transpose(context, [0, 2, 1, 3])
+        return tf.reshape(context, [*leading_sizes(hidden), self.config.hidden_size])
 
     def probabilities(
         self,
@@ -93,7 +95,7 @@ class SelfAttention(BertLayer):
         seed: tf.Tensor | None = None,
     ) -> tf.Tensor:
         """How much each query takes from each key: [rows, heads, queries, keys]."""
-        query, key = self._by_head(self.query(hidden)), self._by_head(self.key(hidden))
+        query, key = (self._by_head(each, hidden) for each in (self.query, self.key))
         return kernels.attention_weights(
             tf.matmul(query, key, transpose_b=True),
             visible,
@@ -103,17 +105,13 @@ class SelfAttention(BertLayer):
             fuse=seed is not None,
         )
 
-    def _by_head(self, vectors: tf.Tensor) -> tf.Tensor:
+    def _by_head(self, projection: TokenDense, hidden: tf.Tensor) -> tf.Tensor:
         heads = self.config.num_attention_heads
-        split = tf.reshape(vectors, self._shape(vectors, heads, self.config.hidden_size // heads))
-        return tf.transpose(split, [0, 2, 1, 3])
-
-    @staticmethod
-    def _shape(like: tf.Tensor, *last: int) -> list[tf.Tensor | int]:
-        return [tf.shape(like)[0], tf.shape(like)[1], *last]
+        shape = [*leading_sizes(hidden), heads, self.config.hidden_size // heads]
+        return tf.transpose(tf.reshape(projection.call(hidden), shape), [0, 2, 1, 3])
 
 
-class _ResidualOutput(BertLayer):
+class _ResidualOutput(_EncoderPart):
     """Dense, dropout, add the residual, LayerNorm: how both halves of a block end."""
 
     def input_size(self) -> int:
@@ -132,7 +130,8 @@ class _ResidualOutput(BertLayer):
         seed: tf.Tensor | None = None,
     ) -> tf.Tensor:
         return kernels.add_and_normalize(
-            self.projection(update),
+            self.projection.product(update),
+            self.projection.bias,
             residual,
             self.gamma,
             self.beta,
@@ -154,7 +153,7 @@ def gather_tokens(hidden: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
 
 
 @serializable
-class EncoderBlock(BertLayer):
+class EncoderBlock(_EncoderPart):
     """One transformer layer, [rows, length, hidden] to the same.
 
     With `positions` [n] the result is [n, hidden]: what follows attention works token by token,
@@ -181,7 +180,10 @@ class EncoderBlock(BertLayer):
             context, hidden = gather_tokens(context, positions), gather_tokens(hidden, positions)
         hidden = self.attention_output(context, hidden, training=training, seed=child_seed(seed, 1))
         wide = kernels.activate(
-            self.intermediate(hidden), name=self.config.hidden_act, fuse=seed is not None
+            self.intermediate.product(hidden),
+            self.intermediate.bias,
+            name=self.config.hidden_act,
+            fuse=seed is not None,
         )
         return self.feed_forward_output(wide, hidden, training=training, seed=child_seed(seed, 2))
 

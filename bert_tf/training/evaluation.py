@@ -18,6 +18,7 @@ from bert_tf.config import BertConfig
 from bert_tf.errors import UserError, name_some
 from bert_tf.inputs.packing import Arrays, Shapes
 from bert_tf.inputs.sequences import Sequences
+from bert_tf.modeling.base import encoder_to_be_loaded
 from bert_tf.training import run_folder
 from bert_tf.training.task import Task, signature
 
@@ -28,7 +29,8 @@ class Evaluator:
     """A model of its own on one device, whatever strategy and precision trained the weights."""
 
     def __init__(self, task: Task, config: BertConfig) -> None:
-        self._task, self._model = task, task.build_model(config, "float32")
+        with encoder_to_be_loaded():
+            self._task, self._model = task, task.build_model(config, "float32")
         self._forward: Any = None
         self.step = 0
 

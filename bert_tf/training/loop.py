@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from bert_tf.checkpoints import loading, source
 from bert_tf.errors import StoppedBySignal, UserError
+from bert_tf.modeling.base import encoder_to_be_loaded
 from bert_tf.training import feeding, hardware, run_folder, signals
 from bert_tf.training.bookkeeping import Bookkeeper
 from bert_tf.training.cluster import Cluster
@@ -87,7 +88,8 @@ def _check_agreement(job: Job, cluster: Cluster, state: RunState, policy: str) -
 
 def _build(job: Job, cluster: Cluster, policy: str) -> Updater:
     keras.utils.set_random_seed(job.options.random_seed)
-    with cluster.strategy.scope():
+    has_start = bool(job.plan.init or source.numbered_checkpoints(job.options.output_dir))
+    with cluster.strategy.scope(), encoder_to_be_loaded(has_start):
         model = job.task.build_model(job.plan.config, policy)
         model.encoder.recompute_activations = job.options.recompute_activations
         updater_class = TpuUpdater if cluster.options.use_tpu else Updater

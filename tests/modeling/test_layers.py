@@ -52,7 +52,9 @@ def test_dropout_masks_are_fair_and_independent():
 
 def test_fused_kernels_have_the_plain_ones_values_and_gradients():
     rng = np.random.default_rng(0)
-    tensors = [tf.constant(rng.normal(size=s), tf.float32) for s in [(6, 8), (6, 8), (8,), (8,)]]
+    tensors = [
+        tf.constant(rng.normal(size=s), tf.float32) for s in [(6, 8), (8,), (6, 8), (8,), (8,)]
+    ]
     results = []
     for fuse in (False, True):
         with tf.GradientTape() as tape:
