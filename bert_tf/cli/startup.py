@@ -5,7 +5,7 @@ import logging
 import os
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from bert_tf import environment
@@ -14,6 +14,9 @@ from bert_tf.training.options import DeviceOptions
 
 if TYPE_CHECKING:
     from bert_tf.training.cluster import Cluster
+
+# Keras imports these if it finds them, for features that no command uses. That takes seconds.
+_UNUSED_BY_US = ("matplotlib", "pandas", "scipy", "sklearn")
 
 
 def prepare_environment() -> None:
@@ -29,7 +32,8 @@ def importing_tensorflow() -> Iterator[None]:
     prepare_environment()
     quiet = os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3"
     with _hold_back_standard_error() if quiet else contextlib.nullcontext():
-        import tensorflow as tf
+        with _hiding(_UNUSED_BY_US):
+            import tensorflow as tf
 
         if quiet:
             tf.get_logger().setLevel(logging.ERROR)
@@ -46,6 +50,17 @@ def start_tensorflow(devices: DeviceOptions | None = None) -> "Cluster":
         # The first device and the first compilation log from C++, whatever the level.
         tf.function(tf.square, jit_compile=True, autograph=False)(tf.constant(1.0))
         return cluster
+
+
+@contextlib.contextmanager
+def _hiding(packages: Sequence[str]) -> Iterator[None]:
+    hidden = [name for name in packages if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        for name in hidden:
+            del sys.modules[name]
 
 
 @contextlib.contextmanager
