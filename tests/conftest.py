@@ -11,6 +11,8 @@ from tests.toy_models import write_toy_model
 prepare_environment()
 os.environ["CUDA_VISIBLE_DEVICES"] = ""  # The tolerances are for a CPU.
 os.environ.pop("TF_CONFIG", None)
+# Tiny models spend their time compiling. `XLA_FLAGS= make test` optimises as users' runs do.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
 
 @pytest.fixture(autouse=True, scope="session")

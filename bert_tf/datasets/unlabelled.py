@@ -24,6 +24,7 @@ _log = logging.getLogger(__name__)
 INPUT_FORMATS = ("auto", "text", "jsonl", "table")
 _GROUP = 256
 _PIPE = "standard input"
+_OBJECT = re.compile(r'\s*\{\s*"[^"]*"\s*:')
 _BY_SUFFIX = {
     **dict.fromkeys((".csv", ".tsv", ".xlsx", ".xls", ".json"), "table"),
     **dict.fromkeys((".jsonl", ".ndjson"), "jsonl"),
@@ -69,7 +70,10 @@ class InputReader:
         if layout != "text" and re.match(r'\{$|\[\s*(\{\s*("|$)|$)', start):
             yield from self._spooled_table(lines, "input.json")
             return
-        layout = self._guess_layout(start) if layout == "auto" else layout
+        if layout == "auto":
+            objects = [bool(_OBJECT.match(line)) for _, line in first if line.strip()]
+            is_json = _OBJECT.match(start) or 2 * sum(objects) > len(objects)
+            layout = "jsonl" if is_json else self._guess_layout(start)
         if layout != "table":
             yield from self._objects(lines) if layout == "jsonl" else self._texts(lines)
             return
@@ -90,8 +94,6 @@ class InputReader:
         return list(filter(None, (self.columns.text_column, self.columns.text_pair_column)))
 
     def _guess_layout(self, line: str) -> str:
-        if re.match(r'\s*\{\s*"[^"]*"\s*:', line):
-            return "jsonl"
         known = {*tables.TEXT_NAMES, *itertools.chain(*tables.PAIR_NAMES)}
         known |= set(map(plain_name, self.trained_on or ())) - {""}
         cells = re.split(r"[\t;,|]", line.strip('"'))

@@ -91,7 +91,9 @@ def detect_encoding(path: Path) -> str:
 def _guess_utf16(head: bytes, path: Path) -> str | None:
     """UTF-16 without a mark shows in its spaces and line ends: a zero byte on one side."""
     zeros = head.count(0)
-    if zeros * 500 <= len(head):
+    # A short UTF-8 file with a stray zero is not UTF-16, whose other alphabets show as controls.
+    is_utf8 = not re.search("[\x01-\x08\x0e-\x19\ufffd]", head.decode("utf-8", "replace"))
+    if zeros * (20 if is_utf8 else 500) <= len(head):
         return None
     readings = {name: head.decode(name, "replace") for name in ("utf-16-le", "utf-16-be")}
     encoding = max(readings, key=lambda name: sum(map(readings[name].count, " \r\n")))

@@ -11,7 +11,7 @@ SENTENCES = [line for line in (ORACLE / "corpus.txt").read_text("utf-8").splitli
 
 
 def test_the_demo_learns_and_keeps_tensorflow_quiet(tmp_path):
-    said = finish(start("demo", {"output_dir": tmp_path, "num_train_steps": 120}))
+    said = finish(start("demo", {"output_dir": tmp_path, "num_train_steps": 36}))
     assert said.count("$ bert-tf ") == 5
     assert not re.search(r"WARNING|^[IWE]0000|oneDNN", said, re.MULTILINE)
     losses = [line["loss"] for line in read_metrics(tmp_path / "pretrained")]

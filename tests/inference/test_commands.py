@@ -86,6 +86,8 @@ def test_pairs_and_their_mistakes(read):
     assert read(b'[\n {"review": 5, "text": "a"}\n]') == read(b"id, text\n1, a") == [("a",)]
     with pytest.raises(UserError, match="line 2: 1 text"):
         read(b"a b\tc\nd\n", ("", ""))
+    with pytest.raises(UserError, match="line 1: not valid JSON"):
+        read(b'// exported\n{"text": "a"}\n{"text": "b"}')
     with pytest.raises(UserError, match="line 3: no field text.*it has txt"):
         read(b'{"text": "a"}\n\n{"txt": "b"}')
 

@@ -26,6 +26,12 @@ def test_chinese_legacy_encoding(tmp_path):
     assert lines_of(tmp_path, "\n".join(CHINESE).encode("gbk")) == CHINESE
 
 
+def test_a_stray_zero_is_not_utf16(tmp_path):
+    assert lines_of(tmp_path, "\0\n".join(GERMAN[::2]).encode())[1] == GERMAN[2]
+    russian = ["Сегодня утром шёл небольшой дождь"] * 3
+    assert lines_of(tmp_path, "\n".join(russian).encode("utf-16-le")) == russian
+
+
 def test_the_flag_overrides_the_guess(tmp_path):
     assert lines_of(tmp_path, "5 €".encode("iso8859-15"), encoding="iso8859-15") == ["5 €"]
 
