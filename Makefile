@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PEER ?= .venv-peer
 
-.PHONY: demo test lint install
+.PHONY: demo test lint install benchmark
 
 demo: .venv/installed
 	$(BIN)/bert-tf demo
@@ -16,6 +17,14 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 install: .venv/installed
+
+# make benchmark DATA=folder [OPTIONS='--rounds=5 --only sst2']; see docs/performance.md.
+benchmark: .venv/installed-dev $(PEER)/bin/python
+	$(BIN)/python -m benchmarks.speed $(or $(DATA),$(error Give DATA=folder)) --peer_python=$(PEER)/bin/python $(OPTIONS)
+
+.venv-peer/bin/python:
+	$(PYTHON) -m venv .venv-peer
+	.venv-peer/bin/pip install --quiet -r benchmarks/speed/peer-requirements.txt || (rm -r .venv-peer; false)
 
 .venv/installed: requirements.txt pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv

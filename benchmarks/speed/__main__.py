@@ -1,0 +1,178 @@
+"""Times bert-tf and transformers in turn, and prints medians, spread and ratios."""
+
+import argparse
+import collections
+import shutil
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.speed.stopwatch import Watched, watch
+from benchmarks.speed.workloads import BASE, LENGTH, TRAINING
+
+_COMMAND = (sys.executable, "-m", "bert_tf")
+_OURS = (sys.executable, "-m", "benchmarks.speed.ours")
+_PARTS = (*TRAINING, "predict", "onnx", "flags")
+
+
+class Benchmark:
+    """`figures[title][side]` has a value for each round. Lower is better in all that compare."""
+
+    def __init__(self, arguments: argparse.Namespace, work: Path) -> None:
+        data, self._work, self._compile = arguments.data.absolute(), work, arguments.compile
+        self._peer = (arguments.peer_python, Path(__file__).with_name("peer.py"))
+        self.figures: dict[str, dict[str, list[float]]] = collections.defaultdict(dict)
+        self.precision = str(watch(*_OURS, "machine").figures["precision"])
+        corpus, wikipedia = work / "wiki.txt", min((data / "wikipedia-en").iterdir())
+        watch(*_COMMAND, "prepare_corpus", f"--input_file={wikipedia}", f"--output_file={corpus}")
+        watch(
+            *(*_COMMAND, "create_pretraining_data", f"--input_file={corpus}"),
+            *(f"--vocab_file={BASE}", f"--output_file={work}/wiki.tfrecord"),
+        )
+        self._operations = watch(*_OURS, "prepare", work, data).figures
+
+    def run(self, part: str) -> None:
+        if part in TRAINING:
+            self._compare_training(part)
+        else:
+            getattr(self, f"_{part}")()
+
+    def _note(self, title: str, **sides: float) -> None:
+        print(title, {side: round(value, 3) for side, value in sides.items()}, file=sys.stderr)
+        for side, value in sides.items():
+            self.figures[title].setdefault(side, []).append(value)
+
+    def _train(self, name: str, length: int = LENGTH) -> Watched:
+        workload, folder = TRAINING[name], self._work / "run"
+        shutil.rmtree(folder, ignore_errors=True)
+        flags = ["run_pretraining", f"--input_file={self._work / name}"]
+        flags += [f"--bert_size={workload.size}"]
+        if workload.task:
+            flags = ["run_classifier", f"--task_name={workload.task}", f"--init_checkpoint={BASE}"]
+            flags += [f"--data_dir={self._work / name}", f"--max_seq_length={length}"]
+        flags += [
+            "--do_train",
+            "--shuffle=false",
+            f"--stop_at_step={2 * workload.batches}",
+            "--log_steps=1",
+        ]
+        return watch(*_COMMAND, *flags, f"--output_dir={folder}")
+
+    def _train_peer(self, name: str, batches: str) -> Watched:
+        workload = TRAINING[name]
+        model = BASE if workload.task else self._work / f"{workload.size}.config.json"
+        options = [f"--precision={self.precision}", *["--compile"] * (name in self._compile)]
+        return watch(*self._peer, "train", model, self._work / batches, *options)
+
+    def _compare_training(self, name: str) -> None:
+        workload = TRAINING[name]
+
+        def step(run: Watched) -> float:
+            return run.seconds_a_step(last=workload.batches)
+
+        ceiling = watch(*_OURS, "ceiling", f"--precision={self.precision}").figures["gigaflops"]
+        ours, peer = self._train(name), self._train_peer(name, f"{name}.json")
+        self._note(f"{workload.title}, s an update", ours=step(ours), peer=step(peer))
+        if name == "sst2":
+            by_length = step(self._train_peer(name, f"{name}.sorted.json"))
+            self._note("The same, the peer sorting by length", ours=step(ours), peer=by_length)
+            longer = step(self._train(name, length=512))
+            self._note("The same, length 512 over length 128", ours=longer / step(ours))
+        self._note("The ceiling, GFLOP/s", ours=ceiling)
+        share = 100 * self._operations[name] / step(ours) / ceiling
+        self._note(f"{workload.title}, % of the ceiling", ours=share)
+        self._note(
+            f"{workload.title}, s to the first update", ours=ours.arrivals[0], peer=peer.arrivals[0]
+        )
+        if workload.batches > 1:
+            first_pass = ours.arrivals[workload.batches - 1] - ours.arrivals[0]
+            second_pass = ours.arrivals[-1] - ours.arrivals[workload.batches]
+            self._note(f"{workload.title}, s compiling later shapes", ours=first_pass - second_pass)
+        self._note(f"{workload.title}, peak GB", ours=ours.peak_gigabytes, peer=peer.peak_gigabytes)
+
+    def _classifier(self) -> Path:
+        """BERT-Base after a few updates. How well it classifies does not change its speed."""
+        folder = self._work / "classifier"
+        if not folder.exists():
+            self._train("sst2")
+            watch(
+                *_COMMAND,
+                "export",
+                f"--model={self._work}/run",
+                "--format=huggingface",
+                f"--output_dir={folder}",
+            )
+            config = folder / "config.json"  # Let it take pairs too.
+            config.write_text(config.read_text().replace('"text_columns"', '"unused"'))
+        return folder
+
+    def _predict(self) -> None:
+        for precision in dict.fromkeys(("float32", self.precision)):
+            given = (
+                "predict",
+                self._classifier(),
+                self._work / "predict.json",
+                f"--precision={precision}",
+            )
+            ours, peer = watch(*_OURS, *given).figures, watch(*self._peer, *given).figures
+            self._note(
+                f"Predicting 128 MRPC pairs in {precision}, s",
+                ours=ours["pairs"],
+                peer=peer["pairs"],
+            )
+            self._note(
+                f"One text in {precision}, ms", ours=1e3 * ours["text"], peer=1e3 * peer["text"]
+            )
+
+    def _onnx(self) -> None:
+        files = {"ours": self._work / "int8/model.onnx", "peer": self._work / "peer.onnx"}
+        if not files["ours"].exists():
+            flags = ("--format=onnx", "--quantize=int8", f"--output_dir={files['ours'].parent}")
+            watch(*_COMMAND, "export", f"--model={self._classifier()}", *flags)
+            watch(*self._peer, "quantize", self._classifier(), files["peer"])
+        times = {
+            side: 1e3 * watch(*_OURS, "onnx", path, self._work / "predict.json").figures["text"]
+            for side, path in files.items()
+        }
+        self._note("One text in int8 ONNX, ms", **times)
+
+    def _flags(self) -> None:
+        for flag in ("--help", "--no_such_flag"):
+            seconds = watch(*_COMMAND, "run_classifier", flag, statuses=(0, 1)).seconds
+            self._note(f"run_classifier {flag}, s", ours=seconds)
+
+
+def _spread(values: list[float]) -> str:
+    return (
+        f"{statistics.median(values):.3g} ({min(values):.3g} to {max(values):.3g})"
+        if values
+        else ""
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="has glue/SST-2, glue/MRPC and wikipedia-en")
+    parser.add_argument("--peer_python", required=True, help="one with torch and transformers")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--only", nargs="+", choices=_PARTS, default=_PARTS)
+    parser.add_argument("--compile", nargs="*", choices=TRAINING, default=[], help="torch.compile")
+    arguments = parser.parse_args()
+    for needed in ("glue/SST-2", "glue/MRPC", "wikipedia-en"):
+        if not (arguments.data / needed).is_dir():
+            parser.error(f"{arguments.data} has no folder {needed}")
+    with tempfile.TemporaryDirectory() as work:
+        benchmark = Benchmark(arguments, Path(work))
+        for part in list(arguments.only) * arguments.rounds:
+            benchmark.run(part)
+    print(f"Training in {benchmark.precision}. Medians and ranges of {arguments.rounds} rounds.\n")
+    print("| | bert-tf | transformers | Ratio |\n|---|---|---|---|")
+    for title, sides in benchmark.figures.items():
+        ours, peer = sides["ours"], sides.get("peer", [])
+        ratios = [theirs / own for theirs, own in zip(peer, ours, strict=False)]
+        print(f"| {title} | {_spread(ours)} | {_spread(peer)} | {_spread(ratios)} |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,71 @@
+"""Our side of what is not a training command. Each action runs in a process of its own."""
+
+import argparse
+import json
+import timeit
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+import bert_tf
+from benchmarks.speed import batches
+from bert_tf.cli.startup import prepare_environment
+
+
+def seconds(call: Callable[[], object], repeats: int, warm_ups: int) -> float:
+    return float(np.median(timeit.repeat(call, number=1, repeat=warm_ups + repeats)[warm_ups:]))
+
+
+def machine(arguments: argparse.Namespace) -> dict[str, object]:
+    from bert_tf.training.hardware import choose_policy
+
+    return {"precision": choose_policy("auto", on_tpu=False).removeprefix("mixed_")}
+
+
+def ceiling(arguments: argparse.Namespace) -> dict[str, object]:
+    import tensorflow as tf
+
+    size = 3072
+    matrix = tf.cast(tf.random.normal([size, size]), arguments.precision)
+    return {"gigaflops": 2 * size**3 / seconds(lambda: tf.matmul(matrix, matrix), 5, 1) / 1e9}
+
+
+def prepare(arguments: argparse.Namespace) -> dict[str, object]:
+    return dict(batches.write_all(arguments.data, Path(arguments.model)))
+
+
+def predict(arguments: argparse.Namespace) -> dict[str, object]:
+    data = json.loads(arguments.data.read_text())
+    model = bert_tf.load(arguments.model, max_seq_length=128, precision=arguments.precision)
+    return {
+        "text": seconds(lambda: model.classify(data["text"]), 30, 5),
+        "pairs": seconds(lambda: model.classify(data["pairs"]), 1, 0),
+    }
+
+
+def onnx(arguments: argparse.Namespace) -> dict[str, object]:
+    """Either side's file: both take ids, a mask and segments, in that order."""
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(arguments.model)
+    ids = np.array([json.loads(arguments.data.read_text())["ids"]])
+    names = [each.name for each in session.get_inputs()]
+    inputs = dict(zip(names, (ids, np.ones_like(ids), np.zeros_like(ids)), strict=True))
+    return {"text": seconds(lambda: session.run(None, inputs), 100, 10)}
+
+
+def main() -> None:
+    actions = {action.__name__: action for action in (machine, ceiling, prepare, predict, onnx)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("action", choices=actions)
+    parser.add_argument("model", nargs="?")
+    parser.add_argument("data", type=Path, nargs="?")
+    parser.add_argument("--precision", default="float32")
+    arguments = parser.parse_args()
+    prepare_environment()
+    print(json.dumps(actions[arguments.action](arguments)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,28 @@
+"""What is timed. Steps are few, since one of BERT-Base's takes many seconds on a small CPU."""
+
+import dataclasses
+
+BASE = "google-bert/bert-base-uncased"
+BATCH, LENGTH, SEED = 32, 128, 12345
+
+
+@dataclasses.dataclass(frozen=True)
+class Workload:
+    """Without a GLUE `task` it pre-trains from random weights.
+
+    Our command runs the batches twice. The first pass compiles kernels for their shapes, and the
+    second is timed. The peer's first pass is one batch, unless it compiles too.
+    """
+
+    title: str
+    task: str | None
+    size: str
+    batches: int
+
+
+TRAINING = {
+    "sst2": Workload("Fine-tuning Base on SST-2", "SST-2", "base", 5),
+    "mrpc": Workload("Fine-tuning Base on MRPC", "MRPC", "base", 2),
+    "base": Workload("Pre-training Base", None, "base", 1),
+    "mini": Workload("Pre-training 4 × 256", None, "mini", 5),
+}
