@@ -18,9 +18,13 @@ lint: .venv/installed-dev
 
 install: .venv/installed
 
+ifeq ($(filter benchmark,$(MAKECMDGOALS))$(DATA),benchmark)
+$(error Give DATA=folder)
+endif
+
 # make benchmark DATA=folder [OPTIONS='--rounds=5 --only sst2']; see docs/performance.md.
 benchmark: .venv/installed-dev $(PEER)/bin/python
-	$(BIN)/python -m benchmarks.speed $(or $(DATA),$(error Give DATA=folder)) --peer_python=$(PEER)/bin/python $(OPTIONS)
+	$(BIN)/python -m benchmarks.speed $(DATA) --peer_python=$(PEER)/bin/python $(OPTIONS)
 
 .venv-peer/bin/python:
 	$(PYTHON) -m venv .venv-peer
