@@ -43,11 +43,11 @@ class Benchmark:
         for side, value in sides.items():
             self.figures[title].setdefault(side, []).append(value)
 
-    def _train(self, name: str, length: int = LENGTH) -> Watched:
+    def _train(self, name: str, length: int = LENGTH, *last_flags: str) -> Watched:
         workload, folder = TRAINING[name], self._work / "run"
         shutil.rmtree(folder, ignore_errors=True)
         flags = ["run_pretraining", f"--input_file={self._work / name}"]
-        flags += [f"--bert_size={workload.size}"]
+        flags += [f"--bert_size={workload.size}", f"--vocab_file={BASE}"]
         if workload.task:
             flags = ["run_classifier", f"--task_name={workload.task}", f"--init_checkpoint={BASE}"]
             flags += [f"--data_dir={self._work / name}", f"--max_seq_length={length}"]
@@ -57,7 +57,7 @@ class Benchmark:
             f"--stop_at_step={2 * workload.batches}",
             "--log_steps=1",
         ]
-        return watch(*_COMMAND, *flags, f"--output_dir={folder}")
+        return watch(*_COMMAND, *flags, *last_flags, f"--output_dir={folder}")
 
     def _train_peer(self, name: str, batches: str) -> Watched:
         workload = TRAINING[name]
@@ -92,10 +92,10 @@ class Benchmark:
         self._note(f"{workload.title}, peak GB", ours=ours.peak_gigabytes, peer=peer.peak_gigabytes)
 
     def _classifier(self) -> Path:
-        """BERT-Base after a few updates. How well it classifies does not change its speed."""
+        """BERT-Base after one update. How well it classifies does not change its speed."""
         folder = self._work / "classifier"
         if not folder.exists():
-            self._train("sst2")
+            self._train("sst2", LENGTH, "--stop_at_step=1")
             watch(
                 *_COMMAND,
                 "export",

@@ -27,6 +27,7 @@ def train(arguments: argparse.Namespace) -> None:
     )
     if arguments.model.endswith(".json"):
         config = transformers.BertConfig.from_json_file(arguments.model)
+        config.hidden_act = "gelu_pytorch_tanh"  # The same function as gelu_new, in one kernel.
         model = kind._from_config(config, attn_implementation="sdpa")
     else:
         model = kind.from_pretrained(arguments.model, attn_implementation="sdpa")
