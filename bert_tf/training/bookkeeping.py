@@ -7,6 +7,9 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+import tensorflow as tf
+
 from bert_tf import files
 from bert_tf.checkpoints import hugging_face, names, source
 from bert_tf.training import model_card, run_folder
@@ -100,7 +103,11 @@ class Bookkeeper:
 
     def _save_model(self) -> None:
         job, state, model = self._job, self._state, self._updater.model
-        weights = {name: weight.numpy() for name, weight in names.named_variables(model).items()}
+        # Views, where `numpy()` would copy: saving must not set the run's peak memory.
+        weights = {
+            name: np.asarray(tf.convert_to_tensor(weight.value))
+            for name, weight in names.named_variables(model).items()
+        }
         extras: dict[str, Any] = {**job.head_config, names.STEP_NAME: state.step}
         if self._is_best():
             extras[source.BEST_OF_RUN] = True
