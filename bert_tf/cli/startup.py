@@ -1,6 +1,7 @@
 """Starts TensorFlow without its chatter. Commands do this once their flags are checked."""
 
 import contextlib
+import gc
 import logging
 import os
 import sys
@@ -32,7 +33,7 @@ def importing_tensorflow() -> Iterator[None]:
     prepare_environment()
     quiet = os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3"
     with _hold_back_standard_error() if quiet else contextlib.nullcontext():
-        with _hiding(_UNUSED_BY_US):
+        with _hiding(_UNUSED_BY_US), _kept_from_the_collector():
             import tensorflow as tf
 
         if quiet:
@@ -61,6 +62,20 @@ def _hiding(packages: Sequence[str]) -> Iterator[None]:
     finally:
         for name in hidden:
             del sys.modules[name]
+
+
+@contextlib.contextmanager
+def _kept_from_the_collector() -> Iterator[None]:
+    """TensorFlow's modules live for ever, and every search for garbage would walk through them."""
+    if "tensorflow" in sys.modules or not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @contextlib.contextmanager
