@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,18 @@ def _has_native_bfloat16() -> bool:
     with contextlib.suppress(OSError):
         return bool({"avx512_bf16", "amx_bf16"} & set(Path("/proc/cpuinfo").read_text().split()))
     return False
+
+
+@contextlib.contextmanager
+def graphs_as_traced() -> Iterator[None]:
+    """On a CPU, TensorFlow's graph optimiser costs seconds and makes an update no faster."""
+    before = tf.config.optimizer.get_experimental_options()["disable_meta_optimizer"]
+    skip = before or not tf.config.get_visible_devices("GPU")
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": skip})
+    try:
+        yield
+    finally:
+        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": before})
 
 
 def check_memory(model: Any, rows: int, length: int) -> None:

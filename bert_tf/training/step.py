@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from bert_tf.checkpoints.names import named_variables
 from bert_tf.inputs.packing import Arrays
+from bert_tf.training import hardware
 from bert_tf.training.optimizer import CLIP_NORM, AdamWeightDecay
 from bert_tf.training.task import Task, signature
 
@@ -53,7 +54,8 @@ class Updater:
 
     def run(self, steps: Sequence[Step]) -> list[dict[str, float]]:
         """Makes the updates, and returns each one's losses and gradient norm."""
-        return [self._update(step) for step in steps]
+        with hardware.graphs_as_traced():
+            return [self._update(step) for step in steps]
 
     def _update(self, step: Step) -> dict[str, float]:
         """If the figures are not finite, nothing changes."""
