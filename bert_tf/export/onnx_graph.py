@@ -99,11 +99,13 @@ class OnnxGraph:
         heads, size = self._config.num_attention_heads, self._config.hidden_size
         attention = block.attention
         all_three = self._dense(hidden, attention.query, attention.key, attention.value)
-        all_three = self._op("Reshape", all_three, [0, 0, 3, heads, size // heads])
+        all_three = self._op("Reshape", all_three, [0, 0, 3 * heads, size // heads])
+        all_three = self._op("Transpose", all_three, perm=[0, 2, 1, 3])
         query, key, value = (
-            self._op("Transpose", self._op("Gather", all_three, number, axis=2), perm=order)
-            for number, order in enumerate(([0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3]))
+            self._op("Slice", all_three, [start], [start + heads], [1])
+            for start in range(0, 3 * heads, heads)
         )
+        key = self._op("Transpose", key, perm=[0, 1, 3, 2])  # Runtimes fold it into the product.
         scores = self._op(
             "Mul", self._op("MatMul", query, key), np.float32((size // heads) ** -0.5)
         )
