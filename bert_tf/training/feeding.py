@@ -16,6 +16,9 @@ from bert_tf.training.job import Job
 from bert_tf.training.optimizer import bias_correction
 from bert_tf.training.step import Step
 
+# The hidden size from which less padding repays the compiling of more shapes.
+_WORTH_TRIMMING = 512
+
 
 def check_split(job: Job, cluster: Cluster) -> None:
     batch, micro_batches = job.options.train_batch_size, job.options.gradient_accumulation_steps
@@ -32,7 +35,11 @@ def calls(
 ) -> Generator[list[Step], None, None]:
     """The steps of each call to the devices. The next are made while those work on these."""
     on_tpu = cluster.options.use_tpu
-    shapes = Shapes(few=True, fixed_length=job.data.max_seq_length if on_tpu else None)
+    shapes = Shapes(
+        few=True,
+        trimmed=job.plan.config.hidden_size >= _WORTH_TRIMMING,
+        fixed_length=job.data.max_seq_length if on_tpu else None,
+    )
     num_parts = cluster.replicas * job.options.gradient_accumulation_steps
     batches = job.data.batches(examples_seen)
     made = (

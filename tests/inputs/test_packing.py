@@ -5,7 +5,7 @@ import tensorflow as tf
 
 from bert_tf import BertConfig
 from bert_tf.checkpoints.names import named_variables
-from bert_tf.inputs.packing import Shapes, fill_rows
+from bert_tf.inputs.packing import Shapes, fill_rows, pack
 from bert_tf.tasks.pretraining import Pretraining
 from bert_tf.training.step import Step, Updater
 from tests.support import ORACLE, read_records
@@ -21,13 +21,29 @@ def test_rows_hold_every_example_once_and_waste_little():
         assert filled[-1] <= 64 and (len(rows) == 1 or filled[0] + filled[1] > 64)
 
 
+def test_trimmed_rows_hold_the_same_tokens_in_less_padding():
+    rng, padding = np.random.default_rng(0), {False: 0, True: 0}
+    for _ in range(100):
+        real = np.arange(128) < rng.integers(3, rng.integers(4, 129), (rng.integers(1, 33), 1))
+        ids = real * rng.integers(1, 99, real.shape)
+        examples = {"input_ids": ids, "input_mask": real, "segment_ids": 0 * ids}
+        for trimmed in padding:
+            batch = pack(examples, Shapes(few=True, trimmed=trimmed))
+            owners, places = np.nonzero(real)
+            slots = batch["cls_positions"][owners] + places
+            np.testing.assert_array_equal(batch["input_ids"].ravel()[slots], ids[real])
+            np.testing.assert_array_equal(batch["position_ids"].ravel()[slots], places)
+            padding[trimmed] += batch["input_ids"].size - real.sum()
+    assert padding[True] < 0.7 * padding[False]
+
+
 def test_a_packed_batch_has_the_padded_batchs_loss_and_gradients():
     records = read_records(ORACLE / "records.tfrecord")
     chosen = np.argsort(records["input_mask"].sum(1))[[0, 1, 2, 3, 4, 5, 6, 7, -1]]
     padded = {name: rows[chosen] for name, rows in records.items()}
     task = Pretraining()
     model = task.build_model(BertConfig.from_file(ORACLE / "bert_config.json"), "float32")
-    packed = task.pack(padded, Shapes(few=True))
+    packed = task.pack(padded, Shapes(few=True, trimmed=True))
     assert len(packed["input_ids"]) < len(chosen) - 2
     updater = Updater(task, model, tf.distribute.get_strategy())
     gradients, figures = updater.gradients(Step([packed], np.array([1], np.uint32), rate=0))
