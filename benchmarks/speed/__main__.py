@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.speed.stopwatch import Watched, watch
-from benchmarks.speed.workloads import BASE, LENGTH, TRAINING
+from benchmarks.speed.workloads import BASE, LENGTH, ONNX_FILES, TRAINING
 
 _COMMAND = (sys.executable, "-m", "bert_tf")
 _OURS = (sys.executable, "-m", "benchmarks.speed.ours")
@@ -126,16 +126,13 @@ class Benchmark:
             )
 
     def _onnx(self) -> None:
-        files = {"ours": self._work / "int8/model.onnx", "peer": self._work / "peer.onnx"}
+        files = {side: self._work / name for side, name in ONNX_FILES.items()}
         if not files["ours"].exists():
             flags = ("--format=onnx", "--quantize=int8", f"--output_dir={files['ours'].parent}")
             watch(*_COMMAND, "export", f"--model={self._classifier()}", *flags)
             watch(*self._peer, "quantize", self._classifier(), files["peer"])
-        times = {
-            side: 1e3 * watch(*_OURS, "onnx", path, self._work / "predict.json").figures["text"]
-            for side, path in files.items()
-        }
-        self._note("One text in int8 ONNX, ms", **times)
+        times = watch(*_OURS, "onnx", self._work, self._work / "predict.json").figures
+        self._note("One text in int8 ONNX, ms", **{side: 1e3 * times[side] for side in files})
 
     def _flags(self) -> None:
         for flag in ("--help", "--no_such_flag"):

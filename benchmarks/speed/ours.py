@@ -1,6 +1,7 @@
 """Our side of what is not a training command. Each action runs in a process of its own."""
 
 import argparse
+import functools
 import json
 import timeit
 from collections.abc import Callable
@@ -10,6 +11,7 @@ import numpy as np
 
 import bert_tf
 from benchmarks.speed import batches
+from benchmarks.speed.workloads import ONNX_FILES
 from bert_tf.cli.startup import prepare_environment
 
 
@@ -45,14 +47,19 @@ def predict(arguments: argparse.Namespace) -> dict[str, object]:
 
 
 def onnx(arguments: argparse.Namespace) -> dict[str, object]:
-    """Either side's file: both take ids, a mask and segments, in that order."""
+    """Both sides' files, in short turns: they are closer than the machine's drift between runs."""
     import onnxruntime
 
-    session = onnxruntime.InferenceSession(arguments.model)
     ids = np.array([json.loads(arguments.data.read_text())["ids"]])
-    names = [each.name for each in session.get_inputs()]
-    inputs = dict(zip(names, (ids, np.ones_like(ids), np.zeros_like(ids)), strict=True))
-    return {"text": seconds(lambda: session.run(None, inputs), 100, 10)}
+    calls = {}
+    for side, name in ONNX_FILES.items():
+        session = onnxruntime.InferenceSession(Path(arguments.model, name))
+        names = [each.name for each in session.get_inputs()]
+        inputs = dict(zip(names, (ids, np.ones_like(ids), np.zeros_like(ids)), strict=True))
+        calls[side] = functools.partial(session.run, None, inputs)
+    # The warm-ups also outlast the other session's threads, which spin for a while.
+    turns = [{side: seconds(call, 20, 10) for side, call in calls.items()} for _ in range(10)]
+    return {side: float(np.median([turn[side] for turn in turns])) for side in calls}
 
 
 def main() -> None:
