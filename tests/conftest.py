@@ -1,10 +1,12 @@
 import functools
+import gc
 import logging
 import os
 
 import pytest
 
 from bert_tf.cli.startup import prepare_environment
+from bert_tf.training import curves
 from tests.support import as_flags
 from tests.toy_models import write_toy_model
 
@@ -21,6 +23,7 @@ def two_cpu_devices():
     from bert_tf.training.cluster import split_cpu
 
     split_cpu(2)
+    gc.freeze()  # As a command does: the collector need not walk through TensorFlow's modules.
 
 
 @pytest.fixture(autouse=True)
@@ -28,6 +31,13 @@ def log_as_a_library():
     """A command takes the log over, which would hide it from a later test's caplog."""
     log = logging.getLogger("bert_tf")
     log.handlers, log.propagate = [], True
+
+
+@pytest.fixture(autouse=True)
+def skip_learning_curves(monkeypatch, request):
+    """Drawing them would add a second to each of the many runs that nobody looks at."""
+    if not request.node.get_closest_marker("draws_curves"):
+        monkeypatch.setattr(curves, "draw", lambda lines, path: None)
 
 
 @pytest.fixture

@@ -25,6 +25,7 @@ def bucket():
     return root
 
 
+@pytest.mark.draws_curves
 def test_pretraining_resumes_and_a_classifier_starts_from_it(bucket, refusal, run):
     flags = {k: str(v).replace(str(ORACLE), str(bucket)) for k, v in TRAJECTORY.items()}
     flags |= {"input_file": bucket / "records.tf*", "output_dir": f"{bucket}/run/"}

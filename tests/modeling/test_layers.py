@@ -5,6 +5,7 @@ import tensorflow as tf
 
 from bert_tf import BertClassifier, BertConfig, BertEncoder, BertPretrainer
 from bert_tf.modeling import kernels
+from bert_tf.modeling.base import encoder_to_be_loaded
 
 CONFIG = BertConfig(50, 16, 2, 2, 24, max_position_embeddings=12)
 IDS = np.random.default_rng(0).integers(0, 50, (16, 12))
@@ -16,7 +17,8 @@ def test_the_encoder_trains_and_saves_inside_a_users_model(tmp_path):
     pooled = BertEncoder(CONFIG)({"input_ids": ids})["pooled_output"]
     model = keras.Model(ids, keras.layers.Dense(1)(pooled))
     model.compile(keras.optimizers.Adam(1e-2), "mse")
-    losses = model.fit(IDS, IDS[:, 0] / 25 - 1, epochs=30, verbose=0).history["loss"]
+    many = np.tile(IDS, (10, 1))  # An epoch costs more than a step.
+    losses = model.fit(many, many[:, 0] / 25 - 1, 16, epochs=3, verbose=0).history["loss"]
     assert losses[-1] < losses[0] / 2
     model.save(tmp_path / "model.keras")
     np.testing.assert_array_equal(
@@ -37,7 +39,8 @@ def test_weights_start_apart():
 
 
 def test_base_has_the_published_number_of_weights():
-    assert BertEncoder(BertConfig.from_size("base", 30522)).count_params() == 109_482_240
+    with encoder_to_be_loaded():
+        assert BertEncoder(BertConfig.from_size("base", 30522)).count_params() == 109_482_240
 
 
 def test_dropout_masks_are_fair_and_independent():
