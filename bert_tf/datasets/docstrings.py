@@ -1,6 +1,7 @@
 """The demo's data: the docstrings of Python's standard library, read without importing it."""
 
 import ast
+import collections
 import json
 import random
 import sysconfig
@@ -19,17 +20,18 @@ _DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
 def write_demo_data(folder: Path, packages: Sequence[str]) -> list[tuple[str, int]]:
     """Writes `docstrings.jsonl`, and `task/` in SST-2's layout. Returns the held-out examples.
 
-    Every fifth docstring of `packages` is held out, also from the text for pre-training.
+    A module is a document. A fifth of the docstrings of `packages` is held out, also from those.
     """
     found = list(_docstrings(Path(sysconfig.get_path("stdlib"))))
-    random.Random(0).shuffle(found)
-    splitter, corpus = SentenceSplitter("en"), []
+    lots = random.Random(0).sample(range(len(found)), len(found))
+    splitter = SentenceSplitter("en")
+    modules: dict[Path, list[str]] = collections.defaultdict(list)
     train: dict[str, int] = {}
     held_out: dict[str, int] = {}
-    for number, (package, paragraphs) in enumerate(found):
-        side = held_out if package in packages and number % 5 == 0 else train
+    for lot, (package, module, paragraphs) in zip(lots, found, strict=True):
+        side = held_out if package in packages and lot % 5 == 0 else train
         if side is train:
-            corpus.append(json.dumps({"text": "\n".join(paragraphs)}) + "\n")
+            modules[module] += paragraphs
         for paragraph in paragraphs if package in packages else ():
             for sentence in splitter.feed(paragraph + "\n"):
                 if 5 <= len(sentence.split()) <= 40:
@@ -38,6 +40,8 @@ def write_demo_data(folder: Path, packages: Sequence[str]) -> list[tuple[str, in
     if not unseen:
         raise UserError("This Python comes without the source of its standard library.")
 
+    random.Random(0).shuffle(unseen)
+    corpus = (json.dumps({"text": "\n".join(text)}) + "\n" for text in modules.values())
     files.write_text(folder / "docstrings.jsonl", "".join(corpus))
     tables: dict[str, list[tuple[object, object]]] = {
         "train": [("sentence", "label"), *train.items()],
@@ -49,8 +53,8 @@ def write_demo_data(folder: Path, packages: Sequence[str]) -> list[tuple[str, in
     return unseen
 
 
-def _docstrings(library: Path) -> Iterator[tuple[str, list[str]]]:
-    """Each one's top-level package, and its paragraphs of prose."""
+def _docstrings(library: Path) -> Iterator[tuple[str, Path, list[str]]]:
+    """Each one's top-level package, its module, and its paragraphs of prose."""
     tops = [path for path in sorted(library.iterdir()) if path.name not in _SKIPPED_FOLDERS]
     for top in tops:
         for path in [top] if top.suffix == ".py" else sorted(top.rglob("*.py")):
@@ -62,7 +66,7 @@ def _docstrings(library: Path) -> Iterator[tuple[str, list[str]]]:
                 text = ast.get_docstring(node) if isinstance(node, _DOCUMENTED) else None
                 paragraphs = [" ".join(part.split()) for part in (text or "").split("\n\n")]
                 if prose := [part for part in paragraphs if _is_prose(part)]:
-                    yield top.stem, prose
+                    yield top.stem, path, prose
 
 
 def _is_prose(paragraph: str) -> bool:

@@ -14,6 +14,7 @@ def test_the_demo_learns_and_keeps_tensorflow_quiet(tmp_path):
     said = finish(start("demo", {"output_dir": tmp_path, "num_train_steps": 36}))
     assert said.count("$ bert-tf ") == 5
     assert not re.search(r"WARNING|^[IWE]0000|oneDNN", said, re.MULTILINE)
+    assert "warning:" not in said.split("$ bert-tf run_classifier")[0]  # Nine updates earn one.
     losses = [line["loss"] for line in read_metrics(tmp_path / "pretrained")]
     assert losses[-1] < losses[0] - 0.5
     accuracy = read_results(tmp_path / "classifier/eval_results.txt")["eval_accuracy"]
