@@ -13,6 +13,8 @@ from bert_tf.errors import UserError
 
 _log = logging.getLogger(__name__)
 
+_SENTENCES_IN_A_PARAGRAPH = 8
+
 
 def define_flags(define: Definer) -> None:
     define.required("input_file", "Raw text: names, globs or folders, joined by commas.")
@@ -49,10 +51,10 @@ def run(values: flags.FlagValues) -> None:
         f"{report.characters:,} characters to {output}",
         flush=True,
     )
-    _warn_if_wrong(report)
+    _warn_if_wrong(report, len(inputs))
 
 
-def _warn_if_wrong(report: preparing.Report) -> None:
+def _warn_if_wrong(report: preparing.Report, input_files: int) -> None:
     if report.forced_breaks:
         _log.warning(
             "Text with no sentence end in %d characters was broken into lines, %d time(s).",
@@ -67,4 +69,13 @@ def _warn_if_wrong(report: preparing.Report) -> None:
         _log.warning(
             "Most documents have one sentence. If they belong together, give --document_boundary="
             "file; if not, make the records with --sentence_pairs=false."
+        )
+    elif (
+        report.files_with_guessed_boundary > 1
+        and report.documents > 2 * input_files
+        and report.sentences < _SENTENCES_IN_A_PARAGRAPH * report.documents
+    ):
+        _log.warning(
+            "The documents are as short as paragraphs. If each file is one text, give "
+            "--document_boundary=file."
         )

@@ -59,6 +59,7 @@ class Findings:
 
     layouts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     left_out: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    files_with_guessed_boundary: int = 0
 
 
 def read_raw(path: Path, options: ReadOptions, findings: Findings) -> Stream:
@@ -71,6 +72,7 @@ def read_raw(path: Path, options: ReadOptions, findings: Findings) -> Stream:
     if kind in ("paragraphs", "wrapped"):
         if boundary == "auto":
             boundary = layout.document_boundary(sample, kind == "wrapped")
+            findings.files_with_guessed_boundary += 1
         elif boundary == "line":
             kind = "paragraphs"
         findings.layouts[f"{FORMATS[kind]}; {BOUNDARIES[boundary]}"] += 1

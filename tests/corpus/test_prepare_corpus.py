@@ -43,6 +43,17 @@ def test_every_format_gives_the_same_corpus(kind, prepare):
     assert prepare(gzip.compress(RAW[kind].replace("\n", "\r\n").encode("utf-16")))[0] == DOCUMENTS
 
 
+def test_articles_that_fall_into_paragraphs_get_a_hint(prepare, tmp_path):
+    (tmp_path / "texts").mkdir()
+    for name in "ab":
+        paragraphs = [f"It is {name}{number}. It ends here." for number in range(4)]
+        (tmp_path / "texts" / name).write_text("\n\n".join(paragraphs))
+    assert "--document_boundary=file" in prepare("", input_file=tmp_path / "texts")[1]
+    for boundary, count in (("file", 2), ("blank_line", 8)):
+        documents, said = prepare("", input_file=tmp_path / "texts", document_boundary=boundary)
+        assert len(documents) == count and "--document_boundary" not in said
+
+
 @pytest.mark.parametrize(
     "language, sentences",
     [
