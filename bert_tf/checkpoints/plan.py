@@ -51,7 +51,7 @@ def plan_model(
     if options.init_checkpoint:
         init = source.locate(options.init_checkpoint, "init_checkpoint")
     models = [model for model in (init, source.earlier_run(output_dir)) if model]
-    tokenizer = _choose_tokenizer(options, models, records_vocab_file, records_casing)
+    tokenizer = _choose_tokenizer(options, models, output_dir, records_vocab_file, records_casing)
     config = _choose_config(options, models, tokenizer)
     for model in models:
         _check_architecture(config, model, lower_layers_suffice=model is init)
@@ -66,6 +66,7 @@ def plan_model(
 def _choose_tokenizer(
     options: ModelOptions,
     models: list[ModelSource],
+    output_dir: Path,
     records_vocab_file: Path | None,
     records_casing: Casing | None,
 ) -> Tokenizer | None:
@@ -85,9 +86,12 @@ def _choose_tokenizer(
         # Filling the [unused] slots is the usual way to add words to a published model.
         changed = [old for old, new in zip(theirs, ours, strict=False) if old != new]
         if len(ours) < len(theirs) or not all(old.startswith("[unused") for old in changed):
+            remedy = "Check --vocab_file and --init_checkpoint."
+            if any(m.vocab_file == other and source.lies_in(m, output_dir) for m in models):
+                remedy = "To train another model, choose another --output_dir."
             raise UserError(
                 f"{candidates[0]} is another vocabulary than {other}, which belongs to the weights "
-                "beside it. Check --vocab_file, --init_checkpoint and --output_dir."
+                f"beside it. {remedy}"
             )
     return tokenizer
 

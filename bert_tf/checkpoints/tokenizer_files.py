@@ -63,7 +63,8 @@ def load_tokenizer(vocab_file: Path, asked: Casing, stored: Casing | None = None
     tokenizer = Tokenizer(vocabulary, lower, strip)
     if not tokenizer.do_lower_case and not vocabulary.is_cased:
         _log.warning(
-            "%s has no capitals, so words with one become [UNK]. --do_lower_case=true avoids that.",
+            "%s has no capitals. If your text has any, give --do_lower_case=true, or their words "
+            "become [UNK].",
             vocab_file,
         )
     _log.info(

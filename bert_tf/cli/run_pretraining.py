@@ -27,7 +27,7 @@ _log = logging.getLogger(__name__)
 
 def define_flags(define: Definer) -> None:
     define.required("input_file", "Records: names or globs, joined by commas.")
-    define.text("eval_file", None, "Records to evaluate on. By default --input_file.")
+    define.text("eval_file", None, "Records to evaluate on. Else --input_file's held-out, or all.")
     shared_flags.define_model(define)
     define.count("max_seq_length", None, "Read from the records; if given, it must agree.")
     define.count("max_predictions_per_seq", None, "Likewise.")

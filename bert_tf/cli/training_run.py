@@ -104,8 +104,8 @@ def start(values: flags.FlagValues, devices: DeviceOptions) -> "Cluster":
         return cluster
     if place := devices.worker:
         _log.info(
-            "Worker %d of %d, at %s: waiting for the others. %s writes the results.",
-            *(place.number + 1, len(place.addresses), place.addresses[place.number]),
+            "One of %d workers, at %s: waiting for the others. %s writes the results.",
+            *(len(place.addresses), place.addresses[place.number]),
             "This one" if devices.is_chief else place.addresses[0],
         )
     return start_tensorflow(devices)

@@ -159,10 +159,11 @@ def _assign(variables: Mapping[str, Any], tensors: names.Weights, prefix: Path) 
 
 def _merge(fresh: RunState, stored: Mapping[str, Any], step: int) -> RunState:
     for key, old in stored.get("settings", {}).items():
-        if fresh.settings.get(key, old) != old:
+        if key != "data" and fresh.settings.get(key, old) != old:
             _log.warning("Going on with other %s: %s, not %s.", key, fresh.settings[key], old)
     seen = stored.get("examples_seen", step * fresh.settings["train_batch_size"])
     if stored and stored["settings"].get("data") != fresh.settings.get("data"):
+        _log.warning("Going on with other data, from its beginning.")
         seen = 0
     identity = {**fresh.identity, **stored.get("identity", {})}
     best = BestModel(**stored["best"]) if stored.get("best") else None

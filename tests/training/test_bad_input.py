@@ -63,6 +63,14 @@ def test_records_of_another_vocabulary(refused, make_records, tmp_path):
     )
 
 
+def test_an_output_dir_that_holds_another_vocabulary(refusal, run, tmp_path):
+    flags = {**TRAJECTORY, "output_dir": tmp_path / "out", "stop_at_step": 1}
+    run("run_pretraining", flags)
+    (tmp_path / "other.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\nthe\nother\n")
+    flags |= {"vocab_file": tmp_path / "other.txt", "init_checkpoint": None}
+    assert "another --output_dir" in refusal("run_pretraining", flags)
+
+
 def test_single_texts_need_nsp_weight_zero(refused, make_records):
     assert "--nsp_weight=0" in refused(input_file=make_records(sentence_pairs=False))
 
