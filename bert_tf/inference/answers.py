@@ -36,7 +36,7 @@ class Reader:
     def __init__(self, trained: Trained) -> None:
         self._trained, self._tokenizer = trained, trained.files.tokenizer
         self._window_options, self._answer_options = reader_options(trained)
-        self._runner = Runner(self._forward, by_token=True)
+        self._runner = Runner(trained, self._forward, by_token=True)
 
     def _forward(self, batch: Batch) -> tf.Tensor:
         found = self._trained.keras_model(model_inputs(batch))

@@ -20,7 +20,7 @@ class FeatureWriter:
 
     def __init__(self, trained: Trained, layers: Sequence[int]) -> None:
         self._trained, self._layers = trained, layers
-        self._runner = Runner(self._forward, by_token=True)
+        self._runner = Runner(trained, self._forward, by_token=True)
         self.written = self.truncated = 0
 
     def _forward(self, batch: Batch) -> tf.Tensor:

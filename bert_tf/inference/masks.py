@@ -15,7 +15,7 @@ from bert_tf.inputs.sequences import NOT_READ, SequenceList
 class MaskFiller:
     def __init__(self, trained: Trained) -> None:
         self._trained, self._vocabulary = trained, trained.files.tokenizer.vocabulary
-        self._runner = Runner(self._forward, by_token=True)
+        self._runner = Runner(trained, self._forward, by_token=True)
 
     def _forward(self, batch: Batch) -> tf.Tensor:
         inputs = {**model_inputs(batch), "masked_lm_positions": batch["positions"]}

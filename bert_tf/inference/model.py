@@ -48,8 +48,15 @@ class LoadedModel:
         self.max_seq_length: int = built.max_seq_length
         self.config: BertConfig = files.config
         self.tokenizer: Tokenizer = files.tokenizer
-        self.keras_model: keras.Model = built.keras_model
-        self.encoder: BertEncoder = built.encoder
+
+    @functools.cached_property
+    def keras_model(self) -> keras.Model:
+        self._trained.is_frozen = False  # Whoever holds the layers may train them.
+        return self._trained.keras_model
+
+    @functools.cached_property
+    def encoder(self) -> BertEncoder:
+        return getattr(self.keras_model, "encoder", self.keras_model)
 
     def __repr__(self) -> str:
         return f"<LoadedModel {self._trained.files.source.name!r}: {self.task}>"

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from bert_tf.inference.trained import Trained
 from bert_tf.inputs import packing
 from bert_tf.inputs.sequences import NOT_READ, SequenceList
+from bert_tf.modeling import frozen
 
 Batch = Mapping[str, tf.Tensor]
 
@@ -32,9 +34,12 @@ class Runner:
     example of each.
     """
 
-    def __init__(self, forward: Callable[[Batch], tf.Tensor], by_token: bool) -> None:
-        self._forward, self._by_token = forward, by_token
+    def __init__(
+        self, trained: Trained, forward: Callable[[Batch], tf.Tensor], by_token: bool
+    ) -> None:
+        self._trained, self._forward, self._by_token = trained, forward, by_token
         self._traced: Any = None
+        self._traced_frozen = False
 
     def run(self, made: SequenceList) -> list[np.ndarray]:
         """Each sequence's float32 rows, in the order in which they were added."""
@@ -57,11 +62,14 @@ class Runner:
 
     def _function(self) -> Any:
         with _TRACING:
-            if self._traced is None:
+            is_frozen = self._trained.is_frozen
+            if self._traced is None or is_frozen != self._traced_frozen:
                 function = tf.function(
                     lambda batch: tf.cast(self._forward(batch), tf.float32), autograph=False
                 )
-                self._traced = function.get_concrete_function(_SIGNATURE)
+                with frozen.weights(is_frozen):
+                    self._traced = function.get_concrete_function(_SIGNATURE)
+                self._traced_frozen = is_frozen
             return self._traced
 
 

@@ -50,7 +50,7 @@ class Tagger:
     def __init__(self, trained: Trained) -> None:
         self._trained, self._tokenizer = trained, trained.files.tokenizer
         self._marks_spans = tag_schemes.marks_spans(trained.labels.names)
-        self._runner = Runner(self._forward, by_token=True)
+        self._runner = Runner(trained, self._forward, by_token=True)
 
     def _forward(self, batch: Batch) -> tf.Tensor:
         inputs = {**model_inputs(batch), "word_positions": batch["positions"]}

@@ -47,7 +47,7 @@ def to_probabilities(logits: tf.Tensor, problem_type: str) -> tf.Tensor:
 class Classifier:
     def __init__(self, trained: Trained) -> None:
         self._trained, self._labels = trained, trained.labels
-        self._runner = Runner(self._forward, by_token=False)
+        self._runner = Runner(trained, self._forward, by_token=False)
 
     def _forward(self, batch: Batch) -> tf.Tensor:
         logits = self._trained.keras_model(model_inputs(batch))
@@ -71,7 +71,7 @@ class Classifier:
 class Embedder:
     def __init__(self, trained: Trained, pooling: str) -> None:
         self._trained, self._pooling = trained, pooling
-        self._runner = Runner(self._forward, by_token=False)
+        self._runner = Runner(trained, self._forward, by_token=False)
 
     def _forward(self, batch: Batch) -> tf.Tensor:
         positions = batch["cls_positions" if self._pooling == "cls" else "positions"]

@@ -12,6 +12,7 @@ from bert_tf.inference.opening import ModelFiles
 from bert_tf.modeling import models
 from bert_tf.modeling.base import encoder_to_be_loaded
 from bert_tf.tables.labels import LabelSet
+from bert_tf.training import hardware
 
 _log = logging.getLogger(__name__)
 
@@ -27,7 +28,7 @@ HEADS = {
 }
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class Trained:
     """`task` is a key of `HEADS`, or "embed" for an encoder alone."""
 
@@ -37,6 +38,8 @@ class Trained:
     keras_model: Any
     # The weights that were stored, by Google's names. A pooler that no head reads may be missing.
     variables: dict[str, Any]
+    # Whether graphs may keep copies of the weights: see `bert_tf.modeling.frozen`.
+    is_frozen: bool = False
 
     @property
     def encoder(self) -> Any:
@@ -80,7 +83,8 @@ def build(files: ModelFiles) -> Trained:
     if unknown := [name for name in unused if not names.is_known(name)]:
         _log.warning("%s: not used by this model: %s.", origin, name_some(unknown))
     loading.assign(variables, weights, origin)
-    return Trained(files, task, _labels(files, task, rows), model, variables)
+    is_frozen = files.precision == "bfloat16" and hardware.is_bfloat16_cpu()
+    return Trained(files, task, _labels(files, task, rows), model, variables, is_frozen)
 
 
 def _find_task(files: ModelFiles, weights: names.Weights) -> str:

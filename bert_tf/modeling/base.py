@@ -10,6 +10,7 @@ import keras
 import tensorflow as tf
 
 from bert_tf.config import BertConfig
+from bert_tf.modeling import frozen, kernels
 
 serializable = keras.saving.register_keras_serializable(package="bert_tf")
 _TO_BE_LOADED = contextvars.ContextVar("to_be_loaded", default=False)
@@ -34,11 +35,21 @@ class TokenDense(keras.layers.Dense):
     """Dense for [..., inputs], whose callers may add the bias in a kernel of their own."""
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
+        if frozen.is_active():
+            return self._by_row(frozen.dense, inputs, self.bias)
         return self.product(inputs) + self.bias
+
+    def activated(self, inputs: tf.Tensor, name: str, fuse: bool) -> tf.Tensor:
+        if frozen.is_active():
+            return self._by_row(frozen.dense, inputs, self.bias, name)
+        return kernels.activate(self.product(inputs), self.bias, name=name, fuse=fuse)
 
     def product(self, inputs: tf.Tensor) -> tf.Tensor:
         """One plain matrix product. oneDNN has slower code for a batched one, or with a bias."""
-        outputs = tf.matmul(tf.reshape(inputs, [-1, inputs.shape[-1]]), self.kernel)
+        return self._by_row(frozen.dense if frozen.is_active() else tf.matmul, inputs)
+
+    def _by_row(self, multiply: kernels.Kernel, inputs: tf.Tensor, *more: Any) -> tf.Tensor:
+        outputs = multiply(tf.reshape(inputs, [-1, inputs.shape[-1]]), self.kernel, *more)
         return tf.reshape(outputs, [*leading_sizes(inputs), self.units])
 
 

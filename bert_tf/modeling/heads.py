@@ -22,12 +22,7 @@ class MaskedLMHead(BertLayer):
         )
 
     def call(self, tokens: tf.Tensor, word_embeddings: tf.Tensor) -> tf.Tensor:
-        hidden = kernels.activate(
-            self.transform.product(tokens),
-            self.transform.bias,
-            name=self.config.hidden_act,
-            fuse=False,
-        )
+        hidden = self.transform.activated(tokens, self.config.hidden_act, fuse=False)
         hidden = kernels.layer_norm(
             tf.cast(hidden, tf.float32), self.gamma, self.beta, self.config.layer_norm_eps
         )

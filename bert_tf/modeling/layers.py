@@ -179,12 +179,7 @@ class EncoderBlock(_EncoderPart):
         if positions is not None:
             context, hidden = gather_tokens(context, positions), gather_tokens(hidden, positions)
         hidden = self.attention_output(context, hidden, training=training, seed=child_seed(seed, 1))
-        wide = kernels.activate(
-            self.intermediate.product(hidden),
-            self.intermediate.bias,
-            name=self.config.hidden_act,
-            fuse=seed is not None,
-        )
+        wide = self.intermediate.activated(hidden, self.config.hidden_act, fuse=seed is not None)
         return self.feed_forward_output(wide, hidden, training=training, seed=child_seed(seed, 2))
 
 

@@ -28,6 +28,13 @@ def _has_native_bfloat16() -> bool:
     if gpus := tf.config.get_visible_devices("GPU"):
         details = map(tf.config.experimental.get_device_details, gpus)
         return all(detail.get("compute_capability", (0, 0)) >= (8, 0) for detail in details)
+    return is_bfloat16_cpu()
+
+
+def is_bfloat16_cpu() -> bool:
+    """Whether the work runs on a CPU, and with its bfloat16 instructions."""
+    if tf.config.get_visible_devices("GPU"):
+        return False
     if os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "0":  # Only oneDNN uses those instructions.
         return False
     with contextlib.suppress(OSError):
