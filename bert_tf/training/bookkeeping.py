@@ -105,7 +105,7 @@ class Bookkeeper:
         job, state, model = self._job, self._state, self._updater.model
         # Views, where `numpy()` would copy: saving must not set the run's peak memory.
         weights = {
-            name: np.asarray(tf.convert_to_tensor(weight.value))
+            name: _as_array(name, weight.value)
             for name, weight in names.named_variables(model).items()
         }
         extras: dict[str, Any] = {**job.head_config, names.STEP_NAME: state.step}
@@ -113,3 +113,10 @@ class Bookkeeper:
             extras[source.BEST_OF_RUN] = True
         folder, card = self._folder / source.MODEL_FOLDER, model_card.describe(job, state, model)
         hugging_face.write(folder, weights, job.plan.config, job.plan.tokenizer, extras, card)
+
+
+def _as_array(name: str, weight: tf.Variable) -> np.ndarray:
+    """Kernels are stored transposed. TensorFlow can do that in the memory the gradients left."""
+    if name.endswith("/kernel"):
+        return np.asarray(tf.transpose(weight)).T
+    return np.asarray(tf.convert_to_tensor(weight))
