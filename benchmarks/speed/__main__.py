@@ -59,37 +59,48 @@ class Benchmark:
         ]
         return watch(*_COMMAND, *flags, *last_flags, f"--output_dir={folder}")
 
-    def _train_peer(self, name: str, batches: str) -> Watched:
+    def _train_peer(self, name: str, batches: str) -> dict[str, Watched]:
         workload = TRAINING[name]
         model = BASE if workload.task else self._work / f"{workload.size}.config.json"
-        options = [f"--precision={self.precision}", *["--compile"] * (name in self._compile)]
-        return watch(*self._peer, "train", model, self._work / batches, *options)
+        command = (
+            *self._peer,
+            "train",
+            model,
+            self._work / batches,
+            f"--precision={self.precision}",
+        )
+        runs = {"peer": watch(*command)}
+        if name in self._compile:
+            runs["compiled"] = watch(*command, "--compile")
+        return runs
 
     def _compare_training(self, name: str) -> None:
         workload = TRAINING[name]
 
-        def step(run: Watched) -> float:
-            return run.seconds_a_step(last=workload.batches)
+        def steps(runs: dict[str, Watched]) -> dict[str, float]:
+            return {side: run.seconds_a_step(last=workload.batches) for side, run in runs.items()}
 
         ceiling = watch(*_OURS, "ceiling", f"--precision={self.precision}").figures["gigaflops"]
-        ours, peer = self._train(name), self._train_peer(name, f"{name}.json")
-        self._note(f"{workload.title}, s an update", ours=step(ours), peer=step(peer))
+        ours = self._train(name)
+        step = ours.seconds_a_step(last=workload.batches)
+        runs = {"ours": ours, **self._train_peer(name, f"{name}.json")}
+        self._note(f"{workload.title}, s an update", **steps(runs))
         if name == "sst2":
-            by_length = step(self._train_peer(name, f"{name}.sorted.json"))
-            self._note("The same, the peer sorting by length", ours=step(ours), peer=by_length)
-            longer = step(self._train(name, length=512))
-            self._note("The same, length 512 over length 128", ours=longer / step(ours))
+            by_length = self._train_peer(name, f"{name}.sorted.json")
+            self._note("The same, the peer sorting by length", ours=step, **steps(by_length))
+            longer = self._train(name, length=512).seconds_a_step(last=workload.batches)
+            self._note("The same, length 512 over length 128", ours=longer / step)
         self._note("The ceiling, GFLOP/s", ours=ceiling)
-        share = 100 * self._operations[name] / step(ours) / ceiling
+        share = 100 * self._operations[name] / step / ceiling
         self._note(f"{workload.title}, % of the ceiling", ours=share)
-        self._note(
-            f"{workload.title}, s to the first update", ours=ours.arrivals[0], peer=peer.arrivals[0]
-        )
+        starts = {side: run.arrivals[0] for side, run in runs.items()}
+        self._note(f"{workload.title}, s to the first update", **starts)
         if workload.batches > 1:
             first_pass = ours.arrivals[workload.batches - 1] - ours.arrivals[0]
             second_pass = ours.arrivals[-1] - ours.arrivals[workload.batches]
             self._note(f"{workload.title}, s compiling later shapes", ours=first_pass - second_pass)
-        self._note(f"{workload.title}, peak GB", ours=ours.peak_gigabytes, peer=peer.peak_gigabytes)
+        peaks = {side: run.peak_gigabytes for side, run in runs.items()}
+        self._note(f"{workload.title}, peak GB", **peaks)
 
     def _classifier(self) -> Path:
         """BERT-Base after one update. How well it classifies does not change its speed."""
@@ -154,7 +165,9 @@ def main() -> None:
     parser.add_argument("--peer_python", required=True, help="one with torch and transformers")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=_PARTS, default=_PARTS)
-    parser.add_argument("--compile", nargs="*", choices=TRAINING, default=[], help="torch.compile")
+    parser.add_argument(
+        "--compile", nargs="*", choices=TRAINING, default=TRAINING, help="also with torch.compile"
+    )
     arguments = parser.parse_args()
     for needed in ("glue/SST-2", "glue/MRPC", "wikipedia-en"):
         if not (arguments.data / needed).is_dir():
@@ -164,11 +177,12 @@ def main() -> None:
         for part in list(arguments.only) * arguments.rounds:
             benchmark.run(part)
     print(f"Training in {benchmark.precision}. Medians and ranges of {arguments.rounds} rounds.\n")
-    print("| | bert-tf | transformers | Ratio |\n|---|---|---|---|")
+    print("| | bert-tf | transformers | Ratio | With torch.compile | Ratio |\n" + "|---" * 6 + "|")
     for title, sides in benchmark.figures.items():
-        ours, peer = sides["ours"], sides.get("peer", [])
-        ratios = [theirs / own for theirs, own in zip(peer, ours, strict=False)]
-        print(f"| {title} | {_spread(ours)} | {_spread(peer)} | {_spread(ratios)} |")
+        columns = [sides["ours"]]
+        for peer in (sides.get("peer", []), sides.get("compiled", [])):
+            columns += [peer, [a / b for a, b in zip(peer, sides["ours"], strict=False)]]
+        print(f"| {title} | {' | '.join(map(_spread, columns))} |")
 
 
 if __name__ == "__main__":

@@ -30,7 +30,8 @@ def ceiling(arguments: argparse.Namespace) -> dict[str, object]:
 
     size = 3072
     matrix = tf.cast(tf.random.normal([size, size]), arguments.precision)
-    return {"gigaflops": 2 * size**3 / seconds(lambda: tf.matmul(matrix, matrix), 5, 1) / 1e9}
+    best = min(timeit.repeat(lambda: tf.matmul(matrix, matrix), number=1, repeat=20))
+    return {"gigaflops": 2 * size**3 / best / 1e9}
 
 
 def prepare(arguments: argparse.Namespace) -> dict[str, object]:
@@ -41,8 +42,8 @@ def predict(arguments: argparse.Namespace) -> dict[str, object]:
     data = json.loads(arguments.data.read_text())
     model = bert_tf.load(arguments.model, max_seq_length=128, precision=arguments.precision)
     return {
-        "text": seconds(lambda: model.classify(data["text"]), 30, 5),
-        "pairs": seconds(lambda: model.classify(data["pairs"]), 1, 0),
+        "text": seconds(lambda: model.classify(data["text"]), 100, 5),
+        "pairs": seconds(lambda: model.classify(data["pairs"]), 3, 0),
     }
 
 

@@ -72,7 +72,7 @@ def predict(arguments: argparse.Namespace) -> None:
             model(**batch).logits.softmax(-1)
 
     seconds(one, 5)
-    print(json.dumps({"text": seconds(one, 30), "pairs": seconds(all_pairs, 1)}))
+    print(json.dumps({"text": seconds(one, 100), "pairs": seconds(all_pairs, 3)}))
 
 
 def quantize(arguments: argparse.Namespace) -> None:

@@ -22,8 +22,8 @@ class Workload:
 
 
 TRAINING = {
-    "sst2": Workload("Fine-tuning Base on SST-2", "SST-2", "base", 5),
-    "mrpc": Workload("Fine-tuning Base on MRPC", "MRPC", "base", 2),
-    "base": Workload("Pre-training Base", None, "base", 1),
-    "mini": Workload("Pre-training 4 × 256", None, "mini", 5),
+    "sst2": Workload("Fine-tuning Base on SST-2", "SST-2", "base", 10),
+    "mrpc": Workload("Fine-tuning Base on MRPC", "MRPC", "base", 4),
+    "base": Workload("Pre-training Base", None, "base", 2),
+    "mini": Workload("Pre-training 4 × 256", None, "mini", 10),
 }
