@@ -56,7 +56,8 @@ class LoadedModel:
 
     @functools.cached_property
     def encoder(self) -> BertEncoder:
-        return getattr(self.keras_model, "encoder", self.keras_model)
+        self._trained.is_frozen = False
+        return self._trained.encoder
 
     def __repr__(self) -> str:
         return f"<LoadedModel {self._trained.files.source.name!r}: {self.task}>"

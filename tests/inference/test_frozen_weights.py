@@ -41,6 +41,19 @@ def test_frozen_results_stay_near_float32_in_any_thread(loaded, native, toy):
     np.testing.assert_array_equal(rough, [model.embed(text) for text in texts])
 
 
+@pytest.mark.parametrize(
+    "kind, score",
+    [
+        ("topics", lambda model: model.classify("Fresh bread.").score),
+        ("tagger", lambda model: model.tag("Fresh bread.").words[0].score),
+        ("reader", lambda model: model.answer("What?", "Fresh bread.").score),
+        ("pretrained", lambda model: model.fill_mask("Fresh [MASK].")[0].score),
+    ],
+)
+def test_every_head_stays_near_float32(kind, score, loaded, native):
+    assert score(loaded(kind, precision="bfloat16")) == pytest.approx(score(loaded(kind)), rel=0.1)
+
+
 @pytest.mark.parametrize("handle", ["encoder", "keras_model"])
 def test_changed_weights_are_seen(handle, toy):
     model = bert_tf.load(toy("pretrained"), precision="bfloat16")
