@@ -21,7 +21,10 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger(__name__)
 
-_REMEMBERED = ("max_seq_length", "doc_stride", "max_query_length", "version_2_with_negative")
+_REMEMBERED = (
+    *("max_seq_length", "doc_stride", "max_query_length"),
+    *("n_best_size", "max_answer_length", "version_2_with_negative", "null_score_diff_threshold"),
+)
 
 
 def define_flags(define: Definer) -> None:

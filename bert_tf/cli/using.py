@@ -26,6 +26,7 @@ def define_reading(define: Definer) -> None:
     define.choice("long_text", None, LONG_TEXT_CHOICES, "What to classify of a text too long.")
     define.switch("version_2_with_negative", None, "A reader may give no answer.")
     define.number("null_score_diff_threshold", None, "As for run_squad.", least=None)
+    define.count("max_answer_length", None, "Likewise.")
 
 
 def find_model(values: flags.FlagValues, flag: str = "model", **given: Any) -> ModelFiles:

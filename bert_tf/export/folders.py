@@ -37,8 +37,9 @@ def head_config(trained: Trained) -> dict[str, Any]:
     content |= {key: stored[key] for key in _KEPT_FROM_CONFIG if key in stored}
     content[source.VOCAB_TOKENS] = len(trained.files.tokenizer.vocabulary)
     # What nobody chose stays unsaid, so that each command keeps its own default.
-    defaults = ("truncate", trained.files.config.max_position_embeddings)
-    chosen = {key: value for key, value in trained.files.inputs.items() if value not in defaults}
+    positions = trained.files.config.max_position_embeddings
+    defaults = (("long_text", "truncate"), ("max_seq_length", positions))
+    chosen = dict(item for item in trained.files.inputs.items() if item not in defaults)
     asked_again = {key: trained.files.inputs[key] for key in stored.get(source.INPUTS, {})}
     return {**content, source.INPUTS: {**chosen, **asked_again}}
 

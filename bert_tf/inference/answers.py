@@ -1,4 +1,4 @@
-"""Answers questions with slices of their contexts, as `run_squad` does by default."""
+"""Answers questions with slices of their contexts, as `run_squad` does."""
 
 import functools
 import itertools
@@ -24,8 +24,8 @@ def reader_options(trained: Trained) -> tuple[WindowOptions, AnswerOptions]:
     return (
         WindowOptions(length, inputs.get("doc_stride", 128), query_length),
         AnswerOptions(
-            n_best_size=20,
-            max_answer_length=30,
+            n_best_size=inputs.get("n_best_size", 20),
+            max_answer_length=min(int(inputs.get("max_answer_length", 30)), length),
             version_2_with_negative=bool(inputs.get("version_2_with_negative")),
             null_score_diff_threshold=inputs.get("null_score_diff_threshold", 0.0),
         ),

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import numbers
 import os
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -27,6 +28,7 @@ _INPUT_OPTIONS = (
     "long_text",
     "version_2_with_negative",
     "null_score_diff_threshold",
+    "max_answer_length",
 )
 
 
@@ -36,6 +38,7 @@ class OpenOptions:
     long_text: str | None = None
     version_2_with_negative: bool | None = None
     null_score_diff_threshold: float | None = None
+    max_answer_length: int | None = None
     precision: str = "float32"
     bert_config_file: str | None = None
     vocab_file: str | None = None
@@ -60,6 +63,7 @@ def load(
     long_text: Literal["truncate", "head_tail", "windows"] | None = None,
     version_2_with_negative: bool | None = None,
     null_score_diff_threshold: float | None = None,
+    max_answer_length: int | None = None,
     precision: Literal["float32", "bfloat16"] = "float32",
     bert_config_file: str | os.PathLike[str] | None = None,
     vocab_file: str | os.PathLike[str] | None = None,
@@ -67,11 +71,12 @@ def load(
 ) -> "LoadedModel":
     """Loads an output_dir, a Google checkpoint, or a Hugging Face folder or model name.
 
-    The first four options are as in training, unless given. The last three are for a checkpoint
+    The first five options are as in training, unless given. The last three are for a checkpoint
     that comes without those files.
     """
     options = OpenOptions(
         *(max_seq_length, long_text, version_2_with_negative, null_score_diff_threshold),
+        max_answer_length=max_answer_length,
         precision=precision,
         bert_config_file=os.fspath(bert_config_file or "") or None,
         vocab_file=os.fspath(vocab_file or "") or None,
@@ -93,6 +98,9 @@ def find_files(name: str, flag: str | None, options: OpenOptions) -> ModelFiles:
             raise UserError(
                 f"{option} is one of {', '.join(filter(None, choices))}, not {value!r}."
             )
+    longest = options.max_answer_length
+    if longest is not None and not (isinstance(longest, numbers.Integral) and longest > 0):
+        raise UserError(f"max_answer_length is {longest!r}. Give a number of tokens, from 1.")
     if not name:
         raise UserError("The model's name is empty.")
     model = source.locate(name, flag)

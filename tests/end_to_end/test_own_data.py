@@ -5,6 +5,7 @@ import random
 import numpy as np
 import pytest
 
+import bert_tf
 from bert_tf.tables.labels import LabelSet
 from bert_tf.tasks.classification import balanced_weights
 from tests.support import INPUTS, MODEL, ORACLE, read_results
@@ -113,6 +114,37 @@ def test_a_reader_learns_its_answers(run, tmp_path):
     run("run_squad", {**again, "predict_file": ORACLE / "squad.json"})
     first, second = (tmp_path / name / "null_odds.json" for name in ("run", "again"))
     assert first.read_text() == second.read_text()
+
+
+def test_a_reader_keeps_its_rules_for_answers(run, tmp_path):
+    questions = ORACLE / "squad.json"
+    flags = {**FLAGS, "train_file": questions, "predict_file": questions, "num_train_steps": 1}
+    flags |= {"max_seq_length": 64, "doc_stride": 24, "max_query_length": 16}
+    flags |= {"version_2_with_negative": True, "null_score_diff_threshold": 100}
+    flags |= {"max_answer_length": 3, "n_best_size": 6, "output_dir": tmp_path / "run"}
+    run("run_squad", flags)
+    again = {"init_checkpoint": tmp_path / "run/model", "output_dir": tmp_path / "again"}
+    run("run_squad", {**again, "predict_file": questions})
+    expected, repeated = (
+        json.loads((tmp_path / name / "predictions.json").read_text("utf-8"))
+        for name in ("run", "again")
+    )
+    assert repeated == expected
+
+    def answers(**options):
+        model = bert_tf.load(tmp_path / "run", **options)
+        return {
+            each["id"]: model.answer(each["question"], paragraph["context"]).text
+            for article in json.loads(questions.read_text("utf-8"))["data"]
+            for paragraph in article["paragraphs"]
+            for each in paragraph["qas"]
+        }
+
+    assert answers() == expected
+    assert answers(max_answer_length=30) != expected
+    assert answers(null_score_diff_threshold=0) != expected
+    with pytest.raises(bert_tf.UserError, match="max_answer_length is 0"):
+        answers(max_answer_length=0)
 
 
 def test_an_untrained_head_predicts_nothing(refusal, tmp_path):

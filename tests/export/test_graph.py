@@ -49,9 +49,9 @@ def test_tags(texts, loaded):
         assert probabilities.max(-1) == pytest.approx([w.score for w in result.words], abs=1e-4)
 
 
-@pytest.mark.parametrize("may_decline", [True, False])
-def test_answers(may_decline, loaded):
-    model = loaded("reader", version_2_with_negative=may_decline)
+@pytest.mark.parametrize("may_decline, longest", [(True, None), (False, 2), (False, 10**9)])
+def test_answers(may_decline, longest, loaded):
+    model = loaded("reader", version_2_with_negative=may_decline, max_answer_length=longest)
     questions, contexts = random_texts(60, 12), ["", *random_texts(59, 80, seed=1)]
     found = in_graph(model).answer(tf.constant(questions), tf.constant(contexts))
     expected = model.answer(questions, contexts)
