@@ -8,11 +8,11 @@ import numpy as np
 import onnxruntime
 
 from bert_tf.checkpoints.tokenizer_files import Casing, load_tokenizer
-from bert_tf.datasets.tagged import read_tagged
-from bert_tf.inputs.sequences import NOT_READ
-from bert_tf.inputs.word_windows import encode_words
-from bert_tf.scoring import tags
-from bert_tf.tables.columns import ColumnOptions
+from bert_tf.data.packing import NOT_READ
+from bert_tf.data.tables.columns import ColumnNames
+from bert_tf.tasks.tag import scores as tags
+from bert_tf.tasks.tag.reading import read_tagged
+from bert_tf.tasks.tag.windows import encode_words
 
 
 def main() -> None:
@@ -22,17 +22,18 @@ def main() -> None:
     arguments = parser.parse_args()
     labels = list(json.loads((arguments.export / "config.json").read_text())["id2label"].values())
     tokenizer = load_tokenizer(arguments.export / "vocab.txt", Casing())
-    text = read_tagged(arguments.dev_file, ColumnOptions(), True, None)
+    sentences = read_tagged(arguments.dev_file, ColumnNames(), True, None).items
     session = onnxruntime.InferenceSession(arguments.export / "model.onnx")
 
     numbers = []
-    for batch in encode_words(text, labels, tokenizer, 256, document_context=False).once(1):
+    sequences, _ = encode_words(sentences, labels, tokenizer, 256, document_context=False)
+    for batch in sequences.once(1):
         inputs = {each.name: batch[each.name].astype(np.int64) for each in session.get_inputs()}
         [logits] = session.run(["logits"], inputs)
         numbers += logits[batch["token_targets"] != NOT_READ].argmax(-1).tolist()
     found = (labels[number] for number in numbers)
-    predicted = [[next(found) for _ in sentence.words] for sentence in text.sentences]
-    print(tags.score([sentence.tags for sentence in text.sentences], predicted, True).scores)
+    predicted = [[next(found) for _ in sentence.words] for sentence in sentences]
+    print(tags.score([sentence.tags for sentence in sentences], predicted, True).scores)
 
 
 if __name__ == "__main__":

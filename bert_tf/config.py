@@ -1,11 +1,11 @@
 """A model's architecture, and its two spellings: Google's and Hugging Face's."""
 
 import dataclasses
-from pathlib import Path
 from typing import Any
 
-from bert_tf import files
 from bert_tf.errors import UserError
+from bert_tf.io import files
+from bert_tf.options import PathName
 
 # Layers and hidden size. Heads are 64 wide and the feed-forward layer is four times as wide.
 SIZES = {
@@ -88,7 +88,7 @@ class BertConfig:
         return cls(vocab_size, hidden, layers, hidden // 64, 4 * hidden)
 
     @classmethod
-    def from_file(cls, path: str | Path) -> "BertConfig":
+    def from_file(cls, path: PathName) -> "BertConfig":
         """Reads Google's `bert_config.json` or Hugging Face's `config.json`."""
         path = files.named_path(path)
         content = files.read_json(path)
@@ -98,7 +98,7 @@ class BertConfig:
         try:
             return cls(**_read_fields(content, hugging_face))
         except UserError as error:
-            raise UserError(f"{path}: {error}") from None
+            raise UserError(f"{path}: {error.shell_message}") from None
 
 
 def _read_fields(content: dict[str, Any], hugging_face: bool) -> dict[str, Any]:

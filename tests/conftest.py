@@ -5,12 +5,12 @@ import os
 
 import pytest
 
-from bert_tf.cli.startup import prepare_environment
+from bert_tf.startup import take_over_the_process
 from bert_tf.training import curves
 from tests.support import as_flags
 from tests.toy_models import write_toy_model
 
-prepare_environment()
+take_over_the_process()
 os.environ["CUDA_VISIBLE_DEVICES"] = ""  # The tolerances are for a CPU.
 os.environ.pop("TF_CONFIG", None)
 # Tiny models spend their time compiling. `XLA_FLAGS= make test` optimises as users' runs do.
@@ -20,10 +20,10 @@ os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 @pytest.fixture(autouse=True, scope="session")
 def two_cpu_devices():
     """A process can split its CPU only before TensorFlow's first operation."""
-    from bert_tf.training.cluster import split_cpu
+    from bert_tf.runtime.cluster import split_cpu
 
     split_cpu(2)
-    gc.freeze()  # As a command does: the collector need not walk through TensorFlow's modules.
+    gc.freeze()  # Every run collects garbage, and need not walk through TensorFlow's modules.
 
 
 @pytest.fixture(autouse=True)
@@ -31,6 +31,7 @@ def log_as_a_library():
     """A command takes the log over, which would hide it from a later test's caplog."""
     log = logging.getLogger("bert_tf")
     log.handlers, log.propagate = [], True
+    log.setLevel(logging.NOTSET)
 
 
 @pytest.fixture(autouse=True)

@@ -12,7 +12,9 @@ _SEQUENCES = {"architectures": ["BertForSequenceClassification"]}
 _KINDS = {
     "pretrained": ("trained/bert_model.ckpt", None, 0, {"architectures": ["BertForPreTraining"]}),
     "pairs": (
-        *("classifier/model.ckpt", None, 0),
+        "classifier/model.ckpt",
+        None,
+        0,
         {
             **_SEQUENCES,
             "id2label": {0: "no", 1: "yes"},
@@ -20,7 +22,9 @@ _KINDS = {
         },
     ),
     "topics": (
-        *("init/bert_model.ckpt", "", 3),
+        "init/bert_model.ckpt",
+        "",
+        3,
         {
             **_SEQUENCES,
             "problem_type": "multi_label_classification",
@@ -34,7 +38,9 @@ _KINDS = {
     ),
     "regressor": ("init/bert_model.ckpt", "", 1, _SEQUENCES),
     "tagger": (
-        *("init/bert_model.ckpt", "tagger/", len(TAGS)),
+        "init/bert_model.ckpt",
+        "tagger/",
+        len(TAGS),
         {
             "architectures": ["BertForTokenClassification"],
             "id2label": dict(enumerate(TAGS)),
@@ -42,7 +48,9 @@ _KINDS = {
         },
     ),
     "reader": (
-        *("reader/model.ckpt", None, 0),
+        "reader/model.ckpt",
+        None,
+        0,
         {
             "architectures": ["BertForQuestionAnswering"],
             "bert_tf_inputs": {
@@ -77,9 +85,11 @@ _ODD = [
 def write_toy_model(kind, folder):
     from bert_tf import BertConfig, Tokenizer, Vocabulary
     from bert_tf.checkpoints import hugging_face, names
+    from bert_tf.tasks import registry
 
     prefix, new_head, rows, head_config = _KINDS[kind]
-    weights = {n: w for n, w in read_checkpoint(ORACLE / prefix).items() if names.is_known(n)}
+    heads, stored = registry.known_heads(), read_checkpoint(ORACLE / prefix)
+    weights = {name: array for name, array in stored.items() if names.is_known(name, heads)}
     if new_head is not None:
         rng = np.random.default_rng(0)
         weights = {name: array for name, array in weights.items() if name.startswith("bert/")}
@@ -87,7 +97,7 @@ def write_toy_model(kind, folder):
         weights[f"{new_head}output_bias"] = rng.standard_normal(rows, np.float32) / 3
     config = BertConfig.from_file(MODEL["bert_config_file"])
     tokenizer = Tokenizer(Vocabulary.from_file(MODEL["vocab_file"]))
-    hugging_face.write(folder, weights, config, tokenizer, head_config)
+    hugging_face.write(folder, weights, heads, config, tokenizer, head_config)
     return folder
 
 

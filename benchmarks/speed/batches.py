@@ -12,11 +12,11 @@ import numpy as np
 from benchmarks.speed.workloads import BASE, BATCH, LENGTH, SEED, TRAINING, Workload
 from bert_tf.checkpoints.tokenizer_files import Casing, find_vocab_file, load_tokenizer
 from bert_tf.config import BertConfig, hugging_face_json
-from bert_tf.datasets import glue
-from bert_tf.datasets.examples import Examples
-from bert_tf.inputs.packing import Arrays
-from bert_tf.inputs.sequences import Sequences
-from bert_tf.inputs.text_windows import encode_texts
+from bert_tf.data.packing import Arrays
+from bert_tf.data.sequences import Sequences
+from bert_tf.data.text_windows import make_windows
+from bert_tf.tasks.classify import glue
+from bert_tf.tasks.classify.results import LabelledTexts
 
 _PREDICTED_PAIRS = 128
 _TEXT = (
@@ -27,8 +27,8 @@ _TEXT = (
 
 def write_all(data: Path, work: Path) -> dict[str, float]:
     """Returns the operations in a timed step of each workload, in billions."""
-    from bert_tf.inputs.record_batches import Records
-    from bert_tf.inputs.record_index import index_shards
+    from bert_tf.records.batches import Records
+    from bert_tf.records.index import index_shards
 
     tokenizer, operations = load_tokenizer(find_vocab_file(BASE), Casing()), {}
     for name, workload in TRAINING.items():
@@ -37,7 +37,10 @@ def write_all(data: Path, work: Path) -> dict[str, float]:
         if workload.task:
             folder = _write_task(data / "glue" / workload.task, work / name, workload)
             examples = _read(folder, workload.task, training=True)
-            sequences = encode_texts(examples, tokenizer, LENGTH, "truncate")
+            windows, _ = make_windows(
+                [each.texts for each in examples], tokenizer, LENGTH, "truncate"
+            )
+            sequences = windows.finish(np.array([each.target for each in examples]))
             stream = sequences.once(BATCH)
             _write(work / f"{name}.sorted.json", list(_sorted(sequences, workload)))
         else:
@@ -50,7 +53,8 @@ def write_all(data: Path, work: Path) -> dict[str, float]:
 
     ids = [tokenizer.vocabulary.cls_id, *tokenizer.encode(_TEXT), tokenizer.vocabulary.sep_id]
     assert len(ids) == 24, len(ids)
-    pairs = _read(data / "glue/MRPC", "MRPC", training=False).texts[:_PREDICTED_PAIRS]
+    dev = _read(data / "glue/MRPC", "MRPC", training=False)
+    pairs = [each.texts for each in dev[:_PREDICTED_PAIRS]]
     (work / "predict.json").write_text(json.dumps({"text": _TEXT, "ids": ids, "pairs": pairs}))
     return operations
 
@@ -76,10 +80,10 @@ def _write_records(source: Path, path: Path, workload: Workload) -> None:
             writer.write(record)
 
 
-def _read(folder: Path, task: str, training: bool) -> Examples:
+def _read(folder: Path, task: str, training: bool) -> list[LabelledTexts]:
     layout = glue.TASKS[glue.canonical_name(task)]
     split = layout.train if training else layout.dev[0]
-    return glue.read_split(layout, split, folder, "en", None)
+    return glue.read_split(layout, split, folder, "en", None).items
 
 
 def _sorted(sequences: Sequences, workload: Workload) -> Iterator[Arrays]:

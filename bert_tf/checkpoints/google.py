@@ -8,10 +8,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from bert_tf import files
 from bert_tf.checkpoints.names import Weights
 from bert_tf.checkpoints.source import DamagedCheckpointError, state_file
-from bert_tf.remote import RemotePath
+from bert_tf.io import files
+from bert_tf.io.remote import RemotePath
 
 _DATA_SUFFIX = ".data-00000-of-00001"
 

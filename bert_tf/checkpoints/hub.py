@@ -1,13 +1,13 @@
 """Fetches a model from the Hugging Face Hub by name, or finds it in the local cache."""
 
-import logging
 import re
 from pathlib import Path
 
-from bert_tf import files
 from bert_tf.errors import UserError
+from bert_tf.io import files
+from bert_tf.logs import get_logger
 
-_log = logging.getLogger(__name__)
+_log = get_logger(__name__)
 
 WEIGHTS_FILE = "model.safetensors"
 VOCAB_FILES = ("vocab.txt", "tokenizer.json")  # transformers 5 writes only the second.

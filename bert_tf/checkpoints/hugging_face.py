@@ -1,7 +1,7 @@
 """Model folders in Hugging Face's layout, with safetensors weights."""
 
 import errno
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,19 +9,19 @@ import ml_dtypes  # noqa: F401  (teaches NumPy the bfloat16 that some files are 
 import safetensors
 import safetensors.numpy
 
-from bert_tf import files
 from bert_tf.checkpoints import hub, names, source
+from bert_tf.checkpoints.source import CARD_FILE
 from bert_tf.checkpoints.tokenizer_files import save_tokenizer
 from bert_tf.config import BertConfig, hugging_face_json
 from bert_tf.errors import UserError
-from bert_tf.remote import RemotePath
+from bert_tf.io import files
+from bert_tf.io.remote import RemotePath
 from bert_tf.text.tokenizer import Tokenizer
 
-CARD_FILE = "README.md"
 WRITTEN_FILES = (CARD_FILE, hub.WEIGHTS_FILE, "config.json", "tokenizer_config.json", "vocab.txt")
 
 
-def read(folder: Path) -> names.Weights:
+def read(folder: Path, heads: Sequence[names.Head]) -> names.Weights:
     shards = [hub.WEIGHTS_FILE]
     if not (folder / hub.WEIGHTS_FILE).exists():
         shards = hub.shard_names(folder / hub.SHARD_INDEX_FILE)
@@ -34,12 +34,13 @@ def read(folder: Path) -> names.Weights:
                 weights.update(safetensors.numpy.load_file(folder / shard))
         except (safetensors.SafetensorError, FileNotFoundError) as error:
             raise UserError(f"{folder / shard} is damaged or missing ({error}).") from None
-    return names.from_hugging_face(weights)
+    return names.from_hugging_face(weights, heads)
 
 
 def write(
     folder: Path,
     weights: names.Weights,
+    heads: Sequence[names.Head],
     config: BertConfig,
     tokenizer: Tokenizer | None,
     head_config: Mapping[str, Any],
@@ -55,9 +56,9 @@ def write(
         files.write_json(draft / "config.json", content)
         if card:
             files.write_text(draft / CARD_FILE, card)
-        path = draft / hub.WEIGHTS_FILE
+        path, renamed = draft / hub.WEIGHTS_FILE, names.to_hugging_face(weights, heads)
         try:
-            safetensors.numpy.save_file(names.to_hugging_face(weights), path, {"format": "pt"})
+            safetensors.numpy.save_file(renamed, path, {"format": "pt"})
         except safetensors.SafetensorError as error:
             raise OSError(errno.EIO, str(error), str(folder)) from error
         path.chmod((draft / "config.json").stat().st_mode)  # safetensors leaves it private.

@@ -9,18 +9,19 @@ import numpy as np
 from bert_tf.checkpoints import google, hugging_face, names
 from bert_tf.checkpoints.source import ModelSource
 from bert_tf.errors import UserError, name_some
+from bert_tf.logs import get_logger
 
-_log = logging.getLogger(__name__)
+_log = get_logger(__name__)
 
 
-def read_weights(source: ModelSource) -> names.Weights:
+def read_weights(source: ModelSource, heads: Sequence[names.Head]) -> names.Weights:
+    """`heads` are all that it may have."""
     if source.prefix:
         return google.read(source.prefix, lambda name: not names.is_training_state(name))
-    weights = hugging_face.read(source.folder)
-    if source.classifies_tokens():
-        for name in weights.keys() & names.CLASSIFIER_NAMES:
-            weights[f"tagger/{name}"] = weights.pop(name)
-    return weights
+    # In transformers several heads are called "classifier": only the config tells them apart.
+    config = source.head_config()
+    named_first = sorted(heads, key=lambda head: not head.is_named_by(config))
+    return hugging_face.read(source.folder, named_first)
 
 
 def stored_step(source: ModelSource) -> int:
@@ -32,17 +33,20 @@ def stored_step(source: ModelSource) -> int:
 
 
 def check_fit(
-    variables: Mapping[str, Any], weights: names.Weights, origin: str, heads_may_differ: bool
+    variables: Mapping[str, Any],
+    weights: names.Weights,
+    origin: str,
+    new_head: names.Head | None = None,
 ) -> list[str]:
-    """The names of the head's variables that `weights` cannot fill. Other misfits are errors."""
+    """Every misfit is an error, except in a `new_head`. Returns the names that misfit there."""
     missing: list[str] = []
     new: list[str] = []
     misshapen = []
     for name, variable in variables.items():
         if name not in weights:
-            (new if heads_may_differ and names.is_head(name) else missing).append(name)
+            (new if new_head and names.is_head(name) else missing).append(name)
         elif weights[name].shape != tuple(variable.shape):
-            if heads_may_differ and name in names.LABELLED_NAMES:
+            if new_head and name in new_head.labelled:
                 new.append(name)
             else:
                 stored, wanted = list(weights[name].shape), list(variable.shape)
@@ -57,15 +61,24 @@ def check_fit(
     return new
 
 
-def warm_start(model: Any, source: ModelSource, labels: Sequence[str] = ()) -> list[str]:
+def warm_start(
+    model: Any,
+    head: names.Head,
+    labels: Sequence[str],
+    source: ModelSource,
+    known_heads: Sequence[names.Head],
+    quietly: bool = False,
+) -> list[str]:
     """Loads weights only. Returns the names of those that keep their random start."""
-    variables = names.named_variables(model)
-    weights = read_weights(source)
-    new = check_fit(variables, weights, source.name, heads_may_differ=True)
-    if labels and not set(new) & set(names.LABELLED_NAMES):
-        _match_labels(weights, source, labels)
+    variables = names.named_variables(model, head)
+    weights = read_weights(source, known_heads)
+    new = check_fit(variables, weights, source.name, new_head=head)
+    if labels and not set(new) & set(head.labelled):
+        _match_labels(weights, head, source, labels)
     loaded = [name for name in variables if name not in new]
     assign({name: variables[name] for name in loaded}, weights, source.name)
+    if quietly:
+        return new
 
     _log.info("Loaded %d weights from %s.", len(loaded), source.name)
     unused = sorted(weights.keys() - set(loaded))
@@ -84,15 +97,19 @@ def assign(variables: Mapping[str, Any], weights: names.Weights, origin: str) ->
         variable.assign(weights[name].astype(np.float32, copy=False))
 
 
-def _match_labels(weights: names.Weights, source: ModelSource, labels: Sequence[str]) -> None:
+def _match_labels(
+    weights: names.Weights, head: names.Head, source: ModelSource, labels: Sequence[str]
+) -> None:
     stored, wanted = source.labels() or list(labels), list(labels)
     if sorted(stored) != sorted(wanted):
         stored, wanted = ([label.lower() for label in each] for each in (stored, wanted))
     if sorted(stored) == sorted(wanted):
-        for name in weights.keys() & names.LABELLED_NAMES:
+        for name in head.labelled:
             weights[name] = weights[name][[stored.index(label) for label in wanted]]
     else:
         _log.warning(
             "%s was trained on the labels %s; they stand for %s here, in that order.",
-            *(source.name, ", ".join(stored), ", ".join(labels)),
+            source.name,
+            ", ".join(stored),
+            ", ".join(labels),
         )

@@ -1,9 +1,10 @@
-"""The one table of weight names. Weights travel as arrays under Google's names and shapes."""
+"""The names of weights. They travel as arrays under Google's names and in Google's shapes."""
 
+import dataclasses
 import operator
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,114 +12,141 @@ Weights = dict[str, np.ndarray]
 
 MOMENT_SUFFIXES = ("/adam_m", "/adam_v")
 STEP_NAME = "global_step"
-
-# A row is (our attribute, Google's name, Hugging Face's name).
-_Row = tuple[str, str, str]
+POOLER = "bert/pooler/"
 
 
-def _dense(attribute: str, scope: str) -> list[_Row]:
+class WeightName(NamedTuple):
+    """`attribute` leads from a Keras layer to the variable."""
+
+    attribute: str
+    google: str
+    hugging_face: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Head:
+    """How a task's own weights are stored. Finding the first of `names` identifies the head.
+
+    `architectures` are the classes of transformers that have it, the usual one first.
+    `labelled` has Google's names for the weights with a row for each label.
+    """
+
+    architectures: tuple[str, ...]
+    names: tuple[WeightName, ...] = ()
+    labelled: tuple[str, ...] = ()
+
+    def is_named_by(self, head_config: dict[str, Any]) -> bool:
+        return bool(set(self.architectures) & set(head_config.get("architectures") or ()))
+
+    def is_in(self, weights: Weights) -> bool:
+        return bool(self.names) and self.names[0].google in weights
+
+
+def dense_names(attribute: str, scope: str) -> list[WeightName]:
     dotted = scope.replace("/", ".")
     return [
-        (f"{attribute}.kernel", f"{scope}/kernel", f"{dotted}.weight"),
-        (f"{attribute}.bias", f"{scope}/bias", f"{dotted}.bias"),
+        WeightName(f"{attribute}.kernel", f"{scope}/kernel", f"{dotted}.weight"),
+        WeightName(f"{attribute}.bias", f"{scope}/bias", f"{dotted}.bias"),
     ]
 
 
-def _layer_norm(attribute: str, scope: str) -> list[_Row]:
+def layer_norm_names(attribute: str, scope: str) -> list[WeightName]:
     dotted = scope.replace("/", ".")
     return [
-        (f"{attribute}.gamma", f"{scope}/LayerNorm/gamma", f"{dotted}.LayerNorm.weight"),
-        (f"{attribute}.beta", f"{scope}/LayerNorm/beta", f"{dotted}.LayerNorm.bias"),
+        WeightName(f"{attribute}.gamma", f"{scope}/LayerNorm/gamma", f"{dotted}.LayerNorm.weight"),
+        WeightName(f"{attribute}.beta", f"{scope}/LayerNorm/beta", f"{dotted}.LayerNorm.bias"),
     ]
 
 
-def _table(attribute: str, name: str) -> _Row:
-    return f"embeddings.{attribute}", f"bert/embeddings/{name}", f"bert.embeddings.{name}.weight"
+def output_names(attribute: str, google_prefix: str, module: str) -> tuple[WeightName, WeightName]:
+    """Those of a `ClassificationHead`, which is `module` in transformers."""
+    return (
+        WeightName(f"{attribute}.kernel", f"{google_prefix}output_weights", f"{module}.weight"),
+        WeightName(f"{attribute}.bias", f"{google_prefix}output_bias", f"{module}.bias"),
+    )
+
+
+def _table(attribute: str, name: str) -> WeightName:
+    return WeightName(
+        f"embeddings.{attribute}", f"bert/embeddings/{name}", f"bert.embeddings.{name}.weight"
+    )
 
 
 _ENCODER = [
     _table("words", "word_embeddings"),
     _table("segments", "token_type_embeddings"),
     _table("positions", "position_embeddings"),
-    *_layer_norm("embeddings", "bert/embeddings"),
-    *_dense("pooler.projection", "bert/pooler/dense"),
+    *layer_norm_names("embeddings", "bert/embeddings"),
+    *dense_names("pooler.projection", "bert/pooler/dense"),
 ]
 _BLOCK = [
-    *_dense("attention.query", "attention/self/query"),
-    *_dense("attention.key", "attention/self/key"),
-    *_dense("attention.value", "attention/self/value"),
-    *_dense("attention_output.projection", "attention/output/dense"),
-    *_layer_norm("attention_output", "attention/output"),
-    *_dense("intermediate", "intermediate/dense"),
-    *_dense("feed_forward_output.projection", "output/dense"),
-    *_layer_norm("feed_forward_output", "output"),
+    *dense_names("attention.query", "attention/self/query"),
+    *dense_names("attention.key", "attention/self/key"),
+    *dense_names("attention.value", "attention/self/value"),
+    *dense_names("attention_output.projection", "attention/output/dense"),
+    *layer_norm_names("attention_output", "attention/output"),
+    *dense_names("intermediate", "intermediate/dense"),
+    *dense_names("feed_forward_output.projection", "output/dense"),
+    *layer_norm_names("feed_forward_output", "output"),
 ]
-_HEADS = [
-    *_dense("masked_lm.transform", "cls/predictions/transform/dense"),
-    *_layer_norm("masked_lm", "cls/predictions/transform"),
-    ("masked_lm.bias", "cls/predictions/output_bias", "cls.predictions.bias"),
-    ("next_sentence.kernel", "cls/seq_relationship/output_weights", "cls.seq_relationship.weight"),
-    ("next_sentence.bias", "cls/seq_relationship/output_bias", "cls.seq_relationship.bias"),
-    ("classifier.kernel", "output_weights", "classifier.weight"),
-    ("classifier.bias", "output_bias", "classifier.bias"),
-    ("span.kernel", "cls/squad/output_weights", "qa_outputs.weight"),
-    ("span.bias", "cls/squad/output_bias", "qa_outputs.bias"),
-    # Hugging Face's names for these are the classifier's: only its config tells them apart.
-    ("tagger.kernel", "tagger/output_weights", "classifier.weight"),
-    ("tagger.bias", "tagger/output_bias", "classifier.bias"),
-]
-CLASSIFIER_NAMES = ("output_weights", "output_bias")
-# The weights with a row for each label.
-LABELLED_NAMES = (*CLASSIFIER_NAMES, *(f"tagger/{name}" for name in CLASSIFIER_NAMES))
 
 
-def _block_rows(number: int) -> Iterator[_Row]:
+def _block_names(number: int) -> Iterator[WeightName]:
     for attribute, google, hugging_face in _BLOCK:
-        yield (
+        yield WeightName(
             attribute,
             f"bert/encoder/layer_{number}/{google}",
             f"bert.encoder.layer.{number}.{hugging_face}",
         )
 
 
-def named_variables(model: Any) -> dict[str, Any]:
-    """The Keras variables of an encoder, alone or under a head, by Google's names."""
-    encoder = getattr(model, "encoder", model)
-    heads = [row for row in _HEADS if hasattr(model, row[0].split(".")[0])]
-    parts = [(encoder, _ENCODER)]
-    parts += [(block, list(_block_rows(n))) for n, block in enumerate(encoder.blocks)]
+def encoder_of(model: Any) -> Any:
+    """A model with a head keeps its encoder as `encoder`."""
+    return getattr(model, "encoder", model)
+
+
+def named_variables(model: Any, head: Head) -> dict[str, Any]:
+    """The Keras variables of an encoder and its head, by Google's names."""
+    encoder = encoder_of(model)
+    parts: list[tuple[Any, Sequence[WeightName]]] = [(encoder, _ENCODER)]
+    parts += [(block, list(_block_names(n))) for n, block in enumerate(encoder.blocks)]
+    parts.append((model, head.names))
     return {
-        google: operator.attrgetter(attribute)(part)
-        for part, rows in [*parts, (model, heads)]
-        for attribute, google, _ in rows
+        name.google: operator.attrgetter(name.attribute)(layer)
+        for layer, names in parts
+        for name in names
     }
 
 
-def _rows_that_may_name(name: str) -> list[_Row]:
-    block = re.match(r"bert[./]encoder[./]layer[._](\d+)", name)
-    return list(_block_rows(int(block[1]))) if block else _ENCODER + _HEADS
+def _candidates(name: str, heads: Sequence[Head]) -> list[WeightName]:
+    """The entries that may have this name, in either spelling."""
+    if block := re.match(r"bert[./]encoder[./]layer[._](\d+)", name):
+        return list(_block_names(int(block[1])))
+    return _ENCODER + [entry for head in heads for entry in head.names]
 
 
-def is_known(name: str) -> bool:
-    return any(row[1] == name for row in _rows_that_may_name(name))
+def is_known(name: str, heads: Sequence[Head]) -> bool:
+    return any(entry.google == name for entry in _candidates(name, heads))
 
 
-def to_hugging_face(weights: Weights) -> Weights:
+def to_hugging_face(weights: Weights, heads: Sequence[Head]) -> Weights:
     converted = {}
     for name, array in weights.items():
-        new_name = next(row[2] for row in _rows_that_may_name(name) if row[1] == name)
-        converted[new_name] = np.ascontiguousarray(array.T if name.endswith("/kernel") else array)
+        entry = next(entry for entry in _candidates(name, heads) if entry.google == name)
+        stored = array.T if name.endswith("/kernel") else array
+        converted[entry.hugging_face] = np.ascontiguousarray(stored)
     return converted
 
 
-def from_hugging_face(weights: Weights) -> Weights:
-    """A weight that the table does not know keeps its name, so that it can be reported."""
+def from_hugging_face(weights: Weights, heads: Sequence[Head]) -> Weights:
+    """A name that several heads use goes to the first. An unknown one stays, to be reported."""
     converted = {}
     for stored_name, array in weights.items():
         name = re.sub(r"^(?=embeddings\.|encoder\.|pooler\.)", "bert.", stored_name)
         name = name.replace("LayerNorm.gamma", "LayerNorm.weight")
         name = name.replace("LayerNorm.beta", "LayerNorm.bias")
-        name = next((row[1] for row in _rows_that_may_name(name) if row[2] == name), name)
+        matches = (entry for entry in _candidates(name, heads) if entry.hugging_face == name)
+        name = next((entry.google for entry in matches), name)
         converted[name] = array.T if name.endswith("/kernel") else array
     converted.pop("bert.embeddings.position_ids", None)  # 0, 1, 2, ...: not a weight.
     for copy, name in (
@@ -139,4 +167,4 @@ def is_training_state(name: str) -> bool:
 
 def is_head(name: str) -> bool:
     """Whether a checkpoint may lack it. Some published encoders come without the pooler."""
-    return not name.startswith("bert/") or name.startswith("bert/pooler/")
+    return not name.startswith("bert/") or name.startswith(POOLER)

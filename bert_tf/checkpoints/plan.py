@@ -2,25 +2,35 @@
 
 import dataclasses
 from pathlib import Path
+from typing import Literal
 
-from bert_tf import files
 from bert_tf.checkpoints import source, tokenizer_files
 from bert_tf.checkpoints.source import ModelSource
-from bert_tf.checkpoints.tokenizer_files import Casing
+from bert_tf.checkpoints.tokenizer_files import Casing, CasingOptions
 from bert_tf.config import BertConfig, architecture_differences
 from bert_tf.errors import UserError
+from bert_tf.io import files
+from bert_tf.options import PathName, option
 from bert_tf.text.tokenizer import Tokenizer
 from bert_tf.text.vocabulary import Vocabulary
 
 
-@dataclasses.dataclass(frozen=True)
-class ModelOptions:
-    init_checkpoint: str | None = None
-    bert_config_file: str | None = None
-    bert_size: str | None = None
-    vocab_file: str | None = None
-    do_lower_case: bool | None = None
-    strip_accents: bool | None = None
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ModelOptions(CasingOptions):
+    init_checkpoint: PathName | None = option(
+        None,
+        "The starting weights: a checkpoint prefix or folder, an output_dir, or a Hugging Face "
+        "folder or model name. The config, vocabulary and casing come with them.",
+    )
+    bert_config_file: PathName | None = option(
+        None, "The architecture, as a bert_config.json or a config.json."
+    )
+    bert_size: Literal["tiny", "mini", "small", "medium", "base", "large"] | None = option(
+        None, "The architecture by its size, in place of a config file."
+    )
+    vocab_file: PathName | None = option(
+        None, "The vocabulary: a vocab.txt, or the folder or name of a model that has one."
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,7 +56,7 @@ def plan_model(
     records_vocab_file: Path | None = None,
     records_casing: Casing | None = None,
 ) -> ModelPlan:
-    """Flags come first, then `init_checkpoint`, then an earlier run, then the records."""
+    """The options come first, then `init_checkpoint`, then an earlier run, then the records."""
     init = None
     if options.init_checkpoint:
         init = source.locate(options.init_checkpoint, "init_checkpoint")
@@ -79,8 +89,7 @@ def _choose_tokenizer(
         return None
     casings = [records_casing or Casing(), *map(tokenizer_files.stored_casing, candidates)]
     stored = next((casing for casing in casings if casing != Casing()), Casing())
-    asked = Casing(options.do_lower_case, options.strip_accents)
-    tokenizer = tokenizer_files.load_tokenizer(candidates[0], asked, stored)
+    tokenizer = tokenizer_files.load_tokenizer(candidates[0], options.casing, stored)
     for other in candidates[1:]:
         theirs, ours = Vocabulary.from_file(other).tokens, tokenizer.vocabulary.tokens
         # Filling the [unused] slots is the usual way to add words to a published model.

@@ -2,23 +2,26 @@
 
 import dataclasses
 import itertools
-import logging
+import os
 import re
 from pathlib import Path
 from typing import Any
 
-from bert_tf import files
 from bert_tf.checkpoints import hub
 from bert_tf.config import BertConfig
 from bert_tf.errors import UserError
+from bert_tf.io import files
+from bert_tf.logs import get_logger
+from bert_tf.options import PathName
 
-_log = logging.getLogger(__name__)
+_log = get_logger(__name__)
 
 STATE_FORMAT_VERSION = 1
 MODEL_FOLDER = "model"
 BEST_OF_RUN = "best_of_run"  # Set in the config of a model that evaluation chose.
 INPUTS = "bert_tf_inputs"  # Also in the config: how the training texts became sequences.
 VOCAB_TOKENS = "bert_tf_vocab_tokens"  # And the lines of vocab.txt, which may be under vocab_size.
+CARD_FILE = "README.md"
 GOOGLE_CONFIG_FILE = "bert_config.json"
 TOKENIZER_CONFIG_FILE = "tokenizer_config.json"
 
@@ -62,9 +65,12 @@ class ModelSource:
             return list(map(str, range(len(labels) or 2))) if unnamed else None
         return labels
 
-    def classifies_tokens(self) -> bool:
-        """A tagger's head has the same names as a sentence classifier's."""
-        return "BertForTokenClassification" in (self.head_config().get("architectures") or [])
+    def card(self) -> str | None:
+        """The model card of a Hugging Face folder."""
+        path = self.folder / CARD_FILE
+        if self.prefix or not path.is_file():
+            return None
+        return path.read_bytes().decode("utf-8", "replace")
 
     def head_config(self) -> dict[str, Any]:
         """Hugging Face's `config.json`, or what a run's checkpoint has stored for it."""
@@ -85,7 +91,9 @@ def read_state(prefix: Path) -> dict[str, Any]:
     try:
         state = files.read_json(path)
     except UserError as error:
-        raise DamagedCheckpointError(f"The checkpoint {prefix} is damaged ({error}).") from None
+        raise DamagedCheckpointError(
+            f"The checkpoint {prefix} is damaged ({error.shell_message})."
+        ) from None
     if state.get("format_version") != STATE_FORMAT_VERSION:
         raise UserError(f"{path} is from a newer bert-tf. Upgrade to read it.")
     return state
@@ -136,8 +144,9 @@ def lies_in(model: ModelSource, output_dir: Path) -> bool:
     return model.folder.resolve() == (output_dir / MODEL_FOLDER).resolve()
 
 
-def locate(name: str, flag: str | None, with_weights: bool = True) -> ModelSource:
+def locate(given: PathName, flag: str | None, with_weights: bool = True) -> ModelSource:
     """Takes a checkpoint prefix or file, a folder of either format, an output_dir or a Hub name."""
+    name = os.fspath(given)
     path, where = files.named_path(name), f"--{flag}: " if flag else ""
     if path.is_dir():
         return _in_folder(name, path, where, with_weights)
@@ -181,7 +190,7 @@ def _has_sound_state(prefix: Path) -> bool:
     try:
         read_state(prefix)
     except DamagedCheckpointError as error:
-        _log.warning("%s", error)
+        _log.warning("%s", error.shell_message)
         return False
     return True
 

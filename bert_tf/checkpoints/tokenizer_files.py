@@ -1,27 +1,42 @@
 """A model's tokenizer on disk: `vocab.txt` and the casing in `tokenizer_config.json`."""
 
 import dataclasses
-import logging
 from pathlib import Path
 
-from bert_tf import files
 from bert_tf.checkpoints import hub, source
 from bert_tf.errors import UserError
+from bert_tf.io import files
+from bert_tf.logs import get_logger
+from bert_tf.options import Options, PathName, option
 from bert_tf.text.tokenizer import Tokenizer
 from bert_tf.text.vocabulary import Vocabulary
 
-_log = logging.getLogger(__name__)
+_log = get_logger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
 class Casing:
-    """None is "not said"."""
+    """None stands for a setting that nobody has stated."""
 
     do_lower_case: bool | None = None
     strip_accents: bool | None = None
 
 
-def find_vocab_file(name: str) -> Path:
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CasingOptions(Options):
+    do_lower_case: bool | None = option(
+        None, "Lower-case the text. By default as the model or the vocabulary has it."
+    )
+    strip_accents: bool | None = option(
+        None, "Remove accents. By default they are removed when the text is lower-cased."
+    )
+
+    @property
+    def casing(self) -> Casing:
+        return Casing(self.do_lower_case, self.strip_accents)
+
+
+def find_vocab_file(name: PathName) -> Path:
     """`--vocab_file` is a file, or anything that names a model."""
     path = files.named_path(name)
     if path.is_file():
@@ -48,13 +63,13 @@ def stored_casing(vocab_file: Path) -> Casing:
 
 
 def load_tokenizer(vocab_file: Path, asked: Casing, stored: Casing | None = None) -> Tokenizer:
-    """Casing comes from the flags, else from what was stored, else from the vocabulary."""
+    """Casing comes from the user, else from what was stored, else from the vocabulary."""
     vocabulary = Vocabulary.from_file(vocab_file)
     stored = stored or stored_casing(vocab_file)
     if asked.do_lower_case and vocabulary.is_cased and not stored.do_lower_case:
         raise UserError(
             f"--do_lower_case=true, but {vocab_file} is a cased vocabulary. "
-            "Leave the flag out, or use an uncased model."
+            "Leave it out, or use an uncased model."
         )
     lower = stored.do_lower_case if asked.do_lower_case is None else asked.do_lower_case
     strip = asked.strip_accents
@@ -69,17 +84,20 @@ def load_tokenizer(vocab_file: Path, asked: Casing, stored: Casing | None = None
         )
     _log.info(
         "Vocabulary of %d tokens; do_lower_case %s, strip_accents %s.",
-        *(len(vocabulary), tokenizer.do_lower_case, tokenizer.strip_accents),
+        len(vocabulary),
+        tokenizer.do_lower_case,
+        tokenizer.strip_accents,
     )
     return tokenizer
 
 
 def save_tokenizer(tokenizer: Tokenizer, vocab_file: Path, max_length: int | None = None) -> None:
-    content = {
+    content: dict[str, object] = {
         "do_lower_case": tokenizer.do_lower_case,
         "strip_accents": tokenizer.strip_accents,
         "tokenizer_class": "BertTokenizer",
-        **({"model_max_length": max_length} if max_length else {}),
     }
+    if max_length:
+        content["model_max_length"] = max_length
     files.write_json(casing_file(vocab_file), content)
     tokenizer.vocabulary.save(vocab_file)

@@ -1,1 +1,1 @@
-"""The commands. Only this package knows about flags."""
+"""The commands, which only turn flags into calls of `bert_tf.api`."""

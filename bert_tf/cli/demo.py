@@ -1,45 +1,53 @@
 """The `demo` command: the real commands in a row, on text that comes with Python."""
 
+import dataclasses
 import json
+import os
 import shlex
 import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from absl import flags
-
-from bert_tf import files, workers
-from bert_tf.cli.parsing import Definer
-from bert_tf.datasets import docstrings
+from bert_tf.cli import demo_data
 from bert_tf.errors import UserError
-from bert_tf.remote import RemotePath
+from bert_tf.io import files, workers
+from bert_tf.io.remote import RemotePath
+from bert_tf.options import Options, PathName, option
 
 _PACKAGES = ("asyncio", "email")
 
 
-def define_flags(define: Definer) -> None:
-    define.text("output_dir", None, "A new or empty folder. By default a temporary one.")
-    define.count("num_train_steps", 600, "Pre-training steps; fine-tuning takes a quarter of that.")
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DemoFlags(Options):
+    output_dir: PathName | None = option(
+        None, "A new or empty folder for the demo's files. By default it is a temporary one."
+    )
+    num_train_steps: int = option(
+        600, "The number of pre-training steps. Fine-tuning takes a quarter as many.", 1
+    )
 
 
-def run(values: flags.FlagValues) -> None:
-    folder = files.named_path(values.output_dir or tempfile.mkdtemp(prefix="bert-tf-demo-"))
+def run(**flags: Any) -> None:
+    options = DemoFlags.from_arguments(flags)
+    folder = files.named_path(options.output_dir or tempfile.mkdtemp(prefix="bert-tf-demo-"))
     if isinstance(folder, RemotePath):
         raise UserError("--output_dir: the demo needs a local folder.")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UserError(f"--output_dir: {folder} is not an empty folder. Name a new one.")
-    held_out = docstrings.write_demo_data(folder, _PACKAGES)
+    held_out = demo_data.write_demo_data(folder, _PACKAGES)
     print(
         f"The text is Python's docstrings. The task: is a sentence from {' or '.join(_PACKAGES)}?"
     )
     print(f"\n$ cd {shlex.quote(str(folder))}", flush=True)
-    workers.share_import_path()
-    for command in _commands(values.num_train_steps):
+    environment = {**os.environ, "PYTHONPATH": workers.import_path()}
+    for command in _commands(options.num_train_steps):
         arguments = command.split()
         print(f"\n$ bert-tf {' '.join(arguments)}", flush=True)
-        if subprocess.run([sys.executable, "-m", "bert_tf", *arguments], cwd=folder).returncode:
+        process = [sys.executable, "-m", "bert_tf", *arguments]
+        if subprocess.run(process, cwd=folder, env=environment).returncode:
             raise UserError(f"The demo stopped in {arguments[0]}.")
     _show_results(folder, held_out)
 

@@ -1,73 +1,56 @@
 """Finds the command, runs it, and turns what went wrong into a line and an exit status."""
 
-import importlib
 import io
 import logging
+import os
 import signal
 import sys
 from collections.abc import Sequence
 
-from absl import flags
-
 import bert_tf
+from bert_tf import logs, startup
 from bert_tf.cli import parsing
+from bert_tf.cli.commands import all_commands
 from bert_tf.errors import StoppedBySignal, UserError
 
-COMMANDS = {
-    "prepare_corpus": "Turn raw text into a sentence a line.",
-    "train_vocab": "Learn a WordPiece vocabulary.",
-    "create_pretraining_data": "Turn a corpus into pre-training records.",
-    "run_pretraining": "Pre-train a BERT, or go on pre-training one.",
-    "run_classifier": "Classify or score texts: your own table, or GLUE.",
-    "run_tagging": "Tag words: entities, parts of speech and the like.",
-    "run_squad": "Answer questions about a text.",
-    "predict": "Run a model on a file or a pipe, and write JSON Lines.",
-    "fill_mask": "Show the likeliest tokens for a [MASK].",
-    "extract_features": "Write each token's vectors.",
-    "plot_attention": "Draw a text's attention, as a picture and a page.",
-    "export": "Convert a model for TensorFlow Serving, ONNX Runtime or another BERT tool.",
-    "demo": "Run the whole pipeline offline, in a few minutes.",
-}
+_HELP_FLAGS = {"-h", "--help", "-help", "--helpshort", "--helpfull"}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
-    first = arguments[0] if arguments else ""
-    if first.replace("-", "_") in COMMANDS:
+    first, commands = arguments[0] if arguments else "", all_commands()
+    if first.replace("-", "_") in commands:
         return run_command(first.replace("-", "_"), arguments[1:])
     if first == "--version":
         print(f"bert-tf {bert_tf.__version__}")
         return 0
-    listing = "".join(f"  {name:25}{summary}\n" for name, summary in COMMANDS.items())
+    listing = "\n".join(f"  {name:25}{command.summary}" for name, command in commands.items())
     usage = f"usage: bert-tf COMMAND [--help] [FLAGS]\n\n{listing}"
     if first in ("-h", "--help", "help"):
-        print(usage, end="")
+        print(usage)
         return 0
-    print(f"error: there is no command {first!r}.\n" * bool(first) + usage, end="", file=sys.stderr)
-    return 2
+    return _fail(f"error: there is no command {first!r}.\n{usage}" if first else usage, 2)
 
 
 def run_command(name: str, arguments: Sequence[str]) -> int:
-    _log_to_standard_error()
-    if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may lack a file name's characters.
-        sys.stdout.reconfigure(errors="backslashreplace")
-    command = importlib.import_module(f"bert_tf.cli.{name}")
-    values = flags.FlagValues()
-    command.define_flags(parsing.Definer(values))
-    if {"-h", "--help", "-help", "--helpshort", "--helpfull"} & set(arguments):
-        print(f"usage: bert-tf {name} [FLAGS]\n\n{COMMANDS[name]}\n\n{parsing.describe(values)}")
+    command = all_commands()[name]
+    _take_over_the_process()
+    if _HELP_FLAGS & set(arguments):
+        print(f"usage: bert-tf {name} [FLAGS]\n\n{command.summary}\n")
+        print(parsing.describe(command.options))
         return 0
     # Like Ctrl-C, SIGTERM unwinds the stack, which removes drafts and stops workers.
     earlier_handler = signal.signal(signal.SIGTERM, _stop)
     try:
-        if any("://" in argument for argument in arguments):
-            from bert_tf.cli.startup import importing_tensorflow
-
-            with importing_tensorflow():  # It is about to be asked for files.
-                pass
-        command.run(values, *parsing.parse(values, arguments))
+        with logs.quiet_libraries():
+            result = command.call(**parsing.parse(command.options, arguments))
+        if command.prints:
+            print(result, flush=True)
     except UserError as error:
-        return _fail(f"error: {error}", 1)
+        return _fail(f"error: {error.shell_message}", 1)
+    except BrokenPipeError:  # The reader has had enough, as `head` does.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _fail("Standard output was closed.", 128 + signal.SIGPIPE)
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
         return _fail(f"error: {where}{error.strerror or error}", 1)
@@ -80,6 +63,17 @@ def run_command(name: str, arguments: Sequence[str]) -> int:
     return 0
 
 
+def _take_over_the_process() -> None:
+    startup.take_over_the_process()
+    handler = logs.AboveTheBar()
+    handler.setFormatter(logging.Formatter("%(shell_message)s"))
+    log = logging.getLogger("bert_tf")
+    log.handlers, log.propagate = [handler], False
+    log.setLevel(logging.INFO)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may lack a file name's characters.
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
 def _stop(signal_number: int, frame: object) -> None:
     raise StoppedBySignal("Stopped.", signal_number)
 
@@ -87,17 +81,3 @@ def _stop(signal_number: int, frame: object) -> None:
 def _fail(message: str, status: int) -> int:
     print(message, file=sys.stderr)
     return status
-
-
-class _AboveTheBar(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        import tqdm
-
-        level = "warning: " if record.levelno >= logging.WARNING else ""
-        tqdm.tqdm.write(level + record.getMessage(), sys.stderr)
-
-
-def _log_to_standard_error() -> None:
-    log = logging.getLogger("bert_tf")
-    log.handlers, log.propagate = [_AboveTheBar()], False
-    log.setLevel(logging.INFO)

@@ -3,21 +3,36 @@
 import dataclasses
 import gzip
 import hashlib
+import re
 import shutil
-from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
 
-import tqdm
-
-from bert_tf import files
 from bert_tf.corpus.readers import Findings, ReadOptions, read_raw
-from bert_tf.corpus.sentences import SentenceSplitter
+from bert_tf.corpus.sentences import LONGEST_SENTENCE, SentenceSplitter
 from bert_tf.errors import UserError
+from bert_tf.io import files
+from bert_tf.logs import get_logger, progress_bar
+from bert_tf.options import REQUIRED, PathName, Patterns, option
+
+_log = get_logger(__name__)
+
+_SENTENCES_IN_A_PARAGRAPH = 8
 
 
-@dataclasses.dataclass
-class Report(Findings):
+@dataclasses.dataclass(frozen=True)
+class CorpusOptions(ReadOptions):
+    input_file: Patterns = option(REQUIRED, "Raw text: names, globs or folders, joined by commas.")
+    output_file: PathName = option(
+        REQUIRED, "The corpus to write. It is gzipped if the name ends in .gz."
+    )
+    _: dataclasses.KW_ONLY
+    language: str = option("en", "The text's language code, such as en, de or zh.")
+
+
+@dataclasses.dataclass(kw_only=True)
+class CorpusSummary(Findings):
+    output_file: Path
     documents: int = 0
     one_sentence_documents: int = 0
     sentences: int = 0
@@ -25,12 +40,23 @@ class Report(Findings):
     duplicates: int = 0
     forced_breaks: int = 0
 
+    def __repr__(self) -> str:
+        lines = [f"Read {count:,} file(s) as {layout}." for layout, count in self.layouts.items()]
+        left_out = [f"{self.duplicates:,} duplicate document(s)"]
+        left_out += [f"{count:,} {what}" for what, count in self.left_out.items() if count]
+        lines.append(f"Left out {', '.join(left_out)}.")
+        lines.append(
+            f"Wrote {self.documents:,} document(s) with {self.sentences:,} sentences and "
+            f"{self.characters:,} characters to {self.output_file}"
+        )
+        return "\n".join(lines)
+
 
 class _DocumentWriter:
     """A duplicate is taken back once it has ended, so that no document has to fit in memory."""
 
-    def __init__(self, file: IO[bytes], report: Report) -> None:
-        self._file, self._report = file, report
+    def __init__(self, file: IO[bytes], summary: CorpusSummary) -> None:
+        self._file, self._summary = file, summary
         self._seen: set[bytes] = set()
         self._begin()
 
@@ -48,41 +74,48 @@ class _DocumentWriter:
     def end_document(self) -> None:
         if not self._sentences:
             return
-        report, digest = self._report, self._hash.digest()
+        summary, digest = self._summary, self._hash.digest()
         if digest in self._seen:
             self._file.truncate(self._file.seek(-self._bytes, 1))
-            report.duplicates += 1
+            summary.duplicates += 1
         else:
             self._seen.add(digest)
             self._file.write(b"\n")
-            report.documents += 1
-            report.one_sentence_documents += self._sentences == 1
-            report.sentences += self._sentences
-            report.characters += self._characters
+            summary.documents += 1
+            summary.one_sentence_documents += self._sentences == 1
+            summary.sentences += self._sentences
+            summary.characters += self._characters
         self._begin()
 
 
-def prepare(inputs: Sequence[Path], output: Path, language: str, options: ReadOptions) -> Report:
-    report, splitter = Report(), SentenceSplitter(language)
+def prepare(options: CorpusOptions) -> CorpusSummary:
+    language = re.fullmatch(r"([a-z]{2,3})(?:[-_]\w+)*", options.language.lower())
+    if not language:
+        raise UserError(f"--language takes a code such as en, de or zh, not {options.language!r}.")
+    inputs = files.match_all(options.input_file, "input_file")
+    output = files.named_path(options.output_file)
+    files.check_outputs([output], inputs)
+    summary, splitter = CorpusSummary(output_file=output), SentenceSplitter(language[1])
     with files.claimed(output) as scratch, files.atomic_file(output) as draft:
         plain = scratch / "corpus" if output.suffix == ".gz" else draft
-        bar = tqdm.tqdm(desc="Splitting", unit="char", unit_scale=True, leave=False, disable=None)
+        bar = progress_bar("Splitting", unit="char", unit_scale=True)
         with bar, plain.open("wb") as file:
-            writer = _DocumentWriter(file, report)
+            writer = _DocumentWriter(file, summary)
             for path in inputs:
-                for piece in read_raw(path, options, report):
+                for piece in read_raw(path, options, summary):
                     if piece is None:
                         writer.end_document()
                         continue
                     for sentence in splitter.feed(piece):
                         writer.add(sentence)
                     bar.update(len(piece))
-        if not report.documents:
+        if not summary.documents:
             raise UserError("--input_file holds no text.")
         if plain != draft:
             _compress(plain, draft)
-    report.forced_breaks = splitter.forced_breaks
-    return report
+    summary.forced_breaks = splitter.forced_breaks
+    _warn_if_wrong(summary, len(inputs))
+    return summary
 
 
 def _compress(plain: Path, packed: Path) -> None:
@@ -93,3 +126,31 @@ def _compress(plain: Path, packed: Path) -> None:
         gzip.GzipFile("", "wb", 6, file, mtime=0) as compressor,
     ):
         shutil.copyfileobj(text, compressor)
+
+
+def _warn_if_wrong(summary: CorpusSummary, input_files: int) -> None:
+    if summary.forced_breaks:
+        _log.warning(
+            "Text with no sentence end in %d characters was broken into lines, %d time(s).",
+            LONGEST_SENTENCE,
+            summary.forced_breaks,
+        )
+    if summary.documents == 1:
+        _log.warning(
+            "The corpus is one document, and next-sentence prediction needs several. "
+            "--document_boundary=line or blank_line may find them."
+        )
+    elif 2 * summary.one_sentence_documents > summary.documents:
+        _log.warning(
+            "Most documents have one sentence. If they belong together, give --document_boundary="
+            "file; if not, make the records with --sentence_pairs=false."
+        )
+    elif (
+        summary.files_with_guessed_boundary > 1
+        and summary.documents > 2 * input_files
+        and summary.sentences < _SENTENCES_IN_A_PARAGRAPH * summary.documents
+    ):
+        _log.warning(
+            "The documents are as short as paragraphs. If each file is one text, give "
+            "--document_boundary=file."
+        )

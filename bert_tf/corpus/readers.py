@@ -5,16 +5,18 @@ import dataclasses
 import html
 import itertools
 import json
-import logging
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Literal
 
 from bert_tf.corpus import layout
 from bert_tf.errors import UserError, name_some
-from bert_tf.text import decoding
+from bert_tf.io import decoding
+from bert_tf.logs import get_logger
+from bert_tf.options import option
 
-_log = logging.getLogger(__name__)
+_log = get_logger(__name__)
 
 FORMATS = {
     "paragraphs": "a paragraph a line",
@@ -45,12 +47,17 @@ _ESCAPE = re.compile(r"&(?:lt|gt|amp|quot|nbsp);")
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 
 
-@dataclasses.dataclass(frozen=True)
-class ReadOptions:
-    input_format: str = "auto"
-    document_boundary: str = "auto"
-    text_field: str = "text"
-    encoding: str | None = None
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ReadOptions(decoding.EncodingOptions):
+    input_format: Literal["auto", "paragraphs", "wrapped", "wikiextractor", "wikitext", "jsonl"] = (
+        option("auto", "The layout of the raw text. auto looks at each file.")
+    )
+    document_boundary: Literal["auto", "line", "blank_line", "blank_lines", "file"] = option(
+        "auto",
+        "What ends a document in plain text. auto takes a blank line, or two where one ends each "
+        "paragraph.",
+    )
+    text_field: str = option("text", "The field of JSON Lines that holds a document.")
 
 
 @dataclasses.dataclass
@@ -66,7 +73,8 @@ def read_raw(path: Path, options: ReadOptions, findings: Findings) -> Stream:
     lines = decoding.read_lines(path, options.encoding, "Break it into paragraphs.", LONGEST_LINE)
     head = _take_sample(lines)
     sample, lines = [line for _, line in head], itertools.chain(head, lines)
-    kind, boundary = options.input_format, options.document_boundary
+    kind: str = options.input_format
+    boundary: str = options.document_boundary
     if kind == "auto":
         kind = _detect_format(path, sample)
     if kind in ("paragraphs", "wrapped"):

@@ -4,9 +4,9 @@ import collections
 import math
 from collections.abc import Callable, Mapping
 
-import tqdm
 from tensorflow_text.tools.wordpiece_vocab import wordpiece_tokenizer_learner_lib as learner
 
+from bert_tf.logs import progress_bar
 from bert_tf.text.vocabulary import SPECIAL_TOKENS, Vocabulary
 from bert_tf.text.words import stands_alone
 
@@ -71,7 +71,7 @@ def _search(
     """
     best, wanted = fixed, size - len(fixed)
     too_low, too_high = 0.0, math.inf
-    for _ in tqdm.trange(12, desc="Learning", unit="try", leave=False, disable=None):
+    for _ in progress_bar("Learning", range(12), unit="try"):
         threshold = max(threshold, _LEAST_THRESHOLD)
         tokens = learn(threshold)
         pieces = len(tokens) - len(fixed)

@@ -1,20 +1,19 @@
 """Counts a corpus's words as the tokenizer sees them."""
 
 import collections
-import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-import tqdm
 
 from bert_tf.errors import UserError
+from bert_tf.io.workers import Workers
+from bert_tf.logs import get_logger, progress_bar
 from bert_tf.records.documents import read_sentences
 from bert_tf.records.planning import sampling_factors
 from bert_tf.text.words import WordSplitter, split_chunks
-from bert_tf.workers import Workers
 
-_log = logging.getLogger(__name__)
+_log = get_logger(__name__)
 
 _TEXT_CHARACTERS = 1_000_000
 MOST_WORDS = 2_000_000  # Distinct ones for each language, which bounds the memory.
@@ -27,7 +26,7 @@ def count_words(
     num_workers: int | None,
 ) -> list[collections.Counter[str]]:
     counts = [collections.Counter[str]() for _ in languages]
-    bar = tqdm.tqdm(desc="Counting", unit="word", unit_scale=True, leave=False, disable=None)
+    bar = progress_bar("Counting", unit="word", unit_scale=True)
     forgotten = 0
     with bar, Workers(num_workers, splitter) as workers:
         for paths, total in zip(languages, counts, strict=True):

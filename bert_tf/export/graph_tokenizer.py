@@ -15,7 +15,6 @@ from bert_tf.text.words import IDEOGRAPHS
 
 _IDEOGRAPH = "[" + re.sub("[^-]", lambda match: f"\\x{{{ord(match[0]):X}}}", IDEOGRAPHS) + "]"
 _PUNCTUATION = r"[!-/:-@\[-`{-~\p{P}]"
-_INNER_MARK = r"[\p{Lu}\p{Ll}\p{Nd}\p{Mn}]([-.&][\p{Lu}\p{Ll}\p{Nd}]|['’]\p{Lu})"
 _LONGEST_WORD_BYTES = 4 * LONGEST_WORD
 
 
@@ -33,22 +32,6 @@ class Located(NamedTuple):
     def slices(self, starts: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:
         places = tf.ragged.range(starts, ends)
         return tf.strings.reduce_join(tf.gather(self.characters.values, places), axis=1)
-
-    def with_joined_words(self) -> "Located":
-        """Punctuation inside a word no longer parts it, as in `inference/tags.py`."""
-        words, text_of = self.ids.values, self.ids.value_rowids()
-        starts = tf.gather(self.starts, words.row_starts())
-        ends = tf.gather(self.ends, words.row_limits() - 1)
-        around = self.slices(
-            tf.maximum(starts - 1, tf.gather(self.characters.row_starts(), text_of)),
-            tf.minimum(ends + 1, tf.gather(self.characters.row_limits(), text_of)),
-        )
-        joins = (ends - starts == 1) & tf.strings.regex_full_match(around, _INNER_MARK)
-        is_first = tf.range(words.nrows()) == tf.gather(self.ids.row_starts(), text_of)
-        opens = is_first | ~(joins | tf.roll(joins, 1, 0))
-        joined = tf.RaggedTensor.from_row_starts(words.values, words.row_starts()[opens])
-        ids = tf.RaggedTensor.from_value_rowids(joined, text_of[opens], self.ids.nrows())
-        return self._replace(ids=ids)
 
 
 class GraphTokenizer(tf.Module):

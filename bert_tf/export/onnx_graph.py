@@ -11,8 +11,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 import bert_tf
-from bert_tf.export.id_outputs import INPUT_NAMES, PADDING_LOGIT
-from bert_tf.inference.trained import Trained
+from bert_tf.export.exporter import INPUT_NAMES, Exporter
 
 _OPSET = 20  # The first with Gelu.
 _ACTIVATIONS: dict[str, tuple[str, dict[str, str]]] = {
@@ -27,22 +26,22 @@ _ACTIVATIONS: dict[str, tuple[str, dict[str, str]]] = {
 class OnnxGraph:
     """`sensitive` names the nodes that cost little and that quantisation should leave alone."""
 
-    def __init__(self, trained: Trained) -> None:
-        self._trained, self._config = trained, trained.files.config
+    def __init__(self, exporter: Exporter) -> None:
+        self._exporter, self._config = exporter, exporter.task.config
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[TensorProto] = []
         self._outputs: list[onnx.ValueInfoProto] = []
         self.sensitive: list[str] = []
 
     def build(self) -> onnx.ModelProto:
-        real = self._op("Cast", "input_mask", to=TensorProto.BOOL)
-        penalty = self._op("Where", real, np.float32(0), np.float32(-10000))
-        penalty = self._op("Unsqueeze", penalty, [1, 2])
-        hidden, blocks = self._embeddings(), self._trained.encoder.blocks
+        is_token = self.op("Cast", "input_mask", to=TensorProto.BOOL)
+        penalty = self.op("Where", is_token, np.float32(0), np.float32(-10000))
+        penalty = self.op("Unsqueeze", penalty, [1, 2])
+        hidden, blocks = self._embeddings(), self._exporter.encoder.blocks
         for block in blocks:
-            only_cls = block is blocks[-1] and self._trained.task == "classify"
+            only_cls = block is blocks[-1] and self._exporter.reads_only_cls
             hidden = self._block(block, hidden, penalty, only_cls)
-        self._head(hidden, real)
+        self._exporter.add_onnx_head(self, hidden, is_token)
         inputs = [
             helper.make_tensor_value_info(name, TensorProto.INT64, ["batch", "length"])
             for name in INPUT_NAMES
@@ -54,7 +53,7 @@ class OnnxGraph:
             producer_version=bert_tf.__version__,
         )
 
-    def _op(self, kind: str, *inputs: Any, **attributes: Any) -> str:
+    def op(self, kind: str, *inputs: Any, **attributes: Any) -> str:
         """An input is another node's name, or a constant. The node and its output share a name."""
         name = f"{kind}_{len(self._nodes)}"
         names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
@@ -66,95 +65,61 @@ class OnnxGraph:
         self._constants.append(numpy_helper.from_array(np.asarray(values), name))
         return name
 
-    def _output(self, name: str, node: str, *shape: str | int) -> str:
+    def output(self, name: str, node: str, *shape: str | int) -> None:
+        """`shape` is what follows the batch dimension."""
         self._nodes.append(helper.make_node("Identity", [node], [name], name))
         full_shape: list[str | int] = ["batch", *shape]
         self._outputs.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, full_shape))
-        return node
 
     def _dense(self, inputs: str, *layers: Any) -> str:
         kernel = np.concatenate([layer.kernel.numpy() for layer in layers], 1)
         bias = np.concatenate([layer.bias.numpy() for layer in layers])
-        return self._op("Add", self._op("MatMul", inputs, kernel), bias)
+        return self.op("Add", self.op("MatMul", inputs, kernel), bias)
 
-    def _exact_dense(self, inputs: str, kernel: np.ndarray, bias: Any) -> str:
-        self.sensitive.append(self._op("MatMul", inputs, kernel))
-        return self._op("Add", self.sensitive[-1], bias.numpy())
+    def exact_dense(self, inputs: str, kernel: np.ndarray, bias: Any) -> str:
+        """A dense layer that quantisation leaves alone."""
+        self.sensitive.append(self.op("MatMul", inputs, kernel))
+        return self.op("Add", self.sensitive[-1], bias.numpy())
+
+    def head_logits(self, inputs: str, head: Any) -> str:
+        """What a `ClassificationHead` gives."""
+        return self.exact_dense(inputs, head.kernel.numpy().T, head.bias)
+
+    def as_float(self, node: str) -> str:
+        return self.op("Cast", node, to=TensorProto.FLOAT)
 
     def _normalize(self, layer: Any, first: str, second: str) -> str:
-        total, epsilon = self._op("Add", first, second), float(self._config.layer_norm_eps)
+        total, epsilon = self.op("Add", first, second), float(self._config.layer_norm_eps)
         scale, shift = layer.gamma.numpy(), layer.beta.numpy()
-        return self._op("LayerNormalization", total, scale, shift, epsilon=epsilon)
+        return self.op("LayerNormalization", total, scale, shift, epsilon=epsilon)
 
     def _embeddings(self) -> str:
-        layer = self._trained.encoder.embeddings
-        length = self._op("Gather", self._op("Shape", "input_ids"), 1)
-        words = self._op("Gather", layer.words.numpy(), "input_ids")
-        segments = self._op("Gather", layer.segments.numpy(), "segment_ids")
-        positions = self._op("Gather", layer.positions.numpy(), self._op("Range", 0, length, 1))
+        layer = self._exporter.encoder.embeddings
+        length = self.op("Gather", self.op("Shape", "input_ids"), 1)
+        words = self.op("Gather", layer.words.numpy(), "input_ids")
+        segments = self.op("Gather", layer.segments.numpy(), "segment_ids")
+        positions = self.op("Gather", layer.positions.numpy(), self.op("Range", 0, length, 1))
         self.sensitive += [segments, positions]
-        return self._normalize(layer, self._op("Add", words, positions), segments)
+        return self._normalize(layer, self.op("Add", words, positions), segments)
 
     def _block(self, block: Any, hidden: str, penalty: str, only_cls: bool) -> str:
         heads, size = self._config.num_attention_heads, self._config.hidden_size
         attention = block.attention
         all_three = self._dense(hidden, attention.query, attention.key, attention.value)
-        all_three = self._op("Reshape", all_three, [0, 0, 3 * heads, size // heads])
-        all_three = self._op("Transpose", all_three, perm=[0, 2, 1, 3])
+        all_three = self.op("Reshape", all_three, [0, 0, 3 * heads, size // heads])
+        all_three = self.op("Transpose", all_three, perm=[0, 2, 1, 3])
         query, key, value = (
-            self._op("Slice", all_three, [start], [start + heads], [1])
+            self.op("Slice", all_three, [start], [start + heads], [1])
             for start in range(0, 3 * heads, heads)
         )
-        key = self._op("Transpose", key, perm=[0, 1, 3, 2])  # Runtimes fold it into the product.
-        scores = self._op(
-            "Mul", self._op("MatMul", query, key), np.float32((size // heads) ** -0.5)
-        )
-        context = self._op("MatMul", self._op("Softmax", self._op("Add", scores, penalty)), value)
-        context = self._op(
-            "Reshape", self._op("Transpose", context, perm=[0, 2, 1, 3]), [0, 0, size]
-        )
+        key = self.op("Transpose", key, perm=[0, 1, 3, 2])  # Runtimes fold it into the product.
+        scores = self.op("Mul", self.op("MatMul", query, key), np.float32((size // heads) ** -0.5))
+        context = self.op("MatMul", self.op("Softmax", self.op("Add", scores, penalty)), value)
+        context = self.op("Reshape", self.op("Transpose", context, perm=[0, 2, 1, 3]), [0, 0, size])
         if only_cls:
-            context, hidden = (self._op("Gather", each, [0], axis=1) for each in (context, hidden))
+            context, hidden = (self.op("Gather", each, [0], axis=1) for each in (context, hidden))
         first, second = block.attention_output, block.feed_forward_output
         hidden = self._normalize(first, self._dense(context, first.projection), hidden)
         kind, attributes = _ACTIVATIONS[self._config.hidden_act]
-        wide = self._op(kind, self._dense(hidden, block.intermediate), **attributes)
+        wide = self.op(kind, self._dense(hidden, block.intermediate), **attributes)
         return self._normalize(second, self._dense(wide, second.projection), hidden)
-
-    def _head(self, hidden: str, real: str) -> None:
-        model, labels, task = self._trained.keras_model, self._trained.labels, self._trained.task
-        if task == "answer":
-            both = self._exact_dense(hidden, model.span.kernel.numpy().T, model.span.bias)
-            for number, side in enumerate(("start", "end")):
-                logits = self._op("Gather", both, number, axis=2)
-                logits = self._op("Where", real, logits, np.float32(PADDING_LOGIT))
-                self._output(f"{side}_logits", logits, "length")
-                self._output(f"{side}_probabilities", self._op("Softmax", logits), "length")
-        elif task in ("classify", "tag"):
-            if task == "classify":
-                pooler, first = (
-                    model.encoder.pooler.projection,
-                    self._op("Gather", hidden, 0, axis=1),
-                )
-                hidden = self._op(
-                    "Tanh", self._exact_dense(first, pooler.kernel.numpy(), pooler.bias)
-                )
-            head = model.classifier if task == "classify" else model.tagger
-            logits = self._exact_dense(hidden, head.kernel.numpy().T, head.bias)
-            if not labels.names:
-                self._output("score", self._op("Gather", logits, 0, axis=1))
-                return
-            shape: list[str | int] = [*["length"] * (task == "tag"), len(labels.names)]
-            squash = "Sigmoid" if labels.problem_type == "multi_label" else "Softmax"
-            self._output("logits", logits, *shape)
-            self._output("probabilities", self._op(squash, logits), *shape)
-        else:
-            size = self._config.hidden_size
-            weights = self._op("Unsqueeze", self._op("Cast", real, to=TensorProto.FLOAT), [2])
-            total, count = (
-                self._op("ReduceSum", each, [1], keepdims=0)
-                for each in (self._op("Mul", hidden, weights), weights)
-            )
-            self._output("sequence_output", hidden, "length", size)
-            self._output("mean_embedding", self._op("Div", total, count), size)
-            self._output("cls_embedding", self._op("Gather", hidden, 0, axis=1), size)

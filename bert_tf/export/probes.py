@@ -7,10 +7,9 @@ from typing import Self
 import numpy as np
 import tensorflow as tf
 
+from bert_tf.data.text_windows import make_windows
 from bert_tf.errors import UserError
-from bert_tf.export.id_outputs import INPUT_NAMES, from_ids
-from bert_tf.inference.texts import make_windows
-from bert_tf.inference.trained import Trained
+from bert_tf.export.exporter import INPUT_NAMES, Exporter
 
 TOLERANCE = 1e-4
 
@@ -23,27 +22,23 @@ _SENTENCES = (
 )
 
 
-def texts(trained: Trained) -> list[str]:
-    """Three languages, odd characters, nothing, and just too many of the model's own words."""
-    own = [token for token in trained.files.tokenizer.vocabulary.tokens if token.isalpha()]
-    words = np.random.default_rng(0).choice(own or ["a"], trained.max_seq_length + 5)
-    return [*_SENTENCES, " ".join(words)]
+def examples(exporter: Exporter, count: int) -> list[tuple[str, ...]]:
+    """Three languages, odd characters, nothing, and just too many of the model's own words.
+
+    Each example has `count` texts.
+    """
+    task = exporter.task
+    own = [token for token in task.tokenizer.vocabulary.tokens if token.isalpha()]
+    words = np.random.default_rng(0).choice(own or ["a"], task.max_seq_length + 5)
+    texts = [*_SENTENCES, " ".join(words)]
+    return [pair[:count] for pair in zip(texts, [*texts[2:], *texts[:2]], strict=True)]
 
 
-def examples(trained: Trained, count: int) -> list[tuple[str, ...]]:
-    """Each has `count` texts."""
-    found = texts(trained)
-    return [
-        (first, second)[:count]
-        for first, second in zip(found, [*found[2:], *found[:2]], strict=True)
-    ]
-
-
-def id_batches(trained: Trained) -> list[dict[str, np.ndarray]]:
+def id_batches(exporter: Exporter) -> list[dict[str, np.ndarray]]:
     """A padded batch, and each of the longest and the shortest alone."""
-    count = trained.texts_per_example or (2 if trained.task == "answer" else 1)
-    made, _ = make_windows(trained, examples(trained, count))
-    sequences = made.finish(np.zeros(len(made)))
+    task = exporter.task
+    texts = examples(exporter, len(task.text_columns or ()) or 1)
+    sequences = make_windows(texts, task.tokenizer, task.max_seq_length, task.long_text)[0].finish()
     order = np.argsort(np.diff(sequences.starts))
     batches = map(sequences.take, (order[: len(_SENTENCES) - 1], order[:1], order[-1:]))
     return [{name: batch[name].astype(np.int32) for name in INPUT_NAMES} for batch in batches]
@@ -73,10 +68,10 @@ class Comparison:
                 self.scaled = float(np.maximum(self.scaled, gap / max(np.abs(ours).max(), 1)))
 
     def add_ids(
-        self, trained: Trained, batch: Mapping[str, np.ndarray], found: Mapping[str, object]
+        self, exporter: Exporter, batch: Mapping[str, np.ndarray], found: Mapping[str, object]
     ) -> None:
         """Logits have no scale, so they are checked through their probabilities."""
-        outputs = from_ids(trained, {name: tf.constant(ids) for name, ids in batch.items()})
+        outputs = exporter.from_ids({name: tf.constant(ids) for name, ids in batch.items()})
         real = batch["input_mask"] != 0
         for name in (name for name in outputs if not name.endswith("logits")):
             ours, theirs = outputs[name].numpy(), np.asarray(found[name])

@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import dataclasses
+import random
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -10,10 +11,11 @@ import keras
 import tensorflow as tf
 
 from bert_tf.config import BertConfig
-from bert_tf.modeling import frozen, kernels
+from bert_tf.modeling import kernels
 
 serializable = keras.saving.register_keras_serializable(package="bert_tf")
 _TO_BE_LOADED = contextvars.ContextVar("to_be_loaded", default=False)
+_START_AT_ZERO = contextvars.ContextVar("start_at_zero", default=False)
 
 
 def truncated_normal(stddev: float) -> keras.Initializer:
@@ -22,47 +24,54 @@ def truncated_normal(stddev: float) -> keras.Initializer:
 
 
 @contextlib.contextmanager
-def encoder_to_be_loaded(promised: bool = True) -> Iterator[None]:
-    """Embeddings and blocks made meanwhile start at zero: drawing Base's takes seconds."""
-    token = _TO_BE_LOADED.set(promised)
+def building(seed: int | None = None, to_be_loaded: bool = False) -> Iterator[None]:
+    """Goes round the making of a model. `to_be_loaded` promises that its encoder will be filled.
+
+    Keras seeds each initializer from Python's own generator, which is left as it was found.
+    """
+    users_state = random.getstate()
+    if seed is not None:
+        random.seed(seed)
+    token = _TO_BE_LOADED.set(to_be_loaded)
     try:
         yield
     finally:
         _TO_BE_LOADED.reset(token)
+        random.setstate(users_state)
+
+
+@contextlib.contextmanager
+def in_every_checkpoint() -> Iterator[None]:
+    """In a model that is to be loaded, these layers start at zero: drawing Base takes seconds."""
+    token = _START_AT_ZERO.set(_TO_BE_LOADED.get())
+    try:
+        yield
+    finally:
+        _START_AT_ZERO.reset(token)
 
 
 class TokenDense(keras.layers.Dense):
     """Dense for [..., inputs], whose callers may add the bias in a kernel of their own."""
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        if frozen.is_active():
-            return self._by_row(frozen.dense, inputs, self.bias)
         return self.product(inputs) + self.bias
 
     def activated(self, inputs: tf.Tensor, name: str, fuse: bool) -> tf.Tensor:
-        if frozen.is_active():
-            return self._by_row(frozen.dense, inputs, self.bias, name)
         return kernels.activate(self.product(inputs), self.bias, name=name, fuse=fuse)
 
     def product(self, inputs: tf.Tensor) -> tf.Tensor:
         """One plain matrix product. oneDNN has slower code for a batched one, or with a bias."""
-        return self._by_row(frozen.dense if frozen.is_active() else tf.matmul, inputs)
-
-    def _by_row(self, multiply: kernels.Kernel, inputs: tf.Tensor, *more: Any) -> tf.Tensor:
-        outputs = multiply(tf.reshape(inputs, [-1, inputs.shape[-1]]), self.kernel, *more)
+        outputs = tf.matmul(tf.reshape(inputs, [-1, inputs.shape[-1]]), self.kernel)
         return tf.reshape(outputs, [*leading_sizes(inputs), self.units])
 
 
 def leading_sizes(tensor: tf.Tensor) -> list[tf.Tensor]:
-    """All but the last."""
+    """The sizes of all dimensions but the last."""
     return list(tf.unstack(tf.shape(tensor)))[:-1]
 
 
 class BertLayer(keras.layers.Layer):
     """A layer whose weights follow from its config, so that it is built when it is made."""
-
-    # A checkpoint may lack a head or the pooler, which then keep their random start.
-    in_every_checkpoint = False
 
     def __init__(self, config: BertConfig, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -86,9 +95,8 @@ class BertLayer(keras.layers.Layer):
 
     def initializer(self) -> keras.Initializer:
         # Made in either case, since it takes a seed, and later weights must not depend on that.
-        random = truncated_normal(self.config.initializer_range)
-        is_idle = self.in_every_checkpoint and _TO_BE_LOADED.get()
-        return keras.initializers.Zeros() if is_idle else random
+        drawn = truncated_normal(self.config.initializer_range)
+        return keras.initializers.Zeros() if _START_AT_ZERO.get() else drawn
 
     def dense(self, name: str, inputs: int, units: int) -> TokenDense:
         layer = TokenDense(

@@ -1,4 +1,4 @@
-"""The layers that turn the encoder's vectors into logits."""
+"""The parts that the tasks' heads share."""
 
 from typing import Any
 
@@ -8,27 +8,6 @@ import tensorflow as tf
 from bert_tf.config import BertConfig
 from bert_tf.modeling import kernels
 from bert_tf.modeling.base import BertLayer, dropout_seed, serializable, truncated_normal
-
-
-@serializable
-class MaskedLMHead(BertLayer):
-    """Token vectors [..., hidden] and the word embeddings to logits [..., vocabulary]."""
-
-    def make_parts(self) -> None:
-        self.transform = self.dense("transform", self.config.hidden_size, self.config.hidden_size)
-        self.gamma, self.beta = self.layer_norm_weights()
-        self.bias = self.add_weight(
-            name="output_bias", shape=(self.config.vocab_size,), initializer="zeros"
-        )
-
-    def call(self, tokens: tf.Tensor, word_embeddings: tf.Tensor) -> tf.Tensor:
-        hidden = self.transform.activated(tokens, self.config.hidden_act, fuse=False)
-        hidden = kernels.layer_norm(
-            tf.cast(hidden, tf.float32), self.gamma, self.beta, self.config.layer_norm_eps
-        )
-        logits = tf.matmul(tf.cast(hidden, self.compute_dtype), word_embeddings, transpose_b=True)
-        # Added straight to the product, the bias would be fused into a slower one.
-        return tf.squeeze(tf.expand_dims(logits, 0) + self.bias, 0)
 
 
 @serializable
@@ -72,3 +51,14 @@ class ClassificationHead(BertLayer):
             "dropout_prob": self.dropout_prob,
             "initializer_range": self.initializer_range,
         }
+
+
+class LabellingModel(BertLayer, keras.Model):
+    """An encoder under a head with `num_labels` outputs."""
+
+    def __init__(self, config: BertConfig, num_labels: int, **kwargs: Any) -> None:
+        self.num_labels = num_labels
+        super().__init__(config, **kwargs)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "num_labels": self.num_labels}

@@ -103,10 +103,15 @@ def activate(values: tf.Tensor, bias: tf.Tensor, *, name: str) -> tf.Tensor:
 
 @fused
 def attention_weights(
-    scores: tf.Tensor, visible: tf.Tensor, seed: tf.Tensor | None, *, scale: float, rate: float
+    scores: tf.Tensor,
+    attention_mask: tf.Tensor,
+    seed: tf.Tensor | None,
+    *,
+    scale: float,
+    rate: float,
 ) -> tf.Tensor:
-    """scores [rows, heads, length, length] and visible [rows, length, length] to probabilities."""
-    penalty = tf.where(visible[:, None], 0.0, -10000.0)
+    """Scores [rows, heads, length, length] and a mask [rows, length, length] to probabilities."""
+    penalty = tf.where(attention_mask[:, None], 0.0, -10000.0)
     weights = tf.nn.softmax(tf.cast(scores, tf.float32) * scale + penalty)
     return tf.cast(dropout(weights, seed, rate), scores.dtype)
 

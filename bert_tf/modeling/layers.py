@@ -12,12 +12,8 @@ from bert_tf.modeling.base import BertLayer, TokenDense, dropout_seed, leading_s
 from bert_tf.modeling.kernels import child_seed
 
 
-class _EncoderPart(BertLayer):
-    in_every_checkpoint = True
-
-
 @serializable
-class Embeddings(_EncoderPart):
+class Embeddings(BertLayer):
     """Word, segment and position ids [rows, length] to vectors [rows, length, hidden]."""
 
     def make_parts(self) -> None:
@@ -62,10 +58,10 @@ class Embeddings(_EncoderPart):
 
 
 @serializable
-class SelfAttention(_EncoderPart):
+class SelfAttention(BertLayer):
     """Multi-head attention over [rows, length, hidden], before the output projection.
 
-    `visible` [rows, length, length] says which keys each query may see.
+    `visible` is the attention mask [rows, length, length]: the keys that each query may see.
     """
 
     def make_parts(self) -> None:
@@ -111,7 +107,7 @@ class SelfAttention(_EncoderPart):
         return tf.transpose(tf.reshape(projection.call(hidden), shape), [0, 2, 1, 3])
 
 
-class _ResidualOutput(_EncoderPart):
+class _ResidualOutput(BertLayer):
     """Dense, dropout, add the residual, LayerNorm: how both halves of a block end."""
 
     def input_size(self) -> int:
@@ -153,7 +149,7 @@ def gather_tokens(hidden: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
 
 
 @serializable
-class EncoderBlock(_EncoderPart):
+class EncoderBlock(BertLayer):
     """One transformer layer, [rows, length, hidden] to the same.
 
     With `positions` [n] the result is [n, hidden]: what follows attention works token by token,

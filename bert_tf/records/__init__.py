@@ -1,1 +1,1 @@
-"""From documents to pre-training records. Nothing here imports TensorFlow."""
+"""Pre-training records: making them from documents, and reading them in batches."""

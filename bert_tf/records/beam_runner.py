@@ -4,6 +4,7 @@ Every worker must see the inputs and the output folder under the same paths.
 """
 
 import collections
+import contextlib
 import dataclasses
 import logging
 import os
@@ -17,27 +18,26 @@ from typing import Any
 
 import numpy as np
 
-from bert_tf import workers
+from bert_tf import logs
 from bert_tf.errors import UserError, name_some
+from bert_tf.io import workers
 from bert_tf.records import planning
 from bert_tf.records.blocks import make_block
 from bert_tf.records.documents import Bundle, CorpusFile, read_bundles
 from bert_tf.records.options import RecordOptions
 from bert_tf.records.planning import Block
 from bert_tf.records.shards import Shards
-from bert_tf.records.summary import Summary
+from bert_tf.records.summary import Counts
 from bert_tf.records.token_store import BundleEntry, tokenize_bundle
 
-logging.disable(logging.WARNING)  # Importing Beam warns of cloud libraries that it lacks.
 try:
-    import apache_beam as beam
-    from apache_beam.options.pipeline_options import PipelineOptions
-    from apache_beam.runners.portability.fn_api_runner import FnApiRunner
-    from apache_beam.transforms.environments import SubprocessSDKEnvironment
+    with logs.disabled(logging.WARNING):  # Importing Beam warns of cloud libraries that it lacks.
+        import apache_beam as beam
+        from apache_beam.options.pipeline_options import PipelineOptions
+        from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+        from apache_beam.transforms.environments import SubprocessSDKEnvironment
 except ImportError:
     raise UserError("--runner=beam needs Apache Beam: pip install apache-beam") from None
-finally:
-    logging.disable(logging.NOTSET)
 
 _BundleKey = tuple[int, int]  # Its file's number, and its own.
 _ShardKey = tuple[int, int]  # Whether it is held out, and its number.
@@ -49,7 +49,7 @@ def new_pipeline(
     runner: str | None, num_workers: int | None, arguments: Sequence[str]
 ) -> beam.Pipeline:
     if runner and runner != "DirectRunner":
-        count = [f"--num_workers={num_workers}"] * bool(num_workers)
+        count = [f"--num_workers={num_workers}"] if num_workers else []
         try:
             return beam.Pipeline(runner, PipelineOptions([*count, *arguments]))
         except (ValueError, ImportError) as error:
@@ -59,9 +59,8 @@ def new_pipeline(
     names = [argument[2:].split("=")[0] for argument in arguments if argument.startswith("--")]
     if unknown := [f"--{name}" for name in names if name not in known]:
         raise UserError(f"{name_some(unknown)}: not a flag of this command or of Beam.")
-    logging.getLogger("apache_beam").setLevel(logging.CRITICAL)  # Failures are raised as well.
-    workers.share_import_path()
-    command = [sys.executable, "-m", "bert_tf.records.beam_worker", str(os.getpid())]
+    command = ["env", f"PYTHONPATH={workers.import_path()}", sys.executable]
+    command += ["-m", "bert_tf.records.beam_worker", str(os.getpid())]
     worker = SubprocessSDKEnvironment.from_command_string(f"exec {shlex.join(command)}")
     local = f"--direct_num_workers={num_workers or workers.usable_cores()}"
     # DirectRunner itself would try to download a binary.
@@ -74,11 +73,11 @@ def run(
     drafts: Shards,
     scratch: Path,
     pipeline: beam.Pipeline,
-) -> Summary:
+) -> Counts:
     corpus = [dataclasses.replace(file, path=file.path.absolute()) for file in corpus]
     drafts = Shards(*([path.absolute() for path in drafts.side(side)] for side in (False, True)))
     stages = _Stages(options, drafts, scratch.absolute())
-    with pipeline:
+    with _quiet_if_local(pipeline), pipeline:
         tokenized = (
             pipeline
             | "Files" >> beam.Create(corpus)
@@ -107,8 +106,21 @@ def run(
         )
     if refusals := stages.refusals():
         raise UserError(refusals[0].read_text("utf-8"))
-    summary: Summary = pickle.loads((scratch / "summary").read_bytes())
+    summary: Counts = pickle.loads((scratch / "summary").read_bytes())
     return summary
+
+
+@contextlib.contextmanager
+def _quiet_if_local(pipeline: beam.Pipeline) -> Iterator[None]:
+    """The local runner raises its failures as well as logging them."""
+    log = logging.getLogger("apache_beam")
+    level = log.level
+    if isinstance(pipeline.runner, FnApiRunner):
+        log.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        log.setLevel(level)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -167,7 +179,7 @@ class _Stages:
                     file.write(block.read(size))
         own.replace(self.drafts.side(bool(shard[0]))[shard[1]])
 
-    def write_summary(self, summary: Summary) -> None:
+    def write_summary(self, summary: Counts) -> None:
         (self.scratch / "summary").write_bytes(pickle.dumps(summary))
 
     def refusals(self) -> list[Path]:
@@ -175,7 +187,7 @@ class _Stages:
 
     def _refuse(self, error: UserError, number: int) -> None:
         """Raised in a worker, it would be retried and then buried in the runner's traceback."""
-        (self.scratch / f"refusal-{number:09}").write_text(str(error), "utf-8")
+        (self.scratch / f"refusal-{number:09}").write_text(error.shell_message, "utf-8")
 
 
 def _deal_to_blocks(
@@ -189,13 +201,13 @@ def _deal_to_blocks(
 def _tagged_summary(
     held_out: bool, counts: collections.Counter[str], language: int | None = None
 ) -> Any:
-    summary = Summary()
+    summary = Counts()
     summary.add(held_out, counts, language)
     return beam.pvalue.TaggedOutput("summaries", summary)
 
 
-def _add_summaries(summaries: Iterable[Summary]) -> Summary:
-    total = Summary()
+def _add_summaries(summaries: Iterable[Counts]) -> Counts:
+    total = Counts()
     for summary in summaries:
         for name, counts in vars(summary).items():
             getattr(total, name).update(counts)

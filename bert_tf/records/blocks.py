@@ -36,7 +36,9 @@ def make_block(
 
     masker = Masker(
         options.tokenizer.vocabulary,
-        *(options.masked_lm_prob, options.max_predictions_per_seq, options.do_whole_word_mask),
+        options.masked_lm_prob,
+        options.max_predictions_per_seq,
+        options.do_whole_word_mask,
     )
     segmented = text.tokens.max() >= CONTINUES_WORD
     tokens = np.pad(text.tokens, options.max_seq_length)

@@ -1,17 +1,17 @@
 """Reads a corpus file as bundles: a few whole documents, or a stretch of a very long one."""
 
 import dataclasses
-import logging
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
+from bert_tf.io import decoding
+from bert_tf.logs import get_logger
 from bert_tf.records.options import RecordOptions
-from bert_tf.text import decoding
 
-_log = logging.getLogger(__name__)
+_log = get_logger(__name__)
 
 # Bundles are what gets shuffled: small enough to mix well, few enough to keep a list of.
 BUNDLE_CHARACTERS = 16_000

@@ -5,20 +5,19 @@ import itertools
 from array import array
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Never
 
 import numpy as np
-import tqdm
 
+from bert_tf.io.workers import Workers
+from bert_tf.logs import progress_bar
 from bert_tf.records import planning
 from bert_tf.records.blocks import make_block
 from bert_tf.records.documents import Bundle, CorpusFile, read_bundles
 from bert_tf.records.options import RecordOptions
 from bert_tf.records.planning import Block
 from bert_tf.records.shards import Shards
-from bert_tf.records.summary import Summary
+from bert_tf.records.summary import Counts
 from bert_tf.records.token_store import BundleEntry, tokenize_bundle
-from bert_tf.workers import Workers
 
 _BUNDLES_A_CALL = 16
 
@@ -29,8 +28,8 @@ def run(
     drafts: Shards,
     scratch: Path,
     num_workers: int | None,
-) -> Summary:
-    summary, store = Summary(), scratch / "tokens"
+) -> Counts:
+    summary, store = Counts(), scratch / "tokens"
     with Workers(num_workers, options) as workers:
         table = _tokenize_corpus(corpus, options, workers, store, summary)
         planning.check_table(table, options)
@@ -40,7 +39,8 @@ def run(
             (block, store, places[block.bundles].tolist(), len(drafts.side(block.held_out)))
             for block in planning.plan_blocks(table, options)
         )
-        with _bar("Making records", planning.expected_tokens(table, options), "token") as bar:
+        tokens = planning.expected_tokens(table, options)
+        with progress_bar("Making records", total=tokens, unit="token", unit_scale=True) as bar:
             for held_out, pieces, counts in workers.map(_make_stored_block, orders):
                 drafts.append(held_out, pieces)
                 summary.add(held_out, counts)
@@ -53,11 +53,12 @@ def _tokenize_corpus(
     options: RecordOptions,
     workers: Workers[RecordOptions],
     store: Path,
-    summary: Summary,
+    summary: Counts,
 ) -> np.ndarray:
     sizes = [file.path.stat().st_size for file in corpus]
     entries = array("q")
-    with _bar("Tokenizing", sum(sizes), "B") as bar, store.open("wb") as stored:
+    bar = progress_bar("Tokenizing", total=sum(sizes), unit="B", unit_scale=True)
+    with bar, store.open("wb") as stored:
 
         def bundles() -> Iterator[Bundle]:
             for file, left in zip(corpus, sizes, strict=True):
@@ -93,7 +94,3 @@ def _make_stored_block(
             stored.seek(offset)
             bundles.append((file, stored.read(size)))
     return block.held_out, *make_block(block, bundles, options, num_shards)
-
-
-def _bar(title: str, total: int, unit: str) -> "tqdm.tqdm[Never]":
-    return tqdm.tqdm(desc=title, total=total, unit=unit, unit_scale=True, leave=False, disable=None)

@@ -1,14 +1,14 @@
 """The hidden file beside a shard that says how its text was tokenized and masked."""
 
 import dataclasses
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from bert_tf import files
 from bert_tf.errors import UserError
+from bert_tf.io import files
+from bert_tf.logs import get_logger
 
-_log = logging.getLogger(__name__)
+_log = get_logger(__name__)
 
 FORMAT_VERSION = 1
 
@@ -47,6 +47,11 @@ def read_notes(shard: Path) -> RecordNotes | None:
         _log.warning("%s has %d bytes, but was written with %d.", shard, found, written)
         return None
     return RecordNotes(**content)
+
+
+def is_held_out(shard: Path) -> bool:
+    notes = read_notes(shard)
+    return notes is not None and notes.held_out
 
 
 def common_notes(shards: Sequence[Path]) -> RecordNotes | None:

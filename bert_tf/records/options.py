@@ -1,26 +1,90 @@
-"""The settings that decide what the records hold."""
+"""The options of `create_pretraining_data`."""
 
 import dataclasses
+from collections.abc import Sequence
+from typing import Literal
 
+from bert_tf.checkpoints.tokenizer_files import CasingOptions
+from bert_tf.errors import UserError
+from bert_tf.io.decoding import EncodingOptions
+from bert_tf.options import (
+    REQUIRED,
+    PathName,
+    Patterns,
+    internal,
+    option,
+    seed_option,
+    workers_option,
+)
+from bert_tf.records.masking import LONGEST_SEQUENCE
 from bert_tf.text.tokenizer import Tokenizer
+
+_NOT_IN_THE_ORIGINAL = ("sentence_pairs", "eval_fraction", "sampling_exponent", "runner")
+SAMPLING_HELP = (
+    "Each part of --input_file is a language, weighted by its size to this power. Multilingual "
+    "BERT used 0.7."
+)
 
 
 @dataclasses.dataclass(frozen=True)
-class RecordOptions:
-    tokenizer: Tokenizer
-    max_seq_length: int = 128
-    max_predictions_per_seq: int = 20
-    masked_lm_prob: float = 0.15
-    short_seq_prob: float = 0.1
-    do_whole_word_mask: bool = False
-    dupe_factor: int = 10
-    random_seed: int = 12345
-    sentence_pairs: bool = True
-    eval_fraction: float = 0.0
-    sampling_exponent: float = 1.0
-    encoding: str | None = None
+class RecordOptions(CasingOptions, EncodingOptions):
+    input_file: Patterns = option(
+        REQUIRED,
+        "Text with a sentence a line and a blank line between documents: names, globs or folders, "
+        "joined by commas.",
+    )
+    output_file: Patterns = option(REQUIRED, "The records' file, or several joined by commas.")
+    vocab_file: PathName = option(
+        REQUIRED, "The vocabulary: a vocab.txt, or the folder or name of a model that has one."
+    )
+    _: dataclasses.KW_ONLY
+    max_seq_length: int = option(128, "The number of tokens in a record.", 5, LONGEST_SEQUENCE)
+    max_predictions_per_seq: int = option(
+        20, "The most tokens to mask in a record.", 1, LONGEST_SEQUENCE
+    )
+    masked_lm_prob: float = option(0.15, "The share of tokens to predict.", 0, 1)
+    short_seq_prob: float = option(0.1, "The share of passes that make shorter pairs.", 0, 1)
+    do_whole_word_mask: bool = option(False, "Mask all the pieces of a word together.")
+    dupe_factor: int = option(
+        10, "The number of passes over the corpus, each with other pairs and masks.", 1
+    )
+    random_seed: int = seed_option()
+    sentence_pairs: bool = option(
+        True, "Put two texts in each record. False puts one, for training with --nsp_weight=0."
+    )
+    eval_fraction: float = option(
+        0.0, "The share of documents to hold out. Their records go to OUTPUT_FILE.eval.", 0, 1
+    )
+    sampling_exponent: float = option(1.0, SAMPLING_HELP, 0, 1)
+    num_shards: int | None = option(
+        None, "Write so many files, named OUTPUT_FILE-00000-of-0000N and so on.", 1, 99_999
+    )
+    num_workers: int | None = workers_option()
+    runner: Literal["local", "beam"] = option(
+        "local", "What makes the records. With beam, flags that are not listed go to Apache Beam."
+    )
+    beam_runner: str | None = option(
+        None, "Beam's own runner, such as FlinkRunner. By default Beam runs on this machine."
+    )
+    beam_arguments: str | Sequence[str] = option(
+        "", "More flags for Apache Beam, separated by spaces."
+    )
+    replay_original: bool = option(False, "Make the original's records one for one, slowly.")
+    # Set once the vocabulary has been read.
+    tokenizer: Tokenizer = internal(None)
 
     @property
     def room(self) -> int:
         """Tokens of text in a record, beside [CLS] and each [SEP]."""
         return self.max_seq_length - (3 if self.sentence_pairs else 2)
+
+    def check(self) -> None:
+        super().check()
+        for name in _NOT_IN_THE_ORIGINAL:
+            if self.replay_original and getattr(self, name) != self.describe()[name].default:
+                raise UserError(
+                    f"--replay_original cannot go with --{name}, which the original lacks."
+                )
+        for name in ("beam_runner", "beam_arguments"):
+            if getattr(self, name) and self.runner != "beam":
+                raise UserError(f"--{name} needs --runner=beam.")

@@ -5,14 +5,14 @@ import random
 from collections.abc import Sequence
 
 import numpy as np
-import tqdm
 
 from bert_tf.errors import UserError
+from bert_tf.logs import progress_bar
 from bert_tf.records import pairing
 from bert_tf.records.documents import CorpusFile, read_sentences
 from bert_tf.records.options import RecordOptions
 from bert_tf.records.shards import Shards
-from bert_tf.records.summary import Summary, count_records
+from bert_tf.records.summary import Counts, count_records
 from bert_tf.records.tfrecord import encode_records
 from bert_tf.records.token_store import count_ideographs
 
@@ -22,21 +22,21 @@ _RECORDS_AT_ONCE = 1024
 _Masks = list[tuple[int, int]]
 
 
-def run(corpus: Sequence[CorpusFile], options: RecordOptions, drafts: Shards) -> Summary:
-    summary, rng = Summary(), random.Random(options.random_seed)
+def run(corpus: Sequence[CorpusFile], options: RecordOptions, drafts: Shards) -> Counts:
+    summary, rng = Counts(), random.Random(options.random_seed)
     tokens, starts, documents = _read_corpus(corpus, options, summary)
     rng.shuffle(documents)
     distinct_ids = list(options.tokenizer.vocabulary.ids.values())
 
-    def another_document(this: int) -> pairing.Document:
+    def another_document(own: int) -> pairing.Document:
         for _ in range(10):
-            if (drawn := rng.randint(0, len(documents) - 1)) != this:
+            if (drawn := rng.randint(0, len(documents) - 1)) != own:
                 break
         return documents[drawn]
 
     examples = []
     turns = list(range(len(documents))) * options.dupe_factor
-    for number in tqdm.tqdm(turns, "Making records", leave=False, unit="document", disable=None):
+    for number in progress_bar("Making records", turns, unit="document"):
         another = functools.partial(another_document, number)
         for whole in pairing.sentence_pairs(starts, documents[number], another, options, rng):
             summary.train["gathered"] += whole[1] - whole[0] + whole[3] - whole[2]
@@ -57,7 +57,7 @@ def run(corpus: Sequence[CorpusFile], options: RecordOptions, drafts: Shards) ->
 
 
 def _read_corpus(
-    corpus: Sequence[CorpusFile], options: RecordOptions, summary: Summary
+    corpus: Sequence[CorpusFile], options: RecordOptions, summary: Counts
 ) -> tuple[list[int], list[int], list[pairing.Document]]:
     """As in the original, the end of a file does not end a document."""
     tokens: list[int] = []

@@ -3,15 +3,16 @@
 import contextlib
 import dataclasses
 import glob
-import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from bert_tf import files
 from bert_tf.errors import UserError, name_some
+from bert_tf.io import files
+from bert_tf.logs import get_logger
+from bert_tf.options import Patterns
 from bert_tf.records.notes import RecordNotes, write_notes
 
-_log = logging.getLogger(__name__)
+_log = get_logger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,8 +30,8 @@ class Shards:
                 file.write(piece)
 
 
-def name_shards(output_file: str, num_shards: int | None, with_held_out: bool) -> Shards:
-    names = [files.named_path(name) for name in files.split_commas(output_file)]
+def name_shards(output_file: Patterns, num_shards: int | None, with_held_out: bool) -> Shards:
+    names = [files.named_path(name) for name in files.split_patterns(output_file)]
     if not names:
         raise UserError("--output_file names no file.")
     if len(names) > 1 and num_shards not in (None, len(names)):
@@ -40,7 +41,7 @@ def name_shards(output_file: str, num_shards: int | None, with_held_out: bool) -
         raise UserError(f"--output_file: {first} is a folder. Name a file.")
     if len(names) == 1 and num_shards and num_shards > 1:
         names = [files.with_ending(first, f"-{n:05}-of-{num_shards:05}") for n in range(num_shards)]
-    shards = Shards(names, [files.with_ending(first, ".eval")] * with_held_out)
+    shards = Shards(names, [files.with_ending(first, ".eval")] if with_held_out else [])
     endings = ("", "-?????-of-?????", ".eval")
     earlier = {path for end in endings for path in first.parent.glob(glob.escape(first.name) + end)}
     if stale := sorted(map(str, earlier - {*shards.train, *shards.held_out})):

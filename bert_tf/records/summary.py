@@ -2,19 +2,24 @@
 
 import collections
 import dataclasses
-import logging
 from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
 
+from bert_tf.errors import name_some
+from bert_tf.io import files
+from bert_tf.logs import get_logger
+from bert_tf.records import planning
 from bert_tf.records.options import RecordOptions
+from bert_tf.records.shards import Shards
 from bert_tf.text.tokenizer import warn_if_often_unknown
 
-_log = logging.getLogger(__name__)
+_log = get_logger(__name__)
 
 
 @dataclasses.dataclass
-class Summary:
+class Counts:
     """Counts for the training records and the held-out ones, and each language's tokens."""
 
     train: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
@@ -36,19 +41,75 @@ def count_records(features: Mapping[str, np.ndarray]) -> dict[str, int]:
     }
 
 
-def describe(counts: Mapping[str, int], options: RecordOptions) -> str:
-    records = counts["records"]
-    figures = [
-        f"{counts['length'] / records:.1f} tokens and {counts['predictions'] / records:.1f} "
-        "predictions a record"
-    ]
-    if options.sentence_pairs:
-        figures.append(f"{counts['random_next'] / records:.1%} random next")
-        figures.append(f"{_share_cut(counts, options):.1%} of the paired tokens cut to fit")
-    return (
-        f"  from {counts['documents']:,} documents, {counts['sentences']:,} sentences and "
-        f"{counts['tokens']:,} tokens ({counts['unknown'] / counts['tokens']:.2%} [UNK])\n"
-        f"  {', '.join(figures)}"
+@dataclasses.dataclass(frozen=True)
+class RecordSet:
+    """The records for training, or the held-out ones. The last two are None without pairs."""
+
+    files: list[Path]
+    records: int
+    documents: int
+    sentences: int
+    tokens: int
+    unknown_share: float
+    tokens_per_record: float
+    predictions_per_record: float
+    random_next_share: float | None
+    cut_share: float | None
+
+    def __repr__(self) -> str:
+        text = (
+            f"Wrote {self.records:,} records to {name_some(list(map(str, self.files)), 2)}\n"
+            f"  from {self.documents:,} documents, {self.sentences:,} sentences and "
+            f"{self.tokens:,} tokens ({self.unknown_share:.2%} [UNK])\n"
+            f"  {self.tokens_per_record:.1f} tokens and {self.predictions_per_record:.1f} "
+            "predictions a record"
+        )
+        if self.random_next_share is not None:
+            text += f", {self.random_next_share:.1%} random next"
+            text += f", {self.cut_share:.1%} of the paired tokens cut to fit"
+        return text
+
+
+@dataclasses.dataclass(frozen=True)
+class RecordsSummary:
+    """`language_shares` has each language's share of the tokens before and after sampling."""
+
+    train: RecordSet
+    held_out: RecordSet | None
+    language_shares: dict[str, tuple[float, float]]
+
+    def __repr__(self) -> str:
+        lines = [repr(each) for each in (self.train, self.held_out) if each]
+        for name, (before, after) in self.language_shares.items():
+            lines.append(f"{name}: {before:.1%} of the tokens, sampled to {after:.1%}")
+        return "\n".join(lines)
+
+
+def summarise(counts: Counts, shards: Shards, options: RecordOptions) -> RecordsSummary:
+    shares = {}
+    if options.sampling_exponent != 1:
+        languages = files.split_patterns(options.input_file)
+        sizes = np.array([counts.languages[number] for number in range(len(languages))])
+        factors = planning.sampling_factors(sizes, options.sampling_exponent)
+        for name, share, factor in zip(languages, sizes / sizes.sum(), factors, strict=True):
+            shares[name] = (float(share), float(share * factor))
+    held_out = _record_set(counts.held_out, shards.held_out, options) if shards.held_out else None
+    return RecordsSummary(_record_set(counts.train, shards.train, options), held_out, shares)
+
+
+def _record_set(counts: Mapping[str, int], paths: list[Path], options: RecordOptions) -> RecordSet:
+    records, has_pairs = counts["records"], options.sentence_pairs
+    return RecordSet(
+        files=paths,
+        records=records,
+        documents=counts["documents"],
+        sentences=counts["sentences"],
+        tokens=counts["tokens"],
+        unknown_share=counts["unknown"] / counts["tokens"],
+        tokens_per_record=counts["length"] / records,
+        predictions_per_record=counts["predictions"] / records,
+        random_next_share=counts["random_next"] / records if has_pairs else None,
+        cut_share=_share_cut(counts, options) if has_pairs else None,
     )
 
 
@@ -57,7 +118,7 @@ def _share_cut(counts: Mapping[str, int], options: RecordOptions) -> float:
     return 1 - (counts["length"] - specials) / counts["gathered"]
 
 
-def warn_if_wrong(summary: Summary, options: RecordOptions) -> None:
+def warn_if_wrong(summary: Counts, options: RecordOptions) -> None:
     counts = summary.train
     warn_if_often_unknown(options.tokenizer, counts["unknown"], counts["tokens"], "the corpus")
     if counts["unsegmented"] > 0.1 * counts["tokens"]:
@@ -89,5 +150,8 @@ def warn_if_wrong(summary: Summary, options: RecordOptions) -> None:
             "%s for next-sentence prediction: %.0f%% of the pairs are random, and %.0f%% of their "
             "tokens are cut. %s the records with --sentence_pairs=false and train with "
             "--nsp_weight=0.",
-            *(cause, 100 * random_next, 100 * cut, remedy),
+            cause,
+            100 * random_next,
+            100 * cut,
+            remedy,
         )

@@ -70,8 +70,14 @@ def tokenize_bundle(
     ids = ids[ids >= 0] & ~CONTINUES_WORD
     counts.update(tokens=len(ids), unknown=int(np.sum(ids == tokenizer.vocabulary.unk_id)))
     entry = BundleEntry(
-        *(bundle.file.number, bundle.number, bundle.file.language, bundle.held_out, len(ids)),
-        *(min(documents, default=0), max(documents, default=0), len(data)),
+        bundle.file.number,
+        bundle.number,
+        bundle.file.language,
+        bundle.held_out,
+        len(ids),
+        min(documents, default=0),
+        max(documents, default=0),
+        len(data),
     )
     return entry, data, counts
 

@@ -1,1 +1,1 @@
-"""What to train and how to score it."""
+"""What a model can do. Each task is a folder here and an entry in `registry`."""

@@ -1,14 +1,14 @@
 """WordPiece tokenization with the original's ids."""
 
-import logging
 from array import array
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from bert_tf.logs import get_logger
 from bert_tf.text.vocabulary import Vocabulary
 from bert_tf.text.words import WordSplitter, split_chunks
 
-_log = logging.getLogger(__name__)
+_log = get_logger(__name__)
 
 MASK = "[MASK]"
 LONGEST_WORD = 200
@@ -55,6 +55,12 @@ class Tokenizer:
         self._later_ids = {t[2:]: i for t, i in vocabulary.ids.items() if t.startswith("##")}
         self._longest_piece = max(map(len, vocabulary.tokens))
         self._cache = _ChunkCache(self._encode_chunk)
+
+    def __repr__(self) -> str:
+        return (
+            f"Tokenizer({self.vocabulary!r}, do_lower_case={self.do_lower_case}, "
+            f"strip_accents={self.strip_accents})"
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Tokenizer, (self.vocabulary, self.do_lower_case, self.strip_accents)

@@ -2,15 +2,14 @@
 
 import functools
 import hashlib
-import logging
 from collections.abc import Iterable
 from pathlib import Path
 
-from bert_tf import files
 from bert_tf.errors import UserError, name_some
-from bert_tf.text import decoding
+from bert_tf.io import decoding, files
+from bert_tf.logs import get_logger
 
-_log = logging.getLogger(__name__)
+_log = get_logger(__name__)
 
 SPECIAL_TOKENS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 
@@ -33,6 +32,9 @@ class Vocabulary:
             self.ids[token] for token in SPECIAL_TOKENS[1:]
         )
 
+    def __repr__(self) -> str:
+        return f"<Vocabulary of {len(self):,} tokens>"
+
     def __len__(self) -> int:
         return len(self.tokens)
 
@@ -43,7 +45,7 @@ class Vocabulary:
         try:
             vocabulary = cls(lines)
         except UserError as error:
-            raise UserError(f"{path} is {error}") from None
+            raise UserError(f"{path} is {error.shell_message}") from None
         repeats = [
             f"{token!r} (line {number + 1})"
             for number, token in enumerate(vocabulary.tokens)

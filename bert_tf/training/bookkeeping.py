@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import logging
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -10,23 +9,26 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from bert_tf import files
 from bert_tf.checkpoints import hugging_face, names, source
+from bert_tf.io import files
+from bert_tf.logs import get_logger
+from bert_tf.modeling.base import building
+from bert_tf.runtime.runner import Runner
 from bert_tf.training import model_card, run_folder
-from bert_tf.training.evaluation import Evaluator
+from bert_tf.training.evaluation import all_scores
 from bert_tf.training.job import Job, Validation
 from bert_tf.training.reporting import Reporter
 from bert_tf.training.run_folder import BestModel, RunState
 from bert_tf.training.step import Updater
 
-_log = logging.getLogger(__name__)
+_log = get_logger(__name__)
 
 
 class Bookkeeper:
     def __init__(self, job: Job, updater: Updater, state: RunState) -> None:
         self._job, self._updater, self._state = job, updater, state
-        self._folder = job.options.output_dir
-        self._evaluator: Evaluator | None = None
+        self._folder = job.options.folder
+        self._runner: Runner | None = None
         self._reporter: Reporter
 
     @contextlib.contextmanager
@@ -38,9 +40,9 @@ class Bookkeeper:
         with contextlib.closing(self._reporter):
             yield
 
-    def note_step(self, figures: Mapping[str, float], tokens: int) -> None:
+    def note_step(self, metrics: Mapping[str, float], tokens: int) -> None:
         job, step = self._job, self._state.step
-        self._reporter.note_step(figures, job.options.train_batch_size, tokens)
+        self._reporter.note_step(metrics, job.options.train_batch_size, tokens)
         scores = {}
         if job.validation and job.validates_at(step):
             with self._reporter.paused():
@@ -54,14 +56,20 @@ class Bookkeeper:
             self._reporter.write_line(state.step, job.schedule.rate(state.step - 1), {})
         if not (stopping or job.saves_at(state.step) or self._is_best()):
             return
+        if not job.options.is_temporary:
+            self._save_checkpoint()
+        if self._is_best():
+            self._save_model()
+        if not job.options.is_temporary:
+            self._reporter.draw_curves(at_once=stopping)
+
+    def _save_checkpoint(self) -> None:
+        job, state = self._job, self._state
         if self._updater.loss_scale:
             state.loss_scale = dataclasses.asdict(self._updater.loss_scale)
         run_folder.save_description(self._folder, job.plan)
         variables, keep = self._updater.optimizer.variables, job.options.keep_checkpoint_max
         run_folder.save_checkpoint(self._folder, variables, state, keep)
-        if self._is_best():
-            self._save_model()
-        self._reporter.draw_curves(at_once=stopping)
 
     def catch_up(self) -> None:
         """A best step's checkpoint comes before its model, and a kill may have come between."""
@@ -71,23 +79,21 @@ class Bookkeeper:
     def finish(self, trained: bool) -> None:
         folder, best = self._folder / source.MODEL_FOLDER, self._state.best
         is_current = source.has_current_model(self._folder)
+        where = "" if self._job.options.is_temporary else f" in {folder}"
         if best and is_current:
-            _log.info(
-                "The best model is in %s: step %d, %s %.4f.",
-                *(folder, best.step, best.metric, best.scores[best.metric]),
-            )
+            score = f"{best.metric} {best.scores[best.metric]:.4f}"
+            _log.info("Kept the best model%s: step %d, %s.", where, best.step, score)
         elif trained or not is_current:
             self._save_model()
-            _log.info("Saved the model in %s.", folder)
+            if where:
+                _log.info("Saved the model%s.", where)
 
     def _is_best(self) -> bool:
         return self._state.best is not None and self._state.best.step == self._state.step
 
     def _validate(self, validation: Validation) -> dict[str, float]:
         state, metric = self._state, validation.metric
-        self._evaluator = self._evaluator or Evaluator(self._job.task, self._job.plan.config)
-        self._evaluator.copy_weights(self._updater.model)
-        scores = validation.scores(self._evaluator)
+        scores = all_scores(validation.evaluate(self._runner_with_current_weights()))
         sign = -1 if metric.endswith("loss") else 1
         to_beat = sign * state.best.scores[metric] if state.best else -math.inf
         if sign * scores[metric] > to_beat:
@@ -101,18 +107,31 @@ class Bookkeeper:
         _log.info("Step %d: %s %.4f, %s.", state.step, metric, scores[metric], verdict)
         return scores
 
+    def _runner_with_current_weights(self) -> Runner:
+        """It has a float32 model on one device, whatever strategy and precision train."""
+        task = self._job.task
+        if self._runner is None:
+            with building(to_be_loaded=True):
+                self._runner = Runner(task, task.build_model("float32"))
+        copies = names.named_variables(self._runner.model, task.head)
+        for name, weight in names.named_variables(self._updater.model, task.head).items():
+            copies[name].assign(weight.numpy())
+        return self._runner
+
     def _save_model(self) -> None:
         job, state, model = self._job, self._state, self._updater.model
         # Views, where `numpy()` would copy: saving must not set the run's peak memory.
         weights = {
             name: _as_array(name, weight.value)
-            for name, weight in names.named_variables(model).items()
+            for name, weight in names.named_variables(model, job.task.head).items()
         }
-        extras: dict[str, Any] = {**job.head_config, names.STEP_NAME: state.step}
+        extras: dict[str, Any] = {**job.task.head_config(), names.STEP_NAME: state.step}
         if self._is_best():
             extras[source.BEST_OF_RUN] = True
         folder, card = self._folder / source.MODEL_FOLDER, model_card.describe(job, state, model)
-        hugging_face.write(folder, weights, job.plan.config, job.plan.tokenizer, extras, card)
+        hugging_face.write(
+            folder, weights, [job.task.head], job.plan.config, job.plan.tokenizer, extras, card
+        )
 
 
 def _as_array(name: str, weight: tf.Variable) -> np.ndarray:

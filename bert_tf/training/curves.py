@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from bert_tf import files
+from bert_tf.io import files
 
 
 def draw(lines: Sequence[Mapping[str, float]], path: Path) -> None:
@@ -25,9 +25,10 @@ def draw(lines: Sequence[Mapping[str, float]], path: Path) -> None:
         axes = figure.add_subplot(1, len(panels), number, title=title, xlabel="Step")
         for name in shown:
             points = [(line["step"], line[name]) for line in lines if line.get(name) is not None]
-            # A figure has one colour: solid on the training data, dashed on the held-out data.
+            # A metric has one colour: solid on the training data, dashed on the held-out data.
             colour = colours.setdefault(name.removeprefix("eval_"), f"C{len(colours) % 10}")
-            style = "o" * (len(points) < 50) + ("--" if name.startswith("eval_") else "-")
+            marker = "o" if len(points) < 50 else ""
+            style = marker + ("--" if name.startswith("eval_") else "-")
             axes.plot(*zip(*points, strict=True), style, color=colour, ms=3, label=name)
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
         axes.grid(alpha=0.3)

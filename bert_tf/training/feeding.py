@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from bert_tf.data.packing import Arrays, Shapes
 from bert_tf.errors import UserError
-from bert_tf.inputs.packing import Arrays, Shapes
-from bert_tf.training.cluster import Cluster
+from bert_tf.runtime.cluster import Cluster
 from bert_tf.training.job import Job
 from bert_tf.training.optimizer import bias_correction
 from bert_tf.training.step import Step
@@ -22,10 +22,11 @@ _WORTH_TRIMMING = 512
 
 def check_split(job: Job, cluster: Cluster) -> None:
     batch, micro_batches = job.options.train_batch_size, job.options.gradient_accumulation_steps
-    parts, evenly = cluster.replicas * micro_batches, cluster.options.use_tpu
+    parts, evenly = cluster.replicas * micro_batches, cluster.options.on_tpu
     if parts > batch or (evenly and batch % parts):
         raise UserError(
-            f"--train_batch_size={batch} cannot be split{' evenly' * evenly} among "
+            f"--train_batch_size={batch} cannot be split"
+            f"{' evenly' if evenly else ''} among "
             f"{cluster.replicas} replicas and --gradient_accumulation_steps={micro_batches}."
         )
 
@@ -34,7 +35,7 @@ def calls(
     job: Job, cluster: Cluster, first_step: int, examples_seen: int
 ) -> Generator[list[Step], None, None]:
     """The steps of each call to the devices. The next are made while those work on these."""
-    on_tpu = cluster.options.use_tpu
+    on_tpu = cluster.options.on_tpu
     shapes = Shapes(
         few=True,
         trimmed=job.plan.config.hidden_size >= _WORTH_TRIMMING,

@@ -1,15 +1,15 @@
-"""Everything that a command hands to the training loop."""
+"""Everything that is handed to the training loop. Importing this does not import TensorFlow."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
-from bert_tf.checkpoints import source
+from bert_tf.checkpoints.names import Head
 from bert_tf.checkpoints.plan import ModelPlan
-from bert_tf.inputs.packing import Arrays
-from bert_tf.training.evaluation import Evaluator
-from bert_tf.training.options import Schedule, TrainingOptions
-from bert_tf.training.task import Task
+from bert_tf.data.packing import Arrays
+from bert_tf.runtime.runner import Runner
+from bert_tf.training.evaluation import Evaluation
+from bert_tf.training.objective import Objective
+from bert_tf.training.options import RunOptions, Schedule
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,15 +22,17 @@ class TrainingData:
     fingerprint: str
     # Pre-training goes on with longer records; a classifier with new data is another run.
     may_change: bool
-    # How texts became sequences, which is saved with the model.
-    inputs: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    schedule: Schedule
 
 
 @dataclasses.dataclass(frozen=True)
 class Validation:
-    """`metric` is the one of `scores` that picks the best model. A loss is better when lower."""
+    """`evaluate` gives an evaluation for each dev set, by the suffix of its results.
 
-    scores: Callable[[Evaluator], dict[str, float]]
+    `metric` is the first set's score that picks the best model. A loss is better when lower.
+    """
+
+    evaluate: Callable[[Runner], dict[str, Evaluation]]
     metric: str
     # Scores can be compared only while this stays the same.
     fingerprint: str
@@ -38,27 +40,23 @@ class Validation:
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    task: Task
+    task: Objective
     plan: ModelPlan
     data: TrainingData
     validation: Validation | None
-    schedule: Schedule
-    options: TrainingOptions
+    options: RunOptions
     flagfile: str
+    # Any of them may be in the checkpoint that training starts from.
+    known_heads: Sequence[Head]
+
+    @property
+    def schedule(self) -> Schedule:
+        return self.data.schedule
 
     @property
     def last_step(self) -> int:
         planned = self.schedule.num_train_steps
         return min(planned, self.options.stop_at_step or planned)
-
-    @property
-    def head_config(self) -> dict[str, Any]:
-        content = self.task.head_config()
-        if self.data.inputs:
-            content[source.INPUTS] = self.data.inputs
-        if self.plan.tokenizer:
-            content[source.VOCAB_TOKENS] = len(self.plan.tokenizer.vocabulary)
-        return content
 
     def saves_at(self, step: int) -> bool:
         return step % self.options.save_checkpoints_steps == 0 or step == self.last_step

@@ -2,35 +2,35 @@
 
 import contextlib
 import dataclasses
-import logging
 import math
 from collections.abc import Mapping
 
-import keras
 import numpy as np
 import tensorflow as tf
 
-from bert_tf.checkpoints import loading, source
+from bert_tf.checkpoints import loading, names, source
 from bert_tf.errors import StoppedBySignal, UserError
-from bert_tf.modeling.base import encoder_to_be_loaded
-from bert_tf.training import feeding, hardware, run_folder, signals
+from bert_tf.logs import get_logger
+from bert_tf.modeling.base import building
+from bert_tf.runtime import hardware, signals
+from bert_tf.runtime.cluster import Cluster
+from bert_tf.training import feeding, run_folder
 from bert_tf.training.bookkeeping import Bookkeeper
-from bert_tf.training.cluster import Cluster
 from bert_tf.training.job import Job
 from bert_tf.training.run_folder import RunState
 from bert_tf.training.step import LossScale, Step, Updater
 from bert_tf.training.tpu_step import TpuUpdater
 
-_log = logging.getLogger(__name__)
+_log = get_logger(__name__)
 
 
 def train(job: Job, cluster: Cluster) -> None:
     """Starts or resumes a run in `output_dir`, whose lock the chief holds, and writes `model/`."""
     state = _fresh_state(job)
-    run_folder.check_identity(job.options.output_dir, state.identity)
-    run_folder.check_room(job.options.output_dir, job.plan)
+    run_folder.check_identity(job.options.folder, state.identity)
+    run_folder.check_room(job.options.folder, job.plan)
     feeding.check_split(job, cluster)
-    policy = hardware.choose_policy(job.options.precision, cluster.options.use_tpu)
+    policy = hardware.choose_policy(job.options.precision, cluster.options.on_tpu)
     with cluster.explaining_losses():
         _check_agreement(job, cluster, state, policy)
         updater = _build(job, cluster, policy)
@@ -44,12 +44,16 @@ def train(job: Job, cluster: Cluster) -> None:
         if keeper:
             keeper.catch_up()
         if reason := _reason_not_to_train(job, state):
-            _log.warning("Nothing to train: %s %s", job.options.output_dir, reason)
+            _log.warning("Nothing to train: %s %s", job.options.folder, reason)
         else:
             _log.info(
                 "Training %s weights in %s on %d device(s): steps %d to %d, batch %d.",
-                *(f"{updater.model.count_params():,}", policy, cluster.replicas),
-                *(state.step + 1, job.last_step, job.options.train_batch_size),
+                f"{updater.model.count_params():,}",
+                policy,
+                cluster.replicas,
+                state.step + 1,
+                job.last_step,
+                job.options.train_batch_size,
             )
             with keeper.recording() if keeper else contextlib.nullcontext():
                 _run_steps(job, cluster, updater, state, keeper)
@@ -59,20 +63,20 @@ def train(job: Job, cluster: Cluster) -> None:
 
 
 def _fresh_state(job: Job) -> RunState:
-    identity = run_folder.identity(job.task, job.plan, job.options.output_dir)
+    identity = run_folder.identity(job.task, job.plan, job.options.folder)
     settings = dataclasses.asdict(job.schedule)
     for name in ("train_batch_size", "random_seed", "shuffle"):
         settings[name] = getattr(job.options, name)
     (settings if job.data.may_change else identity)["data"] = job.data.fingerprint
-    return RunState(identity, settings, job.head_config)
+    return RunState(identity, settings, job.task.head_config())
 
 
 def _check_agreement(job: Job, cluster: Cluster, state: RunState, policy: str) -> None:
-    """Workers with other flags would train a wrong model in silence, or wait for ever."""
+    """Workers with other options would train a wrong model in silence, or wait for ever."""
     facts = {
         **state.settings,
         "data": job.data.fingerprint,
-        "task": (job.task.name, job.task.loss_terms),
+        "task": (job.task.title, job.task.loss_terms),
         "model": (job.plan.config, bool(job.plan.init)),
         "precision": policy,
         "gradient_accumulation_steps": job.options.gradient_accumulation_steps,
@@ -82,38 +86,41 @@ def _check_agreement(job: Job, cluster: Cluster, state: RunState, policy: str) -
     }
     if differing := cluster.disagreements(dict(sorted(facts.items()))):
         raise UserError(
-            f"The workers differ in {', '.join(differing)}. Give all the same flags and files."
+            f"The workers differ in {', '.join(differing)}. Give all the same options and files."
         )
 
 
 def _build(job: Job, cluster: Cluster, policy: str) -> Updater:
-    keras.utils.set_random_seed(job.options.random_seed)
-    has_start = bool(job.plan.init or source.numbered_checkpoints(job.options.output_dir))
-    with cluster.strategy.scope(), encoder_to_be_loaded(has_start):
-        model = job.task.build_model(job.plan.config, policy)
-        model.encoder.recompute_activations = job.options.recompute_activations
-        updater_class = TpuUpdater if cluster.options.use_tpu else Updater
+    has_start = bool(job.plan.init or source.numbered_checkpoints(job.options.folder))
+    with cluster.strategy.scope(), building(job.options.random_seed, to_be_loaded=has_start):
+        model = job.task.build_model(policy)
+        names.encoder_of(model).recompute_activations = job.options.recompute_activations
+        updater_class = TpuUpdater if cluster.options.on_tpu else Updater
         return updater_class(job.task, model, cluster.strategy)
 
 
 def _load_weights(job: Job, updater: Updater, fresh: RunState) -> RunState:
-    state = run_folder.restore(job.options.output_dir, updater.optimizer.variables, fresh)
+    state = run_folder.restore(job.options.folder, updater.optimizer.variables, fresh)
     if state is None:
         if init := job.plan.init:
             _log.info("Warm start from %s: Adam's moments and the step start at zero.", init.name)
-            loading.warm_start(updater.model, init, job.task.labels)
+            loading.warm_start(updater.model, job.task.head, job.task.labels, init, job.known_heads)
         else:
             _log.info("Starting from random weights.")
         return fresh
     if updater.loss_scale and state.loss_scale:
         updater.loss_scale = LossScale(**state.loss_scale)
-    yardstick = job.validation and (job.validation.metric, job.validation.fingerprint)
-    if state.best and state.step < job.last_step and state.best.yardstick != yardstick:
+    criterion = job.validation and (job.validation.metric, job.validation.fingerprint)
+    if (
+        state.best
+        and state.step < job.last_step
+        and (state.best.metric, state.best.fingerprint) != criterion
+    ):
         _log.warning(
             "%s is the best model of step %d, but this run %s, so it will replace that.",
-            job.options.output_dir / source.MODEL_FOLDER,
+            job.options.folder / source.MODEL_FOLDER,
             state.best.step,
-            "evaluates on other data" if yardstick else "has no --eval_every_steps",
+            "evaluates on other data" if criterion else "has no --eval_every_steps",
         )
         state.best = None
     return state
@@ -138,14 +145,14 @@ def _run_steps(
     with signals.deferred() as received, contextlib.closing(calls):
         for number, steps in enumerate(calls):
             if number == 0 and cluster.disagreements({"batch": _contents(steps[0])}):
-                raise UserError("The workers make different batches. Give all the same flags.")
-            for step, figures in zip(steps, _update(updater, steps, cluster), strict=True):
-                _check_finite(figures, state.step + 1, job)
+                raise UserError("The workers make different batches. Give all the same options.")
+            for step, metrics in zip(steps, _update(updater, steps, cluster), strict=True):
+                _check_finite(metrics, state.step + 1, job)
                 state.step += 1
                 state.examples_seen += job.options.train_batch_size
                 if keeper:
                     tokens = sum(np.count_nonzero(part["input_mask"]) for part in step.parts)
-                    keeper.note_step(figures, int(tokens))
+                    keeper.note_step(metrics, int(tokens))
 
             # A signal reaches one worker, and only the chief evaluates; all stop at this step.
             own = max(received, default=0), state.is_out_of(patience)
@@ -154,14 +161,16 @@ def _run_steps(
                 keeper.save_if_due(signal_number or stalled or state.step == job.last_step)
             if signal_number:
                 cluster.wait_for_all()
-                raise StoppedBySignal(
-                    f"Saved step {state.step} in {job.options.output_dir}. "
-                    "The same command goes on from it.",
-                    signal_number,
-                )
+                raise StoppedBySignal(_how_to_go_on(job, state.step), signal_number)
             if stalled:
                 _log.info("Stopping early: %d evaluation(s) in a row were no better.", patience)
                 return
+
+
+def _how_to_go_on(job: Job, step: int) -> str:
+    if job.options.is_temporary:
+        return f"Stopped at step {step}. Only a run with an output_dir can go on later."
+    return f"Saved step {step} in {job.options.folder}. Start the run again to go on from it."
 
 
 def _contents(step: Step) -> list[bytes]:
@@ -169,7 +178,7 @@ def _contents(step: Step) -> list[bytes]:
 
 
 def _update(updater: Updater, steps: list[Step], cluster: Cluster) -> list[dict[str, float]]:
-    if not cluster.options.use_tpu:
+    if not cluster.options.on_tpu:
         rows, length = steps[0].parts[0]["input_ids"].shape
         hardware.check_memory(updater.model, rows * cluster.options.num_cpu_replicas, length)
     try:
@@ -178,11 +187,12 @@ def _update(updater: Updater, steps: list[Step], cluster: Cluster) -> list[dict[
         raise UserError(f"A batch does not fit in memory. {hardware.LESS_MEMORY}") from None
 
 
-def _check_finite(figures: Mapping[str, float], step: int, job: Job) -> None:
-    if not all(map(math.isfinite, figures.values())):
-        saved = list(source.numbered_checkpoints(job.options.output_dir).values())
+def _check_finite(metrics: Mapping[str, float], step: int, job: Job) -> None:
+    if not all(map(math.isfinite, metrics.values())):
+        saved = list(source.numbered_checkpoints(job.options.folder).values())
+        kept = f" {saved[-1]} is kept." if saved else ""
         raise UserError(
-            f"Stopped at step {step}: NaN or infinity (loss {figures['loss']:.4g}, "
-            f"gradient norm {figures['gradient_norm']:.4g}). Try a lower --learning_rate or "
-            f"--precision=float32.{f' {saved[-1]} is kept.' if saved else ''}"
+            f"Stopped at step {step}: NaN or infinity (loss {metrics['loss']:.4g}, "
+            f"gradient norm {metrics['gradient_norm']:.4g}). Try a lower --learning_rate or "
+            f"--precision=float32.{kept}"
         )

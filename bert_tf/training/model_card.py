@@ -5,18 +5,21 @@ import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import bert_tf
-from bert_tf import files
-from bert_tf.checkpoints import hugging_face, source
+from bert_tf.checkpoints import source
+from bert_tf.io import files
 from bert_tf.training.job import Job
-from bert_tf.training.run_folder import RunState
+
+if TYPE_CHECKING:
+    from bert_tf.training.run_folder import RunState
 
 _SCORES_HEADING = "\n## Scores\n"
+_CHANGED = "\nThe weights have been changed in Python since this was written.\n"
 
 
-def describe(job: Job, state: RunState, model: Any) -> str:
+def describe(job: Job, state: "RunState", model: Any) -> str:
     config, tokenizer, schedule = job.plan.config, job.plan.tokenizer, job.schedule
     start = state.identity.get("init_checkpoint")
     published = start is not None and not Path(start).is_absolute() and "://" not in start
@@ -24,7 +27,7 @@ def describe(job: Job, state: RunState, model: Any) -> str:
         start = "/".join(Path(start).parts[-2:])
     best = state.best if state.best and state.best.step == state.step else None
     facts = {
-        "Task": job.task.name,
+        "Task": job.task.title,
         "Labels": ", ".join(job.task.labels),
         "Size": f"{config.num_hidden_layers} layers of {config.hidden_size}, "
         f"{model.count_params():,} weights",
@@ -41,24 +44,40 @@ def describe(job: Job, state: RunState, model: Any) -> str:
         "Precision and seed": f"{model.dtype_policy.name}, {job.options.random_seed}",
         "Chosen by": best and best.metric,
     }
-    base_model = f"base_model: {json.dumps(start)}\n" * published
     return (
-        f"---\nlibrary_name: transformers\n{base_model}tags: [bert, bert-tf]\n---\n\n"
-        f"# BERT for {_as_text(job.task.name)}\n\n"
-        f"Trained with bert-tf {bert_tf.__version__}. Give this folder as `--init_checkpoint`, or "
-        "to transformers' `from_pretrained`.\n\n"
+        heading(job.task.title, start if published else None, "Trained")
         + _table({name: fact for name, fact in facts.items() if fact})
         + (_scores(best.scores) if best else "")
     )
 
 
+def heading(title: str, base_model: str | None, how_made: str) -> str:
+    base = f"base_model: {json.dumps(base_model)}\n" if base_model else ""
+    return (
+        f"---\nlibrary_name: transformers\n{base}tags: [bert, bert-tf]\n---\n\n"
+        f"# BERT for {_as_text(title)}\n\n"
+        f"{how_made} with bert-tf {bert_tf.__version__}. Give this folder as `--init_checkpoint`, "
+        "or to transformers' `from_pretrained`.\n\n"
+    )
+
+
+def with_changed_weights(card: str) -> str:
+    """For a model that its user has trained further, so that the scores no longer hold."""
+    before, users_own = _around_scores(card)
+    return before.removesuffix(_CHANGED) + users_own.removesuffix(_CHANGED) + _CHANGED
+
+
 def add_scores(output_dir: Path, scores: Mapping[str, float]) -> None:
     """For the evaluation that follows training."""
-    path = output_dir / source.MODEL_FOLDER / hugging_face.CARD_FILE
+    path = output_dir / source.MODEL_FOLDER / source.CARD_FILE
     if path.exists():
-        before, heading, after = path.read_text("utf-8").partition(_SCORES_HEADING)
-        users_own = re.sub(r"\A\n(\|.*\n)*", "", after) if heading else ""
+        before, users_own = _around_scores(path.read_text("utf-8"))
         files.write_text(path, before + _scores(scores) + users_own)
+
+
+def _around_scores(card: str) -> tuple[str, str]:
+    before, _, after = card.partition(_SCORES_HEADING)
+    return before, re.sub(r"\A\n(\|.*\n)*", "", after)
 
 
 def _scores(scores: Mapping[str, float]) -> str:

@@ -78,8 +78,14 @@ class AdamWeightDecay:
         for name, gradient in gradients.items():
             weight, first_moment, second_moment = self._state(name)
             _update(
-                *(weight, first_moment, second_moment),
-                *(gradient, factor, rate, correction, _decay(name)),
+                weight,
+                first_moment,
+                second_moment,
+                gradient,
+                factor,
+                rate,
+                correction,
+                _decay(name),
             )
 
     def _state(self, name: str) -> list[tf.Variable]:

@@ -1,51 +1,88 @@
-"""The settings of a run. Importing this does not import TensorFlow."""
+"""The options of every training run. Importing this does not import TensorFlow."""
 
 import dataclasses
 from pathlib import Path
+from typing import Self
 
-from bert_tf.training.tf_config import WorkerPlace
+from bert_tf.checkpoints.plan import ModelOptions
+from bert_tf.errors import UserError
+from bert_tf.io import files
+from bert_tf.options import REQUIRED, Options, PathName, internal, option, seed_option
+from bert_tf.runtime.devices import DeviceOptions
+from bert_tf.runtime.runner import TOKENS_AN_EXAMPLE, USUAL_BATCH_SIZE
 
-PRECISIONS = ("auto", "float32", "bfloat16", "float16")
-STRATEGIES = ("auto", "one_device", "mirrored", "multi_worker", "tpu")
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EvaluationOptions(Options):
+    eval_batch_size: int = option(
+        USUAL_BATCH_SIZE,
+        "The number of examples evaluated at once. In fine-tuning, a batch holds as many tokens as "
+        f"so many examples of {TOKENS_AN_EXAMPLE}.",
+        minimum=1,
+    )
 
 
-@dataclasses.dataclass(frozen=True)
-class DeviceOptions:
-    distribution_strategy: str = "auto"
-    num_cpu_replicas: int = 1
-    worker: WorkerPlace | None = None
-    use_tpu: bool = False
-    tpu_name: str | None = None
-    tpu_zone: str | None = None
-    gcp_project: str | None = None
-    master: str | None = None
-    iterations_per_loop: int = 1000
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RunOptions(EvaluationOptions, ModelOptions, DeviceOptions):
+    output_dir: PathName = option(
+        REQUIRED, "The folder for checkpoints and results. A run that is started again resumes."
+    )
+    do_train: bool = option(False, "Train the model.")
+    do_eval: bool = option(False, "Score the model, and write eval_results.txt.")
+    train_batch_size: int = option(32, "The number of examples in an update, over all devices.", 1)
+    learning_rate: float = option(5e-5, "Adam's rate before warm-up and decay.", 0)
+    adam_bias_correction: bool = option(
+        False,
+        "Correct Adam's moments, as transformers does and the original does not. Use it with a "
+        "learning rate that was tuned there.",
+    )
+    stop_at_step: int | None = option(
+        None, "Stop at this step, without changing the schedule of the whole run.", 1
+    )
+    eval_every_steps: int | None = option(
+        None, "Evaluate after every so many steps, and keep the best model in model/.", 1
+    )
+    early_stopping_patience: int | None = option(
+        None, "Stop after so many evaluations in a row with no gain.", 1
+    )
+    gradient_accumulation_steps: int = option(
+        1, "Split each batch into so many parts, to save memory.", 1
+    )
+    recompute_activations: bool = option(False, "Run each layer twice, to save memory.")
+    save_checkpoints_steps: int = option(1000, "The number of steps between checkpoints.", 1)
+    keep_checkpoint_max: int = option(5, "The number of checkpoints to keep. 0 keeps all.", 0)
+    log_steps: int = option(
+        100, "The number of steps between lines in metrics.jsonl and TensorBoard.", 1
+    )
+    random_seed: int = seed_option()
+    shuffle: bool = option(True, "Shuffle the training data. False keeps its order.")
+    # The folder will be removed, so nothing in it is worth writing but the model.
+    is_temporary: bool = internal(False)
 
     @property
-    def is_chief(self) -> bool:
-        """The chief alone evaluates and writes."""
-        return self.worker is None or self.worker.number == 0
-
-
-@dataclasses.dataclass(frozen=True)
-class TrainingOptions:
-    output_dir: Path
-    train_batch_size: int = 32
-    gradient_accumulation_steps: int = 1
-    save_checkpoints_steps: int = 1000
-    keep_checkpoint_max: int = 5
-    log_steps: int = 100
-    random_seed: int = 12345
-    shuffle: bool = True
-    precision: str = "auto"
-    recompute_activations: bool = False
-    eval_every_steps: int | None = None
-    early_stopping_patience: int | None = None
-    stop_at_step: int | None = None
+    def folder(self) -> Path:
+        return files.named_path(self.output_dir)
 
     @property
     def shuffle_seed(self) -> int | None:
         return self.random_seed if self.shuffle else None
+
+    @property
+    def evaluates(self) -> bool:
+        return bool(self.do_eval or (self.do_train and self.eval_every_steps))
+
+    def possible_actions(self) -> dict[str, bool]:
+        """For `do_train` and its like: whether the data for it is there."""
+        raise NotImplementedError
+
+    def with_actions(self) -> Self:
+        """Settles `do_train` and its like, and refuses a run that has nothing to do."""
+        raise NotImplementedError
+
+    def check(self) -> None:
+        super().check()
+        if self.early_stopping_patience and not self.eval_every_steps:
+            raise UserError("--early_stopping_patience needs --eval_every_steps.")
 
 
 @dataclasses.dataclass(frozen=True)

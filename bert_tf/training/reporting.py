@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import json
-import logging
 import math
 import time
 from collections.abc import Iterator, Mapping
@@ -12,14 +11,15 @@ from pathlib import Path
 import tensorflow as tf
 import tqdm
 
-from bert_tf import files
+from bert_tf.io import files
+from bert_tf.logs import get_logger, progress_bar
 from bert_tf.training import curves
 
-_log = logging.getLogger(__name__)
+_log = get_logger(__name__)
 
 
 class Reporter:
-    """A line of figures holds the means over the steps since the line before."""
+    """A line of metrics holds the means over the steps since the line before."""
 
     def __init__(self, folder: Path, first_step: int, last_step: int) -> None:
         self._path, self._last_step = folder / "metrics.jsonl", last_step
@@ -27,15 +27,15 @@ class Reporter:
             kept = [line for line in _read_lines(self._path) if line["step"] <= first_step]
             files.write_text(self._path, "".join(json.dumps(line) + "\n" for line in kept))
         self._board = tf.summary.create_file_writer(str(folder))
-        self._bar = tqdm.tqdm(
-            desc="Training", initial=first_step, total=last_step, unit="step", disable=None
+        self._bar = progress_bar(
+            "Training", initial=first_step, total=last_step, unit="step", leave=True
         )
         self._sums: dict[str, float] = collections.defaultdict(float)
         self._steps = self._examples = self._tokens = 0
         self._since = self._drawn = time.perf_counter()
 
-    def note_step(self, figures: Mapping[str, float], examples: int, tokens: int) -> None:
-        for name, value in figures.items():
+    def note_step(self, metrics: Mapping[str, float], examples: int, tokens: int) -> None:
+        for name, value in metrics.items():
             self._sums[name] += value
         self._steps += 1
         self._examples += examples
@@ -77,7 +77,11 @@ class Reporter:
             left = tqdm.tqdm.format_interval(seconds / self._steps * (self._last_step - step))
             _log.info(
                 "Step %d of %d: loss %.4f, %.1f examples a second, %s left.",
-                *(step, self._last_step, line["loss"], line["examples_per_second"], left),
+                step,
+                self._last_step,
+                line["loss"],
+                line["examples_per_second"],
+                left,
             )
         self._sums.clear()
         self._steps = self._examples = self._tokens = 0

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import logging
 import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -11,16 +10,17 @@ from typing import Any
 import filelock
 import numpy as np
 
-from bert_tf import files
 from bert_tf.checkpoints import google, hugging_face, loading, names, source
 from bert_tf.checkpoints.plan import ModelPlan
 from bert_tf.checkpoints.tokenizer_files import save_tokenizer
 from bert_tf.config import BertConfig, google_json
 from bert_tf.errors import UserError
+from bert_tf.io import files
+from bert_tf.logs import get_logger
 from bert_tf.text.vocabulary import Vocabulary
-from bert_tf.training.task import Task
+from bert_tf.training.objective import Objective
 
-_log = logging.getLogger(__name__)
+_log = get_logger(__name__)
 
 
 @dataclasses.dataclass
@@ -32,10 +32,6 @@ class BestModel:
     scores: dict[str, float]
     fingerprint: str
     evaluations_since: int = 0
-
-    @property
-    def yardstick(self) -> tuple[str, str]:
-        return self.metric, self.fingerprint
 
 
 @dataclasses.dataclass
@@ -70,11 +66,11 @@ def lock(folder: Path) -> Iterator[None]:
         yield
 
 
-def identity(task: Task, plan: ModelPlan, folder: Path) -> dict[str, Any]:
+def identity(task: Objective, plan: ModelPlan, folder: Path) -> dict[str, Any]:
     """What an `output_dir` that is used again must agree with."""
     from_elsewhere = plan.init and not source.lies_in(plan.init, folder)
     return {
-        "task": task.name,
+        "task": task.title,
         "labels": list(task.labels),
         "init_checkpoint": plan.init.origin if plan.init and from_elsewhere else None,
     }
@@ -116,9 +112,9 @@ def check_room(folder: Path, plan: ModelPlan) -> None:
         theirs.append(folder / source.MODEL_FOLDER)
     vocab_file, config_file = folder / "vocab.txt", folder / source.GOOGLE_CONFIG_FILE
     if not source.numbered_checkpoints(folder):
-        if plan.tokenizer and vocab_file.exists():
-            same = Vocabulary.from_file(vocab_file).tokens == plan.tokenizer.vocabulary.tokens
-            theirs += [vocab_file] * (not same)
+        tokens = plan.tokenizer and plan.tokenizer.vocabulary.tokens
+        if tokens and vocab_file.exists() and Vocabulary.from_file(vocab_file).tokens != tokens:
+            theirs.append(vocab_file)
         if config_file.exists() and BertConfig.from_file(config_file) != plan.config:
             theirs.append(config_file)
     if theirs:
@@ -138,8 +134,10 @@ def restore(folder: Path, variables: Mapping[str, Any], fresh: RunState) -> RunS
             stored, tensors = source.read_state(prefix), google.read(prefix)
         except source.DamagedCheckpointError as error:
             if step == min(checkpoints):
-                raise UserError(f"{error} {folder} has no earlier one to go on from.") from None
-            _log.warning("%s Going back to the one before it.", error)
+                raise UserError(
+                    f"{error.shell_message} {folder} has no earlier one to go on from."
+                ) from None
+            _log.warning("%s Going back to the one before it.", error.shell_message)
             continue
         _assign(variables, tensors, prefix)
         return _merge(fresh, stored, step)
@@ -148,7 +146,7 @@ def restore(folder: Path, variables: Mapping[str, Any], fresh: RunState) -> RunS
 
 def _assign(variables: Mapping[str, Any], tensors: names.Weights, prefix: Path) -> None:
     weights = {name: v for name, v in variables.items() if not names.is_training_state(name)}
-    loading.check_fit(weights, tensors, f"{prefix} in --output_dir", heads_may_differ=False)
+    loading.check_fit(weights, tensors, f"{prefix} in --output_dir")
     for name in variables.keys() & tensors.keys():
         variables[name].assign(tensors[name])
     if any(name.endswith(names.MOMENT_SUFFIXES) for name in tensors):

@@ -9,10 +9,11 @@ import numpy as np
 import tensorflow as tf
 
 from bert_tf.checkpoints.names import named_variables
-from bert_tf.inputs.packing import Arrays
-from bert_tf.training import hardware
+from bert_tf.data.packing import Arrays
+from bert_tf.runtime import hardware
+from bert_tf.runtime.runner import signature
+from bert_tf.training.objective import Objective
 from bert_tf.training.optimizer import CLIP_NORM, AdamWeightDecay
-from bert_tf.training.task import Task, signature
 
 _LOSS_SCALE_PATIENCE = 2000
 
@@ -43,9 +44,10 @@ class LossScale:
 class Updater:
     """Make it in the strategy's scope, like the model."""
 
-    def __init__(self, task: Task, model: Any, strategy: tf.distribute.Strategy) -> None:
+    def __init__(self, task: Objective, model: Any, strategy: tf.distribute.Strategy) -> None:
         self._task, self.model, self._strategy = task, model, strategy
-        self._weights = {name: weight.value for name, weight in named_variables(model).items()}
+        variables = named_variables(model, task.head)
+        self._weights = {name: weight.value for name, weight in variables.items()}
         self.optimizer = AdamWeightDecay(self._weights, strategy)
         self.loss_scale = LossScale() if model.compute_dtype == "float16" else None
         self._run_replicas: Any = None
@@ -58,24 +60,24 @@ class Updater:
             return [self._update(step) for step in steps]
 
     def _update(self, step: Step) -> dict[str, float]:
-        """If the figures are not finite, nothing changes."""
+        """If the metrics are not finite, nothing changes."""
         while True:
             scale = self.loss_scale.scale if self.loss_scale else 1.0
-            gradients, figures = self.gradients(step, scale)
+            gradients, metrics = self.gradients(step, scale)
             # The norm is that of the sum, so all replicas see it when one overflows.
-            norm = figures["gradient_norm"]
+            norm = metrics["gradient_norm"]
             if math.isfinite(norm) or not self.loss_scale or scale <= 1:
                 break
             self.loss_scale = LossScale(scale / 2)  # Same batch again: no example is skipped.
-        if math.isfinite(norm) and math.isfinite(figures["loss"]):
+        if math.isfinite(norm) and math.isfinite(metrics["loss"]):
             factors = (CLIP_NORM / max(norm, CLIP_NORM) / scale, step.rate, step.correction)
             self._apply(gradients, *(tf.constant(factor, tf.float32) for factor in factors))
             if self.loss_scale:
                 self.loss_scale.note_success()
-        return figures
+        return metrics
 
     def gradients(self, step: Step, scale: float = 1.0) -> tuple[dict[str, Any], dict[str, float]]:
-        """The whole batch's gradients times `scale`, and its figures."""
+        """The whole batch's gradients times `scale`, and its metrics."""
         inputs, replicas = self.inputs(step, scale), self._strategy.num_replicas_in_sync
         if self._run_replicas is None:
             specs = [signature(inputs[0])] * replicas
@@ -84,7 +86,7 @@ class Updater:
         for start in range(replicas, len(inputs), replicas):
             totals = _add(totals, self._run_replicas(inputs[start : start + replicas]))
         gradients, sums, norm = self._sum_replicas(totals)
-        return gradients, self.figures(step, sums, float(norm) / scale)
+        return gradients, self.metrics(step, sums, float(norm) / scale)
 
     def inputs(self, step: Step, scale: float) -> list[Arrays]:
         """Each part with its seed, and what turns its loss sums into shares of the whole loss."""
@@ -95,7 +97,7 @@ class Updater:
             for part, seed in zip(step.parts, step.seeds, strict=True)
         ]
 
-    def figures(self, step: Step, sums: Mapping[str, Any], norm: float) -> dict[str, float]:
+    def metrics(self, step: Step, sums: Mapping[str, Any], norm: float) -> dict[str, float]:
         terms = self._task.loss_terms
         losses = {n: float(sums[n]) / term.denominator(step.parts) for n, term in terms.items()}
         loss = sum(term.coefficient * losses[name] for name, term in terms.items())

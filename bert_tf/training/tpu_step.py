@@ -6,20 +6,20 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from bert_tf.training.objective import Objective
 from bert_tf.training.optimizer import CLIP_NORM
 from bert_tf.training.step import Step, Updater
-from bert_tf.training.task import Task
 
 
 class TpuUpdater(Updater):
     """Every part of every batch must have the same shapes."""
 
-    def __init__(self, task: Task, model: Any, strategy: tf.distribute.Strategy) -> None:
+    def __init__(self, task: Objective, model: Any, strategy: tf.distribute.Strategy) -> None:
         super().__init__(task, model, strategy)
         self._run_steps: Any = None
 
     def run(self, steps: Sequence[Step]) -> list[dict[str, float]]:
-        """After a step whose figures are not finite, the weights are no longer of any use."""
+        """After a step whose metrics are not finite, the weights are no longer of any use."""
         parts = [self.inputs(step, scale=1.0) for step in steps]
         # [steps, micro-batches, replicas, ...]
         grid = (len(steps), -1, self._strategy.num_replicas_in_sync)
@@ -37,7 +37,7 @@ class TpuUpdater(Updater):
             self._run_steps = tf.function(self._loop, input_signature=specs, autograph=False)
         rows = self._run_steps(batches, rates).numpy().tolist()
         return [
-            self.figures(step, dict(zip(self._task.loss_terms, sums, strict=True)), norm)
+            self.metrics(step, dict(zip(self._task.loss_terms, sums, strict=True)), norm)
             for step, (norm, *sums) in zip(steps, rows, strict=True)
         ]
 

@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from bert_tf import BertConfig, UserError, config
+from bert_tf import BertClassifier, BertConfig, UserError, config
 from bert_tf.checkpoints import hugging_face, loading, source
 from bert_tf.checkpoints.tokenizer_files import Casing, load_tokenizer
-from bert_tf.modeling.models import BertClassifier
+from bert_tf.tasks.classify.task import ClassifyTask
+from bert_tf.tasks.registry import known_heads
 from tests.support import ORACLE, read_checkpoint
 
 CONFIG = BertConfig.from_file(ORACLE / "bert_config.json")
@@ -18,7 +19,7 @@ CONFIG = BertConfig.from_file(ORACLE / "bert_config.json")
 def folder(tmp_path):
     weights = read_checkpoint(ORACLE / "trained/bert_model.ckpt")
     weights.pop("global_step", None)
-    hugging_face.write(tmp_path / "model", weights, CONFIG, None, {})
+    hugging_face.write(tmp_path / "model", weights, known_heads(), CONFIG, None, {})
     return tmp_path / "model"
 
 
@@ -29,7 +30,8 @@ def rewrite(folder, change):
 
 def load(folder):
     model = BertClassifier(CONFIG, 2)
-    return model, loading.warm_start(model, source.locate(str(folder), "init_checkpoint"))
+    found = source.locate(folder, "init_checkpoint")
+    return model, loading.warm_start(model, ClassifyTask.head, (), found, known_heads())
 
 
 def test_gelu_is_named_by_the_files_format(tmp_path):

@@ -2,9 +2,9 @@ import subprocess
 import sys
 
 import pytest
-from absl import flags
 
 from bert_tf.cli import parsing
+from bert_tf.cli.commands import all_commands
 from tests.support import ROOT
 
 RUN = """bert_config_file=x output_dir=x init_checkpoint=x do_train=True do_eval=true
@@ -37,25 +37,24 @@ REQUIRED = {
 
 
 def parse(command, settings, *arguments):
-    values = flags.FlagValues()
-    __import__(f"bert_tf.cli.{command}", fromlist=["_"]).define_flags(parsing.Definer(values))
-    parsing.parse(values, [*(f"--{setting}" for setting in settings.split()), *arguments])
-    return values
+    options_class = all_commands()[command].options
+    arguments = [*(f"--{setting}" for setting in settings.split()), *arguments]
+    return options_class.from_arguments(parsing.parse(options_class, arguments))
 
 
 @pytest.mark.parametrize("command", ORIGINAL)
 def test_the_originals_flags_parse_and_keep_their_defaults(command):
     values = parse(command, ORIGINAL[command])
     for name, value in (setting.split("=") for setting in ORIGINAL[command].split()):
-        assert str(values[name].value).lower() == value.lower()
-        assert not value[0].isdigit() or str(values[name].default) == value
+        assert str(getattr(values, name)).lower() == value.lower()
+        assert not value[0].isdigit() or str(values.describe()[name].default) == value
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("configs/*.flags")), ids=lambda path: path.name)
 def test_shipped_flagfiles_parse(path):
     command = path.read_text().split("bert-tf ")[1].split(":")[0]
     values = parse(command, REQUIRED[command], f"--flagfile={path}")
-    assert sum(not values[name].using_default_value for name in values) > 3
+    assert len(values.given) > 3
 
 
 def test_a_flagfile_as_people_save_it(tmp_path):

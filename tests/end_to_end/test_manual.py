@@ -1,5 +1,7 @@
 """Runs the manual's commands as they are written, with a tiny model and a few steps."""
 
+import runpy
+import bert_tf
 import json
 import random
 import re
@@ -46,11 +48,15 @@ def follow(capsys, monkeypatch, run, tmp_path, toy):
     return follow_page
 
 
-def test_the_readme(follow):
+def write_texts(folder):
     rng, lines = random.Random(0), (ORACLE / "corpus.txt").read_text("utf-8").split("\n")
-    Path("my_texts").mkdir()
+    folder.mkdir()
     for number in range(60):
-        Path(f"my_texts/{number}.txt").write_text(" ".join(rng.sample(lines, 4)), "utf-8")
+        (folder / f"{number}.txt").write_text(" ".join(rng.sample(lines, 4)), "utf-8")
+
+
+def test_the_readme(follow):
+    write_texts(Path("my_texts"))
     for name in ("reviews.csv", "new_reviews.csv"):
         Path(name).write_bytes((INPUTS / "reviews.csv").read_bytes())
     [printed] = follow("README.md")
@@ -77,3 +83,14 @@ def test_the_encoder_in_a_model_of_ones_own(follow):
     [printed] = follow("docs/using.md", ["python"], containing="model.fit")
     first, second = (float(epoch.split()[-1]) for epoch in printed.split("Epoch")[1:])
     assert second < first
+
+
+def test_the_example_script(capsys, monkeypatch, tmp_path):
+    write_texts(tmp_path / "texts")
+    arguments = [tmp_path / "texts", INPUTS / "reviews.csv", tmp_path / "run", "--steps=2"]
+    monkeypatch.setattr("sys.argv", ["example", *map(str, arguments)])
+    runpy.run_path(ROOT / "examples/text_to_classifier.py")
+    assert re.search(
+        r"masked_lm_accuracy.*\n.*eval_accuracy.*\nClassification", capsys.readouterr().out
+    )
+    assert bert_tf.load(tmp_path / "run/classifier").labels == ("bad", "good")

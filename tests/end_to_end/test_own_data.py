@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import bert_tf
-from bert_tf.tables.labels import LabelSet
-from bert_tf.tasks.classification import balanced_weights
+from bert_tf.tasks.classify.labels import LabelSet, balanced_weights
 from tests.support import INPUTS, MODEL, ORACLE, read_results
 
 FLAGS = {**MODEL, "learning_rate": 2e-3, "train_batch_size": 16, "precision": "float32"}
@@ -143,7 +142,7 @@ def test_a_reader_keeps_its_rules_for_answers(run, tmp_path):
     assert answers() == expected
     assert answers(max_answer_length=30) != expected
     assert answers(null_score_diff_threshold=0) != expected
-    with pytest.raises(bert_tf.UserError, match="max_answer_length is 0"):
+    with pytest.raises(bert_tf.UserError, match="`max_answer_length` must be at least 1"):
         answers(max_answer_length=0)
 
 

@@ -5,13 +5,12 @@ import tensorflow as tf
 
 from bert_tf import Tokenizer, Vocabulary
 from bert_tf.export.graph_tokenizer import GraphTokenizer
-from bert_tf.export.text_outputs import TextOutputs
 from tests.support import MODEL
 from tests.toy_models import random_texts
 
 
 def in_graph(model):
-    return TextOutputs(model._trained, GraphTokenizer(model.tokenizer))
+    return model._trained.task.exporter(model._trained.runner)
 
 
 @pytest.mark.parametrize("lower, strip", [(True, True), (True, False), (False, False)])

@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from bert_tf import BertClassifier, BertConfig, BertEncoder, BertPretrainer
+from bert_tf import BertClassifier, BertConfig, BertEncoder, BertPretrainer, EncoderBlock
 from bert_tf.modeling import kernels
-from bert_tf.modeling.base import encoder_to_be_loaded
+from bert_tf.modeling.base import building
 
 CONFIG = BertConfig(50, 16, 2, 2, 24, max_position_embeddings=12)
 IDS = np.random.default_rng(0).integers(0, 50, (16, 12))
@@ -39,8 +39,16 @@ def test_weights_start_apart():
 
 
 def test_base_has_the_published_number_of_weights():
-    with encoder_to_be_loaded():
+    with building(to_be_loaded=True):
         assert BertEncoder(BertConfig.from_size("base", 30522)).count_params() == 109_482_240
+
+
+def test_only_the_encoder_is_left_at_zero_for_loading():
+    with building(to_be_loaded=True):
+        encoder, other_block = BertEncoder(CONFIG), EncoderBlock(CONFIG)
+    assert not encoder.blocks[0].intermediate.kernel.numpy().any()
+    assert encoder.pooler.projection.kernel.numpy().all()
+    assert other_block.intermediate.kernel.numpy().all()
 
 
 def test_dropout_masks_are_fair_and_independent():

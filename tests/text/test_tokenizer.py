@@ -57,8 +57,7 @@ def test_vocabulary_without_special_tokens(tmp_path):
 
 def test_text_commands_do_not_import_tensorflow():
     code = (
-        "import sys, bert_tf.cli.create_pretraining_data, bert_tf.cli.prepare_corpus,"
-        "bert_tf.cli.run_classifier, bert_tf.cli.run_pretraining; from bert_tf import Tokenizer;"
+        "import sys, bert_tf.cli.main; from bert_tf import LoadedModel, Tokenizer, train;"
         "sys.exit('tensorflow' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0

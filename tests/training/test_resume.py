@@ -10,7 +10,7 @@ import pytest
 
 from bert_tf.checkpoints import google, source
 from bert_tf.cli.main import main
-from bert_tf.inputs.record_batches import Records
+from bert_tf.records.batches import Records
 from tests.support import (
     CLASSIFIER,
     MODEL,

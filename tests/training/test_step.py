@@ -6,14 +6,15 @@ import pytest
 import tensorflow as tf
 
 from bert_tf import BertConfig
-from bert_tf.inputs.packing import Shapes
-from bert_tf.tables.labels import LabelSet
-from bert_tf.tasks.classification import Classification
+from bert_tf.data.packing import Shapes
+from bert_tf.tasks.classify.labels import LabelSet
+from bert_tf.tasks.classify.task import ClassifyTask
 from bert_tf.training.step import LossScale, Step, Updater
 from tests.support import read_metrics, with_all_that_is_random
 
 CONFIG = BertConfig(50, 16, 2, 2, 24, max_position_embeddings=64)
-REGRESSION = Classification("scores", LabelSet("regression", ()))
+REGRESSION = ClassifyTask(CONFIG, None, {})
+REGRESSION.use_labels(LabelSet("regression", ()))
 
 
 def part(target):
@@ -27,7 +28,7 @@ def updater(policy, replicas=1):
     strategy = tf.distribute.MirroredStrategy(devices, tf.distribute.ReductionToOneDevice())
     keras.utils.set_random_seed(0)
     with strategy.scope():
-        return Updater(REGRESSION, REGRESSION.build_model(CONFIG, policy), strategy)
+        return Updater(REGRESSION, REGRESSION.build_model(policy), strategy)
 
 
 def test_recomputed_activations_repeat_the_dropout():
@@ -49,10 +50,10 @@ def test_when_one_replica_overflows_all_take_the_step_at_a_lower_scale():
     assert np.isfinite(both.gradients(calm_twice, scale)[1]["gradient_norm"])
     assert not np.isfinite(both.gradients(step, scale)[1]["gradient_norm"])
 
-    [figures] = both.run([step])
+    [metrics] = both.run([step])
     assert both.loss_scale.scale < scale
     exact = updater("float32")
-    assert figures == pytest.approx(exact.run([step])[0], rel=0.01)
+    assert metrics == pytest.approx(exact.run([step])[0], rel=0.01)
     for name, variable in both.optimizer.variables.items():
         first, second = (copy.numpy() for copy in variable.values)
         np.testing.assert_array_equal(first, second)

@@ -1,0 +1,33 @@
+from .api.attention.plotting import plot_attention as plot_attention
+from .api.features import extract_features as extract_features
+from .api.layers import BertClassifier as BertClassifier
+from .api.layers import BertEncoder as BertEncoder
+from .api.layers import BertPretrainer as BertPretrainer
+from .api.layers import BertReader as BertReader
+from .api.layers import BertTagger as BertTagger
+from .api.layers import ClassificationHead as ClassificationHead
+from .api.layers import Embeddings as Embeddings
+from .api.layers import EncoderBlock as EncoderBlock
+from .api.layers import MaskedLMHead as MaskedLMHead
+from .api.layers import Pooler as Pooler
+from .api.layers import SelfAttention as SelfAttention
+from .api.loading import load as load
+from .api.model import LoadedModel as LoadedModel
+from .api.pipeline import create_pretraining_data as create_pretraining_data
+from .api.pipeline import prepare_corpus as prepare_corpus
+from .api.pipeline import train_vocab as train_vocab
+from .api.predicting import predict as predict
+from .api.training import train as train
+from .config import BertConfig as BertConfig
+from .errors import UserError as UserError
+from .tasks.answer.results import Answer as Answer
+from .tasks.classify.results import Classification as Classification
+from .tasks.pretrain.results import Filling as Filling
+from .tasks.tag.results import Entity as Entity
+from .tasks.tag.results import Tagging as Tagging
+from .tasks.tag.results import Word as Word
+from .text.tokenizer import Token as Token
+from .text.tokenizer import Tokenizer as Tokenizer
+from .text.vocabulary import Vocabulary as Vocabulary
+
+__version__: str

@@ -1,0 +1,1 @@
+"""What the commands do, as functions. The public names of `bert_tf` lead here."""

@@ -1,0 +1,66 @@
+"""Lets a method take one example, a collection of them, or an iterator of any length."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set, Sized
+from typing import Any, TypeVar
+
+from bert_tf.errors import UserError
+
+_Example = TypeVar("_Example")
+_Result = TypeVar("_Result")
+
+READ_AHEAD = 256
+
+
+def serve(
+    given: Any,
+    is_one: bool,
+    check: Callable[[Any, str], _Example],
+    predict: Callable[[list[_Example]], list[_Result]],
+) -> Any:
+    """A result for one, a list for a collection, and an iterator for an iterator.
+
+    `check` takes an example and what to call it in an error.
+    """
+    if is_one:
+        return predict([check(given, "The input")])[0]
+    check_collection(given)
+    examples = (check(each, f"Item {number}") for number, each in enumerate(given))
+    if isinstance(given, Sized):
+        return list(_in_chunks(iter(list(examples)), predict))
+    return _in_chunks(examples, predict)
+
+
+def _in_chunks(
+    examples: Iterator[_Example], predict: Callable[[list[_Example]], list[_Result]]
+) -> Iterator[_Result]:
+    while chunk := list(itertools.islice(examples, READ_AHEAD)):
+        yield from predict(chunk)
+
+
+def check_collection(given: Any) -> None:
+    # A dict or a data frame would yield its column names, and a set has no order to keep.
+    unsuited = isinstance(given, bytes | Mapping | Set) or hasattr(given, "columns")
+    if unsuited or not isinstance(given, Iterable):
+        raise UserError(
+            f"Give a text, or a list or iterator of them, not a {type(given).__name__}."
+        )
+
+
+def in_step(questions: Any, contexts: Any) -> Iterable[tuple[Any, Any]]:
+    """Pairs them up. One text on either side goes with all on the other."""
+    many = [side for side in (questions, contexts) if not isinstance(side, str)]
+    for side in many:
+        check_collection(side)
+
+    def pairs() -> Iterator[tuple[Any, Any]]:
+        ended = object()
+        for found in itertools.zip_longest(*many, fillvalue=ended):
+            if any(each is ended for each in found):
+                raise UserError("There must be as many questions as contexts, or one of either.")
+            yield (
+                questions if isinstance(questions, str) else found[0],
+                contexts if isinstance(contexts, str) else found[-1],
+            )
+
+    return list(pairs()) if all(isinstance(side, Sized) for side in many) else pairs()

@@ -1,0 +1,1 @@
+"""A text's attention weights, as a picture and as a page."""

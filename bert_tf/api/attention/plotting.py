@@ -1,0 +1,52 @@
+"""`bert_tf.plot_attention`."""
+
+import dataclasses
+from pathlib import Path
+
+from bert_tf.api.attention import page, picture, weights
+from bert_tf.api.model import LoadedModel
+from bert_tf.api.model_files import ModelFileOptions
+from bert_tf.api.signatures import takes
+from bert_tf.api.using import GivenModel, Numbers, model_option, read_numbers
+from bert_tf.io import files
+from bert_tf.logs import get_logger
+from bert_tf.options import REQUIRED, PathName, option
+
+_log = get_logger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class AttentionOptions(ModelFileOptions):
+    model: PathName | LoadedModel = model_option()
+    text: str = option(
+        REQUIRED, f"The text. With --text_pair it may have {weights.MOST_TOKENS} tokens."
+    )
+    _: dataclasses.KW_ONLY
+    text_pair: str | None = option(None, "A second text, which follows the first.")
+    output_dir: PathName = option(".", "The folder for attention.png and attention.html.")
+    layers: Numbers | None = option(
+        None, "The layers in the picture, counted from 0 and joined by commas. By default all."
+    )
+    heads: Numbers | None = option(
+        None, "The heads in the picture, counted from 0 and joined by commas. By default all."
+    )
+
+
+@takes(AttentionOptions)
+def plot_attention(options: AttentionOptions) -> tuple[Path, Path]:
+    """Draws a text's attention. Returns the paths of the picture and of the page."""
+    model, folder = (
+        GivenModel(options.model, "model", options),
+        files.named_path(options.output_dir),
+    )
+    depth, width = model.config.num_hidden_layers, model.config.num_attention_heads
+    layers = [number % depth for number in read_numbers(options.layers, "layers", depth)]
+    heads = [number % width for number in read_numbers(options.heads, "heads", width)]
+    texts = [text for text in (options.text, options.text_pair) if text is not None]
+    sequence, tokens = weights.encode(model.config, model.tokenizer, texts)
+    attention = weights.Attention(texts, tokens, weights.measure(model.load().encoder, sequence))
+    picture_file, page_file = folder / "attention.png", folder / "attention.html"
+    picture.draw(attention, layers, heads, picture_file)
+    page.write(attention, page_file)
+    _log.info("Wrote %s and %s.", picture_file, page_file)
+    return picture_file, page_file

@@ -1,0 +1,51 @@
+"""The attention weights of every layer and head, for one text or pair."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from bert_tf.config import BertConfig
+from bert_tf.data.sequences import SequenceList, Sequences
+from bert_tf.errors import UserError
+from bert_tf.text.tokenizer import Tokenizer
+
+# The page grows with the square of this: to 6 MB for BERT-Base.
+MOST_TOKENS = 128
+
+
+@dataclasses.dataclass(frozen=True)
+class Attention:
+    """`weights` is [layers, heads, from token, to token]; each row adds up to 1."""
+
+    texts: Sequence[str]
+    tokens: list[str]
+    weights: np.ndarray
+
+
+def encode(
+    config: BertConfig, tokenizer: Tokenizer, texts: Sequence[str]
+) -> tuple[Sequences, list[str]]:
+    """The sequence, and its tokens as they are shown: an unknown one with what it stands for."""
+    vocabulary, shown = tokenizer.vocabulary, ["[CLS]"]
+    if len(texts) > config.type_vocab_size:
+        raise UserError("--text_pair: this model's type_vocab_size is 1.")
+    segments = [tokenizer.tokenize_with_masks(text) for text in texts]
+    for text, tokens in zip(texts, segments, strict=True):
+        for piece, number, start, end in tokens:
+            shown.append(
+                f"{piece} {text[start:end][:12]}" if number == vocabulary.unk_id else piece
+            )
+        shown.append("[SEP]")
+    most = min(MOST_TOKENS, config.max_position_embeddings)
+    if len(shown) > most:
+        raise UserError(f"--text makes {len(shown)} tokens; {most} can be shown. Shorten it.")
+    sequence = SequenceList(vocabulary)
+    sequence.add(0, [[token.id for token in tokens] for tokens in segments])
+    return sequence.finish(), shown
+
+
+def measure(encoder: Any, sequence: Sequences) -> np.ndarray:
+    by_layer = encoder.attention_weights(sequence.take(np.arange(1)))
+    return np.stack([weights[0].numpy() for weights in by_layer]).astype(np.float32)

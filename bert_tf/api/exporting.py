@@ -1,0 +1,182 @@
+"""Writes a loaded model to a folder: as it was stored, or for another program."""
+
+import dataclasses
+import importlib.util
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from bert_tf.api.model_files import ModelFileOptions, find_files
+from bert_tf.checkpoints import hub
+from bert_tf.errors import UserError, name_some
+from bert_tf.io import files
+from bert_tf.logs import get_logger
+from bert_tf.options import REQUIRED, Options, PathName, option
+from bert_tf.tasks import registry
+from bert_tf.tasks.trained import Trained
+from bert_tf.training import model_card
+
+if TYPE_CHECKING:
+    from bert_tf.export.folders import Description
+    from bert_tf.export.probes import Comparison
+
+_log = get_logger(__name__)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FormatOptions(Options):
+    output_dir: PathName = option(REQUIRED, "A new or empty folder to write to.")
+    format: Literal["saved_model", "onnx", "huggingface", "google"] = option(
+        "saved_model", "What to write the model as."
+    )
+    inputs: Literal["text", "ids"] = option(
+        "text",
+        "What a SavedModel takes. text is raw strings, and needs tensorflow-text's operations. ids "
+        "is token ids, and needs only core TensorFlow's.",
+    )
+    quantize: Literal["none", "int8"] = option(
+        "none", "With int8, an ONNX file is smaller and faster, and a little less exact."
+    )
+
+    @property
+    def folder(self) -> Path:
+        return files.named_path(self.output_dir).resolve()
+
+    @property
+    def is_graph(self) -> bool:
+        return self.format in ("saved_model", "onnx")
+
+    def check(self) -> None:
+        super().check()
+        is_onnx = self.format == "onnx"
+        if self.quantize != "none" and not is_onnx:
+            raise UserError("--quantize needs --format=onnx.")
+        takes_inputs = self.format == "saved_model" or (is_onnx and self.inputs == "ids")
+        if "inputs" in self.given and not takes_inputs:
+            raise UserError(f"--inputs={self.inputs} needs --format=saved_model.")
+        if is_onnx and not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
+            raise UserError("--format=onnx needs two more packages: pip install onnx onnxruntime")
+        if self.folder.is_file() or (self.folder.is_dir() and any(self.folder.iterdir())):
+            raise UserError(
+                f"--output_dir: {self.folder} is not empty. Remove it, or name another."
+            )
+
+
+@dataclasses.dataclass(frozen=True)
+class ExportSummary:
+    """`largest_difference` is between the source and the export, once that is loaded back.
+
+    For an int8 classifier or tagger, `same_labels` is how many of how many labels agree.
+    """
+
+    output_dir: Path
+    size_in_bytes: int
+    compared: Literal["outputs", "weights"]
+    largest_difference: float
+    same_labels: tuple[int, int] | None
+
+    def __repr__(self) -> str:
+        text = (
+            f"Wrote {self.output_dir} ({self.size_in_bytes / 1e6:,.1f} MB). Loaded back, its "
+            f"{self.compared} differ from the source's by at most {self.largest_difference:.2g}."
+        )
+        if self.same_labels:
+            same, total = self.same_labels
+            text += f"\n{same} of {total} labels are the same. Score it on your own data too."
+        return text
+
+
+def save(trained: Trained, output_dir: PathName) -> Path:
+    from bert_tf.checkpoints import hugging_face
+    from bert_tf.export import folders
+
+    folder = files.named_path(output_dir)
+    if folder.is_file():
+        raise UserError(f"--output_dir: {folder} is a file. Name a folder.")
+    present = {path.name for path in folder.iterdir()} if folder.is_dir() else set()
+    is_saved_model = hub.WEIGHTS_FILE in present and present <= set(hugging_face.WRITTEN_FILES)
+    if present and not is_saved_model:
+        raise UserError(
+            f"--output_dir: {folder} holds {name_some(sorted(present))}, which is not a saved "
+            "model. Name a new or empty folder."
+        )
+    _warn_of_losses(trained)
+    card = trained.card or model_card.heading(trained.task.title, None, "Saved")
+    if trained.card and trained.changed_weights():
+        card = model_card.with_changed_weights(card)
+    with files.filling(folder.resolve()) as draft:
+        weights, heads = trained.weights(), registry.known_heads()
+        folders.write_hugging_face(_describe(trained), weights, heads, draft, card)
+    return folder
+
+
+def export(trained: Trained, options: FormatOptions) -> ExportSummary:
+    write = _write_graph if options.is_graph else _write_weights
+    with files.filling(options.folder) as draft:
+        comparison = write(trained, draft, options)
+        size = sum(path.stat().st_size for path in draft.rglob("*") if path.is_file())
+    same = comparison.same_labels if options.quantize != "none" else []
+    return ExportSummary(
+        output_dir=files.named_path(options.output_dir),
+        size_in_bytes=size,
+        compared="outputs" if options.is_graph else "weights",
+        largest_difference=comparison.largest,
+        same_labels=(sum(same), len(same)) if same else None,
+    )
+
+
+def _describe(trained: Trained) -> "Description":
+    from bert_tf.export.folders import Description
+
+    return Description(trained.task.config, trained.task.tokenizer, trained.head_config())
+
+
+def _warn_of_losses(trained: Trained) -> None:
+    if trained.left_out:
+        _log.warning("Left out of the copy: %s.", name_some(trained.left_out))
+    if trained.precision != "float32":
+        _log.warning("The model was loaded in %s, so its weights are rounded.", trained.precision)
+
+
+def _write_graph(trained: Trained, folder: Path, options: FormatOptions) -> "Comparison":
+    from bert_tf.export import folders
+
+    if trained.precision != "float32":
+        raise UserError("Only a model in float32 can be exported as a graph. Load it so.")
+    exporter = trained.task.exporter(trained.runner)
+    if options.format == "onnx":
+        from bert_tf.export import onnx_file
+
+        comparison = onnx_file.export(exporter, folder, int8=options.quantize == "int8")
+    else:
+        from bert_tf.export import saved_model
+
+        comparison = saved_model.export(exporter, folder, from_text=options.inputs == "text")
+        folder /= "assets.extra"
+    folders.write_beside_graph(_describe(trained), trained.task.max_seq_length, folder)
+    return comparison
+
+
+def _write_weights(trained: Trained, folder: Path, options: FormatOptions) -> "Comparison":
+    from bert_tf.export import folders
+    from bert_tf.export.probes import Comparison
+
+    _warn_of_losses(trained)
+    weights = trained.weights()
+    if options.format == "google":
+        folders.write_google(_describe(trained), weights, folder)
+    else:
+        folders.write_hugging_face(_describe(trained), weights, registry.known_heads(), folder)
+    again, comparison = Trained(find_files(folder, "output_dir", ModelFileOptions())), Comparison()
+    comparison.add(_facts(trained), _facts(again))
+    read_back = again.weights()
+    comparison.add(weights, {name: read_back.get(name, ()) for name in weights})
+    return comparison.verdict(tolerance=0)
+
+
+def _facts(trained: Trained) -> dict[str, str]:
+    task = trained.task
+    return {
+        "the config": repr(task.config),
+        "the head": repr((task.method, task.labels, task.head_config().get("problem_type"))),
+        "the tokenizer": repr((task.tokenizer, task.tokenizer.vocabulary.fingerprint)),
+    }

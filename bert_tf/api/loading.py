@@ -1,0 +1,44 @@
+"""Opens a trained model. Whatever can be refused without TensorFlow is refused first."""
+
+from typing import Literal
+
+from bert_tf import logs
+from bert_tf.api.model import LoadedModel
+from bert_tf.api.model_files import LoadOptions, find_files
+from bert_tf.options import PathName
+from bert_tf.tasks.trained import Trained
+
+
+def load(
+    name_or_folder: PathName,
+    *,
+    max_seq_length: int | None = None,
+    long_text: Literal["truncate", "head_tail", "windows"] | None = None,
+    version_2_with_negative: bool | None = None,
+    null_score_diff_threshold: float | None = None,
+    max_answer_length: int | None = None,
+    precision: Literal["float32", "bfloat16"] = "float32",
+    bert_config_file: PathName | None = None,
+    vocab_file: PathName | None = None,
+    do_lower_case: bool | None = None,
+) -> LoadedModel:
+    """Loads an output_dir, a Google checkpoint, or a Hugging Face folder or model name.
+
+    The first five options are as in training, unless given. The last three are for a checkpoint
+    that comes without those files.
+    """
+    options = LoadOptions.from_arguments(
+        {
+            "max_seq_length": max_seq_length,
+            "long_text": long_text,
+            "version_2_with_negative": version_2_with_negative,
+            "null_score_diff_threshold": null_score_diff_threshold,
+            "max_answer_length": max_answer_length,
+            "precision": precision,
+            "bert_config_file": bert_config_file,
+            "vocab_file": vocab_file,
+            "do_lower_case": do_lower_case,
+        }
+    )
+    with logs.quiet_libraries():
+        return LoadedModel(Trained(find_files(name_or_folder, None, options), options.precision))

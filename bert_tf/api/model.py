@@ -1,0 +1,184 @@
+"""What `bert_tf.load` and `bert_tf.train` return."""
+
+import functools
+import numbers
+import typing
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, overload
+
+import numpy as np
+
+from bert_tf import logs
+from bert_tf.api import arguments, exporting
+from bert_tf.api.exporting import ExportSummary, FormatOptions
+from bert_tf.config import BertConfig
+from bert_tf.data.rows import Data, as_rows_or_paths
+from bert_tf.errors import UserError, name_some
+from bert_tf.options import PathName
+from bert_tf.tasks.answer.results import Answer
+from bert_tf.tasks.classify.results import Classification
+from bert_tf.tasks.embed.task import Pooling
+from bert_tf.tasks.pretrain.results import Filling
+from bert_tf.tasks.tag.results import Tagging
+from bert_tf.tasks.task import TrainableTask
+from bert_tf.tasks.trained import Trained
+from bert_tf.text.tokenizer import Tokenizer
+from bert_tf.training import evaluation
+
+if TYPE_CHECKING:
+    import keras
+
+    from bert_tf.modeling.encoder import BertEncoder
+
+_Text = str | tuple[str, str]
+_Words = str | list[str]
+
+
+class LoadedModel:
+    """A trained model, which several threads may call at once.
+
+    Each method that predicts gives one result for one input, a list for a list, and an iterator
+    for an iterator. `scores` holds the held-out scores of a model that `train` has just made.
+    """
+
+    def __init__(
+        self,
+        trained: Trained,
+        scores: Mapping[str, float] | None = None,
+        evaluation_defaults: Mapping[str, Any] | None = None,
+    ) -> None:
+        from bert_tf.api import layers  # noqa: F401  (so that Keras can load any of our models)
+
+        self._trained, self._evaluation_defaults = trained, evaluation_defaults or {}
+        self.scores: dict[str, float] = dict(scores or {})
+        self.task: str = trained.task.method
+        self.labels: tuple[str, ...] = trained.task.labels
+        self.max_seq_length: int = trained.task.max_seq_length
+        self.config: BertConfig = trained.task.config
+        self.tokenizer: Tokenizer = trained.task.tokenizer
+
+    @functools.cached_property
+    def keras_model(self) -> "keras.Model":
+        self._trained.watch_for_changes()
+        return self._trained.model
+
+    @functools.cached_property
+    def encoder(self) -> "BertEncoder":
+        self._trained.watch_for_changes()
+        encoder: BertEncoder = self._trained.encoder
+        return encoder
+
+    def __repr__(self) -> str:
+        facts = [self.task, f"{self.config.num_hidden_layers} layers of {self.config.hidden_size}"]
+        if self.labels:
+            facts.append(f"labels {name_some(self.labels)}")
+        shown = [(n, s) for n, s in self.scores.items() if not n.endswith(("loss", "step"))]
+        facts += [f"{name} {score:.4f}" for name, score in shown[:4]]
+        return f"<LoadedModel {self._trained.name!r}: {'; '.join(facts)}>"
+
+    def predict(self, inputs: Any) -> Any:
+        """Does the model's own `task`, whichever that is. A reader takes (question, context)."""
+        return self._serve(self.task, inputs)
+
+    @overload
+    def classify(self, texts: _Text) -> Classification: ...  # type: ignore[overload-overlap]
+    @overload
+    def classify(self, texts: Iterator[_Text]) -> Iterator[Classification]: ...
+    @overload
+    def classify(self, texts: Collection[_Text]) -> list[Classification]: ...
+    def classify(self, texts: Any) -> Any:
+        """A pair is a tuple of two texts."""
+        return self._serve("classify", texts)
+
+    @overload
+    def tag(self, texts: str) -> Tagging: ...  # type: ignore[overload-overlap]
+    @overload
+    def tag(self, texts: Iterator[_Words]) -> Iterator[Tagging]: ...
+    @overload
+    def tag(self, texts: Collection[_Words]) -> list[Tagging]: ...
+    def tag(self, texts: Any) -> Any:
+        """An item of a list may be a list of words; its offsets count one space between them."""
+        return self._serve("tag", texts)
+
+    @overload
+    def answer(self, question: str, context: str) -> Answer: ...  # type: ignore[overload-overlap]
+    @overload
+    def answer(self, question: Collection[str], context: Collection[str]) -> list[Answer]: ...
+    @overload
+    def answer(self, question: Iterable[str], context: Iterable[str]) -> Iterable[Answer]: ...
+    def answer(self, question: Any, context: Any) -> Any:
+        """Either may be one text, which then goes with each of the others."""
+        if isinstance(question, str) and isinstance(context, str):
+            return self._serve("answer", (question, context))
+        return self._serve("answer", arguments.in_step(question, context))
+
+    @overload
+    def fill_mask(self, text: str, top_k: int = 5) -> list[Filling]: ...  # type: ignore[overload-overlap]
+    @overload
+    def fill_mask(self, text: Iterator[str], top_k: int = 5) -> Iterator[list[Filling]]: ...
+    @overload
+    def fill_mask(self, text: Collection[str], top_k: int = 5) -> list[list[Filling]]: ...
+    def fill_mask(self, text: Any, top_k: int = 5) -> Any:
+        """The `top_k` likeliest tokens for the first [MASK], best first; then for the next."""
+        if not isinstance(top_k, numbers.Integral) or top_k < 1:
+            raise UserError(f"top_k must be a whole number above 0, not {top_k!r}.")
+        return self._serve("fill_mask", text, top_k=top_k)
+
+    @overload
+    def embed(self, texts: Iterator[_Text], pooling: Pooling = "mean") -> Iterator[np.ndarray]: ...
+    @overload
+    def embed(self, texts: _Text | Collection[_Text], pooling: Pooling = "mean") -> np.ndarray: ...
+    def embed(self, texts: Any, pooling: Pooling = "mean") -> Any:
+        """The last layer's mean over all tokens, or its [CLS] vector. A list gives one array."""
+        if pooling not in typing.get_args(Pooling):
+            raise UserError(f"pooling is {' or '.join(typing.get_args(Pooling))}, not {pooling!r}.")
+        vectors = self._serve("embed", texts, pooling=pooling)
+        if isinstance(vectors, list):
+            return np.array(vectors, np.float32).reshape(-1, self.config.hidden_size)
+        return vectors
+
+    def _serve(self, method: str, given: Any, **settings: Any) -> Any:
+        task, runner = self._trained.serving(method)
+        predict = functools.partial(task.with_settings(**settings).results, runner)
+        return arguments.serve(given, task.is_one_input(given), task.example_of, predict)
+
+    def evaluate(self, data: Data, **options: Any) -> dict[str, float]:
+        """Scores the model as it is now on labelled `data`, with the keys of eval_results.txt.
+
+        `data` is what `train` takes. `options` are those of `train` that say how it is read and
+        scored, such as `label_column`. After `train` they are by default as in that call.
+        """
+        task = self._trained.task
+        if not isinstance(task, TrainableTask):
+            raise UserError(f"{self._trained.name} has no trained head, and so nothing to score.")
+        checked = task.evaluation_options.from_arguments({**self._evaluation_defaults, **options})
+        with logs.showing_progress():
+            by_set = task.evaluate(self._trained.runner, as_rows_or_paths(data, "data"), checked)
+        return evaluation.as_reported(evaluation.all_scores(by_set), self._trained.step)
+
+    def save(self, output_dir: PathName) -> Path:
+        """Writes what a run's `model/` holds, with the weights as they are now.
+
+        The folder must be new or empty, or hold only an earlier saved model, which is replaced.
+        """
+        with logs.quiet_libraries():
+            return exporting.save(self._trained, output_dir)
+
+    def export(
+        self,
+        output_dir: PathName,
+        format: Literal["saved_model", "onnx", "huggingface", "google"] = "saved_model",
+        *,
+        inputs: Literal["text", "ids"] | None = None,
+        quantize: Literal["none", "int8"] = "none",
+    ) -> ExportSummary:
+        """Writes the model for another program, loads that back, and compares it with this one.
+
+        `inputs="ids"` leaves the tokenizer out of a SavedModel. `quantize` is for ONNX.
+        """
+        options = FormatOptions.from_arguments(
+            {"output_dir": output_dir, "format": format, "inputs": inputs, "quantize": quantize}
+        )
+        with logs.quiet_libraries():
+            return exporting.export(self._trained, options)

@@ -1,0 +1,121 @@
+"""`bert_tf.predict`: runs a model over a file or a pipe, and writes JSON Lines."""
+
+import contextlib
+import dataclasses
+import json
+import logging
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Literal
+
+from bert_tf.api.model import LoadedModel
+from bert_tf.api.model_files import LoadOptions
+from bert_tf.api.signatures import takes
+from bert_tf.api.using import GivenModel, model_option
+from bert_tf.data.rows import Rows, Source, data_option
+from bert_tf.data.tables.columns import Column, ColumnNames
+from bert_tf.data.tables.table import TableOptions
+from bert_tf.data.unlabelled import InputReader
+from bert_tf.errors import UserError
+from bert_tf.io import files
+from bert_tf.logs import get_logger
+from bert_tf.options import PathName, option
+from bert_tf.tasks import registry
+from bert_tf.tasks.embed.task import Pooling
+from bert_tf.tasks.pretrain.task import USUAL_TOP_K
+
+_log = get_logger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class PredictOptions(TableOptions, LoadOptions):
+    model: PathName | LoadedModel = model_option()
+    input_file: PathName | Rows | None = data_option(
+        "input_file", "A text a line, JSON Lines or a table. By default it is standard input."
+    )
+    output_file: PathName | None = option(
+        None, "The JSON Lines to write. By default they go to standard output."
+    )
+    _: dataclasses.KW_ONLY
+    task: str | None = option(
+        None,
+        f"What to predict: one of {', '.join(registry.by_method())}. By default it is what the "
+        "model's head does.",
+    )
+    input_format: Literal["auto", "text", "jsonl", "table"] = option(
+        "auto", "The input's layout. auto goes by the file's name and its first line."
+    )
+    text_column: Column | None = option(None, "The column or field of the text or the question.")
+    text_pair_column: Column | None = option(
+        None, "The column or field of the second text or the context."
+    )
+    pooling: Pooling = option("mean", "How --task=embed makes one vector of a text's tokens.")
+    top_k: int = option(USUAL_TOP_K, "The number of tokens to propose for each [MASK].", 1)
+
+    def check(self) -> None:
+        super().check()
+        if self.task and self.task.lower() not in registry.by_method():
+            methods = ", ".join(registry.by_method())
+            raise UserError(f"--task must be one of {methods}, not {self.task!r}.")
+        if self.text_pair_column is not None and self.text_column is None:
+            raise UserError("--text_pair_column needs --text_column.")
+
+
+@takes(PredictOptions)
+def predict(options: PredictOptions) -> int:
+    """Writes a JSON object for each input, in order, and returns their number."""
+    source, target = _find_input(options), _named_file(options.output_file)
+    if target and isinstance(source, Path | None):
+        files.check_outputs([target], [source] if source else [])
+    trained = GivenModel(options.model, "model", options).load()
+    task, runner = trained.serving((options.task or trained.task.method).lower())
+    task = task.with_settings(pooling=options.pooling, top_k=options.top_k)
+    columns, wanted = ColumnNames.of(options), task.text_columns
+    if wanted and columns.text_column and len(wanted) != 1 + bool(columns.text_pair_column):
+        raise UserError(f"The model takes {len(wanted)} text(s). Check --text_pair_column.")
+    reader = InputReader(source, options.input_format, options, columns, wanted)
+    if source is None and sys.stdin.isatty():
+        _log.info("Type a text a line. Ctrl-D ends.")
+
+    written = truncated = 0
+    with _output(target) as output:
+        for rows in reader.groups():
+            examples = [task.example_of_row(row.texts, reader.place(row.line)) for row in rows]
+            for row, result in zip(rows, task.results(runner, examples), strict=True):
+                record = {} if row.id is None else {"id": row.id}
+                record |= dict(zip(task.text_fields, row.texts, strict=False))
+                record |= task.as_json(result)
+                line = json.dumps(record, ensure_ascii=False) + "\n"
+                output.write(line.encode(errors="backslashreplace"))
+                truncated += record.get("truncated", False)
+            output.flush()
+            written += len(rows)
+    if truncated:
+        _log.warning('%d input(s) were too long to read whole; see "truncated".', truncated)
+    _log.log(logging.INFO if written else logging.WARNING, "Wrote %d prediction(s).", written)
+    return written
+
+
+def _named_file(name: PathName | None) -> Path | None:
+    return None if name is None or name == "-" else files.named_path(name)
+
+
+def _find_input(options: PredictOptions) -> Source | None:
+    if isinstance(options.input_file, Rows):
+        return options.input_file
+    path = _named_file(options.input_file)
+    if path and not path.is_file():
+        raise UserError(f"--input_file: {path} is not a file. Leave it out to read a pipe.")
+    return path
+
+
+@contextlib.contextmanager
+def _output(path: Path | None) -> Iterator[IO[bytes]]:
+    if path:
+        with files.atomic_file(path) as draft, draft.open("wb") as file:
+            yield file
+    elif hasattr(sys.stdout, "buffer"):
+        yield sys.stdout.buffer
+    else:  # As in a notebook.
+        raise UserError("Standard output takes no bytes here. Give --output_file.")

@@ -1,0 +1,140 @@
+"""`bert_tf.train`: any training command as one call."""
+
+import contextlib
+import inspect
+import signal
+import tempfile
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from bert_tf import logs
+from bert_tf.api import running, signatures
+from bert_tf.api.model import LoadedModel
+from bert_tf.data.rows import Data
+from bert_tf.errors import StoppedBySignal, UserError
+from bert_tf.options import PathName
+from bert_tf.tasks import registry
+from bert_tf.tasks.task import TrainableTask
+from bert_tf.tasks.trained import ModelFiles, Trained
+from bert_tf.training.options import RunOptions
+
+
+def train(
+    task: str,
+    data: Data | None = None,
+    *,
+    dev: Data | None = None,
+    test: Data | None = None,
+    init_checkpoint: PathName | None = None,
+    output_dir: PathName | None = None,
+    **options: Any,
+) -> LoadedModel:
+    """Trains a model, scores it on held-out data, and returns it.
+
+    task: "classify", "tag", "answer" or "pretrain".
+    data: The examples to train on: a path, a list of dicts, a pandas or Polars frame, or a Hugging
+        Face dataset. Pre-training takes the path of records, or rows with a "text" each.
+    dev: The examples to score on. Without them, a share of `data` is held out, except for
+        "answer" and for records.
+    test: Examples whose predictions are written to `output_dir`.
+    init_checkpoint: The model to start from: a Hugging Face name or folder, an output_dir, or a
+        Google checkpoint.
+    output_dir: A folder for checkpoints, reports and the model. The same call resumes the run in
+        it. Without one nothing is kept on disk until you `save` the model.
+
+    The other arguments are the flags of the task's command.
+    """
+    task_class = _find_task(task)
+    arguments = _with_flag_names(task_class, {"data": data, "dev": dev, "test": test}, options)
+    with (
+        logs.showing_progress(),
+        _stopping_as_python_does(),
+        tempfile.TemporaryDirectory(prefix="bert-tf-") as temporary,
+    ):
+        arguments["init_checkpoint"] = init_checkpoint
+        arguments["output_dir"] = temporary if output_dir is None else output_dir
+        checked = task_class.run_options.from_arguments(arguments)
+        checked = _with_all_actions(checked.replace(is_temporary=output_dir is None))
+        with running.prepared(task_class, checked) as run:
+            if checked.is_temporary and run.setup.write_predictions:
+                raise UserError("Predictions for `test` are written to files. Give --output_dir.")
+            task_made = run.setup.task
+            tokenizer = task_made.tokenizer  # A loaded model needs one, so ask before training.
+            scores = run.execute()
+            trained = Trained(
+                ModelFiles(run.result(), task_made.config, tokenizer, task_made.settings)
+            )
+    if checked.is_temporary:
+        trained.name = "unsaved"
+    for_evaluation = checked.given & task_class.evaluation_options.describe().keys()
+    return LoadedModel(trained, scores, {name: getattr(checked, name) for name in for_evaluation})
+
+
+def _find_task(name: str) -> type[TrainableTask]:
+    tasks = registry.trainable_tasks()
+    if not isinstance(name, str) or name not in tasks:
+        shown = repr(name) if isinstance(name, str) else f"of type {type(name).__name__}"
+        raise UserError(f"`task` must be one of {', '.join(map(repr, tasks))}, not {shown}.")
+    return tasks[name]
+
+
+def _with_flag_names(
+    task_class: type[TrainableTask], sets: Mapping[str, Any], options: Mapping[str, Any]
+) -> dict[str, Any]:
+    """`data`, `dev` and `test` stand for flags such as `train_file`, which may be given instead."""
+    arguments = dict(options)
+    for short_name, data in sets.items():
+        if data is None:
+            continue
+        flag = task_class.data_options.get(short_name)
+        if flag is None:
+            raise UserError(f"The task {task_class.name!r} takes no `{short_name}`.")
+        if options.get(flag) is not None:
+            raise UserError(f"`{short_name}` and `{flag}` are the same. Give one of them.")
+        arguments[flag] = data
+    return arguments
+
+
+def _with_all_actions(options: RunOptions) -> RunOptions:
+    """A call does all that its data allows, unless it is told not to."""
+    wanted = {name: True for name, possible in options.possible_actions().items() if possible}
+    return options.with_defaults(**wanted).replace(given=options.given | wanted.keys())
+
+
+@contextlib.contextmanager
+def _stopping_as_python_does() -> Iterator[None]:
+    """Training holds a signal back until its step is saved. Then the program's handler gets it."""
+    try:
+        yield
+    except StoppedBySignal as stop:
+        logs.get_logger(__name__).warning("%s", stop)
+        signal.raise_signal(stop.signal_number)
+        raise KeyboardInterrupt(str(stop)) from None
+
+
+def _show_all_options() -> None:
+    """Lets a notebook complete the options of every task, and `help` explain them."""
+    signature = inspect.signature(train)
+    *parameters, any_other = signature.parameters.values()
+    shown = set(signature.parameters)
+    sections = [inspect.getdoc(train) or ""]
+    for name, task_class in registry.trainable_tasks().items():
+        known = task_class.run_options.describe()
+        skipped = {*signature.parameters, *task_class.data_options.values()}
+        own = [known[n] for n in known if n not in skipped and n not in RunOptions.describe()]
+        sections.append(f'For "{name}":\n{signatures.describe(own)}')
+        for option in known.values():
+            if option.name not in shown | skipped:
+                shown.add(option.name)
+                # Tasks differ in their defaults, so None stands for the task's own.
+                kind = inspect.Parameter.KEYWORD_ONLY
+                annotation = option.annotation | None
+                parameters.append(
+                    inspect.Parameter(option.name, kind, default=None, annotation=annotation)
+                )
+    common = [each for n, each in RunOptions.describe().items() if n not in signature.parameters]
+    train.__doc__ = "\n\n".join([*sections, f"For every task:\n{signatures.describe(common)}"])
+    vars(train)["__signature__"] = signature.replace(parameters=[*parameters, any_other])
+
+
+_show_all_options()

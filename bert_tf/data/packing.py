@@ -1,0 +1,118 @@
+"""Packs padded examples into few full rows, so that the model's work follows the real tokens."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+Arrays = dict[str, np.ndarray]
+
+NOT_READ = -1  # In `token_targets`, a token that no head looks at.
+KEYS = ("input_ids", "segment_ids", "input_mask", "position_ids", "cls_positions")
+
+# Training compiles kernels for each shape, so its rows come in few lengths.
+_TRAINING_ROW_STEP = 64
+_TRIM_STEP = 4
+
+
+@dataclasses.dataclass(frozen=True)
+class Shapes:
+    """How freely a batch may be shaped. `fixed_length` gives each example a row that long.
+
+    `trimmed` shortens the rows of `few` shapes as far as their number allows. That halves the
+    padding, for about three times as many shapes.
+    """
+
+    few: bool = False
+    trimmed: bool = False
+    fixed_length: int | None = None
+
+    def slots(self, used: int, most: int, step: int) -> int:
+        """The size of a list with `used` entries, where a batch could have up to `most`."""
+        if self.fixed_length:
+            return most
+        return max(used, 1) + (-max(used, 1) % step if self.few else 0)
+
+
+def fill_rows(lengths: Sequence[int], row_length: int) -> list[list[int]]:
+    """Example numbers for each row: the longest one left, and those that best fill the rest."""
+    left = sorted(range(len(lengths)), key=lambda example: -lengths[example])
+    rows = []
+    while left:
+        row = [left.pop(0)]
+        room = row_length - lengths[row[0]]
+        # Subset sum: bit n of sums[k] says that some of the first k examples add up to n.
+        sums, fitting = [1], (2 << room) - 1
+        for example in left:
+            if sums[-1] >> room:
+                break
+            sums.append((sums[-1] | sums[-1] << lengths[example]) & fitting)
+        total = sums[-1].bit_length() - 1
+        for index in reversed(range(len(sums) - 1)):
+            if not sums[index] >> total & 1:
+                row.append(left.pop(index))
+                total -= lengths[row[-1]]
+        rows.append(row)
+    return rows
+
+
+def _best_layout(lengths: list[int], shapes: Shapes) -> tuple[int, list[list[int]]]:
+    if shapes.fixed_length:
+        return shapes.fixed_length, [[example] for example in range(len(lengths))]
+    longest = max(lengths)
+    if shapes.few:
+        length = longest + -longest % _TRAINING_ROW_STEP
+        rows = fill_rows(lengths, length)
+        while shapes.trimmed and length - _TRIM_STEP >= longest:
+            if len(tighter := fill_rows(lengths, length - _TRIM_STEP)) > len(rows):
+                break
+            length, rows = length - _TRIM_STEP, tighter
+        return length, rows
+    candidates = range(longest, longest + 64, 8)
+    layouts = [(length, fill_rows(lengths, length)) for length in candidates]
+    return min(layouts, key=lambda layout: layout[0] * len(layout[1]))
+
+
+def pack(examples: Mapping[str, np.ndarray], shapes: Shapes) -> Arrays:
+    """Takes `input_ids`, `input_mask` and `segment_ids` [examples, length], padded at the end.
+
+    In the result `input_mask` numbers a row's examples from 1, which keeps attention within
+    each, `position_ids` start again for each, and `cls_positions` [examples] says where each
+    starts, counting along all rows.
+    """
+    real = examples["input_mask"] != 0
+    lengths = real.sum(axis=1).tolist()
+    row_length, rows = _best_layout(lengths, shapes)
+    starts = np.zeros(len(lengths), np.int32)
+    numbers = np.zeros(len(lengths), np.int32)
+    for row_number, row in enumerate(rows):
+        start = row_number * row_length
+        for number, example in enumerate(row, 1):
+            starts[example], numbers[example] = start, number
+            start += lengths[example]
+
+    example_of, position_of = np.nonzero(real)
+    slots = starts[example_of] + position_of
+
+    def lay_out(values: np.ndarray) -> np.ndarray:
+        packed = np.zeros(len(rows) * row_length, np.int32)
+        packed[slots] = values
+        return packed.reshape(len(rows), row_length)
+
+    return {
+        "input_ids": lay_out(examples["input_ids"][real]),
+        "segment_ids": lay_out(examples["segment_ids"][real]),
+        "input_mask": lay_out(numbers[example_of]),
+        "position_ids": lay_out(position_of),
+        "cls_positions": starts,
+    }
+
+
+def marked_tokens(examples: Arrays, batch: Arrays) -> tuple[np.ndarray, np.ndarray]:
+    """For each token that `token_targets` marks: its example, and its place in the packed batch."""
+    owners, places = np.nonzero(examples["token_targets"] != NOT_READ)
+    return owners.astype(np.int32), (batch["cls_positions"][owners] + places).astype(np.int32)
+
+
+def in_slots(values: np.ndarray, size: int, dtype: type) -> np.ndarray:
+    return np.pad(values, (0, size - len(values))).astype(dtype)

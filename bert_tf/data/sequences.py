@@ -1,0 +1,113 @@
+"""Token sequences in memory, served in batches."""
+
+import dataclasses
+import hashlib
+import itertools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from bert_tf.data.packing import NOT_READ, Arrays
+from bert_tf.text.vocabulary import Vocabulary
+
+
+@dataclasses.dataclass(frozen=True)
+class Sequences:
+    """Sequence i is `token_ids[starts[i]:starts[i + 1]]`, with [CLS] and [SEP], unpadded.
+
+    `owners[i]` is the example that it is a window of. `token_targets` runs beside `token_ids`.
+    """
+
+    token_ids: np.ndarray
+    starts: np.ndarray
+    first_segment_lengths: np.ndarray
+    targets: np.ndarray
+    owners: np.ndarray
+    token_targets: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    @property
+    def fingerprint(self) -> str:
+        targets = self.targets if self.token_targets is None else self.token_targets
+        return hashlib.sha256(self.token_ids.tobytes() + targets.tobytes()).hexdigest()[:16]
+
+    def take(self, examples: np.ndarray) -> Arrays:
+        lengths = self.starts[examples + 1] - self.starts[examples]
+        positions = np.arange(lengths.max())
+        real = positions < lengths[:, None]
+        places = np.where(real, self.starts[examples, None] + positions, 0)
+        in_second = positions >= self.first_segment_lengths[examples, None]
+        batch = {
+            "input_ids": self.token_ids[places] * real,
+            "input_mask": real.astype(np.int32),
+            "segment_ids": (real & in_second).astype(np.int32),
+            "targets": self.targets[examples],
+        }
+        if self.token_targets is not None:
+            batch["token_targets"] = np.where(real, self.token_targets[places], NOT_READ)
+        return batch
+
+    def once(self, batch_size: int) -> Iterator[Arrays]:
+        for start in range(0, len(self), batch_size):
+            yield self.take(np.arange(start, min(start + batch_size, len(self))))
+
+    def forever(self, batch_size: int, skip: int, seed: int | None) -> Iterator[Arrays]:
+        """Full batches, from `skip` examples in. With a seed each epoch has its own order."""
+        first_epoch, skip = divmod(skip, len(self))
+        waiting = np.zeros(0, np.int64)
+        for epoch in itertools.count(first_epoch):
+            order = np.arange(len(self))
+            if seed is not None:
+                np.random.default_rng([seed, epoch]).shuffle(order)
+            waiting, skip = np.concatenate([waiting, order[skip:]]), 0
+            while len(waiting) >= batch_size:
+                yield self.take(waiting[:batch_size])
+                waiting = waiting[batch_size:]
+
+
+class SequenceList:
+    """Collects sequences, adding [CLS] and each [SEP]."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
+        self.owners: list[int] = []
+        self.token_ids: list[np.ndarray] = []
+        self._first_segment_lengths: list[int] = []
+        self._token_targets: list[np.ndarray] = []
+
+    def __len__(self) -> int:
+        return len(self.owners)
+
+    def add(
+        self, owner: int, segments: Sequence[list[int]], token_targets: np.ndarray | None = None
+    ) -> None:
+        """`token_targets` has an entry for each token, [CLS] and [SEP] among them."""
+        sequence = [self._vocabulary.cls_id]
+        for segment in segments:
+            sequence += [*segment, self._vocabulary.sep_id]
+        self.owners.append(owner)
+        self.token_ids.append(np.array(sequence, np.int32))
+        self._first_segment_lengths.append(len(segments[0]) + 2)
+        if token_targets is not None:
+            self._token_targets.append(token_targets)
+
+    def mark_all_tokens(self) -> None:
+        self._token_targets = [np.zeros(len(ids), int) for ids in self.token_ids]
+
+    def mark_first_tokens(self) -> None:
+        self._token_targets = [
+            np.array([0] + [NOT_READ] * (len(ids) - 1)) for ids in self.token_ids
+        ]
+
+    def finish(self, targets: np.ndarray | None = None) -> Sequences:
+        """`targets` has an entry for each sequence."""
+        return Sequences(
+            token_ids=np.concatenate([np.zeros(0, np.int32), *self.token_ids]),
+            starts=np.cumsum([0, *map(len, self.token_ids)]),
+            first_segment_lengths=np.array(self._first_segment_lengths),
+            targets=np.zeros(len(self), np.float32) if targets is None else targets,
+            owners=np.array(self.owners, int),
+            token_targets=np.concatenate(self._token_targets) if self._token_targets else None,
+        )

@@ -1,0 +1,137 @@
+"""Reads CSV and TSV, with the separator and the quoting that make the whole file fit."""
+
+import csv
+import dataclasses
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from bert_tf.data.tables.table import (
+    SEPARATORS,
+    Row,
+    Table,
+    TableOptions,
+    make_table,
+    misfits,
+    split_header,
+)
+from bert_tf.errors import UserError
+from bert_tf.logs import get_logger
+
+_log = get_logger(__name__)
+
+_ONE_COLUMN = SEPARATORS["none"]
+_SAMPLE_LINES = 2000
+
+
+@dataclasses.dataclass(frozen=True)
+class _Reading:
+    """`broken_line` is where the quoting stopped making sense."""
+
+    separator: str
+    quote: str
+    rows: list[Row]
+    broken_line: int | None
+    has_header: bool
+    width: int
+    wrong: int
+
+    @property
+    def fits(self) -> bool:
+        return not self.wrong and self.broken_line is None
+
+
+def read_delimited(path: Path, lines: list[str], options: TableOptions, labelled: bool) -> Table:
+    separator = options.delimiter
+    if hint := re.fullmatch(r'"?sep=(.)"?\W*', lines[0]):  # Excel's own way to say it.
+        separator, lines = separator or hint[1], ["\n", *lines[1:]]
+    separator = separator or _find_separator(lines[:_SAMPLE_LINES], options, labelled)
+    reading = _best_quoting(lines, separator, options, path.suffix.lower() == ".txt")
+    name = next((k for k, v in SEPARATORS.items() if v == separator), repr(separator))
+    if reading.broken_line is not None:
+        raise UserError(
+            f"{path}, line {reading.broken_line}: a field opens with {reading.quote} and does not "
+            "end with it. Mend the line, or give --quote_char=none if quotes are plain text."
+        )
+    advice = f", or give --separator and --quote_char (read as {name}, {reading.quote or 'none'})"
+    table = make_table(path, reading.rows, options, advice)
+    _log.info("%s: separator %s, quote character %s.", path, name, reading.quote or "none")
+    return table
+
+
+def _read(lines: Sequence[str], separator: str, quote: str, options: TableOptions) -> _Reading:
+    rows, broken_line, line = [], None, 1
+    if quote:
+        reader = csv.reader(
+            lines, delimiter=separator, quotechar=quote, strict=True, skipinitialspace=True
+        )
+        users_limit = csv.field_size_limit(2**31 - 1)
+        try:
+            for cells in reader:
+                rows.append(Row(line, cells))
+                line = reader.line_num + 1
+        except csv.Error:
+            broken_line = line
+        finally:
+            csv.field_size_limit(users_limit)
+    else:
+        texts = (text.removesuffix("\n") for text in lines)
+        rows = [Row(n, text.split(separator) if text else []) for n, text in enumerate(texts, 1)]
+    header, data, width = split_header(rows, options)
+    wrong = len(misfits(data, width))
+    return _Reading(separator, quote, rows, broken_line, header is not None, width, wrong)
+
+
+def _best_quoting(
+    lines: Sequence[str], separator: str, options: TableOptions, plain_file: bool = False
+) -> _Reading:
+    if options.quote is not None:
+        return _read(lines, separator, options.quote, options)
+    quoted, plain = (_read(lines, separator, quote, options) for quote in ('"', ""))
+    if quoted.fits:
+        # Where quotes are plain text, two stray ones would swallow the lines between them.
+        rarely_quoted = separator == "\t" and plain.width > 1 or plain_file and plain.width == 1
+        swallows = len(quoted.rows) < len(plain.rows)
+        return plain if plain.fits and swallows and rarely_quoted else quoted
+    if plain.fits:
+        return plain
+    if (apostrophes := _read(lines, separator, "'", options)).fits:
+        return apostrophes
+    if quoted.broken_line is not None and separator == "\t":
+        return plain
+    return quoted if quoted.wrong <= plain.wrong else plain
+
+
+def _find_separator(sample: Sequence[str], options: TableOptions, labelled: bool) -> str:
+    readings = [_best_quoting(sample, separator, options) for separator in "\t,;|"]
+    readings = [r for r in readings if r.width > 1 and (labelled or not _is_prose(r, sample))]
+    if not readings:
+        return _ONE_COLUMN
+
+    def merit(reading: _Reading) -> tuple[bool, bool, float]:
+        share_wrong = reading.wrong / len(reading.rows)
+        # Texts are full of commas, and hardly ever hold a tab.
+        return reading.separator == "\t" and share_wrong < 0.5, reading.has_header, -share_wrong
+
+    best = max(map(merit, readings))
+    tied = [reading.separator for reading in readings if merit(reading) == best]
+    if len(tied) > 1:
+        import clevercsv
+
+        dialect = clevercsv.Detector().detect("".join(sample[:100])[:50_000], delimiters=tied)
+        if dialect and dialect.delimiter in tied:
+            return str(dialect.delimiter)
+    return tied[0]
+
+
+def _is_prose(reading: _Reading, sample: Sequence[str]) -> bool:
+    """A text a line, whose commas are punctuation."""
+    if reading.has_header or reading.separator == "\t":
+        return False
+    if not reading.fits and 5 * reading.wrong > len(reading.rows):
+        return True
+    text = "".join(sample)
+    as_written = text.count(reading.separator + " ")
+    between_cells = sum(len(row.cells) - 1 for row in reading.rows if row.cells)
+    within_cells = text.count(reading.separator) - between_cells
+    return 2 * (as_written - within_cells) > between_cells

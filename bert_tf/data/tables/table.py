@@ -1,0 +1,279 @@
+"""A table as rows of text, and how its header is told from its data and its title."""
+
+import collections
+import dataclasses
+import itertools
+import re
+import reprlib
+import statistics
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from bert_tf.data.rows import Rows, Source, place
+from bert_tf.errors import UserError
+from bert_tf.io.decoding import EncodingOptions
+from bert_tf.logs import get_logger
+from bert_tf.options import internal, option
+from bert_tf.text.words import split_chunks
+
+_log = get_logger(__name__)
+
+TEXT_NAMES = [
+    "text", "texta", "sentence", "review", "comment", "content", "tweet", "body", "message",
+    "document", "satz", "kommentar", "inhalt", "文本", "句子", "评论", "内容",
+]  # fmt: skip
+PAIR_NAMES = [
+    ("text", "textpair"),
+    ("texta", "textb"),
+    ("text1", "text2"),
+    ("sentence1", "sentence2"),
+    ("premise", "hypothesis"),
+    ("premise", "hypo"),
+    ("question1", "question2"),
+    ("question", "sentence"),
+    ("1string", "2string"),
+]
+SCORE_NAMES = ("score", "rating", "similarity")
+# Of several such columns, the first kind wins.
+LABEL_NAMES = (
+    ("label", "labels", "goldlabel", "标签"),
+    ("class", "category", "target", "sentiment", "isduplicate", "quality", "tags", *SCORE_NAMES)
+    + ("klasse", "kategorie", "类别"),
+)
+ID_NAMES = ("id", "idx", "index", "row", "nr", "no", "unnamed0")
+_KNOWN_NAMES = set(itertools.chain(TEXT_NAMES, ID_NAMES[:3], *PAIR_NAMES, *LABEL_NAMES))
+SEPARATORS = {"tab": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "none": "\x1f"}
+_NUMBER = re.compile(r"[-+−]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
+_MOST_TITLE_ROWS = 10
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> int:
+        return sum(bool(cell.strip()) for cell in self.cells)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TableOptions(EncodingOptions):
+    separator: str | None = option(
+        None,
+        f"What separates a table's fields: one character, or {', '.join(SEPARATORS)}. By default "
+        "it is detected.",
+    )
+    quote_char: str | None = option(
+        None, "What quotes a table's fields: one character, or none. By default it is detected."
+    )
+    header: bool | None = option(
+        None, "Whether a table's first row names its columns. By default that is detected."
+    )
+    sheet: str | None = option(None, "The sheet to read, in a workbook that has several.")
+    # Column names that the user or the model has mentioned, which help to find the header.
+    names: tuple[str, ...] = internal(())
+
+    @property
+    def delimiter(self) -> str | None:
+        """The character that `separator` stands for."""
+        named = {**SEPARATORS, "\\t": "\t"}
+        return self.separator and named.get(self.separator.lower(), self.separator)
+
+    @property
+    def quote(self) -> str | None:
+        """The character that `quote_char` stands for; empty if quotes are plain text."""
+        return "" if self.quote_char and self.quote_char.lower() == "none" else self.quote_char
+
+    def check(self) -> None:
+        super().check()
+        if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in "\r\n"):
+            raise UserError(f"--separator takes one character, or {', '.join(SEPARATORS)}.")
+        if self.quote and (len(self.quote) != 1 or self.quote in "\r\n"):
+            raise UserError("--quote_char takes one character, or none.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """Every row has the same number of cells."""
+
+    source: Source
+    header: list[str] | None
+    rows: list[Row]
+
+    @property
+    def width(self) -> int:
+        return len(self.rows[0].cells)
+
+    def column(self, number: int) -> list[str]:
+        return [row.cells[number] for row in self.rows]
+
+    def check_cells(self, text_columns: Sequence[int], label_columns: Sequence[int]) -> None:
+        """Rows in memory may hold what no file can: None, NaN, or any object."""
+        if not isinstance(self.source, Rows) or not self.header:
+            return
+        for line, record in enumerate(self.source.records):
+            for number in (*text_columns, *label_columns):
+                name = self.header[number]
+                if fault := _fault(record.get(name), is_label=number in label_columns):
+                    raise UserError(f"{place(self.source, line)}: the column {name!r} {fault}")
+
+    def title(self, number: int) -> str:
+        """A column as messages name it."""
+        if self.header and self.header[number]:
+            return f"{number} ({self.header[number][:30]})"
+        return f"{number} ({self.rows[0].cells[number][:20]!r}, …)"
+
+
+def _fault(value: object, is_label: bool) -> str | None:
+    for item in value if is_label and isinstance(value, list) else [value]:
+        if item is None:
+            return "has no value. Fill it in, or drop the row."
+        if isinstance(item, list | dict | bytes):
+            return f"holds {reprlib.repr(item)}, which is not a {'label' if is_label else 'text'}."
+    return None
+
+
+def plain_name(name: str) -> str:
+    """Without case, spaces and punctuation."""
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell.strip()))
+
+
+def count_words(cell: str) -> int:
+    return len(split_chunks(cell[:1000]))
+
+
+def usual_width(rows: Sequence[Row]) -> int:
+    widths = collections.Counter(len(row.cells) for row in rows if row.filled)
+    return max(widths, key=lambda width: (widths[width], width), default=1)
+
+
+def find_header(rows: Sequence[Row], options: TableOptions) -> int | None:
+    """The header's index in `rows`. Above it may stand only what looks like a title."""
+    if options.header is False:
+        return None
+    filled = [index for index, row in enumerate(rows[:2000]) if row.filled]
+    fullest = statistics.median_high([rows[index].filled for index in filled] or [0])
+    only_titles_above = True
+    for index in filled[:_MOST_TITLE_ROWS]:
+        row, below = rows[index], [rows[later] for later in filled if later > index]
+        names = _count_names(row.cells, options)
+        # pandas leaves the name of its index column empty.
+        after_an_index = not row.cells[0].strip() and bool(names or options.header)
+        sparse = row.filled < (fullest if row.cells[0].startswith("# ") else min(fullest, 2))
+        if sparse and not after_an_index:
+            continue
+        likely = options.header or _names_a_column(row, below, options) or _stands_out(row, below)
+        if names >= 2 or (likely and only_titles_above):
+            return index
+        only_titles_above = False
+    return None
+
+
+def _count_names(cells: Sequence[str], options: TableOptions) -> int:
+    known = _KNOWN_NAMES | set(map(plain_name, options.names)) - {""}
+    return sum(plain_name(cell) in known for cell in cells)
+
+
+def _column_below(number: int, below: Sequence[Row]) -> list[str]:
+    return [row.cells[number] for row in below if number < len(row.cells)]
+
+
+def _usual_words(cells: Sequence[str]) -> float:
+    return statistics.median([count_words(cell) for cell in cells[:100] if cell.strip()] or [0])
+
+
+def _names_a_column(row: Row, below: Sequence[Row], options: TableOptions) -> bool:
+    """A label may be a usual name too, like "question". It comes again, beside a long text."""
+    short = all(count_words(cell) <= 6 for cell in row.cells)
+    for number, cell in enumerate(row.cells):
+        if _count_names([cell], options):
+            column = _column_below(number, below)
+            is_text_name = plain_name(cell) in TEXT_NAMES and _usual_words(column) >= 2
+            if is_text_name or (short and cell not in column):
+                return True
+    return False
+
+
+def _stands_out(row: Row, below: Sequence[Row]) -> bool:
+    """Short names, one of them over a column of numbers or of a few values that it is not among."""
+    below = [other for other in below if len(other.cells) == len(row.cells)]
+    if len(below) < 2 or any(is_number(cell) or count_words(cell) > 4 for cell in row.cells):
+        return False
+    verdicts = []
+    for number, cell in enumerate(row.cells):
+        values = [plain_name(other.cells[number]) for other in below]
+        usual_words = _usual_words(_column_below(number, below))
+        if usual_words >= 2 and count_words(cell) > max(2, usual_words / 3):
+            return False  # As long as the texts below it.
+        if cell.strip() and all(is_number(other.cells[number]) for other in below):
+            verdicts.append(True)
+        elif cell.strip() and 2 * len(set(values)) <= len(values):
+            verdicts.append(plain_name(cell) not in values)
+    return bool(verdicts) and all(verdicts)
+
+
+def misfits(rows: Sequence[Row], width: int) -> list[Row]:
+    """Rows with too few fields, or with something in a field too many."""
+    return [
+        row
+        for row in rows
+        if row.filled and (len(row.cells) < width or any(map(str.strip, row.cells[width:])))
+    ]
+
+
+def split_header(rows: Sequence[Row], options: TableOptions) -> tuple[int | None, list[Row], int]:
+    """The header's index, the rows of data, and the number of fields that they should have."""
+    index = find_header(rows, options)
+    if index is None:
+        return None, list(rows), usual_width(rows)
+    names, data = rows[index].cells, list(rows[index + 1 :])
+    named = max(number for number, name in enumerate(names, 1) if name.strip())
+    # Past the last name lie trailing separators, or columns that most rows fill.
+    fills_more = 2 * sum(any(map(str.strip, row.cells[named:])) for row in data) > len(data)
+    return index, data, min(max(named, usual_width(data)), len(names)) if fills_more else named
+
+
+def make_table(path: Path, rows: Sequence[Row], options: TableOptions, advice: str = "") -> Table:
+    index, data, width = split_header(rows, options)
+    if wrong := misfits(data, width):
+        like = "most lines have" if index is None else "the header has"
+        raise UserError(
+            f"{path}, line {wrong[0].line}: {len(wrong[0].cells)} field(s), but {like} {width}. "
+            f"Mend the line{advice}."
+        )
+    header = None if index is None else [name.strip() for name in rows[index].cells[:width]]
+    if header and options.header is None and not _count_names(header, options):
+        _log.warning("%s: taking %s for a header. --header=false reads it as data.", path, header)
+    if titles := [row for row in rows[: index or 0] if row.filled]:
+        _log.info("%s: passing over %d line(s) above the header.", path, len(titles))
+    if header:
+        kept = [row for row in data if [cell.strip() for cell in row.cells[:width]] != header]
+        if len(kept) < len(data):
+            _log.info("%s: passing over %d repeat(s) of the header.", path, len(data) - len(kept))
+        data = kept
+    data = _without_blank_lines(data, width)
+    if not data:
+        raise UserError(f"{path} has no examples.")
+    cells = [(row.cells + [""] * width)[:width] for row in data]
+    return Table(path, header, [Row(row.line, each) for row, each in zip(data, cells, strict=True)])
+
+
+def _without_blank_lines(rows: list[Row], width: int) -> list[Row]:
+    """An empty row between others stays, since it may be an empty text that wants a prediction."""
+
+    def is_example(row: Row) -> bool:
+        return bool(row.filled) or (width == 1 and row.cells == [""])  # The second was quoted.
+
+    sure = [index for index, row in enumerate(rows) if is_example(row)]
+    doubled = len(sure) > 2 and all(b - a == 2 for a, b in itertools.pairwise(sure))
+    return [
+        row
+        for row in rows[: max(sure, default=-1) + 1]
+        if is_example(row) or (len(row.cells) > 1 if width > 1 else not doubled)
+    ]

@@ -1,1 +1,0 @@
-"""Readers of labelled data. Nothing here imports TensorFlow."""

@@ -1,1 +1,0 @@
-"""Using a trained model: `load`, what it returns, and looking inside."""

@@ -1,1 +1,0 @@
-"""From stored examples to packed batches."""

@@ -1,0 +1,1 @@
+"""Files, remote paths, decoding and worker processes. Nothing here imports TensorFlow."""

@@ -1,0 +1,135 @@
+"""Opens text files as people save them: any usual encoding and line end, gzipped or not."""
+
+import codecs
+import contextlib
+import dataclasses
+import gzip
+import io
+import re
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, cast
+
+from bert_tf.errors import UserError
+from bert_tf.logs import get_logger
+from bert_tf.options import Options, option
+
+_log = get_logger(__name__)
+
+LONGEST_LINE = 1_000_000
+_BLOCK_BYTES = 1 << 16
+# A byte that the encoding cannot read arrives as a lone surrogate.
+UNREADABLE = re.compile("[\udc00-\udcff]")
+MARK_UNREADABLE = "bert_tf.mark_unreadable"
+codecs.register_error(MARK_UNREADABLE, lambda e: ("\udc00", cast(UnicodeDecodeError, e).end))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EncodingOptions(Options):
+    encoding: str | None = option(None, "The text files' encoding. By default it is detected.")
+
+    def check(self) -> None:
+        super().check()
+        try:
+            "".encode(self.encoding or "utf-8")
+        except LookupError:
+            raise UserError(f"--encoding: {self.encoding!r} is not a known encoding.") from None
+
+
+@contextlib.contextmanager
+def _open_bytes(path: Path) -> Iterator[IO[bytes]]:
+    if not path.is_file():
+        raise UserError(f"{path} {'is not a file' if path.exists() else 'does not exist'}.")
+    with path.open("rb") as file:
+        if not file.peek(2).startswith(b"\x1f\x8b"):
+            yield file
+            return
+        try:
+            yield cast(IO[bytes], gzip.GzipFile(fileobj=file))
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise UserError(f"{path} is a damaged gzip file ({error}). Fetch it again.") from None
+
+
+def detect_encoding(path: Path) -> str:
+    """The encoding that chardet finds. It is reported unless the file is sure to have it."""
+    import chardet
+
+    sample = _sample(path)
+    found = chardet.detect(
+        sample,
+        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        exclude_encodings=["ascii"],
+        prefer_superset=True,
+        compat_names=False,
+    )
+    encoding = found["encoding"]
+    if encoding is None:
+        raise UserError(
+            f"{path} is not text, but {found['mime_type']}. Unpack it or save it as text. If it is "
+            "text, give its --encoding."
+        )
+    if encoding not in ("utf-8", "utf-8-sig", "utf-16", "utf-32"):
+        _refuse_damaged_utf8(path, sample)
+        text = sample.decode(encoding, "ignore")
+        example = re.search(r".{0,20}[^\x00-\x7f].{0,20}", text) or re.search(r".{1,40}", text)
+        _log.warning(
+            "%s is not UTF-8; reading it as %s, as in %r. --encoding overrides that.",
+            path,
+            encoding,
+            example and example[0].strip(),
+        )
+    return encoding
+
+
+def _sample(path: Path) -> bytes:
+    """Plain ASCII says nothing about an encoding, and the first other byte may come late."""
+    with _open_bytes(path) as file:
+        while block := file.read(_BLOCK_BYTES):
+            if not block.isascii() or b"\0" in block:
+                return block + file.read(2 * _BLOCK_BYTES)
+    return b""
+
+
+def _refuse_damaged_utf8(path: Path, sample: bytes) -> None:
+    """One bad byte makes a UTF-8 file pass for another encoding, which would garble all of it."""
+    lines = [line.decode("utf-8", "replace") for line in sample.splitlines() if not line.isascii()]
+    if lines and 2 * sum("\ufffd" in line for line in lines) <= len(lines):
+        for _ in read_pieces(path, "utf-8", LONGEST_LINE):  # This stops at the damaged line.
+            pass
+
+
+def read_pieces(
+    path: Path, encoding: str | None, longest: int, newline: str | None = None
+) -> Iterator[tuple[int, str]]:
+    """Numbered lines with "\\n" for their end; a line over `longest` comes in several pieces."""
+    encoding = encoding or detect_encoding(path)
+    with _open_bytes(path) as file:
+        text = io.TextIOWrapper(file, encoding, MARK_UNREADABLE, newline)
+        number, at_line_start = 0, True
+        try:
+            while piece := text.readline(longest):
+                number += at_line_start
+                if not piece.isascii():
+                    if UNREADABLE.search(piece):
+                        raise UserError(
+                            f"{path}, line {number}: not valid {encoding}. "
+                            "Mend the line, or give the file's --encoding."
+                        )
+                    if at_line_start:  # Files joined with `cat` have marks on later lines too.
+                        piece = piece.removeprefix("\ufeff")
+                at_line_start = piece.endswith("\n")
+                yield number, piece
+        except UnicodeError as error:
+            raise UserError(f"{path}: {error}. Give the file's --encoding.") from None
+
+
+def read_lines(
+    path: Path, encoding: str | None = None, advice: str = "", longest: int = LONGEST_LINE
+) -> Iterator[tuple[int, str]]:
+    """Numbered lines without their ends. `advice` is the way out when one is too long."""
+    for number, piece in read_pieces(path, encoding, longest + 1):
+        line = piece.removesuffix("\n")
+        if len(line) > longest:
+            raise UserError(f"{path}, line {number}: over {longest:,} characters. {advice}".strip())
+        yield number, line

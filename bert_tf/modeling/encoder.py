@@ -1,0 +1,111 @@
+"""The encoder, which every task puts its head on.
+
+It takes a dict of int tensors [rows, length]: `input_ids`, and optionally `input_mask` and
+`segment_ids`. A packed batch (see `bert_tf.data.packing`) holds several examples in a row: its
+`input_mask` numbers them from 1, and it adds `position_ids` and `cls_positions` [examples].
+"""
+
+import functools
+from collections.abc import Mapping
+
+import keras
+import tensorflow as tf
+
+from bert_tf.data import packing
+from bert_tf.modeling.base import BertLayer, in_every_checkpoint, serializable
+from bert_tf.modeling.kernels import child_seed
+from bert_tf.modeling.layers import Embeddings, EncoderBlock, Pooler, gather_tokens
+
+Tensors = Mapping[str, tf.Tensor]
+
+
+@serializable
+class BertEncoder(BertLayer, keras.Model):
+    """Gives `sequence_output` [rows, length, hidden] and `pooled_output` [examples, hidden].
+
+    With `positions` [n], which count along all rows, `sequence_output` is just those tokens'
+    vectors [n, hidden], and the last block skips the others.
+    """
+
+    # Keeps only each block's input for the backward pass. It needs a seed, to repeat the dropout.
+    recompute_activations = False
+
+    def make_parts(self) -> None:
+        with in_every_checkpoint():
+            self.embeddings = self.part(Embeddings, "embeddings")
+            self.blocks = [
+                self.part(EncoderBlock, f"layer_{number}")
+                for number in range(self.config.num_hidden_layers)
+            ]
+        self.pooler = self.part(Pooler, "pooler")
+
+    def call(
+        self,
+        inputs: Tensors,
+        positions: tf.Tensor | None = None,
+        training: bool | None = None,
+        seed: tf.Tensor | None = None,
+    ) -> dict[str, tf.Tensor]:
+        input_ids = inputs["input_ids"]
+        attention_mask = make_attention_mask(inputs)
+        first = tf.cast(inputs.get("cls_positions", row_starts(input_ids)), tf.int32)
+        wanted = None if positions is None else tf.concat([first, positions], 0)
+
+        hidden = self.embeddings(
+            input_ids,
+            inputs.get("segment_ids"),
+            inputs.get("position_ids"),
+            training=training,
+            seed=child_seed(seed, 0),
+        )
+        for number, block in enumerate(self.blocks, 1):
+            run_block = functools.partial(
+                block,
+                visible=attention_mask,
+                positions=wanted if block is self.blocks[-1] else None,
+                training=training,
+                seed=child_seed(seed, number),
+            )
+            if self.recompute_activations and seed is not None:
+                run_block = tf.recompute_grad(run_block)
+            hidden = run_block(hidden)
+
+        if positions is None:
+            first_tokens = gather_tokens(hidden, first)
+        else:
+            first_tokens, hidden = tf.split(hidden, [tf.size(first), tf.size(positions)])
+            first_tokens.set_shape([None, self.config.hidden_size])
+            hidden.set_shape([None, self.config.hidden_size])
+        return {"sequence_output": hidden, "pooled_output": self.pooler(first_tokens)}
+
+    def hidden_states(self, inputs: Tensors) -> list[tf.Tensor]:
+        """The embeddings and then each block's output, all [rows, length, hidden]."""
+        attention_mask = make_attention_mask(inputs)
+        ids = (inputs.get(key) for key in ("input_ids", "segment_ids", "position_ids"))
+        states = [self.embeddings(*ids)]
+        for block in self.blocks:
+            states.append(block(states[-1], attention_mask))
+        return states
+
+    def attention_weights(self, inputs: Tensors) -> list[tf.Tensor]:
+        """For each block, how much each query takes from each key: [rows, heads, queries, keys]."""
+        attention_mask = make_attention_mask(inputs)
+        return [
+            block.attention.probabilities(hidden, attention_mask)
+            for block, hidden in zip(self.blocks, self.hidden_states(inputs), strict=False)
+        ]
+
+
+def make_attention_mask(inputs: Tensors) -> tf.Tensor:
+    """[rows, length, length]: a token sees its own example, and padding sees the row's first."""
+    example = tf.cast(inputs.get("input_mask", tf.ones_like(inputs["input_ids"])), tf.int32)
+    return tf.maximum(example, 1)[:, :, None] == example[:, None, :]
+
+
+def row_starts(input_ids: tf.Tensor) -> tf.Tensor:
+    return tf.range(tf.shape(input_ids)[0]) * tf.shape(input_ids)[1]
+
+
+def model_inputs(batch: Tensors, *other_keys: str) -> dict[str, tf.Tensor]:
+    """The part of a packed batch that a model reads."""
+    return {key: batch[key] for key in (*packing.KEYS, *other_keys)}

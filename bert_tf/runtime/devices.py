@@ -1,0 +1,65 @@
+"""The options that say which devices train. Importing this does not import TensorFlow."""
+
+import dataclasses
+import functools
+from typing import Literal
+
+from bert_tf.errors import UserError
+from bert_tf.logs import get_logger
+from bert_tf.options import Options, option
+from bert_tf.runtime import tf_config
+
+_log = get_logger(__name__)
+
+_TPU_ADDRESS = ("tpu_name", "tpu_zone", "gcp_project", "master")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DeviceOptions(Options):
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = option(
+        "auto", "The number format of training. auto takes bfloat16 where it is native."
+    )
+    distribution_strategy: Literal["auto", "one_device", "mirrored", "multi_worker", "tpu"] = (
+        option("auto", "auto takes all local GPUs, and the workers in TF_CONFIG when that is set.")
+    )
+    num_cpu_replicas: int = option(1, "Split the CPU in so many parts, to try replication.", 1)
+    use_tpu: bool = option(False, "The same as --distribution_strategy=tpu.")
+    tpu_name: str | None = option(
+        None, "The TPU's name or grpc:// address. By default it is this machine's."
+    )
+    tpu_zone: str | None = option(None, "The TPU's zone.")
+    gcp_project: str | None = option(None, "The TPU's project.")
+    master: str | None = option(None, "The TPU's grpc:// address, in place of --tpu_name.")
+    num_tpu_cores: int = option(8, "Has no effect: all of the TPU's cores are used.", 1)
+    iterations_per_loop: int = option(1000, "The number of steps in each call to a TPU.", 1)
+
+    @property
+    def on_tpu(self) -> bool:
+        return self.use_tpu or self.distribution_strategy == "tpu"
+
+    @functools.cached_property
+    def worker(self) -> tf_config.WorkerPlace | None:
+        if self.on_tpu or self.distribution_strategy not in ("auto", "multi_worker"):
+            return None
+        return tf_config.read_worker_place()
+
+    @property
+    def is_chief(self) -> bool:
+        """The chief alone evaluates and writes."""
+        return self.worker is None or self.worker.number == 0
+
+    def check(self) -> None:
+        super().check()
+        strategy = self.distribution_strategy
+        if self.use_tpu and strategy not in ("auto", "tpu"):
+            raise UserError(f"--use_tpu cannot go with --distribution_strategy={strategy}.")
+        if self.worker is None and strategy == "multi_worker":
+            raise UserError("--distribution_strategy=multi_worker needs a cluster in TF_CONFIG.")
+        may_split = strategy in ("auto", "mirrored") and not (self.worker or self.on_tpu)
+        if self.num_cpu_replicas > 1 and not may_split:
+            raise UserError("--num_cpu_replicas needs --distribution_strategy=mirrored.")
+        if self.on_tpu and self.precision == "float16":
+            raise UserError("A TPU has no float16. Give --precision=bfloat16 or float32.")
+        for name in _TPU_ADDRESS:
+            if getattr(self, name) and not self.on_tpu:
+                _log.warning("--%s has no effect without --use_tpu.", name)

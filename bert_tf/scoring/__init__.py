@@ -1,1 +1,0 @@
-"""Scores, reports and prediction files, from arrays. No TensorFlow."""

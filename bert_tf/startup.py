@@ -1,0 +1,97 @@
+"""Imports TensorFlow without its chatter. Callers do this late, once their input is checked."""
+
+import contextlib
+import functools
+import os
+import platform
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+
+from bert_tf.errors import UserError
+
+_LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
+_STANDARD_ERROR = threading.RLock()
+_packages_to_hide: tuple[str, ...] = ()
+
+
+def take_over_the_process() -> None:
+    """What a command may do to its own process, and a library may not do to the user's."""
+    global _packages_to_hide
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    os.environ.setdefault(_LOG_LEVEL, "3")
+    _prefer_fast_kernels()
+    # Keras imports these if it finds them, for features that no command uses. That takes seconds.
+    _packages_to_hide = ("matplotlib", "pandas", "scipy", "sklearn")
+
+
+@functools.cache
+def import_tensorflow() -> None:
+    """It touches no device, so that a cluster can still be set up afterwards."""
+    _prefer_fast_kernels()
+    with quietly(), _hiding(_packages_to_hide):
+        import keras
+        import tensorflow  # noqa: F401
+    if keras.backend.backend() != "tensorflow":
+        raise UserError("bert-tf needs Keras on TensorFlow. Set KERAS_BACKEND=tensorflow.")
+
+
+@functools.cache
+def start_tensorflow() -> None:
+    """For work on this machine's default device."""
+    import_tensorflow()
+    import tensorflow as tf
+
+    with quietly():
+        tf.constant(0)  # The first device logs from C++, whatever the level.
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """With TF_CPP_MIN_LOG_LEVEL set by the user, TensorFlow says what that level allows."""
+    with _STANDARD_ERROR, contextlib.ExitStack() as restore:
+        if _LOG_LEVEL not in os.environ:
+            os.environ[_LOG_LEVEL] = "3"
+            restore.callback(os.environ.pop, _LOG_LEVEL)
+        if os.environ[_LOG_LEVEL] == "3":
+            restore.enter_context(_holding_back_standard_error())
+        yield
+
+
+def _prefer_fast_kernels() -> None:
+    if sys.platform == "linux" and platform.machine() == "x86_64":
+        # TensorFlow leaves oneDNN off on older CPUs, and then maps each large tensor afresh.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+
+
+@contextlib.contextmanager
+def _hiding(packages: tuple[str, ...]) -> Iterator[None]:
+    hidden = [name for name in packages if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        for name in hidden:
+            del sys.modules[name]
+
+
+@contextlib.contextmanager
+def _holding_back_standard_error() -> Iterator[None]:
+    """What was written is shown only if the block fails for a reason that we cannot name."""
+    sys.stderr.flush()
+    screen = os.dup(2)
+    with tempfile.TemporaryFile() as held:
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        except UserError:
+            raise
+        except Exception:
+            held.seek(0)
+            os.write(screen, held.read())
+            raise
+        finally:
+            sys.stderr.flush()
+            os.dup2(screen, 2)
+            os.close(screen)

@@ -1,1 +1,0 @@
-"""Users' tables: CSV, TSV, JSON Lines and xlsx. No TensorFlow."""

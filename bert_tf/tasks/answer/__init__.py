@@ -1,0 +1,1 @@
+"""Question answering: where in a context the answer starts and ends."""

@@ -1,0 +1,196 @@
+"""The question-answering task."""
+
+import dataclasses
+from collections.abc import Hashable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bert_tf.checkpoints import names
+from bert_tf.data import packing, text_windows
+from bert_tf.data.examples import Examples
+from bert_tf.data.packing import Arrays, Shapes
+from bert_tf.data.rows import Source
+from bert_tf.errors import UserError, name_some
+from bert_tf.logs import get_logger
+from bert_tf.runtime.runner import Runner
+from bert_tf.tasks import inputs
+from bert_tf.tasks.answer import reading, scores, spans, windows, writing
+from bert_tf.tasks.answer.options import AnswerOptions
+from bert_tf.tasks.answer.reading import Question, without_answers
+from bert_tf.tasks.answer.results import Answer
+from bert_tf.tasks.answer.spans import Ranking, SpanRules
+from bert_tf.tasks.answer.windows import WindowedQuestion, WindowSizes
+from bert_tf.tasks.fine_tuning import splits
+from bert_tf.tasks.fine_tuning.options import LabelledDataOptions
+from bert_tf.tasks.fine_tuning.splits import Splits
+from bert_tf.tasks.fine_tuning.task import FineTuningTask, Role
+from bert_tf.tasks.task import Encoded, Predictions
+from bert_tf.training.evaluation import Evaluation
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+    from bert_tf.export.exporter import Exporter
+
+_log = get_logger(__name__)
+
+
+class AnswerTask(FineTuningTask):
+    name = method = "answer"
+    title = "question answering"
+    command = "run_squad"
+    summary = "Answer questions about a text."
+    run_options = AnswerOptions
+    data_options = {**FineTuningTask.data_options, "test": "predict_file"}
+    remembered = (
+        "max_seq_length",
+        "doc_stride",
+        "max_query_length",
+        "n_best_size",
+        "max_answer_length",
+        "version_2_with_negative",
+        "null_score_diff_threshold",
+    )
+    text_fields = ("question", "context")
+    head = names.Head(
+        architectures=("BertForQuestionAnswering",),
+        names=names.output_names("span", "cls/squad/", "qa_outputs"),
+    )
+    idle_weights = (names.POOLER,)
+    metric = "eval_f1"
+
+    def _setting(self, name: str) -> Any:
+        """A model from elsewhere has the defaults of `run_squad`."""
+        return self.settings.get(name, getattr(AnswerOptions, name))
+
+    @property
+    def window_sizes(self) -> WindowSizes:
+        length, query_length = self.max_seq_length, self._setting("max_query_length")
+        if query_length + 3 >= length:  # A loaded model was asked for shorter sequences.
+            query_length = (length - 3) // 2
+        return WindowSizes(length, self._setting("doc_stride"), query_length)
+
+    @property
+    def span_rules(self) -> SpanRules:
+        return SpanRules(
+            n_best_size=self._setting("n_best_size"),
+            max_answer_length=min(self._setting("max_answer_length"), self.max_seq_length),
+            version_2_with_negative=self._setting("version_2_with_negative"),
+            null_score_diff_threshold=self._setting("null_score_diff_threshold"),
+        )
+
+    # Labelled data.
+
+    def read_splits(self, options: AnswerOptions, stored: Mapping[str, Any]) -> Splits:
+        """Without a dev file, the questions to predict are scored if they have answers."""
+        if options.max_seq_length <= options.max_query_length + 3:
+            raise UserError(
+                f"--max_seq_length={options.max_seq_length} leaves no room for the context beside "
+                f"--max_query_length={options.max_query_length}. Raise the one or lower the other."
+            )
+        data = super().read_splits(options, stored)
+        if options.evaluates and not data.dev:
+            test = data.test.get("")
+            data.dev[""] = test or self.read(
+                splits.one_source(options, "predict_file"), "dev", options
+            )
+        elif test := data.test.get(""):
+            unanswered = without_answers(test.items)
+            if not unanswered and not data.dev:
+                data.dev[""] = test
+            elif 0 < len(unanswered) < len(test):
+                _log.warning("%s is not scored: %s has no answer.", test.source, unanswered[0])
+        return data
+
+    def read(self, source: Source, role: Role, options: LabelledDataOptions) -> Examples[Question]:
+        with_negative = self.span_rules.version_2_with_negative
+        return reading.read_questions(source, role == "train", with_negative, options.encoding)
+
+    def stratum(self, example: Question) -> Hashable:
+        return bool(example.answers)
+
+    def settle_labels(self, data: Splits, options: Any) -> None:
+        for examples in data.dev.values():
+            if unanswered := without_answers(examples.items):
+                raise UserError(
+                    f"{examples.source} cannot be scored: {name_some(unanswered)} has no answer."
+                )
+
+    # From examples to results.
+
+    def encode(self, examples: Sequence[Question], source: Source | None = None) -> Encoded:
+        text_windows.check_pairs(self.config)
+        sequences, windowed = windows.encode_questions(
+            examples, self.tokenizer, self.window_sizes, source
+        )
+        return Encoded(examples, sequences, windowed)
+
+    def build_model(self, dtype: str) -> Any:
+        from bert_tf.tasks.answer.model import BertReader
+
+        return BertReader(self.config, dtype=dtype)
+
+    def pack(self, examples: Arrays, shapes: Shapes) -> Arrays:
+        batch, lengths = packing.pack(examples, shapes), examples["input_mask"].sum(axis=1)
+        places = np.arange(shapes.fixed_length or lengths.max())
+        is_token = places < lengths[:, None]
+        positions = np.where(is_token, batch["cls_positions"][:, None] + places, 0)
+        return {
+            **batch,
+            "token_positions": positions.astype(np.int32),
+            "is_token": is_token,
+            "targets": examples["targets"].astype(np.int32),
+            "example_weights": np.ones(len(lengths), np.float32),
+        }
+
+    def outputs(
+        self, model: Any, batch: Mapping[str, "tf.Tensor"], seed: "tf.Tensor | None"
+    ) -> dict[str, "tf.Tensor"]:
+        from bert_tf.tasks.answer.model import outputs
+
+        return outputs(model, batch, seed)
+
+    def decode(
+        self, example: Question, details: WindowedQuestion, outputs: list[Arrays]
+    ) -> Ranking:
+        logits = [
+            output["logits"][0, :, : window.sequence_length]
+            for output, window in zip(outputs, details.windows, strict=True)
+        ]
+        return spans.rank_answers(example.context, details, logits, self.span_rules)
+
+    def results(self, runner: Runner, examples: Sequence[Question]) -> list[Answer]:
+        return [ranking.answer for ranking in super().results(runner, examples)]
+
+    def score(self, encoded: Encoded, predictions: Predictions, batch_size: int) -> Evaluation:
+        answers = [ranking.answer.text for ranking in predictions.results]
+        return Evaluation(scores.score(encoded.examples, answers))
+
+    def write_predictions(
+        self, folder: Path, suffix: str, encoded: Encoded, predictions: Predictions
+    ) -> None:
+        ids = (question.id for question in encoded.examples)
+        by_id = dict(zip(ids, predictions.results, strict=True))
+        writing.write_predictions(folder, by_id, self.span_rules.version_2_with_negative)
+
+    # Inputs from users, and results for them.
+
+    def is_one_input(self, given: Any) -> bool:
+        return inputs.is_text_or_pair(given)
+
+    def example_of(self, given: Any, name: str) -> Question:
+        texts = inputs.as_text_or_pair(given, name)
+        if len(texts) == 1:
+            raise UserError(f"{name} is one text, but this model takes (question, context).")
+        return Question(name, texts[0], texts[1], answers=None)
+
+    def as_json(self, result: Answer) -> dict[str, Any]:
+        fields = dataclasses.asdict(result)
+        return {"answer": fields.pop("text"), **fields}
+
+    def exporter(self, runner: Runner) -> "Exporter":
+        from bert_tf.tasks.answer.export import ReaderExporter
+
+        return ReaderExporter(self, runner)

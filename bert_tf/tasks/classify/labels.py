@@ -1,0 +1,239 @@
+"""Turns label cells into targets: one class, several classes, or a score."""
+
+import collections
+import contextlib
+import dataclasses
+import json
+import math
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from bert_tf.data.rows import Source, place
+from bert_tf.data.tables import table as tables
+from bert_tf.errors import UserError, name_some
+from bert_tf.logs import get_logger
+
+_log = get_logger(__name__)
+
+_MOST_NUMBERED_CLASSES = 20  # More whole numbers than this may as well be scores.
+_FLAGS = {"1": True, "true": True, "yes": True, "x": True, "0": False, "false": False, "no": False}
+
+
+@dataclasses.dataclass(frozen=True)
+class LabelSet:
+    """`names` is empty for regression."""
+
+    problem_type: str
+    names: tuple[str, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class LabelCells:
+    """A table's label column, and the line of each cell."""
+
+    source: Source
+    title: str
+    lines: list[int]
+    cells: list[str]
+
+    def refusal(self, index: int, problem: str) -> UserError:
+        return UserError(f"{place(self.source, self.lines[index])}: {problem}")
+
+
+def label_cells(table: tables.Table, columns: Sequence[int]) -> LabelCells:
+    """Several columns of 0s and 1s become one, with lists of the columns' names."""
+    lines = [row.line for row in table.rows]
+    names = [table.header[number] if table.header else str(number) for number in columns]
+    if len(columns) == 1:
+        return LabelCells(table.source, names[0], lines, _from_vectors(table.column(columns[0])))
+    cells = []
+    for row in table.rows:
+        marks = [_FLAGS.get(label_key(row.cells[number]) or "0") for number in columns]
+        if None in marks:
+            raise UserError(
+                f"{place(table.source, row.line)}: column {names[marks.index(None)]} must be "
+                "0 or 1."
+            )
+        cells.append(json.dumps([name for name, mark in zip(names, marks, strict=True) if mark]))
+    return LabelCells(table.source, "labels", lines, cells)
+
+
+def _from_vectors(cells: list[str]) -> list[str]:
+    """Lists like [1, 0, 1] mark labels by their places."""
+    vectors = {cell: list(map(_tidy, _as_list(cell) or ())) for cell in set(cells)}
+    distinct = set(map(tuple, vectors.values()))
+    marks_only = {mark for vector in distinct for mark in vector} <= {"0", "1"}
+    if not marks_only or len(set(map(len, distinct))) > 1 or len(distinct.pop()) < 2:
+        return cells
+    return [str([n for n, mark in enumerate(vectors[cell]) if mark == "1"]) for cell in cells]
+
+
+def _tidy(label: str) -> str:
+    """A spreadsheet turns 1 into 1.0, and keeps spaces that nobody sees."""
+    label = " ".join(unicodedata.normalize("NFC", label).replace("\u200b", "").split())
+    return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", label)
+
+
+def label_key(label: str) -> str:
+    """The same for all spellings of a label."""
+    return re.sub(r"(?<=\w)\.$", "", _tidy(unicodedata.normalize("NFKC", label))).casefold()
+
+
+def _as_list(cell: str) -> list[str] | None:
+    """A list as JSON, Python or NumPy prints it."""
+    cell = cell.strip()
+    if not (cell.startswith("[") and cell.endswith("]")):
+        return None
+    with contextlib.suppress(ValueError, RecursionError):
+        return [str(label) for label in json.loads(cell)]
+    if quoted := re.findall(r"""(['"])(.*?)\1""", cell):
+        return [label for _, label in quoted]
+    return re.split("," if "," in cell else r"\s+", cell[1:-1].strip())
+
+
+def _split(cell: str) -> list[str]:
+    parts = _as_list(cell)
+    return list(filter(None, map(_tidy, re.split("[,;|]", cell) if parts is None else parts)))
+
+
+def find_labels(column: LabelCells, problem_type: str | None) -> LabelSet:
+    problem_type = problem_type or _find_problem_type(column)
+    if problem_type == "regression":
+        _log.info("%s: the labels are scores (--problem_type=regression).", column.source)
+        return LabelSet(problem_type, ())
+    each = _split if problem_type == "multi_label" else lambda cell: filter(None, [_tidy(cell)])
+    counts = merge_spellings(
+        (label for cell in column.cells for label in each(cell)), column.source
+    )
+    numbered = all(re.fullmatch(r"-?\d+", name) for name in counts)
+    names = sorted(counts, key=lambda name: (int(name) if numbered else 0, label_key(name)))
+    shown = name_some([f"{name[:30]} ({counts[name]:,})" for name in names], 12)
+    if len(names) < 2:
+        raise UserError(
+            f"{column.source} has fewer than two labels: {shown}. Check --label_column."
+        )
+    if len(names) > max(100, len(column.cells) // 2) and problem_type == "single_label":
+        raise UserError(
+            f"{column.source}: nearly every row has its own label. Check --label_column."
+        )
+    _log.info("%s: --problem_type=%s, with %s.", column.source, problem_type, shown)
+    if single := [name for name in names if counts[name] == 1]:
+        _log.warning("%s: only one row has the label %s.", column.source, name_some(single))
+    return LabelSet(problem_type, tuple(names))
+
+
+def merge_spellings(labels: Iterable[str], source: Source) -> dict[str, int]:
+    """Counts each label under its most common spelling."""
+    spellings: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+    for label, count in collections.Counter(labels).items():
+        spellings[label_key(label)][label] = count
+    if mixed := [" = ".join(sorted(each)) for each in spellings.values() if len(each) > 1]:
+        _log.warning("%s spells labels in several ways: %s.", source, name_some(mixed))
+    return {
+        max(each, key=lambda label: (each[label], label)): each.total()
+        for each in spellings.values()
+    }
+
+
+def _find_problem_type(column: LabelCells) -> str:
+    values = [value for value in map(_tidy, column.cells) if value]
+    distinct = set(values)
+    if distinct and all(_as_list(value) is not None for value in distinct):
+        return "multi_label"
+    joined = [_split(value) for value in distinct if re.search(r"\w\s*[,;|]\s*\w", value)]
+    parts = [part for each in joined for part in each]
+    keys = set(map(label_key, distinct))
+    combines_labels = 2 * sum(label_key(part) in keys for part in parts) > len(parts)
+    numbers = {value for value in distinct if tables.is_number(value)}
+    only_joined = combines_labels and any(re.search("[;|]", value) for value in distinct)
+    if only_joined or sum(value in numbers for value in values) < 0.8 * len(values):
+        return "multi_label" if combines_labels else "single_label"
+
+    whole = all(re.fullmatch(r"[-+]?\d+", number) for number in numbers)
+    if whole and len(numbers) <= _MOST_NUMBERED_CLASSES:
+        return "single_label"
+    if tables.plain_name(column.title) in tables.SCORE_NAMES or not (whole or combines_labels):
+        return "regression"
+    raise UserError(
+        f"{column.source}: labels such as {name_some(sorted(numbers, key=len)[::-1], 3)} may be "
+        "scores or classes. Give --problem_type=regression or "
+        f"{'single_label' if whole else 'multi_label'}."
+    )
+
+
+def adopt_order(found: Sequence[str], stored: Sequence[str] | None) -> tuple[str, ...]:
+    """A model that already knows all these labels keeps its own, and with them its head."""
+    knows_all = stored and set(map(label_key, found)) <= set(map(label_key, stored))
+    return tuple(stored if stored and knows_all else found)
+
+
+def to_targets(column: LabelCells, labels: LabelSet) -> np.ndarray:
+    """Class numbers [rows], 0s and 1s [rows, labels], or scores [rows]."""
+    if labels.problem_type != "multi_label":
+        for index, cell in enumerate(column.cells):
+            if not _tidy(cell):
+                raise column.refusal(index, "the label is missing. Fill it in, or remove the row.")
+    if labels.problem_type == "regression":
+        return _scores(column)
+    numbers = {label_key(name): number for number, name in enumerate(labels.names)}
+    multi = labels.problem_type == "multi_label"
+    rows = [_split(cell) if multi else [cell] for cell in column.cells]
+    keys = {label_key(label) for row in rows for label in row}
+    places = {str(number): number for number in range(len(labels.names))}
+    if not any(map(tables.is_number, numbers)) and keys <= places.keys():
+        _log.warning(
+            "%s has numbers for labels. From 0, they stand for %s.",
+            column.source,
+            name_some(labels.names, 12),
+        )
+        numbers = places
+    chosen = []
+    for index, row in enumerate(rows):
+        if unknown := [label for label in row if label_key(label) not in numbers]:
+            raise column.refusal(
+                index,
+                f"the label {unknown[0][:40]!r} is not one of the model's: "
+                f"{name_some(labels.names, 12)}. Mend it, or check --label_column.",
+            )
+        chosen.append([numbers[label_key(label)] for label in row])
+    if not multi:
+        return np.array(chosen, np.float32)[:, 0]
+    targets = np.zeros((len(rows), len(labels.names)), np.float32)
+    for index, row_numbers in enumerate(chosen):
+        targets[index, row_numbers] = 1
+    return targets
+
+
+def _scores(column: LabelCells) -> np.ndarray:
+    cells = [cell.strip().replace("−", "-") for cell in column.cells]
+    with_commas = [index for index, cell in enumerate(cells) if "," in cell]
+    if with_commas and (
+        any("." in cell for cell in cells)
+        or all(re.fullmatch(r"-?[1-9]\d{0,2}(,\d{3})+", cells[index]) for index in with_commas)
+    ):
+        raise column.refusal(
+            with_commas[0],
+            f"the comma in {cells[with_commas[0]]} may mark decimals or thousands. "
+            "Write the scores with a decimal point alone.",
+        )
+    scores = []
+    for index, cell in enumerate(cells):
+        score = math.nan
+        with contextlib.suppress(ValueError):
+            score = float(cell.replace(",", "."))
+        if not abs(score) < 1e18:
+            raise column.refusal(index, f"the score {cell[:40]!r} is not a number. Mend it.")
+        scores.append(score)
+    return np.array(scores, np.float32)
+
+
+def balanced_weights(targets: np.ndarray, labels: LabelSet) -> np.ndarray:
+    """Weights that give every class, or each label's yes and no, the same share of the loss."""
+    if labels.problem_type == "multi_label":
+        positives = np.maximum(targets.sum(axis=0), 1)
+        return np.asarray(np.maximum(len(targets) - positives, 1) / positives, np.float32)
+    counts = np.bincount(targets.astype(int), minlength=len(labels.names))
+    return np.asarray(len(targets) / np.count_nonzero(counts) / np.maximum(counts, 1), np.float32)

@@ -1,0 +1,78 @@
+"""The options of `run_classifier`."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Literal, Self
+
+from bert_tf.data.tables.columns import Column
+from bert_tf.data.tables.table import TableOptions
+from bert_tf.data.text_windows import LongText
+from bert_tf.errors import UserError
+from bert_tf.options import PathName, option
+from bert_tf.tasks.classify import glue
+from bert_tf.tasks.fine_tuning.options import HoldOutOptions, LabelledDataOptions
+
+_ONLY_FOR_TABLES = (
+    "train_file",
+    "dev_file",
+    "test_file",
+    "text_column",
+    "text_pair_column",
+    "label_column",
+    "problem_type",
+    "separator",
+    "quote_char",
+    "header",
+    "sheet",
+)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LabelledTableOptions(TableOptions, LabelledDataOptions):
+    text_column: Column | None = option(
+        None, "The text's column, by name or by number from 0. By default it is inferred."
+    )
+    text_pair_column: Column | None = option(None, "The second text's column, for pairs of texts.")
+    label_column: Column | Sequence[Column] | None = option(
+        None, "The label's column, or several columns of 0s and 1s. By default it is inferred."
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ClassifyOptions(LabelledTableOptions, HoldOutOptions):
+    problem_type: Literal["single_label", "multi_label", "regression"] | None = option(
+        None, "The kind of labels. By default it follows from the labels themselves."
+    )
+    class_weights: Literal["none", "balanced"] = option(
+        "none", "With balanced, rare classes weigh more, so that all have the same share."
+    )
+    long_text: LongText = option("truncate", "What to read of a text that is too long.")
+    task_name: str | None = option(
+        None, f"A benchmark to use in place of your own tables: one of {', '.join(glue.TASKS)}."
+    )
+    data_dir: PathName | None = option(None, "The folder with the .tsv files of --task_name.")
+    language: str = option("zh", "The language of XNLI or PAWS-X.")
+
+    def check(self) -> None:
+        super().check()
+        if bool(self.task_name) != bool(self.data_dir):
+            raise UserError(
+                "--task_name and --data_dir go together. For your own, give --train_file."
+            )
+        for name in _ONLY_FOR_TABLES:
+            if self.task_name and name in self.given:
+                raise UserError(
+                    f"--{name} is for your own files. Leave out --task_name and --data_dir."
+                )
+
+    def possible_actions(self) -> dict[str, bool]:
+        if self.task_name:  # Its test set is large and has no labels, so it is not a default.
+            return {"do_train": True, "do_eval": True, "do_predict": False}
+        return super().possible_actions()
+
+    def with_actions(self) -> Self:
+        if not self.task_name:
+            return super().with_actions()
+        if not (self.do_train or self.do_eval or self.do_predict):
+            raise UserError("Nothing to do. Give --do_train, --do_eval or --do_predict.")
+        return self

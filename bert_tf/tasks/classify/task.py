@@ -1,0 +1,238 @@
+"""The classification task."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bert_tf.checkpoints import names
+from bert_tf.checkpoints.source import ModelSource
+from bert_tf.data import packing, text_windows
+from bert_tf.data.examples import Examples
+from bert_tf.data.packing import Arrays, Shapes
+from bert_tf.data.rows import Source
+from bert_tf.errors import UserError
+from bert_tf.runtime.runner import Runner
+from bert_tf.tasks import inputs
+from bert_tf.tasks.classify import glue, scores, writing
+from bert_tf.tasks.classify.labels import LabelSet, balanced_weights
+from bert_tf.tasks.classify.options import ClassifyOptions, LabelledTableOptions
+from bert_tf.tasks.classify.reading import TableReader
+from bert_tf.tasks.classify.results import (
+    Classification,
+    LabelledTexts,
+    classification_of,
+    result_row,
+)
+from bert_tf.tasks.fine_tuning.splits import Splits
+from bert_tf.tasks.fine_tuning.task import FineTuningTask, Role
+from bert_tf.tasks.task import Encoded, Predictions, label_config
+from bert_tf.training.evaluation import Evaluation
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+    from bert_tf.export.exporter import Exporter
+
+_TITLES = {
+    "single_label": "classification",
+    "multi_label": "multi-label classification",
+    "regression": "regression",
+}
+
+
+class ClassifyTask(FineTuningTask):
+    name = method = "classify"
+    title = _TITLES["single_label"]
+    command = "run_classifier"
+    summary = "Classify or score texts: your own table, or GLUE."
+    run_options, evaluation_options = ClassifyOptions, LabelledTableOptions
+    remembered = ("max_seq_length", "long_text")
+    text_fields = ("text", "text_pair")
+    head = names.Head(
+        architectures=("BertForSequenceClassification",),
+        names=names.output_names("classifier", "", "classifier"),
+        labelled=("output_weights", "output_bias"),
+    )
+
+    # A regressor has no `labels`. Until the labels are known there is no `problem_type`.
+    problem_type = ""
+    class_weights: np.ndarray | None = None
+    _metrics: Sequence[str] = ()
+    _reader: TableReader | None = None
+
+    @property
+    def label_set(self) -> LabelSet:
+        return LabelSet(self.problem_type, self.labels)
+
+    def use_labels(self, label_set: LabelSet) -> None:
+        self.problem_type, self.labels = label_set.problem_type, label_set.names
+        self.title = _TITLES[self.problem_type]
+        self._metrics = scores.USUAL_METRICS[self.problem_type]
+
+    # The stored model.
+
+    @classmethod
+    def unsupported_head(cls, head_config: Mapping[str, Any], weights: names.Weights) -> str | None:
+        if "BertForMultipleChoice" in (head_config.get("architectures") or ()):
+            return "multiple choice"
+        is_regressor = head_config.get("problem_type") == "regression"
+        if is_regressor and len(weights.get("output_weights", ())) > 1:
+            return "several scores at once"
+        return None
+
+    def adopt_head(self, model: ModelSource, weights: names.Weights | None) -> None:
+        super().adopt_head(model, weights)
+        config = model.head_config()
+        stated = (config.get("problem_type") or "").removesuffix("_classification")
+        if len(self.labels) == 1 and stated != "multi_label":
+            self.use_labels(LabelSet("regression", ()))
+        elif stated == "regression":
+            raise UserError(
+                f"{model.name} predicts several scores at once, which is not supported."
+            )
+        else:
+            self.use_labels(LabelSet(stated or "single_label", self.labels))
+        self.title = config.get("finetuning_task") or self.title
+
+    def head_config(self) -> dict[str, Any]:
+        content = super().head_config()
+        if self.problem_type == "regression":
+            return {**content, **label_config(["LABEL_0"]), "problem_type": "regression"}
+        return {**content, "problem_type": f"{self.problem_type}_classification"}
+
+    # Labelled data.
+
+    def read_splits(self, options: ClassifyOptions, stored: Mapping[str, Any]) -> Splits:
+        if not options.task_name:
+            self._reader = self._new_reader(options, options.problem_type)
+            return super().read_splits(options, stored)
+        name = glue.canonical_name(options.task_name)
+        layout = glue.TASKS[name]
+        self.use_labels(LabelSet("single_label" if layout.labels else "regression", layout.labels))
+        self.title, self._metrics = name, layout.metrics
+        self.settings["text_columns"] = [""] * len(layout.train.texts)
+        return glue.read_splits(layout, options)
+
+    def _new_reader(self, options: LabelledTableOptions, problem_type: str | None) -> TableReader:
+        return TableReader(
+            options,
+            problem_type,
+            earlier_labels=self.earlier_model.labels() if self.earlier_model else None,
+            label_set=self.label_set if self.problem_type else None,
+            text_columns=self.text_columns if options.text_column is None else None,
+            label_column=self.settings.get("label_column"),
+        )
+
+    def read(
+        self, source: Source, role: Role, options: LabelledTableOptions
+    ) -> Examples[LabelledTexts]:
+        reader = self._reader = self._reader or self._new_reader(options, None)
+        examples = reader.read(source, labelled=role != "test")
+        trained_on, found = self.text_columns, len(examples.items[0].texts)
+        if trained_on and len(trained_on) != found:
+            raise UserError(
+                f"The model takes {len(trained_on)} text(s), but --text_column and "
+                f"--text_pair_column name {found}."
+            )
+        self.settings["text_columns"] = reader.text_columns
+        if role == "train" and reader.columns.label_column:
+            self.settings["label_column"] = reader.columns.label_column
+        if reader.label_set and not self.problem_type:
+            self.use_labels(reader.label_set)
+        return examples
+
+    def stratum(self, example: LabelledTexts) -> Hashable:
+        return tuple(np.asarray(example.target).ravel().tolist())
+
+    def settle_labels(self, data: Splits, options: Any) -> None:
+        if not self.problem_type:  # One of the original's checkpoints, and only a test file.
+            self.use_labels(LabelSet("single_label", ("0", "1")))
+        if data.train and options.class_weights == "balanced":
+            if not self.labels:
+                raise UserError("--class_weights needs classes, but these labels are scores.")
+            self.class_weights = balanced_weights(self._targets(data.train.items), self.label_set)
+
+    # From examples to results.
+
+    def encode(self, examples: Sequence[LabelledTexts], source: Source | None = None) -> Encoded:
+        texts = [example.texts for example in examples]
+        if any(len(each) == 2 for each in texts):
+            text_windows.check_pairs(self.config)
+        windows, truncated = text_windows.make_windows(
+            texts, self.tokenizer, self.max_seq_length, self.long_text, source
+        )
+        targets = self._targets(examples)[windows.owners]
+        return Encoded(examples, windows.finish(targets), truncated)
+
+    def _targets(self, examples: Sequence[LabelledTexts]) -> np.ndarray:
+        """An example without a label gets zeros, and a loss that nobody reads."""
+        blank = np.zeros(len(self.labels) if self.problem_type == "multi_label" else ())
+        return np.array([blank if each.target is None else each.target for each in examples], "f4")
+
+    def build_model(self, dtype: str) -> Any:
+        from bert_tf.tasks.classify.model import BertClassifier
+
+        return BertClassifier(self.config, len(self.labels) or 1, dtype=dtype)
+
+    def pack(self, examples: Arrays, shapes: Shapes) -> Arrays:
+        return {
+            **packing.pack(examples, shapes),
+            "targets": examples["targets"],
+            "example_weights": np.ones(len(examples["targets"]), np.float32),
+        }
+
+    def outputs(
+        self, model: Any, batch: Mapping[str, "tf.Tensor"], seed: "tf.Tensor | None"
+    ) -> dict[str, "tf.Tensor"]:
+        from bert_tf.tasks.classify.model import outputs
+
+        return outputs(model, batch, seed, self.problem_type, self.class_weights)
+
+    def decode(
+        self, example: LabelledTexts, details: bool, outputs: list[Arrays]
+    ) -> Classification:
+        logits = np.concatenate([window["logits"] for window in outputs])
+        return classification_of(logits, self.label_set, truncated=details)
+
+    @property
+    def metric(self) -> str:
+        return f"eval_{self._metrics[0]}"
+
+    def score(self, encoded: Encoded, predictions: Predictions, batch_size: int) -> Evaluation:
+        rows = np.array([result_row(result) for result in predictions.results], np.float32)
+        evaluation = scores.score(
+            self._targets(encoded.examples), rows, self.label_set, self._metrics
+        )
+        losses = np.concatenate([window["loss"] for window in predictions.outputs])
+        evaluation.scores.update(scores.mean_losses(losses, batch_size))
+        return evaluation
+
+    def write_predictions(
+        self, folder: Path, suffix: str, encoded: Encoded, predictions: Predictions
+    ) -> None:
+        texts = [example.texts for example in encoded.examples]
+        writing.write_predictions(folder, suffix, texts, predictions.results, self.labels)
+
+    # Inputs from users.
+
+    @property
+    def text_columns(self) -> Sequence[str] | None:
+        return self.settings.get("text_columns")
+
+    def is_one_input(self, given: Any) -> bool:
+        return inputs.is_text_or_pair(given)
+
+    def example_of(self, given: Any, name: str) -> LabelledTexts:
+        texts, wanted = inputs.as_text_or_pair(given, name), len(self.text_columns or ())
+        if wanted == 2 and len(texts) == 1:
+            raise UserError(f"{name} is one text, but this model takes pairs: (first, second).")
+        if wanted == 1 and len(texts) == 2:
+            raise UserError(f"{name} is a pair, but this model takes single texts, in a list.")
+        return LabelledTexts(texts)
+
+    def exporter(self, runner: Runner) -> "Exporter":
+        from bert_tf.tasks.classify.export import ClassifierExporter
+
+        return ClassifierExporter(self, runner)

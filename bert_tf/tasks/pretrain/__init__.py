@@ -1,0 +1,1 @@
+"""Pre-training by masked-LM and next-sentence prediction, and filling masks."""

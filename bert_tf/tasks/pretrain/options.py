@@ -1,0 +1,70 @@
+"""The options of `run_pretraining`."""
+
+import dataclasses
+from typing import Self
+
+from bert_tf.data.rows import Rows, data_option
+from bert_tf.errors import UserError
+from bert_tf.io import files
+from bert_tf.options import REQUIRED, Patterns, option
+from bert_tf.records.notes import is_held_out
+from bert_tf.training.options import EvaluationOptions, RunOptions
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PretrainEvaluationOptions(EvaluationOptions):
+    max_eval_steps: int = option(100, "The most batches to evaluate.", 1)
+    nsp_weight: float = option(
+        1.0, "The weight of the next-sentence loss. 0 trains the masked LM alone.", 0
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PretrainOptions(PretrainEvaluationOptions, RunOptions):
+    input_file: Patterns | Rows = data_option(
+        "data", "The records: names or globs, joined by commas.", default=REQUIRED
+    )
+    eval_file: Patterns | Rows | None = data_option(
+        "dev",
+        "The records to evaluate on. By default they are the held-out ones that --input_file "
+        "matches, or else all of those.",
+    )
+    max_seq_length: int | None = option(
+        None, "The length of a record. It is read from the records; if given, it must agree.", 1
+    )
+    max_predictions_per_seq: int | None = option(
+        None,
+        "The most masked tokens in a record. It is read from the records; if given, it must agree.",
+        minimum=1,
+    )
+    num_train_steps: int = option(100_000, "The step to train up to.", 1)
+    num_warmup_steps: int = option(10_000, "The number of steps over which the rate rises.", 0)
+    dynamic_masking: bool = option(False, "Mask each record afresh on every pass.")
+    do_whole_word_mask: bool | None = option(
+        None,
+        "With --dynamic_masking, mask all the pieces of a word together. By default as the records "
+        "were made, or else false.",
+    )
+    masked_lm_prob: float | None = option(
+        None,
+        "With --dynamic_masking, the share of tokens to predict. By default as the records were "
+        "made, or else 0.15.",
+        minimum=0,
+        maximum=1,
+    )
+
+    def possible_actions(self) -> dict[str, bool]:
+        if self.eval_file or isinstance(self.input_file, Rows):
+            return {"do_train": True, "do_eval": True}
+        has_held_out = any(map(is_held_out, files.match_all(self.input_file, "input_file")))
+        return {"do_train": True, "do_eval": has_held_out}
+
+    def with_actions(self) -> Self:
+        if not (self.do_train or self.do_eval):
+            raise UserError("Nothing to do. Give --do_train or --do_eval.")
+        sets_masking = self.given & {"do_whole_word_mask", "masked_lm_prob"}
+        if self.do_train and sets_masking and not self.dynamic_masking:
+            raise UserError(
+                "--do_whole_word_mask and --masked_lm_prob need --dynamic_masking here."
+            )
+        return self

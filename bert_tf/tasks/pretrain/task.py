@@ -1,0 +1,204 @@
+"""The pre-training task. It learns from records, and a loaded model fills masks in texts."""
+
+import dataclasses
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bert_tf.checkpoints import names
+from bert_tf.checkpoints.plan import ModelPlan
+from bert_tf.checkpoints.source import ModelSource
+from bert_tf.data import packing
+from bert_tf.data.packing import Arrays, Shapes
+from bert_tf.data.rows import Rows, Source
+from bert_tf.errors import UserError
+from bert_tf.io import files
+from bert_tf.logs import get_logger
+from bert_tf.options import Patterns
+from bert_tf.records.options import RecordOptions
+from bert_tf.runtime.runner import Runner
+from bert_tf.tasks import inputs
+from bert_tf.tasks.embed.task import EmbedTask
+from bert_tf.tasks.pretrain import masks, preparing, reading, scores
+from bert_tf.tasks.pretrain.options import PretrainEvaluationOptions, PretrainOptions
+from bert_tf.tasks.pretrain.results import Filling
+from bert_tf.tasks.pretrain.texts import RecordMaker
+from bert_tf.tasks.task import Encoded, Setup, TrainableTask
+from bert_tf.text.tokenizer import MASK, Token
+from bert_tf.training.evaluation import Evaluation
+from bert_tf.training.job import Validation
+from bert_tf.training.objective import LossTerm
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+    from bert_tf.export.exporter import Exporter
+    from bert_tf.records.batches import Records
+
+_log = get_logger(__name__)
+
+USUAL_TOP_K = 5
+# Training compiles kernels for each number of predictions, so that number comes in steps.
+_PREDICTION_STEP = 32
+_NEXT_SENTENCE = "cls/seq_relationship/"
+_MASKED_LM_LOSS = {"masked_lm_loss": LossTerm("masked_lm_weights", epsilon=1e-5)}
+
+
+class PretrainTask(TrainableTask):
+    name = "pretrain"
+    method = "fill_mask"
+    title = "pretraining"
+    command = "run_pretraining"
+    summary = "Pre-train a BERT, or go on pre-training one."
+    run_options, evaluation_options = PretrainOptions, PretrainEvaluationOptions
+    data_options = {"data": "input_file", "dev": "eval_file"}
+    head = names.Head(
+        architectures=("BertForPreTraining", "BertForMaskedLM"),
+        names=(
+            *names.dense_names("masked_lm.transform", "cls/predictions/transform/dense"),
+            *names.layer_norm_names("masked_lm", "cls/predictions/transform"),
+            names.WeightName(
+                "masked_lm.bias", "cls/predictions/output_bias", "cls.predictions.bias"
+            ),
+            *names.output_names("next_sentence", _NEXT_SENTENCE, "cls.seq_relationship"),
+        ),
+    )
+    by_token = True
+    # Filling masks needs no more than these. `with_next_sentence` adds that task.
+    loss_terms: Mapping[str, LossTerm] = _MASKED_LM_LOSS
+    idle_weights: tuple[str, ...] = (names.POOLER, _NEXT_SENTENCE)
+    _has_next_sentence_head = True
+
+    def with_next_sentence(self, nsp_weight: float) -> "PretrainTask":
+        task = self.with_settings()
+        if nsp_weight:
+            term = LossTerm("next_sentence_weights", nsp_weight)
+            task.loss_terms = {**_MASKED_LM_LOSS, "next_sentence_loss": term}
+            task.idle_weights = ()
+        return task
+
+    # The stored model.
+
+    @classmethod
+    def unsupported_head(cls, head_config: Mapping[str, Any], weights: names.Weights) -> str | None:
+        is_untied = "cls.predictions.decoder.weight" in weights
+        return "an output layer apart from the embeddings" if is_untied else None
+
+    def adopt_head(self, model: ModelSource, weights: names.Weights | None) -> None:
+        self._has_next_sentence_head = f"{_NEXT_SENTENCE}output_bias" in (weights or ())
+
+    def head_config(self) -> dict[str, Any]:
+        architecture = self.head.architectures[0 if self._has_next_sentence_head else 1]
+        return {**super().head_config(), "architectures": [architecture]}
+
+    # Records.
+
+    @classmethod
+    def prepare(
+        cls, options: PretrainOptions, scratch: Path, start_devices: Callable[[], object]
+    ) -> Setup:
+        plan, train_files, eval_files = preparing.find_records(options, scratch)
+        task = cls(plan.config, plan.tokenizer, {}).with_next_sentence(options.nsp_weight)
+        start_devices()
+        records, held_out = preparing.open_both(options, plan, train_files, eval_files)
+        train = preparing.training_data(options, plan, records, held_out) if records else None
+        validation = task._validation(held_out, options) if held_out else None
+        return Setup(task, options, plan, train, validation)
+
+    def _validation(self, records: "Records", options: PretrainEvaluationOptions) -> Validation:
+        limits = options.eval_batch_size, options.max_eval_steps
+        evaluated = min(options.eval_batch_size * options.max_eval_steps, len(records))
+        _log.info("Evaluation takes %d of %d records.", evaluated, len(records))
+        return Validation(
+            lambda runner: {"": Evaluation(scores.score(self, runner, records, *limits))},
+            metric="loss",
+            fingerprint=f"{records.fingerprint} {evaluated} {options.nsp_weight}",
+        )
+
+    def evaluate(
+        self, runner: Runner, data: Patterns | Rows, options: PretrainEvaluationOptions
+    ) -> dict[str, Evaluation]:
+        if not self._has_next_sentence_head:
+            options = options.with_defaults(nsp_weight=0.0)
+            if options.nsp_weight:
+                raise UserError("The model has no next-sentence head. Give --nsp_weight=0.")
+        plan = ModelPlan(self.config, self.tokenizer, init=None)
+        with tempfile.TemporaryDirectory() as scratch:
+            if isinstance(data, Rows):
+                length = min(RecordOptions.max_seq_length, self.max_seq_length)
+                has_pairs = bool(options.nsp_weight)
+                maker = RecordMaker(Path(scratch), self.tokenizer, length, None, has_pairs)
+                paths = maker.make(data, for_training=False)
+            else:
+                paths = files.match_all(data, "train_file")
+                reading.check_tokenizer(self.tokenizer, paths)
+            records = reading.open_records(
+                paths, "train_file", plan, options.nsp_weight, Path(scratch)
+            )
+            task = self.with_next_sentence(options.nsp_weight)
+            return task._validation(records, options).evaluate(runner)
+
+    # From examples to results.
+
+    def encode(self, examples: Sequence[str], source: Source | None = None) -> Encoded:
+        sequences, all_masks = masks.encode_masks(examples, self.tokenizer, self.max_seq_length)
+        return Encoded(examples, sequences, all_masks)
+
+    def build_model(self, dtype: str) -> Any:
+        from bert_tf.tasks.pretrain.model import BertPretrainer
+
+        return BertPretrainer(self.config, dtype=dtype)
+
+    def pack(self, examples: Arrays, shapes: Shapes) -> Arrays:
+        """Takes a batch of records, or of the sequences that `encode` makes."""
+        if "token_targets" in examples:
+            examples = masks.as_records(examples)
+        batch = packing.pack(examples, shapes)
+        used = examples["masked_lm_weights"] != 0
+        size = shapes.slots(int(used.sum()), used.size, _PREDICTION_STEP)
+        positions = examples["masked_lm_positions"] + batch["cls_positions"][:, None]
+        batch["masked_lm_positions"] = packing.in_slots(positions[used], size, np.int32)
+        for name, dtype in (("masked_lm_ids", np.int32), ("masked_lm_weights", np.float32)):
+            batch[name] = packing.in_slots(examples[name][used], size, dtype)
+        if "next_sentence_loss" in self.loss_terms:
+            batch["next_sentence_ids"] = examples["next_sentence_labels"][:, 0].astype(np.int32)
+            batch["next_sentence_weights"] = np.ones(len(used), np.float32)
+        return batch
+
+    def outputs(
+        self, model: Any, batch: Mapping[str, "tf.Tensor"], seed: "tf.Tensor | None"
+    ) -> dict[str, "tf.Tensor"]:
+        from bert_tf.tasks.pretrain.model import outputs
+
+        return outputs(model, batch, seed)
+
+    def decode(self, example: str, details: list[Token], outputs: list[Arrays]) -> list[Filling]:
+        if not details:
+            return []
+        logits = np.concatenate([window["logits"] for window in outputs])
+        top_k = self.settings.get("top_k", USUAL_TOP_K)
+        return masks.fillings_of(details, logits, self.tokenizer.vocabulary, top_k)
+
+    # Inputs from users, and results for them.
+
+    def example_of(self, given: Any, name: str) -> str:
+        if MASK not in inputs.as_text(given, name):
+            raise UserError(f"{name} has no {MASK} to fill.")
+        return str(given)
+
+    def example_of_row(self, texts: tuple[str, ...], place: str) -> str:
+        """A blank line gets no fillings, so that the output keeps in step with the input."""
+        if texts[0].strip() and MASK not in texts[0]:
+            raise UserError(f"{place}: no {MASK} to fill. For vectors, give --task=embed.")
+        return texts[0]
+
+    def as_json(self, result: list[Filling]) -> dict[str, Any]:
+        return {"fillings": list(map(dataclasses.asdict, result))}
+
+    def exporter(self, runner: Runner) -> "Exporter":
+        """A pre-trained model is exported as its encoder, which gives vectors."""
+        task = EmbedTask(self.config, self.tokenizer, self.settings)
+        return task.exporter(Runner(task, runner.model.encoder))

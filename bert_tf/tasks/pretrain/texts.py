@@ -1,0 +1,80 @@
+"""Makes records of texts in memory, through the same corpus and record steps as for files."""
+
+import dataclasses
+import json
+import math
+from pathlib import Path
+
+from bert_tf.checkpoints.tokenizer_files import save_tokenizer
+from bert_tf.corpus.preparing import CorpusOptions, prepare
+from bert_tf.data.rows import Rows
+from bert_tf.data.tables.reading import read_table
+from bert_tf.data.tables.table import TableOptions
+from bert_tf.errors import UserError, name_some
+from bert_tf.io import files
+from bert_tf.logs import get_logger
+from bert_tf.records.making import make_records
+from bert_tf.records.options import RecordOptions
+from bert_tf.text.tokenizer import Tokenizer
+
+_log = get_logger(__name__)
+
+_HELD_OUT_SHARE = 0.02
+_LEAST_HELD_OUT = 2  # A held-out pair needs another document for its random text.
+_LEAST_DOCUMENTS = 10
+
+
+@dataclasses.dataclass(frozen=True)
+class RecordMaker:
+    """`folder` takes the records, which are the same each time."""
+
+    folder: Path
+    tokenizer: Tokenizer
+    max_seq_length: int
+    max_predictions_per_seq: int | None
+    sentence_pairs: bool
+    random_seed: int = RecordOptions.random_seed
+
+    def make(self, rows: Rows, for_training: bool, hold_out: bool = False) -> list[Path]:
+        """Each row's `text` is a document. Held-out records come last."""
+        folder = self.folder / rows.name
+        corpus = prepare(CorpusOptions(_write_documents(rows, folder), folder / "corpus.txt"))
+        if hold_out and corpus.documents < _LEAST_DOCUMENTS:
+            raise UserError(
+                f"{rows} has {corpus.documents} distinct text(s), too few to hold any out. "
+                "Give --eval_file, or --do_eval=false."
+            )
+        save_tokenizer(self.tokenizer, folder / "vocab.txt")
+        predictions = math.ceil(self.max_seq_length * RecordOptions.masked_lm_prob)
+        held_out_share = max(_HELD_OUT_SHARE, _LEAST_HELD_OUT / corpus.documents)
+        options = {
+            "input_file": corpus.output_file,
+            "output_file": folder / "records",
+            "vocab_file": folder / "vocab.txt",
+            "max_seq_length": self.max_seq_length,
+            "max_predictions_per_seq": self.max_predictions_per_seq or predictions,
+            "sentence_pairs": self.sentence_pairs,
+            "random_seed": self.random_seed,
+            "dupe_factor": None if for_training else 1,
+            "eval_fraction": held_out_share if hold_out else None,
+        }
+        made = make_records(RecordOptions.from_arguments(options))
+        _log.info(
+            "%s: %s documents, without %s duplicate(s), make %s records.",
+            rows,
+            f"{corpus.documents:,}",
+            f"{corpus.duplicates:,}",
+            f"{made.train.records:,}",
+        )
+        return made.train.files + (made.held_out.files if made.held_out else [])
+
+
+def _write_documents(rows: Rows, folder: Path) -> Path:
+    table = read_table(rows, TableOptions(), labelled=False)
+    columns = table.header or []
+    if "text" not in columns:
+        raise UserError(f"{rows} has no column 'text', only {name_some(columns, 8)}.")
+    table.check_cells([columns.index("text")], [])
+    lines = (json.dumps({"text": text}) + "\n" for text in table.column(columns.index("text")))
+    files.write_text(folder / "texts.jsonl", "".join(lines))
+    return folder / "texts.jsonl"

@@ -1,0 +1,47 @@
+"""The tasks, and which of them a stored model serves. A new task needs only its entry here."""
+
+from bert_tf.checkpoints import names
+from bert_tf.checkpoints.source import ModelSource
+from bert_tf.errors import UserError
+from bert_tf.logs import get_logger
+from bert_tf.tasks.answer.task import AnswerTask
+from bert_tf.tasks.classify.task import ClassifyTask
+from bert_tf.tasks.embed.task import EmbedTask
+from bert_tf.tasks.pretrain.task import PretrainTask
+from bert_tf.tasks.tag.task import TagTask
+from bert_tf.tasks.task import Task, TrainableTask
+
+_log = get_logger(__name__)
+
+# A model that has several heads, and does not say which it is for, serves the first.
+TASKS: list[type[Task]] = [ClassifyTask, TagTask, AnswerTask, PretrainTask, EmbedTask]
+
+
+def trainable_tasks() -> dict[str, type[TrainableTask]]:
+    return {task.name: task for task in TASKS if issubclass(task, TrainableTask)}
+
+
+def by_method() -> dict[str, type[Task]]:
+    return {task.method: task for task in TASKS}
+
+
+def known_heads() -> list[names.Head]:
+    return [task.head for task in TASKS]
+
+
+def task_of(model: ModelSource, weights: names.Weights) -> type[Task]:
+    """By the class that its config names, else by its weights. An encoder alone embeds."""
+    config = model.head_config()
+    for task in TASKS:
+        if kind := task.unsupported_head(config, weights):
+            _log.warning("%s: a head with %s is not supported; only embed is.", model.name, kind)
+            return EmbedTask
+    for task in TASKS:
+        if task.head.names and task.head.is_named_by(config):
+            if task.head.is_in(weights):
+                return task
+            # Some published encoders keep the class name of the model that they were cut from.
+            if task is not PretrainTask:
+                kind = task.head.architectures[0]
+                raise UserError(f"{model.name} is a {kind}, but lacks that head's weights.")
+    return next((task for task in TASKS if task.head.is_in(weights)), EmbedTask)

@@ -1,0 +1,65 @@
+"""A tagger as a graph."""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import tensorflow as tf
+
+from bert_tf.export import graph_windows
+from bert_tf.export.exporter import Exporter, Outputs
+from bert_tf.tasks.tag import graph as word_graph
+
+if TYPE_CHECKING:
+    from bert_tf.export.onnx_graph import OnnxGraph
+
+
+class TaggerExporter(Exporter):
+    def from_ids(self, inputs: Mapping[str, tf.Tensor]) -> Outputs:
+        logits = self.model(inputs)
+        return {"logits": logits, "probabilities": tf.nn.softmax(logits)}
+
+    def add_onnx_head(self, graph: "OnnxGraph", hidden: str, is_token: str) -> None:
+        logits, count = graph.head_logits(hidden, self.model.tagger), len(self.task.labels)
+        graph.output("logits", logits, "length", count)
+        graph.output("probabilities", graph.op("Softmax", logits), "length", count)
+
+    def text_signatures(self) -> list[Callable[..., Outputs]]:
+        return [self.tag]
+
+    def tag(self, text: tf.Tensor) -> Outputs:
+        found = word_graph.with_joined_words(self.graph_tokenizer.locate(text))
+        room = self.task.max_seq_length - 2
+        windows, window_of, places = word_graph.word_windows(found.ids, room)
+        inputs = graph_windows.as_inputs(self.task.tokenizer.vocabulary, [windows])
+        positions = window_of * tf.shape(inputs["input_ids"], tf.int64)[1] + places
+        inputs["word_positions"] = tf.cast(positions, tf.int32)
+        probabilities = self.from_ids(inputs)["probabilities"]
+        starts = tf.gather(found.starts, found.ids.values.row_starts())
+        ends = tf.gather(found.ends, found.ids.values.row_limits() - 1)
+        earlier_texts = tf.gather(found.characters.row_starts(), found.ids.value_rowids())
+        by_word = {
+            "words": found.slices(starts, ends),
+            "tags": self.likeliest_label(probabilities),
+            "probabilities": probabilities,
+            "starts": starts - earlier_texts,
+            "ends": ends - earlier_texts,
+        }
+        padded = {name: found.ids.with_values(each).to_tensor() for name, each in by_word.items()}
+        return {**padded, "lengths": found.ids.row_lengths()}
+
+    def expected(self, examples: list[tuple[str, ...]]) -> list[dict[str, Any]]:
+        return [
+            {
+                "words": [word.text for word in result.words],
+                "scores": [word.score for word in result.words],
+                "starts": [word.start for word in result.words],
+                "ends": [word.end for word in result.words],
+            }
+            for result in self.results(examples)
+        ]
+
+    def comparable(self, outputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        if "probabilities" not in outputs:
+            return outputs
+        return {**outputs, "scores": outputs["probabilities"].max(axis=-1)}

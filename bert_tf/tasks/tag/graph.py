@@ -1,0 +1,70 @@
+"""The rules of `words.py` and `windows.py` as TensorFlow operations, for a whole batch at once."""
+
+from typing import TYPE_CHECKING
+
+import tensorflow as tf
+
+from bert_tf.export.graph_windows import cut
+
+if TYPE_CHECKING:
+    from bert_tf.export.graph_tokenizer import Located
+
+_INNER_MARK = r"[\p{Lu}\p{Ll}\p{Nd}\p{Mn}]([-.&][\p{Lu}\p{Ll}\p{Nd}]|['’]\p{Lu})"
+
+
+def with_joined_words(found: "Located") -> "Located":
+    """Punctuation inside a word no longer splits it."""
+    words, text_of = found.ids.values, found.ids.value_rowids()
+    starts = tf.gather(found.starts, words.row_starts())
+    ends = tf.gather(found.ends, words.row_limits() - 1)
+    around = found.slices(
+        tf.maximum(starts - 1, tf.gather(found.characters.row_starts(), text_of)),
+        tf.minimum(ends + 1, tf.gather(found.characters.row_limits(), text_of)),
+    )
+    joins = (ends - starts == 1) & tf.strings.regex_full_match(around, _INNER_MARK)
+    is_first = tf.range(words.nrows()) == tf.gather(found.ids.row_starts(), text_of)
+    opens = is_first | ~(joins | tf.roll(joins, 1, 0))
+    joined = tf.RaggedTensor.from_row_starts(words.values, words.row_starts()[opens])
+    ids = tf.RaggedTensor.from_value_rowids(joined, text_of[opens], found.ids.nrows())
+    return found._replace(ids=ids)
+
+
+def word_windows(ids: tf.RaggedTensor, room: int) -> tuple[tf.RaggedTensor, tf.Tensor, tf.Tensor]:
+    """From [texts, words, pieces]: the windows, and each word's window and place in it."""
+    pieces, text_of = ids.values[:, :room], ids.value_rowids()
+    starts, words = pieces.row_splits, tf.range(pieces.nrows())
+    after_text = tf.gather(ids.row_limits(), text_of)
+    text_start = tf.gather(starts, tf.gather(ids.row_starts(), text_of))
+    text_end = tf.gather(starts, after_text)
+
+    def last_word_by(tokens: tf.Tensor) -> tf.Tensor:
+        return tf.searchsorted(starts, tokens, "right", tf.int64) - 1
+
+    # Where a core that began at each word would end. They chain from each text's first word.
+    size = tf.cast(tf.where(text_end - text_start <= room, room, room // 2), tf.int64)
+    core_end = tf.minimum(tf.maximum(last_word_by(starts[:-1] + size), words + 1), after_text)
+
+    def follow(found: tf.Tensor, latest: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        ends = tf.gather(core_end, latest)
+        return tf.concat([found, latest], 0), ends[ends < tf.gather(after_text, latest)]
+
+    firsts, _ = tf.while_loop(
+        lambda _, latest: tf.size(latest) > 0,
+        follow,
+        (words[:0], words[starts[:-1] == text_start]),
+        shape_invariants=(tf.TensorShape([None]),) * 2,
+    )
+    firsts = tf.sort(firsts)
+    start, end, lowest, highest = (
+        tf.gather(each, firsts)
+        for each in (starts, tf.gather(starts, core_end), text_start, text_end)
+    )
+    spare = room - (end - start)
+    before = tf.maximum(spare // 2, spare - (highest - end))
+    left = tf.gather(starts, tf.searchsorted(starts, tf.maximum(start - before, lowest)))
+    right = tf.gather(starts, last_word_by(tf.minimum(left + room, highest)))
+    window_of = tf.searchsorted(firsts, words, "right", tf.int64) - 1
+    places = starts[:-1] - tf.gather(left, window_of) + 1
+    # The model needs a row, even if no text has a word.
+    left, right = (tf.pad(each, [[0, 1 - tf.minimum(tf.size(each), 1)]]) for each in (left, right))
+    return cut(pieces.values, left, right), window_of, places

@@ -1,0 +1,34 @@
+"""Scores tags: whole spans as the CoNLL scorer does, or word by word."""
+
+import collections
+from collections.abc import Sequence
+
+import numpy as np
+
+from bert_tf.tasks.tag.schemes import Span, find_spans
+from bert_tf.training.evaluation import Breakdown, Evaluation, precision_recall_f1
+
+_Sentences = Sequence[Sequence[str]]
+
+
+def score(actual: _Sentences, predicted: _Sentences, as_spans: bool) -> Evaluation:
+    pairs = [
+        pair for both in zip(actual, predicted, strict=True) for pair in zip(*both, strict=True)
+    ]
+    scores = {"eval_accuracy": sum(first == second for first, second in pairs) / len(pairs)}
+    if not as_spans:
+        tags, numbers = np.unique(pairs, return_inverse=True)
+        return Evaluation(scores, Breakdown.of_classes(tags.tolist(), *numbers.reshape(-1, 2).T))
+    true, found = _spans(actual), _spans(predicted)
+    overall = precision_recall_f1(len(true & found), len(found), len(true))
+    scores.update(zip(("eval_precision", "eval_recall", "eval_f1"), overall, strict=True))
+    kinds = sorted({span.kind for _, span in true | found})
+    counters = [
+        collections.Counter(s.kind for _, s in each) for each in (true & found, found, true)
+    ]
+    counts = (np.array([counter[kind] for kind in kinds]) for counter in counters)
+    return Evaluation(scores, Breakdown.of_counts(kinds, *counts) if kinds else None)
+
+
+def _spans(sentences: _Sentences) -> set[tuple[int, Span]]:
+    return {(number, span) for number, tags in enumerate(sentences) for span in find_spans(tags)}

@@ -1,0 +1,178 @@
+"""The tagging task. A word's tag is read from its first piece."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bert_tf.checkpoints import names
+from bert_tf.data import packing
+from bert_tf.data.examples import Examples
+from bert_tf.data.packing import NOT_READ, Arrays, Shapes
+from bert_tf.data.rows import Source
+from bert_tf.data.tables.columns import ColumnNames
+from bert_tf.errors import UserError, name_some
+from bert_tf.logs import get_logger
+from bert_tf.runtime.runner import Runner
+from bert_tf.tasks import inputs
+from bert_tf.tasks.fine_tuning.splits import Splits
+from bert_tf.tasks.fine_tuning.task import FineTuningTask, Role
+from bert_tf.tasks.tag import reading, schemes, scores, windows, writing
+from bert_tf.tasks.tag.options import TaggedDataOptions, TagOptions
+from bert_tf.tasks.tag.reading import Sentence, distinct_tags
+from bert_tf.tasks.tag.results import Tagging, tagging_of
+from bert_tf.tasks.tag.words import SplitText
+from bert_tf.tasks.task import Encoded, Predictions
+from bert_tf.training.evaluation import Evaluation
+from bert_tf.training.objective import LossTerm
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+    from bert_tf.export.exporter import Exporter
+
+_log = get_logger(__name__)
+
+# Training compiles kernels for each number of words, so that number comes in steps.
+_WORD_STEP = 64
+
+
+class TagTask(FineTuningTask):
+    name = method = "tag"
+    title = "tagging"
+    command = "run_tagging"
+    summary = "Tag words: entities, parts of speech and the like."
+    run_options, evaluation_options = TagOptions, TaggedDataOptions
+    remembered = ("max_seq_length", "document_context", "label_column")
+    head = names.Head(
+        architectures=("BertForTokenClassification",),
+        names=names.output_names("tagger", "tagger/", "classifier"),
+        labelled=("tagger/output_weights", "tagger/output_bias"),
+    )
+    idle_weights = (names.POOLER,)
+    by_token = True
+    loss_terms = {"loss": LossTerm("word_weights", epsilon=1e-5)}
+
+    @property
+    def marks_spans(self) -> bool:
+        return schemes.marks_spans(self.labels)
+
+    # Labelled data.
+
+    def read(self, source: Source, role: Role, options: TaggedDataOptions) -> Examples[Sentence]:
+        options = options.with_defaults(label_column=self.settings.get("label_column"))
+        return reading.read_tagged(
+            source, ColumnNames.of(options), role != "test", options.encoding
+        )
+
+    def stratum(self, example: Sentence) -> Hashable:
+        return tuple(sorted(set(example.tags)))
+
+    def settle_labels(self, data: Splits, options: Any) -> None:
+        if data.train:
+            self.labels = self._choose_tags(data.train)
+        if not self.labels:
+            raise UserError(
+                "The model has no trained tagger. Give --train_file, or a model that has."
+            )
+        for examples in data.dev.values():
+            found = distinct_tags(examples.items)
+            if not found & set(self.labels):
+                raise UserError(
+                    f"{examples.source} has none of the model's tags ({name_some(self.labels)}), "
+                    f"but {name_some(sorted(found))}. Check --label_column."
+                )
+
+    def _choose_tags(self, train: Examples[Sentence]) -> tuple[str, ...]:
+        """A tagger that already knows all the tags keeps its own, and with them its head."""
+        found = distinct_tags(train.items)
+        stored = self.earlier_model.labels(unnamed=True) if self.earlier_model else None
+        if stored and found <= set(stored):
+            return tuple(stored)
+        if schemes.marks_spans(found):
+            spans = sorted({tag[1:] for tag in found - {schemes.OUTSIDE}})
+            tags = (schemes.OUTSIDE, *(role + kind for kind in spans for role in "BI"))
+        else:
+            tags = tuple(sorted(found))
+        if len(tags) < 2:
+            raise UserError(f"{train.source} has only the tag {tags[0]}. Check --label_column.")
+        _log.info("%d tags: %s.", len(tags), name_some(tags, 25))
+        return tags
+
+    # From examples to results.
+
+    def encode(self, examples: Sequence[Sentence], source: Source | None = None) -> Encoded:
+        sequences, splits = windows.encode_words(
+            examples,
+            self.labels,
+            self.tokenizer,
+            self.max_seq_length,
+            bool(self.settings.get("document_context")),
+            source,
+        )
+        return Encoded(examples, sequences, splits)
+
+    def build_model(self, dtype: str) -> Any:
+        from bert_tf.tasks.tag.model import BertTagger
+
+        return BertTagger(self.config, len(self.labels), dtype=dtype)
+
+    def pack(self, examples: Arrays, shapes: Shapes) -> Arrays:
+        batch = packing.pack(examples, shapes)
+        _, positions = packing.marked_tokens(examples, batch)
+        targets = examples["token_targets"][examples["token_targets"] != NOT_READ]
+        size = shapes.slots(len(positions), batch["input_ids"].size, _WORD_STEP)
+        return {
+            **batch,
+            "word_positions": packing.in_slots(positions, size, np.int32),
+            "word_tags": packing.in_slots(np.maximum(targets, 0), size, np.int32),
+            "word_weights": packing.in_slots(targets >= 0, size, np.float32),
+        }
+
+    def outputs(
+        self, model: Any, batch: Mapping[str, "tf.Tensor"], seed: "tf.Tensor | None"
+    ) -> dict[str, "tf.Tensor"]:
+        from bert_tf.tasks.tag.model import outputs
+
+        return outputs(model, batch, seed)
+
+    def decode(self, example: Sentence, details: SplitText, outputs: list[Arrays]) -> Tagging:
+        if not outputs:
+            return Tagging((), ())
+        logits = np.concatenate([window["logits"] for window in outputs])
+        return tagging_of(details, logits, self.labels, self.marks_spans)
+
+    @property
+    def metric(self) -> str:
+        return "eval_f1" if self.marks_spans else "eval_accuracy"
+
+    def score(self, encoded: Encoded, predictions: Predictions, batch_size: int) -> Evaluation:
+        actual = [sentence.tags for sentence in encoded.examples]
+        evaluation = scores.score(actual, self._tags(predictions), self.marks_spans)
+        losses = np.concatenate([window["loss"] for window in predictions.outputs])
+        is_known = np.array([tag in self.labels for tags in actual for tag in tags])
+        evaluation.scores["eval_loss"] = float(losses[is_known].sum() / max(is_known.sum(), 1))
+        return evaluation
+
+    def write_predictions(
+        self, folder: Path, suffix: str, encoded: Encoded, predictions: Predictions
+    ) -> None:
+        writing.write_predictions(folder, encoded.examples, self._tags(predictions))
+
+    def _tags(self, predictions: Predictions) -> list[list[str]]:
+        """Each sentence's. Tags that mark spans are in IOB2, as those that were read."""
+        sentences = [[word.tag for word in result.words] for result in predictions.results]
+        return list(map(schemes.to_iob2, sentences)) if self.marks_spans else sentences
+
+    # Inputs from users.
+
+    def example_of(self, given: Any, name: str) -> Sentence:
+        if isinstance(given, tuple | list):
+            return Sentence([inputs.as_text(word, f"{name}: each word") for word in given])
+        return Sentence([], running_text=inputs.as_text(given, name))
+
+    def exporter(self, runner: Runner) -> "Exporter":
+        from bert_tf.tasks.tag.export import TaggerExporter
+
+        return TaggerExporter(self, runner)

@@ -1,0 +1,51 @@
+"""Splits a sentence into the words that get tags."""
+
+import itertools
+import unicodedata
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from bert_tf.tasks.tag.reading import Sentence
+from bert_tf.text.tokenizer import Token, Tokenizer
+
+
+class SplitText(NamedTuple):
+    """For each word, its pieces' ids and where it starts and ends in `text`."""
+
+    text: str
+    pieces: list[list[int]]
+    spans: list[tuple[int, int]]
+
+
+def split_words(sentence: Sentence, tokenizer: Tokenizer) -> SplitText:
+    if (text := sentence.running_text) is not None:
+        words = _joined(text, tokenizer.tokens_by_word(text))
+        pieces = [[token.id for token in word] for word in words]
+        return SplitText(text, pieces, [(word[0].start, word[-1].end) for word in words])
+    # A word of nothing but control characters has no pieces, and still wants its tag.
+    pieces = [tokenizer.encode(word) or [tokenizer.vocabulary.unk_id] for word in sentence.words]
+    starts = itertools.accumulate((len(word) + 1 for word in sentence.words), initial=0)
+    spans = [(start, end - 1) for start, end in itertools.pairwise(starts)]
+    return SplitText(" ".join(sentence.words), pieces, spans)
+
+
+def _joined(text: str, words: Iterable[list[Token]]) -> list[list[Token]]:
+    """Tagged corpora keep Baden-Württemberg, U.S, AT&T, 3.5 and O'Brien whole, but not Ann's."""
+    joined: list[list[Token]] = []
+    goes_on = False
+    for word in words:
+        around = text[max(word[0].start - 1, 0) : word[-1].end + 1]
+        joins = len(around) == 3 and word[-1].end - word[0].start == 1 and _is_inner_mark(*around)
+        if joined and (joins or goes_on):
+            joined[-1] += word
+        else:
+            joined.append(word)
+        goes_on = joins
+    return joined
+
+
+def _is_inner_mark(before: str, mark: str, after: str) -> bool:
+    if unicodedata.category(before) not in ("Lu", "Ll", "Nd", "Mn"):
+        return False
+    kind = unicodedata.category(after)
+    return (mark in "-.&" and kind in ("Lu", "Ll", "Nd")) or (mark in "'’" and kind == "Lu")

@@ -1,0 +1,53 @@
+"""Writes `run.flags`: the options of a run, in the form that `--flagfile` reads."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from bert_tf.checkpoints import hub
+from bert_tf.checkpoints.plan import ModelPlan
+from bert_tf.data.rows import Rows
+from bert_tf.io import files
+from bert_tf.options import Option
+from bert_tf.training.options import RunOptions
+
+_MAY_NAME_A_MODEL = ("init_checkpoint", "vocab_file")
+
+
+def describe_run(command: str, options: RunOptions, plan: ModelPlan) -> str:
+    """Every option that has a value, with the defaults filled in and paths that hold anywhere."""
+    if plan.tokenizer:
+        options = options.replace(
+            do_lower_case=plan.tokenizer.do_lower_case, strip_accents=plan.tokenizer.strip_accents
+        )
+    # An action that was inferred is inferred again, from the files that are given then.
+    inferred = {"do_train", "do_eval", "do_predict"} - options.given
+    lines = [f"# bert-tf {command}: the flags of this run."]
+    for name, option in options.describe().items():
+        value = getattr(options, name)
+        if isinstance(value, Rows):
+            lines.append(f"# --{name} was {len(value.records):,} rows in memory.")
+        elif value is not None and name not in inferred:
+            text = _spell(option, value)
+            lines.append(
+                f'--{name}="{text}"' if re.search(r"[\s\"'#\\]", text) else f"--{name}={text}"
+            )
+    return "\n".join(lines) + "\n"
+
+
+def _spell(option: Option, value: Any) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if option.is_path and value:
+        if option.name in _MAY_NAME_A_MODEL and _names_a_published_model(os.fspath(value)):
+            return os.fspath(value)
+        paths = files.split_patterns(value) if option.is_list else [value]
+        return ",".join(str(files.named_path(path).absolute()) for path in paths)
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+
+
+def _names_a_published_model(name: str) -> bool:
+    return hub.looks_like_model_name(name) and not any(
+        Path(name + ending).exists() for ending in ("", ".index")
+    )

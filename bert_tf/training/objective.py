@@ -1,0 +1,36 @@
+"""What the training loop needs of a task."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from bert_tf.checkpoints.names import Head
+from bert_tf.data.packing import Arrays
+from bert_tf.runtime.runner import Forward
+
+
+@dataclasses.dataclass(frozen=True)
+class LossTerm:
+    """Adds coefficient * sum(loss * weights) / (sum(weights) + epsilon) to the total."""
+
+    weights_key: str
+    coefficient: float = 1.0
+    epsilon: float = 0.0
+
+    def denominator(self, batches: Sequence[Arrays]) -> float:
+        return sum(float(np.sum(batch[self.weights_key])) for batch in batches) + self.epsilon
+
+
+class Objective(Forward, Protocol):
+    """Its outputs hold each loss unreduced, so that the loop can normalise over all devices."""
+
+    title: str
+    labels: tuple[str, ...]
+    head: Head
+    loss_terms: Mapping[str, LossTerm]
+
+    def build_model(self, dtype: str) -> Any: ...
+
+    def head_config(self) -> dict[str, Any]: ...
