@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import platform
+import random
 import sys
 import tempfile
 import threading
@@ -30,7 +31,8 @@ def take_over_the_process() -> None:
 def import_tensorflow() -> None:
     """It touches no device, so that a cluster can still be set up afterwards."""
     _prefer_fast_kernels()
-    with quietly(), _hiding(_packages_to_hide):
+    # One of the packages that Keras imports draws a random number.
+    with quietly(), _hiding(_packages_to_hide), keeping_random_state():
         import keras
         import tensorflow  # noqa: F401
     if keras.backend.backend() != "tensorflow":
@@ -57,6 +59,16 @@ def quietly() -> Iterator[None]:
         if os.environ[_LOG_LEVEL] == "3":
             restore.enter_context(_holding_back_standard_error())
         yield
+
+
+@contextlib.contextmanager
+def keeping_random_state() -> Iterator[None]:
+    """Python's own generator is the user's."""
+    state = random.getstate()
+    try:
+        yield
+    finally:
+        random.setstate(state)
 
 
 def _prefer_fast_kernels() -> None:

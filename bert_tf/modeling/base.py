@@ -10,6 +10,7 @@ from typing import Any, Self
 import keras
 import tensorflow as tf
 
+from bert_tf import startup
 from bert_tf.config import BertConfig
 from bert_tf.modeling import kernels
 
@@ -29,15 +30,14 @@ def building(seed: int | None = None, to_be_loaded: bool = False) -> Iterator[No
 
     Keras seeds each initializer from Python's own generator, which is left as it was found.
     """
-    users_state = random.getstate()
-    if seed is not None:
-        random.seed(seed)
     token = _TO_BE_LOADED.set(to_be_loaded)
     try:
-        yield
+        with startup.keeping_random_state():
+            if seed is not None:
+                random.seed(seed)
+            yield
     finally:
         _TO_BE_LOADED.reset(token)
-        random.setstate(users_state)
 
 
 @contextlib.contextmanager

@@ -1,8 +1,9 @@
 """The arithmetic between the matrix products, as pure functions that XLA can fuse."""
 
+import contextlib
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -44,6 +45,25 @@ def fused(kernel: Kernel) -> Kernel:
         return compiled(*map(tf.convert_to_tensor, tensors))
 
     return run
+
+
+@contextlib.contextmanager
+def releasing_gradients() -> Iterator[None]:
+    """Goes round a training run, so that its graphs and weights can be freed afterwards.
+
+    `tf.custom_gradient` enters each use in a table that is never emptied. An entry holds its graph,
+    and the graph holds the weights. TensorFlow has no public way to take one out.
+    """
+    from tensorflow.python.framework.ops import _gradient_registry
+
+    entries = _gradient_registry._registry
+    earlier = set(entries)
+    try:
+        yield
+    finally:
+        for name in entries.keys() - earlier:
+            if name.startswith("CustomGradient"):
+                del entries[name]
 
 
 def _scramble(bits: tf.Tensor) -> tf.Tensor:

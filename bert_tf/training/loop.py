@@ -11,6 +11,7 @@ import tensorflow as tf
 from bert_tf.checkpoints import loading, names, source
 from bert_tf.errors import StoppedBySignal, UserError
 from bert_tf.logs import get_logger
+from bert_tf.modeling import kernels
 from bert_tf.modeling.base import building
 from bert_tf.runtime import hardware, signals
 from bert_tf.runtime.cluster import Cluster
@@ -31,7 +32,7 @@ def train(job: Job, cluster: Cluster) -> None:
     run_folder.check_room(job.options.folder, job.plan)
     feeding.check_split(job, cluster)
     policy = hardware.choose_policy(job.options.precision, cluster.options.on_tpu)
-    with cluster.explaining_losses():
+    with cluster.explaining_losses(), kernels.releasing_gradients():
         _check_agreement(job, cluster, state, policy)
         updater = _build(job, cluster, policy)
         state = _load_weights(job, updater, state)

@@ -1,15 +1,15 @@
 """Runs the manual's commands as they are written, with a tiny model and a few steps."""
 
-import runpy
-import bert_tf
 import json
 import random
 import re
+import runpy
 import shlex
 from pathlib import Path
 
 import pytest
 
+import bert_tf
 from tests.support import INPUTS, ORACLE, ROOT
 
 TINY = {
