@@ -88,7 +88,7 @@ class Option:
                 raise self._refusal(f"one of {', '.join(self.choices)}", value)
             return value.lower()
         if self.alternatives == [bool]:
-            if not isinstance(value, bool | np.bool_):
+            if not (isinstance(value, numbers.Integral | np.bool_) and value in (0, 1)):
                 raise self._refusal("True or False", value)
             return bool(value)
         if self.alternatives in ([int], [float]):
@@ -102,16 +102,18 @@ class Option:
 
     def _checked_number(self, value: Any) -> float:
         is_whole = self.alternatives == [int]
-        kind: Any = numbers.Integral if is_whole else numbers.Real
-        if isinstance(value, bool) or not isinstance(value, kind):
-            raise self._refusal("a whole number" if is_whole else "a number", value)
-        if not is_whole and not math.isfinite(value):
-            raise self._refusal("a finite number", value)
-        if self.minimum is not None and value < self.minimum:
+        if isinstance(value, bool) or not isinstance(value, numbers.Real) or value != value:
+            raise self._refusal("a number", value)
+        number: Any = value
+        if abs(number) == math.inf and (is_whole or self.minimum is not None):
+            raise self._refusal("a finite number", number)
+        if is_whole and number % 1:
+            raise self._refusal("a whole number", number)
+        if self.minimum is not None and number < self.minimum:
             raise self._refusal(f"at least {self.minimum}", value)
-        if self.maximum is not None and value > self.maximum:
+        if self.maximum is not None and number > self.maximum:
             raise self._refusal(f"at most {self.maximum}", value)
-        return int(value) if is_whole else float(value)
+        return int(number) if is_whole else float(number)
 
     def _refusal(self, wanted: str, value: Any) -> UserError:
         return UserError(f"--{self.name} must be {wanted}, not {reprlib.repr(value)}.")

@@ -5,11 +5,13 @@ import inspect
 import signal
 import tempfile
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from bert_tf import logs
 from bert_tf.api import running, signatures
 from bert_tf.api.model import LoadedModel
+from bert_tf.checkpoints import hub, source
 from bert_tf.data.rows import Data
 from bert_tf.errors import StoppedBySignal, UserError
 from bert_tf.options import PathName
@@ -18,6 +20,8 @@ from bert_tf.tasks.task import TrainableTask
 from bert_tf.tasks.trained import ModelFiles, Trained
 from bert_tf.training.options import RunOptions
 
+_INITIAL_MODEL = "initial_model"
+
 
 def train(
     task: str,
@@ -25,7 +29,7 @@ def train(
     *,
     dev: Data | None = None,
     test: Data | None = None,
-    init_checkpoint: PathName | None = None,
+    init_checkpoint: PathName | LoadedModel | None = None,
     output_dir: PathName | None = None,
     **options: Any,
 ) -> LoadedModel:
@@ -37,8 +41,8 @@ def train(
     dev: The examples to score on. Without them, a share of `data` is held out, except for
         "answer" and for records.
     test: Examples whose predictions are written to `output_dir`.
-    init_checkpoint: The model to start from: a Hugging Face name or folder, an output_dir, or a
-        Google checkpoint.
+    init_checkpoint: The model to start from: a Hugging Face name or folder, an output_dir, a
+        Google checkpoint, or a model that `train` or `load` has returned.
     output_dir: A folder for checkpoints, reports and the model. The same call resumes the run in
         it. Without one nothing is kept on disk until you `save` the model.
 
@@ -51,23 +55,45 @@ def train(
         _stopping_as_python_does(),
         tempfile.TemporaryDirectory(prefix="bert-tf-") as temporary,
     ):
-        arguments["init_checkpoint"] = init_checkpoint
         arguments["output_dir"] = temporary if output_dir is None else output_dir
+        if not isinstance(init_checkpoint, LoadedModel):
+            arguments["init_checkpoint"] = init_checkpoint
         checked = task_class.run_options.from_arguments(arguments)
         checked = _with_all_actions(checked.replace(is_temporary=output_dir is None))
-        with running.prepared(task_class, checked) as run:
-            if checked.is_temporary and run.setup.write_predictions:
-                raise UserError("Predictions for `test` are written to files. Give --output_dir.")
-            task_made = run.setup.task
-            tokenizer = task_made.tokenizer  # A loaded model needs one, so ask before training.
-            scores = run.execute()
-            trained = Trained(
-                ModelFiles(run.result(), task_made.config, tokenizer, task_made.settings)
-            )
+        if isinstance(init_checkpoint, LoadedModel):
+            kept = _keep_initial_model(init_checkpoint, checked.folder, Path(temporary))
+            checked = checked.replace(init_checkpoint=kept)
+        trained, scores = _run(task_class, checked)
     if checked.is_temporary:
         trained.name = "unsaved"
     for_evaluation = checked.given & task_class.evaluation_options.describe().keys()
     return LoadedModel(trained, scores, {name: getattr(checked, name) for name in for_evaluation})
+
+
+def _run(task_class: type[TrainableTask], options: RunOptions) -> tuple[Trained, dict[str, float]]:
+    if options.is_temporary and options.worker:
+        raise UserError("The workers in TF_CONFIG need an --output_dir that all of them can read.")
+    with running.prepared(task_class, options) as run:
+        if options.is_temporary and run.setup.write_predictions:
+            raise UserError("Predictions for `test` are written to files. Give --output_dir.")
+        task = run.setup.task
+        tokenizer = task.tokenizer  # A loaded model needs one, so ask before training.
+        scores = run.execute()
+        return Trained(ModelFiles(run.result(), task.config, tokenizer, task.settings)), scores
+
+
+def _keep_initial_model(model: LoadedModel, folder: Path, temporary: Path) -> Path:
+    """A run starts from files, and can resume only while its start stays the same."""
+    kept = folder / _INITIAL_MODEL
+    if not source.numbered_checkpoints(folder):
+        return model.save(kept)
+    weights = model.save(temporary / _INITIAL_MODEL) / hub.WEIGHTS_FILE
+    if not kept.is_dir() or (kept / hub.WEIGHTS_FILE).read_bytes() != weights.read_bytes():
+        raise UserError(
+            f"{folder} holds a run that started from another model. Give another --output_dir, or "
+            "leave --init_checkpoint out to go on with that run."
+        )
+    return kept
 
 
 def _find_task(name: str) -> type[TrainableTask]:

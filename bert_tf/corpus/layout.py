@@ -45,7 +45,7 @@ def line_joint(before: str, after: str) -> str:
 
 
 def document_boundary(lines: Sequence[str], wrapped: bool) -> str:
-    """One blank line, unless that is what parts the paragraphs."""
+    """One blank line, unless that is what separates the paragraphs."""
     if wrapped:
         return "blank_lines"
     shape = "".join("x" if line.strip() else " " for line in lines).strip()

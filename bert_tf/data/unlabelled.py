@@ -134,8 +134,8 @@ class InputReader:
                     texts = ["", ""]
                 if len(texts) > 2 or (pairs and len(texts) < 2):
                     raise UserError(
-                        f"{self.name}, line {number}: {len(texts)} text(s). Write a pair, parted "
-                        "by a tab or ' ||| ', or give --input_format=table."
+                        f"{self.name}, line {number}: {len(texts)} text(s). Write a pair, "
+                        "separated by a tab or ' ||| ', or give --input_format=table."
                     )
                 if not pairs and not warned and "\t" in line.strip():
                     warned = True

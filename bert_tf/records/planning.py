@@ -39,7 +39,7 @@ def check_table(table: np.ndarray, options: RecordOptions) -> None:
     if options.eval_fraction and len(sides) == 1:
         raise UserError(
             f"--eval_fraction={options.eval_fraction:g} holds out "
-            f"{'every' if 1 in sides else 'no'} document. Change it, or part the corpus into more "
+            f"{'every' if 1 in sides else 'no'} document. Change it, or split the corpus into more "
             "documents with blank lines."
         )
 

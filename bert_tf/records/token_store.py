@@ -83,7 +83,7 @@ def tokenize_bundle(
 
 
 def count_ideographs(text: str) -> tuple[int, bool]:
-    """How many there are, and whether spaces part them into words."""
+    """How many there are, and whether spaces split them into words."""
     runs = [] if text.isascii() else _IDEOGRAPH_RUN.findall(text)
     if not runs:
         return 0, False

@@ -74,9 +74,14 @@ class Runner:
         import tensorflow as tf
 
         forward, model, keys = self._forward, self.model, tuple(batch)
+
+        def in_float32(inputs: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+            outputs = forward.outputs(model, inputs, None)
+            return {name: tf.cast(tensor, tf.float32) for name, tensor in outputs.items()}
+
         with _TRACING:
             if keys not in self._graphs:
-                function = tf.function(lambda b: forward.outputs(model, b, None), autograph=False)
+                function = tf.function(in_float32, autograph=False)
                 self._graphs[keys] = function.get_concrete_function(signature(batch))
             return self._graphs[keys]
 

@@ -13,8 +13,8 @@ from bert_tf.tasks.task import Task, TrainableTask
 
 _log = get_logger(__name__)
 
-# A model that has several heads, and does not say which it is for, serves the first.
-TASKS: list[type[Task]] = [ClassifyTask, TagTask, AnswerTask, PretrainTask, EmbedTask]
+# A model that has several heads, and does not say which it is for, serves the last.
+TASKS: list[type[Task]] = [PretrainTask, ClassifyTask, TagTask, AnswerTask, EmbedTask]
 
 
 def trainable_tasks() -> dict[str, type[TrainableTask]]:
@@ -36,7 +36,7 @@ def task_of(model: ModelSource, weights: names.Weights) -> type[Task]:
         if kind := task.unsupported_head(config, weights):
             _log.warning("%s: a head with %s is not supported; only embed is.", model.name, kind)
             return EmbedTask
-    for task in TASKS:
+    for task in reversed(TASKS):
         if task.head.names and task.head.is_named_by(config):
             if task.head.is_in(weights):
                 return task
@@ -44,4 +44,4 @@ def task_of(model: ModelSource, weights: names.Weights) -> type[Task]:
             if task is not PretrainTask:
                 kind = task.head.architectures[0]
                 raise UserError(f"{model.name} is a {kind}, but lacks that head's weights.")
-    return next((task for task in TASKS if task.head.is_in(weights)), EmbedTask)
+    return next((task for task in reversed(TASKS) if task.head.is_in(weights)), EmbedTask)

@@ -10,7 +10,7 @@ IDEOGRAPHS = (
     "\u4e00-\u9fff\u3400-\u4dbf\U00020000-\U0002a6df\U0002a700-\U0002ceaf"
     "\uf900-\ufaff\U0002f800-\U0002fa1f"
 )
-# Python takes these for white space. BERT drops them like other controls, joining what they part.
+# Python takes these for white space. BERT drops them like other controls, and so joins both sides.
 _SPACING_CONTROLS = "\x0b\x0c\x1c-\x1f\x85"
 _SPACING_CONTROL = re.compile(f"[{_SPACING_CONTROLS}]")
 _CHUNK = re.compile(f"[{IDEOGRAPHS}]|[^\\s{IDEOGRAPHS}]+")

@@ -141,12 +141,18 @@ def test_an_interrupted_call_resumes_to_the_same_bits(monkeypatch, tmp_path):
     assert "# --train_file was 8 rows in memory." in (tmp_path / "whole/run.flags").read_text()
 
 
-def test_pretraining_from_texts():
+def test_from_texts_to_a_classifier_without_files(loaded, tmp_path):
     lines = [{"text": line} for row in DOCUMENTS for line in row["text"].splitlines()]
     model = bert_tf.train("pretrain", lines, nsp_weight=0, num_warmup_steps=1, **SHORT)
     assert 0 < model.scores["masked_lm_loss"] < 7 and "next_sentence_loss" not in model.scores
     assert model.evaluate(lines[:9]).keys() == model.scores.keys()
-    assert len(model.fill_mask("The [MASK].")) == 5
+
+    options = {**SHORT, "learning_rate": 0, "output_dir": tmp_path, "dev_fraction": 0}
+    for _ in ("start", "resume"):
+        tuned = bert_tf.train("classify", REVIEWS, init_checkpoint=model, **options)
+        np.testing.assert_array_equal(tuned.embed("Tea."), model.embed("Tea."))
+    with pytest.raises(UserError, match="started from another model"):
+        bert_tf.train("classify", REVIEWS, init_checkpoint=loaded("pretrained"), **options)
 
 
 def test_weights_that_the_user_trains_are_saved_and_exported(tmp_path, toy):

@@ -60,8 +60,14 @@ def test_the_readme(follow):
     for name in ("reviews.csv", "new_reviews.csv"):
         Path(name).write_bytes((INPUTS / "reviews.csv").read_bytes())
     [printed] = follow("README.md")
-    assert printed.strip() in ("good", "bad")
+    assert printed.split()[-1] in ("good", "bad") and "eval_accuracy" in printed
     assert Path("classifier/predictions.csv").exists()
+
+
+def test_training_from_python(follow):
+    Path("reviews.csv").write_bytes((INPUTS / "reviews.csv").read_bytes())
+    [printed] = follow("docs/python.md")
+    assert printed.count("eval_accuracy") == 2 and Path("reviews/model.safetensors").exists()
 
 
 def test_the_tutorial(follow):

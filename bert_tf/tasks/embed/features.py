@@ -38,7 +38,7 @@ class FeatureWriter:
     ) -> dict[str, tf.Tensor]:
         _, *by_block = model.hidden_states(batch)
         chosen = [gather_tokens(by_block[number], batch["positions"]) for number in self._layers]
-        return {"vectors": tf.cast(tf.stack(chosen, 1), tf.float32)}
+        return {"vectors": tf.stack(chosen, 1)}
 
     def json_lines(self, lines: Iterable[str], batch_size: int) -> Iterator[str]:
         tokens, examples = self._tokenizer.vocabulary.tokens, map(self._split, lines)

@@ -68,7 +68,7 @@ def outputs(model: BertPretrainer, batch: Tensors, seed: tf.Tensor | None) -> di
     found = model(model_inputs(batch, "masked_lm_positions"), training=training, seed=seed)
     logits = found["masked_lm_logits"]
     results = {
-        "logits": tf.cast(logits, tf.float32),
+        "logits": logits,
         "masked_lm_loss": kernels.cross_entropy(logits, batch["masked_lm_ids"], fuse=training),
     }
     if "next_sentence_ids" in batch:

@@ -190,7 +190,7 @@ def _refuse_running_text(path: Path, rows: Sequence[Row]) -> None:
 
 
 def _split_lines(lines: Sequence[str]) -> list[Row]:
-    """Only tabs and plain spaces part fields: a word may be any other blank."""
+    """Only tabs and plain spaces separate fields: a word may be any other blank."""
     stripped = [line.rstrip(" \t\n") for line in lines]
     filled = [line for line in stripped if line and not line.startswith("#")]
     tabbed = 2 * sum("\t" in line for line in filled) > len(filled)
