@@ -97,7 +97,8 @@ class Option:
         items = value if isinstance(value, Sequence) and not isinstance(value, str) else []
         item_kinds = (str, os.PathLike) if self.is_path else (str, int)
         if not isinstance(value, kinds) or not all(isinstance(item, item_kinds) for item in items):
-            raise self._refusal("a path" if self.is_path else "a string", value)
+            wanted = "a path" if self.is_path else "a string"
+            raise self._refusal(f"{wanted}, or a list of dicts" if self.convert else wanted, value)
         return value
 
     def _checked_number(self, value: Any) -> float:
@@ -169,8 +170,11 @@ class Options:
 def check_names(arguments: Mapping[str, Any], known: Sequence[str]) -> None:
     for name in arguments:
         if name not in known:
-            close = difflib.get_close_matches(name, known, n=1)
-            advice = f"Did you mean `{close[0]}`?" if close else f"It takes {', '.join(known)}."
+            longer = [each for each in known if each.endswith(f"_{name}")]
+            close = " or ".join(
+                f"`{n}`" for n in longer or difflib.get_close_matches(name, known, 1)
+            )
+            advice = f"Did you mean {close}?" if close else f"It takes {', '.join(known)}."
             raise UserError(f"This call has no argument `{name}`. {advice}")
 
 

@@ -2,11 +2,12 @@
 
 import dataclasses
 import importlib.util
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from bert_tf.api.model_files import ModelFileOptions, find_files
-from bert_tf.checkpoints import hub
+from bert_tf.checkpoints import hub, source
 from bert_tf.errors import UserError, name_some
 from bert_tf.io import files
 from bert_tf.logs import get_logger
@@ -89,10 +90,14 @@ def save(trained: Trained, output_dir: PathName) -> Path:
     from bert_tf.checkpoints import hugging_face
     from bert_tf.export import folders
 
+    if not isinstance(output_dir, str | os.PathLike) or not os.fspath(output_dir):
+        raise UserError(f"--output_dir must be a path, not {output_dir!r}.")
     folder = files.named_path(output_dir)
+    if folder.name == source.MODEL_FOLDER and (folder.parent / "run.flags").exists():
+        raise UserError(f"--output_dir: {folder} belongs to a training run. Name another folder.")
     if folder.is_file():
         raise UserError(f"--output_dir: {folder} is a file. Name a folder.")
-    present = {path.name for path in folder.iterdir()} if folder.is_dir() else set()
+    present = {path.name for path in folder.glob("[!.]*")}
     is_saved_model = hub.WEIGHTS_FILE in present and present <= set(hugging_face.WRITTEN_FILES)
     if present and not is_saved_model:
         raise UserError(

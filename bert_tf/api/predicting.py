@@ -58,7 +58,8 @@ class PredictOptions(TableOptions, LoadOptions):
         if self.task and self.task.lower() not in registry.by_method():
             methods = ", ".join(registry.by_method())
             raise UserError(f"--task must be one of {methods}, not {self.task!r}.")
-        if self.text_pair_column is not None and self.text_column is None:
+        columns = ColumnNames.of(self)
+        if columns.text_pair_column and not columns.text_column:
             raise UserError("--text_pair_column needs --text_column.")
 
 

@@ -95,7 +95,8 @@ class Run:
         from bert_tf.training import run_folder
 
         task, folder, weights = self.setup.task, self.options.folder, self.result()
-        run_folder.check_identity(folder, run_folder.identity(task, self.setup.plan, folder))
+        if not self.options.do_train:  # Training has checked it.
+            run_folder.check_identity(folder, run_folder.identity(task, self.setup.plan, folder))
         with building(to_be_loaded=True):
             model = task.build_model("float32")
         new = loading.warm_start(

@@ -73,6 +73,8 @@ def train(
 def _run(task_class: type[TrainableTask], options: RunOptions) -> tuple[Trained, dict[str, float]]:
     if options.is_temporary and options.worker:
         raise UserError("The workers in TF_CONFIG need an --output_dir that all of them can read.")
+    if options.is_temporary and not (options.do_train or options.init_checkpoint):
+        raise UserError("There is no model to score. Give --train_file, or --init_checkpoint.")
     with running.prepared(task_class, options) as run:
         if options.is_temporary and run.setup.write_predictions:
             raise UserError("Predictions for `test` are written to files. Give --output_dir.")

@@ -5,6 +5,7 @@ import gzip
 import hashlib
 import re
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
 
@@ -95,7 +96,15 @@ def prepare(options: CorpusOptions) -> CorpusSummary:
     inputs = files.match_all(options.input_file, "input_file")
     output = files.named_path(options.output_file)
     files.check_outputs([output], inputs)
-    summary, splitter = CorpusSummary(output_file=output), SentenceSplitter(language[1])
+    summary = write_corpus(inputs, output, language[1], options)
+    _warn_if_wrong(summary, len(inputs))
+    return summary
+
+
+def write_corpus(
+    inputs: Sequence[Path], output: Path, language: str, options: ReadOptions
+) -> CorpusSummary:
+    summary, splitter = CorpusSummary(output_file=output), SentenceSplitter(language)
     with files.claimed(output) as scratch, files.atomic_file(output) as draft:
         plain = scratch / "corpus" if output.suffix == ".gz" else draft
         bar = progress_bar("Splitting", unit="char", unit_scale=True)
@@ -114,7 +123,6 @@ def prepare(options: CorpusOptions) -> CorpusSummary:
         if plain != draft:
             _compress(plain, draft)
     summary.forced_breaks = splitter.forced_breaks
-    _warn_if_wrong(summary, len(inputs))
     return summary
 
 

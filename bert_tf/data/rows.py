@@ -5,8 +5,9 @@ Those libraries are never imported. Each of their tables is known by the method 
 
 import dataclasses
 import functools
+import glob
 import os
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,8 @@ from bert_tf.options import Patterns, option
 # What `train` and `evaluate` take. Frames and datasets are iterables too.
 Data = Patterns | Iterable[Any]
 
+# Messages about a `data` argument are written with this flag, which Python users see as `data`.
+DATA_FLAG = "train_file"
 _KINDS = "a path, a list of dicts, a pandas or Polars frame, or a Hugging Face dataset"
 
 
@@ -25,6 +28,8 @@ class Rows:
 
     name: str
     records: list[dict[str, Any]] = dataclasses.field(repr=False)
+    # A Hugging Face dataset's classes for each column that has them, in the order of their numbers.
+    classes: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
 
     def __str__(self) -> str:
         return f"`{self.name}`"
@@ -50,7 +55,7 @@ def as_rows_or_paths(data: Any, name: str) -> Patterns | Rows:
     records = _list_rows(data, name)
     if not records:
         raise UserError(f"`{name}` has no rows.")
-    if isinstance(data, list | tuple) and all(isinstance(each, str | os.PathLike) for each in data):
+    if isinstance(data, list | tuple) and all(map(_may_be_a_path, data)):
         return data
     for number, record in enumerate(records):
         if not isinstance(record, Mapping):
@@ -58,15 +63,33 @@ def as_rows_or_paths(data: Any, name: str) -> Patterns | Rows:
                 f"`{name}`, row {number}: a row must be a dict such as "
                 f'{{"text": ..., "label": ...}}, not of type {type(record).__name__}.'
             )
-    return Rows(name, [_plain(record) for record in records])
+    features = _features(data)
+    rows = [
+        {str(key): _named(_plain(value), features.get(key)) for key, value in record.items()}
+        for record in records
+    ]
+    return Rows(name, rows, {key: f.names for key, f in features.items() if hasattr(f, "names")})
+
+
+def _may_be_a_path(item: Any) -> bool:
+    """A string with spaces that names no file is a text."""
+    if not isinstance(item, str):
+        return isinstance(item, os.PathLike)
+    is_one_word = len(item.split()) == 1 and len(item.encode()) < 256
+    return is_one_word or os.path.exists(item) or bool(glob.glob(item))
+
+
+def _features(data: Any) -> Mapping[str, Any]:
+    """What a Hugging Face dataset says of its columns. In a frame it may be just a column."""
+    features = getattr(data, "features", None)
+    return features if isinstance(features, Mapping) else {}
 
 
 def _list_rows(data: Any, name: str) -> list[Any]:
     if isinstance(data, Mapping):
         return _rows_of_columns(data, name)
-    if hasattr(data, "features") and isinstance(data, Iterable):  # A Hugging Face dataset.
-        features = getattr(data, "features", None) or {}
-        return [{key: _named(row[key], features.get(key)) for key in row} for row in data]
+    if hasattr(type(data), "with_format"):  # A Hugging Face dataset, which may yield arrays.
+        return list(data.with_format(None))
     if hasattr(data, "to_dicts"):  # Polars.
         return list(data.to_dicts())
     if hasattr(data, "to_dict") and hasattr(data, "columns"):  # pandas.

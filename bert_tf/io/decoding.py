@@ -52,14 +52,13 @@ def _open_bytes(path: Path) -> Iterator[IO[bytes]]:
 
 
 def detect_encoding(path: Path) -> str:
-    """The encoding that chardet finds. It is reported unless the file is sure to have it."""
+    """The encoding that chardet finds. It is reported unless it is UTF-8 or the file marks it."""
     import chardet
 
     sample = _sample(path)
     found = chardet.detect(
         sample,
         encoding_era=chardet.EncodingEra.MODERN_WEB,
-        exclude_encodings=["ascii"],
         prefer_superset=True,
         compat_names=False,
     )
@@ -69,9 +68,10 @@ def detect_encoding(path: Path) -> str:
             f"{path} is not text, but {found['mime_type']}. Unpack it or save it as text. If it is "
             "text, give its --encoding."
         )
-    if encoding not in ("utf-8", "utf-8-sig", "utf-16", "utf-32"):
+    text = sample.decode(encoding, "ignore")
+    has_mark = encoding in ("utf-8-sig", "utf-16", "utf-32")
+    if not has_mark and text != sample.decode("utf-8", "ignore"):
         _refuse_damaged_utf8(path, sample)
-        text = sample.decode(encoding, "ignore")
         example = re.search(r".{0,20}[^\x00-\x7f].{0,20}", text) or re.search(r".{1,40}", text)
         _log.warning(
             "%s is not UTF-8; reading it as %s, as in %r. --encoding overrides that.",
@@ -85,10 +85,12 @@ def detect_encoding(path: Path) -> str:
 def _sample(path: Path) -> bytes:
     """Plain ASCII says nothing about an encoding, and the first other byte may come late."""
     with _open_bytes(path) as file:
-        while block := file.read(_BLOCK_BYTES):
-            if not block.isascii() or b"\0" in block:
-                return block + file.read(2 * _BLOCK_BYTES)
-    return b""
+        block = first = file.read(_BLOCK_BYTES)
+        while block and block.isascii():
+            block = file.read(_BLOCK_BYTES)
+        if block:
+            return block + file.read(2 * _BLOCK_BYTES)
+    return first if b"\0" in first else b""  # English in UTF-16 is ASCII and zeros.
 
 
 def _refuse_damaged_utf8(path: Path, sample: bytes) -> None:

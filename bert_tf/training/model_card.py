@@ -23,7 +23,9 @@ def describe(job: Job, state: "RunState", model: Any) -> str:
     config, tokenizer, schedule = job.plan.config, job.plan.tokenizer, job.schedule
     start = state.identity.get("init_checkpoint")
     published = start is not None and not Path(start).is_absolute() and "://" not in start
-    if start and not published:
+    if start and job.options.is_temporary and job.options.folder.resolve() in Path(start).parents:
+        start = "A model in memory"
+    elif start and not published:
         start = "/".join(Path(start).parts[-2:])
     best = state.best if state.best and state.best.step == state.step else None
     facts = {

@@ -13,6 +13,7 @@ import pytest
 import bert_tf
 from bert_tf import UserError
 from bert_tf.data.rows import as_rows_or_paths
+from bert_tf.tasks.answer.reading import read_questions
 from tests.support import INPUTS, MODEL, ORACLE, assert_same_bits, read_results
 
 SHORT = {**MODEL, "num_train_steps": 3, "train_batch_size": 4, "precision": "float32"}
@@ -40,6 +41,9 @@ class Dataset(list):
         super().__init__(rows)
         self.features = features
 
+    def with_format(self, name):
+        return self
+
 
 class Feature:
     def __init__(self, **attributes):
@@ -50,7 +54,8 @@ class Feature:
 def classifier():
     table = pandas.DataFrame(REVIEWS).set_axis(["remark", "verdict"], axis=1)
     table["label"] = ["x", "y"] * 4
-    return bert_tf.train("classify", table, label_column="verdict", **SHORT), table
+    options = {**SHORT, "init_checkpoint": ORACLE / "init", "eval_every_steps": 2}
+    return bert_tf.train("classify", table, label_column="verdict", **options), table
 
 
 @pytest.mark.parametrize(
@@ -98,6 +103,27 @@ def test_every_kind_of_table_gives_the_same_rows():
     tags = Feature(feature=Feature(names=["O", "B-PER"]))
     tagged = Dataset([{"tokens": ["Ada", "left"], "ner_tags": [1, 0]}], ner_tags=tags)
     assert as_rows_or_paths(tagged, "data").records[0]["ner_tags"] == ["B-PER", "O"]
+
+
+def test_a_frame_with_a_column_named_features_is_no_dataset():
+    frame = pandas.DataFrame({"text": ["Tea."], "features": [1]})
+    assert as_rows_or_paths(frame, "data").records == [{"text": "Tea.", "features": 1}]
+
+
+def test_a_datasets_class_numbers_keep_their_meaning():
+    numbered = [{**row, "label": ["good", "bad"].index(row["label"])} for row in REVIEWS]
+    dataset = Dataset(numbered, label=Feature(names=["good", "bad"]))
+    model = bert_tf.train("classify", dataset, dev=dataset, **SHORT)
+    assert model.labels == ("good", "bad") and model.evaluate(numbered) == model.scores
+
+
+def test_an_answer_without_its_start_is_found_as_a_whole_word():
+    rows = [
+        {"question": "Who?", "context": "Adam met Ada.", "answer": "Ada"},
+        {"question": "哪里?", "context": "他在河边。", "answer": "河边"},
+    ]
+    found = read_questions(as_rows_or_paths(rows, "data"), training=True, with_negative=False)
+    assert [question.span for question in found.items] == [(9, 12), (2, 4)]
 
 
 def test_answers_may_come_in_any_usual_shape(loaded):
@@ -178,11 +204,11 @@ def test_weights_that_the_user_trains_are_saved_and_exported(tmp_path, toy):
 
 def test_a_changed_models_card_loses_its_scores(classifier, tmp_path):
     model = bert_tf.load(classifier[0].save(tmp_path))
-    assert "eval_accuracy" in (tmp_path / "README.md").read_text()
+    assert "## Scores" in (tmp_path / "README.md").read_text()
     model.keras_model.classifier.bias.assign([1, 2])
     model.save(tmp_path)
     card = (tmp_path / "README.md").read_text()
-    assert "eval_accuracy" not in card and "have been changed" in card
+    assert "## Scores" not in card and "have been changed" in card
 
 
 def test_saving_spares_other_files(classifier, tmp_path):
@@ -190,6 +216,9 @@ def test_saving_spares_other_files(classifier, tmp_path):
     with pytest.raises(UserError, match="holds README.md"):
         classifier[0].save(tmp_path)
     assert (tmp_path / "README.md").read_text() == "Mine."
+    (tmp_path / "run.flags").touch()
+    with pytest.raises(UserError, match="belongs to a training run"):
+        classifier[0].save(tmp_path / "model")
 
 
 def changed(rows, number, **values):
@@ -199,7 +228,7 @@ def changed(rows, number, **values):
 @pytest.mark.parametrize(
     "task, data, options, message",
     [
-        ("classification", REVIEWS, {}, "`task` must be one of 'classify', 'tag'"),
+        ("classification", REVIEWS, {}, "`task` must be one of .*'classify', 'tag'"),
         ("classify", REVIEWS, {"learning_rat": 1}, "`learning_rat`. Did you mean `learning_rate`"),
         ("classify", REVIEWS, {"doc_stride": 1}, "no argument `doc_stride`"),
         ("classify", REVIEWS, {"learning_rate": "1e-3"}, "`learning_rate` must be a number"),
@@ -213,6 +242,10 @@ def changed(rows, number, **values):
         ("classify", [], {}, "`data` has no rows"),
         ("classify", pandas.DataFrame(REVIEWS)[:0], {}, "`data` has no rows"),
         ("classify", [("text", "label")], {}, "row 0: a row must be a dict"),
+        ("pretrain", ["A long text. " * 99], {}, "row 0: a row must be a dict"),
+        ("classify", [{"id": n, "text": "A b."} for n in range(9)], {}, "Give `label_column`"),
+        ("classify", REVIEWS, {"epochs": 1}, "Did you mean `num_train_epochs`"),
+        ("answer", [{"question": "?", "context": "A."}], READER, "row 0 has no column 'answer'"),
         ("classify", 7, {}, "`data` must be a path, a list of dicts"),
         ("classify", {"train": Dataset(REVIEWS)}, {}, "holds the splits 'train'"),
         ("classify", "missing.csv", {}, "`data`: no file matches missing.csv"),

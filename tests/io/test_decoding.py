@@ -41,7 +41,11 @@ def test_the_warning_shows_how_a_legacy_file_was_read(encoding, line, tmp_path, 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 def test_the_first_accent_may_come_late(encoding, tmp_path):
-    lines = ["A \x1b[1mbold\x1b[0m word."] + ["Nothing but ASCII here."] * 20_000 + GERMAN
+    lines = (
+        ["A \x1b[1mbold\x1b[0m word, and a stray \0."]
+        + ["Nothing but ASCII here."] * 20_000
+        + GERMAN
+    )
     assert lines_of(tmp_path, "\n".join(lines).encode(encoding)) == lines
 
 

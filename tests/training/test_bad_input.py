@@ -63,6 +63,14 @@ def test_records_of_another_vocabulary(refused, make_records, tmp_path):
     )
 
 
+def test_records_that_are_not_used_may_differ(make_records, run, tmp_path):
+    (tmp_path / "other.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\nthe\n")
+    make_records(vocab_file=tmp_path / "other.txt", output_file=tmp_path / "unused")
+    flags = {**TRAJECTORY, "input_file": tmp_path / "unused", "eval_file": make_records()}
+    flags |= {"do_train": False, "do_eval": True, "max_eval_steps": 1}
+    assert "masked_lm_loss" in run("run_pretraining", {**flags, "output_dir": tmp_path / "out"})
+
+
 def test_an_output_dir_that_holds_another_vocabulary(refusal, run, tmp_path):
     flags = {**TRAJECTORY, "output_dir": tmp_path / "out", "stop_at_step": 1}
     run("run_pretraining", flags)

@@ -176,7 +176,10 @@ def _infer_label(table: Table, texts: tuple[int, ...]) -> int:
         for number in others
         if names[number] not in tables.ID_NAMES and _may_hold_labels(table.column(number))
     ]
-    possible = others if len(others) == 1 else possible
+    if len(others) == 1:
+        cells = table.column(others[0])
+        are_ids = names[others[0]] in tables.ID_NAMES and len(set(cells)) == len(cells)
+        possible = [] if are_ids else others
     if len(possible) != 1:
         raise UserError(
             f"{table.source}: cannot tell which column holds the labels. Give --label_column. "

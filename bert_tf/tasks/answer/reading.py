@@ -14,6 +14,7 @@ from bert_tf.data.rows import Rows, Source, place
 from bert_tf.errors import UserError, name_some
 from bert_tf.io import decoding
 from bert_tf.logs import get_logger
+from bert_tf.text.words import IDEOGRAPHS
 
 _log = get_logger(__name__)
 
@@ -40,7 +41,9 @@ def read_questions(
     source: Source, training: bool, with_negative: bool, encoding: str | None = None
 ) -> Examples[Question]:
     questions, moved, lost = [], [], []
-    entries = _row_entries(source) if isinstance(source, Rows) else _entries(source, encoding)
+    entries = (
+        _row_entries(source, training) if isinstance(source, Rows) else _entries(source, encoding)
+    )
     for where, context, entry in entries:
         question, start = _question(entry, context, where)
         if training and question.answers:
@@ -72,7 +75,7 @@ def read_questions(
     return Examples(source, questions)
 
 
-def _row_entries(rows: Rows) -> Iterator[tuple[str, str, Any]]:
+def _row_entries(rows: Rows, training: bool) -> Iterator[tuple[str, str, Any]]:
     """Each row as an entry in SQuAD's layout."""
     for number, row in enumerate(rows.records):
         where = place(rows, number)
@@ -80,6 +83,11 @@ def _row_entries(rows: Rows) -> Iterator[tuple[str, str, Any]]:
             if not isinstance(row.get(name), str):
                 raise UserError(f"{where}: the column {name!r} is missing, or holds no text.")
         answers = _row_answers(row, where)
+        if training and answers is None and not row.get("is_impossible"):
+            raise UserError(f"{where} has no column 'answer' or 'answers', only {', '.join(row)}.")
+        if answers and answers[0].get("answer_start") is None:
+            start = _first_whole_match(str(answers[0].get("text")), row["context"])
+            answers[0] = {**answers[0], "answer_start": start}
         entry = {
             "id": f"row {number}" if row.get("id") is None else str(row["id"]),
             "question": row["question"],
@@ -106,6 +114,12 @@ def _row_answers(row: dict[str, Any], where: str) -> list[Any] | None:
         given = [{"text": t, "answer_start": s} for t, s in itertools.zip_longest(texts, starts)]
     answers = [each if isinstance(each, dict) else {"text": each} for each in given]
     return [] if all(each.get("text") in ("", None) for each in answers) else answers
+
+
+def _first_whole_match(answer: str, context: str) -> int | None:
+    """The answer "Ada" is not the start of "Adam". Chinese has no such bounds."""
+    match = re.search(rf"(?<![^\W{IDEOGRAPHS}]){re.escape(answer)}(?![^\W{IDEOGRAPHS}])", context)
+    return match.start() if match else None
 
 
 def _as_list(value: Any) -> list[Any]:

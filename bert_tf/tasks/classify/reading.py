@@ -48,7 +48,12 @@ class TableReader:
         cells = labels.label_cells(table, columns.labels)
         if self.label_set is None:
             found = labels.find_labels(cells, self.problem_type)
-            adopted = found.names and labels.adopt_order(found.names, self.earlier_labels)
+            # A model's own order keeps its head. A dataset's keeps the meaning of its numbers.
+            classes = source.classes.get(cells.title) if isinstance(source, Rows) else None
+            in_order = labels.adopt_order(found.names, classes)
+            if self.earlier_labels:
+                in_order = labels.adopt_order(in_order, self.earlier_labels)
+            adopted = in_order if found.names else ()
             self.label_set = LabelSet(found.problem_type, adopted)
         targets = labels.to_targets(cells, self.label_set)
         return Examples(source, list(map(LabelledTexts, texts, targets)))

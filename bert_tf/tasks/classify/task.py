@@ -106,7 +106,8 @@ class ClassifyTask(FineTuningTask):
 
     def read_splits(self, options: ClassifyOptions, stored: Mapping[str, Any]) -> Splits:
         if not options.task_name:
-            self._reader = self._new_reader(options, options.problem_type)
+            self._reader = self._new_reader(options)
+            self._reader.problem_type = options.problem_type
             return super().read_splits(options, stored)
         name = glue.canonical_name(options.task_name)
         layout = glue.TASKS[name]
@@ -115,20 +116,22 @@ class ClassifyTask(FineTuningTask):
         self.settings["text_columns"] = [""] * len(layout.train.texts)
         return glue.read_splits(layout, options)
 
-    def _new_reader(self, options: LabelledTableOptions, problem_type: str | None) -> TableReader:
+    def _new_reader(self, options: LabelledTableOptions) -> TableReader:
         return TableReader(
             options,
-            problem_type,
             earlier_labels=self.earlier_model.labels() if self.earlier_model else None,
             label_set=self.label_set if self.problem_type else None,
             text_columns=self.text_columns if options.text_column is None else None,
-            label_column=self.settings.get("label_column"),
         )
 
     def read(
         self, source: Source, role: Role, options: LabelledTableOptions
     ) -> Examples[LabelledTexts]:
-        reader = self._reader = self._reader or self._new_reader(options, None)
+        """The first table settles the labels and the text columns, unless the model has."""
+        if self._reader is None:  # For `evaluate`, which no run has prepared.
+            self._reader = self._new_reader(options)
+            self._reader.label_column = self.settings.get("label_column")
+        reader = self._reader
         examples = reader.read(source, labelled=role != "test")
         trained_on, found = self.text_columns, len(examples.items[0].texts)
         if trained_on and len(trained_on) != found:

@@ -25,6 +25,11 @@ class Splits:
     dev: dict[str, Examples[Any]] = dataclasses.field(default_factory=dict)
     test: dict[str, Examples[Any]] = dataclasses.field(default_factory=dict)
 
+    @property
+    def scores_test_set(self) -> bool:
+        """Whether the examples to predict came with their labels, and serve as the dev set."""
+        return "" in self.test and self.test[""] is self.dev.get("")
+
 
 def one_source(options: FineTuningOptions, flag: str) -> Source:
     given = getattr(options, flag)

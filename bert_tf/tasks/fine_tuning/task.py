@@ -10,7 +10,7 @@ from bert_tf.checkpoints import source
 from bert_tf.checkpoints.plan import plan_model
 from bert_tf.checkpoints.source import ModelSource
 from bert_tf.data.examples import Examples
-from bert_tf.data.rows import Rows, Source
+from bert_tf.data.rows import DATA_FLAG, Rows, Source
 from bert_tf.data.sequences import Sequences
 from bert_tf.errors import UserError
 from bert_tf.logs import get_logger
@@ -97,7 +97,7 @@ class FineTuningTask(TrainableTask):
                 data.train, strata, options.max_train_examples, options.random_seed
             )
         task.settle_labels(data, options)
-        if "" in data.test and data.test[""] is data.dev.get(""):  # It came with its labels.
+        if data.scores_test_set:
             options = options.replace(do_eval=True)
 
         train = None
@@ -151,7 +151,7 @@ class FineTuningTask(TrainableTask):
         self, runner: Runner, data: Patterns | Rows, options: Any
     ) -> dict[str, Evaluation]:
         task = self.with_settings()  # Reading may note things in its settings.
-        sets = Splits(dev=task._read_dev(data, "train_file", options))
+        sets = Splits(dev=task._read_dev(data, DATA_FLAG, options))
         task.settle_labels(sets, options)
         return _HeldOut(task, sets, options).evaluate(runner)
 

@@ -11,6 +11,7 @@ from bert_tf.errors import UserError
 from bert_tf.io import files
 from bert_tf.logs import get_logger
 from bert_tf.options import Patterns
+from bert_tf.records.notes import common_notes, is_held_out
 from bert_tf.records.options import RecordOptions
 from bert_tf.tasks.pretrain import reading
 from bert_tf.tasks.pretrain.options import PretrainOptions
@@ -30,22 +31,33 @@ def find_records(
     """The model, the files to train on and those to evaluate on. A list not needed is empty."""
     matched = _match(options.input_file, "input_file")
     named = _match(options.eval_file, "eval_file")
-    plan = reading.plan_for_records(options, matched + named)
+    train, to_evaluate = _in_use(options, matched, named)
+    plan = reading.plan_for_records(options, train + to_evaluate)
     if isinstance(options.input_file, Rows):
         hold_out = options.evaluates and not options.eval_file
         matched = _maker(options, plan, scratch).make(options.input_file, True, hold_out)
     if isinstance(options.eval_file, Rows):
         named = _maker(options, plan, scratch).make(options.eval_file, for_training=False)
-    if plan.tokenizer:
-        reading.check_tokenizer(plan.tokenizer, matched + named)
 
-    train, held_out = reading.split_files(matched, named)
-    if options.do_train and len(train) < len(matched) and not isinstance(options.input_file, Rows):
+    train, to_evaluate = _in_use(options, matched, named)
+    if plan.tokenizer:
+        reading.check_tokenizer(plan.tokenizer, train + to_evaluate)
+    if 0 < len(train) < len(matched) and not isinstance(options.input_file, Rows):
         _log.info("Not training on %d held-out file(s).", len(matched) - len(train))
-    if options.eval_every_steps and not held_out:
+    if options.eval_every_steps and not (named or any(map(is_held_out, matched))):
         raise UserError("--eval_every_steps needs held-out records as --eval_file.")
-    to_evaluate = (held_out or matched) if options.evaluates else []
-    return plan, train if options.do_train else [], to_evaluate
+    return plan, train, to_evaluate
+
+
+def _in_use(
+    options: PretrainOptions, matched: list[Path], named: list[Path]
+) -> tuple[list[Path], list[Path]]:
+    """The files to train on and to evaluate on. A wide glob does not mix them up."""
+    held_out = list(filter(is_held_out, matched))
+    apart = {path.resolve() for path in named + held_out}
+    train = [path for path in matched if path.resolve() not in apart] or matched
+    to_evaluate = named or held_out or matched
+    return train if options.do_train else [], to_evaluate if options.evaluates else []
 
 
 def _match(data: Patterns | Rows | None, flag: str) -> list[Path]:
@@ -92,14 +104,15 @@ def training_data(
 
     if options.num_warmup_steps > options.num_train_steps:
         _log.warning("--num_warmup_steps is above --num_train_steps: the run ends in its warm-up.")
-    remask = None
+    shards, remask = records.shards + (held_out.shards if held_out else []), None
     if options.dynamic_masking:
-        remask = (reading.dynamic_masker(options, plan, records), options.random_seed)
+        notes = common_notes([shard.path for shard in shards])
+        remask = (reading.dynamic_masker(options, plan, records, notes), options.random_seed)
 
     def batches(skip: int) -> Iterator[Arrays]:
         # Not before now, when the folder is known to be this run's.
         if options.is_chief and not isinstance(options.input_file, Rows):
-            index.remember(records.shards + (held_out.shards if held_out else []), options.folder)
+            index.remember(shards, options.folder)
         return records.forever(options.train_batch_size, skip, options.shuffle_seed, remask)
 
     return TrainingData(

@@ -10,7 +10,7 @@ from bert_tf.errors import UserError
 from bert_tf.io import files
 from bert_tf.logs import get_logger
 from bert_tf.records import masking
-from bert_tf.records.notes import common_notes, is_held_out
+from bert_tf.records.notes import RecordNotes, common_notes
 from bert_tf.tasks.pretrain.options import PretrainOptions
 from bert_tf.text.tokenizer import Tokenizer
 from bert_tf.text.vocabulary import Vocabulary
@@ -19,14 +19,6 @@ if TYPE_CHECKING:
     from bert_tf.records.batches import Records
 
 _log = get_logger(__name__)
-
-
-def split_files(matched: list[Path], named: list[Path]) -> tuple[list[Path], list[Path]]:
-    """The files to train on, and the held-out ones. A wide glob does not mix them up."""
-    held_out = list(filter(is_held_out, matched))
-    apart = {path.resolve() for path in named + held_out}
-    train = [path for path in matched if path.resolve() not in apart] or matched
-    return train, named or held_out
 
 
 def plan_for_records(options: PretrainOptions, paths: Sequence[Path]) -> ModelPlan:
@@ -79,17 +71,18 @@ def open_records(
         _log.warning(
             "%.0f%% of the pairs in %s are random. --nsp_weight=0 trains without that task.",
             100 * random_next,
-            first,
+            first.name,
         )
     return records
 
 
-def dynamic_masker(options: PretrainOptions, plan: ModelPlan, records: "Records") -> masking.Masker:
+def dynamic_masker(
+    options: PretrainOptions, plan: ModelPlan, records: "Records", notes: RecordNotes | None
+) -> masking.Masker:
     if plan.tokenizer is None:
         raise UserError("--dynamic_masking needs --vocab_file, for the ids of [MASK] and others.")
     if records.max_seq_length > masking.LONGEST_SEQUENCE:
         raise UserError(f"--dynamic_masking takes at most {masking.LONGEST_SEQUENCE} tokens.")
-    notes = common_notes([shard.path for shard in records.shards])
     whole_words, share = options.do_whole_word_mask, options.masked_lm_prob
     if whole_words is None:
         whole_words = bool(notes and notes.do_whole_word_mask)

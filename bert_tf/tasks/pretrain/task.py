@@ -13,7 +13,7 @@ from bert_tf.checkpoints.plan import ModelPlan
 from bert_tf.checkpoints.source import ModelSource
 from bert_tf.data import packing
 from bert_tf.data.packing import Arrays, Shapes
-from bert_tf.data.rows import Rows, Source
+from bert_tf.data.rows import DATA_FLAG, Rows, Source
 from bert_tf.errors import UserError
 from bert_tf.io import files
 from bert_tf.logs import get_logger
@@ -133,10 +133,10 @@ class PretrainTask(TrainableTask):
                 maker = RecordMaker(Path(scratch), self.tokenizer, length, None, has_pairs)
                 paths = maker.make(data, for_training=False)
             else:
-                paths = files.match_all(data, "train_file")
+                paths = files.match_all(data, DATA_FLAG)
                 reading.check_tokenizer(self.tokenizer, paths)
             records = reading.open_records(
-                paths, "train_file", plan, options.nsp_weight, Path(scratch)
+                paths, DATA_FLAG, plan, options.nsp_weight, Path(scratch)
             )
             task = self.with_next_sentence(options.nsp_weight)
             return task._validation(records, options).evaluate(runner)

@@ -6,7 +6,8 @@ import math
 from pathlib import Path
 
 from bert_tf.checkpoints.tokenizer_files import save_tokenizer
-from bert_tf.corpus.preparing import CorpusOptions, prepare
+from bert_tf.corpus.preparing import write_corpus
+from bert_tf.corpus.readers import ReadOptions
 from bert_tf.data.rows import Rows
 from bert_tf.data.tables.reading import read_table
 from bert_tf.data.tables.table import TableOptions
@@ -38,7 +39,8 @@ class RecordMaker:
     def make(self, rows: Rows, for_training: bool, hold_out: bool = False) -> list[Path]:
         """Each row's `text` is a document. Held-out records come last."""
         folder = self.folder / rows.name
-        corpus = prepare(CorpusOptions(_write_documents(rows, folder), folder / "corpus.txt"))
+        documents = _write_documents(rows, folder)
+        corpus = write_corpus([documents], folder / "corpus.txt", "en", ReadOptions())
         if hold_out and corpus.documents < _LEAST_DOCUMENTS:
             raise UserError(
                 f"{rows} has {corpus.documents} distinct text(s), too few to hold any out. "
