@@ -58,7 +58,7 @@ def detect_encoding(path: Path) -> str:
     sample = _sample(path)
     found = chardet.detect(
         sample,
-        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        encoding_era=chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_MAC,
         prefer_superset=True,
         compat_names=False,
     )

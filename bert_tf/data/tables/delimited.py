@@ -103,6 +103,7 @@ def _best_quoting(
 
 
 def _find_separator(sample: Sequence[str], options: TableOptions, labelled: bool) -> str:
+    """The sniffer only breaks ties: alone, it misses the tab in a table whose texts have commas."""
     readings = [_best_quoting(sample, separator, options) for separator in "\t,;|"]
     readings = [r for r in readings if r.width > 1 and (labelled or not _is_prose(r, sample))]
     if not readings:
@@ -118,7 +119,8 @@ def _find_separator(sample: Sequence[str], options: TableOptions, labelled: bool
     if len(tied) > 1:
         import clevercsv
 
-        dialect = clevercsv.Detector().detect("".join(sample[:100])[:50_000], delimiters=tied)
+        text = "".join(sample[:100])[:50_000].replace("\0", "")  # It cannot parse a NUL.
+        dialect = clevercsv.Detector().detect(text, delimiters=tied)
         if dialect and dialect.delimiter in tied:
             return str(dialect.delimiter)
     return tied[0]
