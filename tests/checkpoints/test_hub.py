@@ -3,7 +3,7 @@
 import httpx2
 import huggingface_hub
 import pytest
-from huggingface_hub import errors
+from huggingface_hub import constants, errors
 
 from bert_tf import UserError
 from bert_tf.checkpoints import hub
@@ -15,7 +15,7 @@ REVISION = "0" * 40
 @pytest.fixture
 def answer(monkeypatch, tmp_path):
     """Makes every request to the hub fail with the given status, or with no answer at all."""
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
 
     def fail_with(status):
         def fail(*arguments, **options):
