@@ -1,3 +1,4 @@
+from .api.adapting import adapt as adapt
 from .api.attention.plotting import plot_attention as plot_attention
 from .api.features import extract_features as extract_features
 from .api.layers import BertClassifier as BertClassifier

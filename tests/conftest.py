@@ -38,7 +38,7 @@ def log_as_a_library():
 def skip_learning_curves(monkeypatch, request):
     """Drawing them would add a second to each of the many runs that nobody looks at."""
     if not request.node.get_closest_marker("draws_curves"):
-        monkeypatch.setattr(curves, "draw", lambda lines, path: None)
+        monkeypatch.setattr(curves, "draw", lambda *arguments: None)
 
 
 @pytest.fixture

@@ -88,6 +88,10 @@ def assert_follows_the_original(folder):
     for line, expected in zip(lines, expected_steps, strict=True):
         for name in ("masked_lm_loss", "next_sentence_loss"):
             assert abs(line[name] - expected[name]) < 2e-5, (line["step"], name)
+    assert_ends_as_the_original(folder)
+
+
+def assert_ends_as_the_original(folder):
     ours = read_checkpoint(folder / "model.ckpt-20")
     for name, expected in read_checkpoint(ORACLE / "trained/bert_model.ckpt").items():
         np.testing.assert_allclose(ours[name], expected, atol=5e-5, rtol=0, err_msg=name)

@@ -94,10 +94,10 @@ def _sorted(sequences: Sequences, workload: Workload) -> Iterator[Arrays]:
 
 
 def _write(path: Path, batches: list[Arrays]) -> None:
-    path.write_text(json.dumps(list(map(_for_transformers, batches))))
+    path.write_text(json.dumps(list(map(for_transformers, batches))))
 
 
-def _for_transformers(batch: Arrays) -> dict[str, Any]:
+def for_transformers(batch: Arrays) -> dict[str, Any]:
     longest = batch["input_mask"].sum(axis=1).max()
     names = {
         "input_ids": "input_ids",

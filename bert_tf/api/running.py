@@ -4,7 +4,7 @@ import contextlib
 import functools
 import gc
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -23,8 +23,11 @@ from bert_tf.training.options import RunOptions
 
 if TYPE_CHECKING:
     from bert_tf.runtime.cluster import Cluster
+    from bert_tf.training.run_folder import RunState
 
 _log = get_logger(__name__)
+
+_NOT_FINAL = ("initial_", "global_step")
 
 
 @contextlib.contextmanager
@@ -52,15 +55,38 @@ class Run:
                 _log.info("This worker has nothing to do: the chief evaluates and predicts.")
             return {}
         with run_folder.lock(options.folder):
-            if cluster and setup.train:
-                self._train(setup.train, cluster)
-            validation = setup.validation if options.do_eval else None
-            if not (validation or setup.write_predictions):
-                return {}
-            runner, step = self._load_result()
-            if setup.write_predictions:
-                setup.write_predictions(runner)
-            return self._evaluate(validation, runner, step) if validation else {}
+            state = self._train(setup.train, cluster) if cluster and setup.train else None
+            scores = self._predict_and_evaluate(state)
+            if state and setup.train:
+                self._conclude(setup.train, state, scores)
+            return scores
+
+    def _predict_and_evaluate(self, state: "RunState | None") -> dict[str, float]:
+        setup = self.setup
+        validation = setup.validation if self.options.do_eval else None
+        if not (validation or setup.write_predictions):
+            return {}
+        runner, step = self._load_result()
+        if setup.write_predictions:
+            setup.write_predictions(runner)
+        initial = state.initial.scores if state and state.initial else {}
+        return self._evaluate(validation, runner, step, initial) if validation else {}
+
+    def _conclude(self, data: TrainingData, state: "RunState", scores: dict[str, float]) -> None:
+        """Shows the result beside the task's baselines."""
+        from bert_tf.training import reporting
+
+        options = self.options
+        if data.baselines and scores and not (options.is_temporary or options.eval_every_steps):
+            initial = state.initial.scores if state.initial else {}
+            final = {name: scores[name] for name in scores if not name.startswith(_NOT_FINAL)}
+            reporting.draw_curves(options.folder, data.baselines, {0: initial, state.step: final})
+        is_paused = state.step < data.schedule.num_train_steps and not state.is_out_of(
+            options.early_stopping_patience
+        )
+        lines = reporting.read_metrics(options.folder)
+        if self.setup.review and not is_paused and (scores or lines):
+            self.setup.review(scores or (state.best.scores if state.best else lines[-1]))
 
     def result(self) -> ModelSource:
         """The weights that the run ends with."""
@@ -72,7 +98,7 @@ class Run:
             )
         return weights
 
-    def _train(self, data: TrainingData, cluster: "Cluster") -> None:
+    def _train(self, data: TrainingData, cluster: "Cluster") -> "RunState":
         from bert_tf.training import loop
 
         setup, options = self.setup, self.options
@@ -80,13 +106,15 @@ class Run:
             task=setup.task,
             plan=setup.plan,
             data=data,
-            validation=setup.validation if options.eval_every_steps else None,
+            validation=setup.validation,
             options=options,
             flagfile=flagfile.describe_run(setup.task.command, options, setup.plan),
             known_heads=registry.known_heads(),
+            initialize=setup.initialize,
         )
-        loop.train(job, cluster)
+        state = loop.train(job, cluster)
         gc.collect()  # Frees the model that was trained, and Adam's moments.
+        return state
 
     def _load_result(self) -> tuple[Runner, int]:
         """Final results come from the saved weights, so that a new process gives the same."""
@@ -109,9 +137,12 @@ class Run:
             )
         return Runner(task, model), loading.stored_step(weights)
 
-    def _evaluate(self, validation: Validation, runner: Runner, step: int) -> dict[str, float]:
+    def _evaluate(
+        self, validation: Validation, runner: Runner, step: int, initial: Mapping[str, float]
+    ) -> dict[str, float]:
         folder, by_set = self.options.folder, validation.evaluate(runner)
         scores = evaluation.all_scores(by_set)
+        scores |= {f"initial_{name}": score for name, score in initial.items()}
         reported = evaluation.as_reported(scores, step)
         files.write_text(folder / "eval_results.txt", evaluation.format_scores(reported))
         if self.options.do_train:

@@ -52,7 +52,7 @@ def train(
     arguments = _with_flag_names(task_class, {"data": data, "dev": dev, "test": test}, options)
     with (
         logs.showing_progress(),
-        _stopping_as_python_does(),
+        stopping_as_python_does(),
         tempfile.TemporaryDirectory(prefix="bert-tf-") as temporary,
     ):
         arguments["output_dir"] = temporary if output_dir is None else output_dir
@@ -63,14 +63,10 @@ def train(
         if isinstance(init_checkpoint, LoadedModel):
             kept = _keep_initial_model(init_checkpoint, checked.folder, Path(temporary))
             checked = checked.replace(init_checkpoint=kept)
-        trained, scores = _run(task_class, checked)
-    if checked.is_temporary:
-        trained.name = "unsaved"
-    for_evaluation = checked.given & task_class.evaluation_options.describe().keys()
-    return LoadedModel(trained, scores, {name: getattr(checked, name) for name in for_evaluation})
+        return train_model(task_class, checked)
 
 
-def _run(task_class: type[TrainableTask], options: RunOptions) -> tuple[Trained, dict[str, float]]:
+def train_model(task_class: type[TrainableTask], options: RunOptions) -> LoadedModel:
     if options.is_temporary and options.worker:
         raise UserError("The workers in TF_CONFIG need an --output_dir that all of them can read.")
     if options.is_temporary and not (options.do_train or options.init_checkpoint):
@@ -81,7 +77,11 @@ def _run(task_class: type[TrainableTask], options: RunOptions) -> tuple[Trained,
         task = run.setup.task
         tokenizer = task.tokenizer  # A loaded model needs one, so ask before training.
         scores = run.execute()
-        return Trained(ModelFiles(run.result(), task.config, tokenizer, task.settings)), scores
+        trained = Trained(ModelFiles(run.result(), task.config, tokenizer, task.settings))
+    if options.is_temporary:
+        trained.name = "unsaved"
+    for_evaluation = options.given & task_class.evaluation_options.describe().keys()
+    return LoadedModel(trained, scores, {name: getattr(options, name) for name in for_evaluation})
 
 
 def _keep_initial_model(model: LoadedModel, folder: Path, temporary: Path) -> Path:
@@ -130,7 +130,7 @@ def _with_all_actions(options: RunOptions) -> RunOptions:
 
 
 @contextlib.contextmanager
-def _stopping_as_python_does() -> Iterator[None]:
+def stopping_as_python_does() -> Iterator[None]:
     """Training holds a signal back until its step is saved. Then the program's handler gets it."""
     try:
         yield

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
-from bert_tf.api import loading, pipeline, running
+from bert_tf.api import adapting, loading, pipeline, running
 from bert_tf.api.attention.plotting import AttentionOptions, plot_attention
 from bert_tf.api.exporting import FormatOptions
 from bert_tf.api.features import FeatureOptions, extract_features
@@ -54,6 +54,11 @@ def all_commands() -> dict[str, Command]:
         for task in registry.trainable_tasks().values()
     }
     return {
+        "adapt": Command(
+            "Adapt a model to raw text, or pre-train a new one on it, in one step.",
+            adapting.AdaptOptions,
+            _adapt,
+        ),
         "prepare_corpus": Command(
             "Turn raw text into a sentence a line.", CorpusOptions, pipeline.prepare_corpus, True
         ),
@@ -92,6 +97,11 @@ def all_commands() -> dict[str, Command]:
 def _run(task: type[TrainableTask], **flags: Any) -> None:
     with running.prepared(task, task.run_options.from_arguments(flags)) as run:
         print(format_scores(run.execute()), end="", flush=True)
+
+
+def _adapt(**flags: Any) -> None:
+    scores = adapting.run_adaptation(adapting.AdaptOptions.from_arguments(flags))
+    print(format_scores(scores), end="", flush=True)
 
 
 def _fill_mask(**flags: Any) -> None:

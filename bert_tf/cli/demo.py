@@ -1,23 +1,27 @@
 """The `demo` command: the real commands in a row, on text that comes with Python."""
 
+import contextlib
 import dataclasses
-import json
-import os
 import shlex
-import subprocess
-import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from bert_tf.api import loading
 from bert_tf.cli import demo_data
 from bert_tf.errors import UserError
-from bert_tf.io import files, workers
+from bert_tf.io import files
 from bert_tf.io.remote import RemotePath
 from bert_tf.options import Options, PathName, option
 
 _PACKAGES = ("asyncio", "email")
+_MASKED_TEXTS = (
+    "Return True [MASK] the file is closed.",
+    "Raise an [MASK] if the key is missing.",
+    "Return the [MASK] of bytes written.",
+    "This method should not [MASK] called directly.",
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -41,18 +45,18 @@ def run(**flags: Any) -> None:
     print(
         f"The text is Python's docstrings. The task: is a sentence from {' or '.join(_PACKAGES)}?"
     )
-    print(f"\n$ cd {shlex.quote(str(folder))}", flush=True)
-    environment = {**os.environ, "PYTHONPATH": workers.import_path()}
-    for command in _commands(options.num_train_steps):
-        arguments = command.split()
-        print(f"\n$ bert-tf {' '.join(arguments)}", flush=True)
-        process = [sys.executable, "-m", "bert_tf", *arguments]
-        if subprocess.run(process, cwd=folder, env=environment).returncode:
-            raise UserError(f"The demo stopped in {arguments[0]}.")
-    _show_results(folder, held_out)
+    print(f"\n$ cd {shlex.quote(str(folder))}")
+    with contextlib.chdir(folder):
+        for command in _commands(options.num_train_steps):
+            _show_and_run(command.split())
+    _show_pretraining(folder / "pretrained")
+    _show_classifiers(folder, held_out)
+    print(f"\nThe files are in {folder}")
 
 
 def _commands(steps: int) -> list[str]:
+    classify = f"""run_classifier --train_file=train.csv --dev_file=dev.csv --learning_rate=2e-4
+        --num_train_steps={max(steps // 4, 1)}"""
     return [
         "prepare_corpus --input_file=docstrings.jsonl --output_file=corpus.txt",
         "train_vocab --input_file=corpus.txt --output_file=vocab.txt --vocab_size=2000",
@@ -60,31 +64,50 @@ def _commands(steps: int) -> list[str]:
         --vocab_file=vocab.txt --max_seq_length=64 --max_predictions_per_seq=10
         --eval_fraction=0.05""",
         f"""run_pretraining --input_file=records.tfrecord --eval_file=records.tfrecord.eval
-        --output_dir=pretrained --bert_size=tiny --do_train --do_eval --learning_rate=1e-3
-        --adam_bias_correction --num_train_steps={steps} --num_warmup_steps={steps // 10}
-        --log_steps={max(steps // 6, 1)}""",
-        f"""run_classifier --task_name=SST-2 --data_dir=task --init_checkpoint=pretrained
-        --output_dir=classifier --do_train --do_eval --do_predict --learning_rate=2e-4
-        --num_train_steps={max(steps // 4, 1)} --log_steps={max(steps // 12, 1)}""",
+        --output_dir=pretrained --bert_size=tiny --recipe=fast --do_train --do_eval
+        --num_train_steps={steps} --log_steps={max(steps // 6, 1)} --eval_batch_size=64""",
+        f"{classify} --test_file=dev.csv --init_checkpoint=pretrained --output_dir=classifier",
+        f"{classify} --bert_size=tiny --vocab_file=vocab.txt --output_dir=from_scratch",
     ]
 
 
-def _show_results(folder: Path, held_out: Sequence[tuple[str, int]]) -> None:
-    print()
-    for title, name in (("Pre-training", "pretrained"), ("Fine-tuning", "classifier")):
-        lines = (folder / name / "metrics.jsonl").read_text().splitlines()
-        print(f"{title} loss: {', '.join(format(json.loads(x)['loss'], '.2f') for x in lines)}")
-    rows = (folder / "classifier" / "test_results.tsv").read_text().splitlines()
-    chances = [float(row.split("\t")[1]) for row in rows]
-    labels = [label for _, label in held_out]
-    right = sum((chance > 0.5) == label for chance, label in zip(chances, labels, strict=True))
-    majority = max(labels.count(0), labels.count(1))
+def _show_and_run(arguments: Sequence[str]) -> None:
+    """In this process, so that TensorFlow starts only once."""
+    from bert_tf.cli.main import main
+
+    print(f"\n$ bert-tf {' '.join(arguments)}", flush=True)
+    if main(arguments):
+        raise UserError(f"The demo stopped in {arguments[0]}.")
+
+
+def _show_pretraining(run_folder: Path) -> None:
+    scores = _read_scores(run_folder)
     print(
-        f"Held-out accuracy: {right / len(labels):.1%} of {len(labels)} sentences "
-        f"(the majority class: {majority / len(labels):.1%})\n"
+        f"\nThe pre-trained model fills {scores['masked_lm_accuracy']:.1%} of the held-out masks "
+        f"rightly (the most frequent token: {scores['frequency_accuracy']:.1%}).\n"
     )
-    print(f"{'predicted':15}{'truth':9}sentence")
-    for (sentence, label), chance in list(zip(held_out, chances, strict=True))[:6]:
-        predicted = f"{_PACKAGES[chance > 0.5]} {max(chance, 1 - chance):.0%}"
-        print(f"{predicted:15}{_PACKAGES[label]:9}{sentence[:70]}")
-    print(f"\nThe files are in {folder}")
+    all_fillings = loading.load(run_folder).fill_mask(list(_MASKED_TEXTS), top_k=3)
+    for text, fillings in zip(_MASKED_TEXTS, all_fillings, strict=True):
+        print(f"{text:50}{', '.join(f'{each.token} {each.score:.0%}' for each in fillings)}")
+
+
+def _show_classifiers(folder: Path, held_out: Sequence[tuple[str, str]]) -> None:
+    labels = [label for _, label in held_out]
+    accuracies = {
+        "with pre-training": _read_scores(folder / "classifier")["eval_accuracy"],
+        "without it": _read_scores(folder / "from_scratch")["eval_accuracy"],
+        "the majority class": max(map(labels.count, _PACKAGES)) / len(labels),
+    }
+    print(f"\nThe classifier's accuracy on {len(labels)} held-out sentences:\n")
+    for name, accuracy in accuracies.items():
+        print(f"{name:20}{accuracy:.1%}")
+    print(f"\n{'predicted':15}{'truth':9}sentence")
+    shown = held_out[:6]
+    results = loading.load(folder / "classifier").classify([sentence for sentence, _ in shown])
+    for (sentence, label), result in zip(shown, results, strict=True):
+        print(f"{f'{result.label} {result.score:.0%}':15}{label:9}{sentence[:70]}")
+
+
+def _read_scores(run_folder: Path) -> dict[str, float]:
+    lines = (run_folder / "eval_results.txt").read_text().splitlines()
+    return {name: float(score) for name, score in (line.split(" = ") for line in lines)}

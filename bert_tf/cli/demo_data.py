@@ -2,6 +2,8 @@
 
 import ast
 import collections
+import csv
+import io
 import json
 import random
 import sysconfig
@@ -17,8 +19,8 @@ _SKIPPED_FOLDERS = {"site-packages", "dist-packages", "test", "tests", "idlelib"
 _DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
 
 
-def write_demo_data(folder: Path, packages: Sequence[str]) -> list[tuple[str, int]]:
-    """Writes `docstrings.jsonl`, and `task/` in SST-2's layout. Returns the held-out examples.
+def write_demo_data(folder: Path, packages: Sequence[str]) -> list[tuple[str, str]]:
+    """Writes `docstrings.jsonl`, `train.csv` and `dev.csv`. Returns the held-out examples.
 
     A module is a document. A fifth of the docstrings of `packages` is held out, also from those.
     """
@@ -26,8 +28,8 @@ def write_demo_data(folder: Path, packages: Sequence[str]) -> list[tuple[str, in
     lots = random.Random(0).sample(range(len(found)), len(found))
     splitter = SentenceSplitter("en")
     modules: dict[Path, list[str]] = collections.defaultdict(list)
-    train: dict[str, int] = {}
-    held_out: dict[str, int] = {}
+    train: dict[str, str] = {}
+    held_out: dict[str, str] = {}
     for lot, (package, module, paragraphs) in zip(lots, found, strict=True):
         side = held_out if package in packages and lot % 5 == 0 else train
         if side is train:
@@ -35,7 +37,7 @@ def write_demo_data(folder: Path, packages: Sequence[str]) -> list[tuple[str, in
         for paragraph in paragraphs if package in packages else ():
             for sentence in splitter.feed(paragraph + "\n"):
                 if 5 <= len(sentence.split()) <= 40:
-                    side[sentence] = packages.index(package)
+                    side[sentence] = package
     unseen = [example for example in held_out.items() if example[0] not in train]
     if not unseen:
         raise UserError("This Python comes without the source of its standard library.")
@@ -43,13 +45,10 @@ def write_demo_data(folder: Path, packages: Sequence[str]) -> list[tuple[str, in
     random.Random(0).shuffle(unseen)
     corpus = (json.dumps({"text": "\n".join(text)}) + "\n" for text in modules.values())
     files.write_text(folder / "docstrings.jsonl", "".join(corpus))
-    tables: dict[str, list[tuple[object, object]]] = {
-        "train": [("sentence", "label"), *train.items()],
-        "dev": [("sentence", "label"), *unseen],
-        "test": [("index", "sentence"), *enumerate(sentence for sentence, _ in unseen)],
-    }
-    for name, rows in tables.items():
-        files.write_text(folder / "task" / f"{name}.tsv", "".join(f"{a}\t{b}\n" for a, b in rows))
+    for name, rows in (("train.csv", list(train.items())), ("dev.csv", unseen)):
+        table = io.StringIO()
+        csv.writer(table).writerows([("text", "label"), *rows])
+        files.write_text(folder / name, table.getvalue())
     return unseen
 
 

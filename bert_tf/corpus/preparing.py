@@ -90,15 +90,21 @@ class _DocumentWriter:
 
 
 def prepare(options: CorpusOptions) -> CorpusSummary:
-    language = re.fullmatch(r"([a-z]{2,3})(?:[-_]\w+)*", options.language.lower())
-    if not language:
-        raise UserError(f"--language takes a code such as en, de or zh, not {options.language!r}.")
+    language = language_code(options.language)
     inputs = files.match_all(options.input_file, "input_file")
     output = files.named_path(options.output_file)
     files.check_outputs([output], inputs)
-    summary = write_corpus(inputs, output, language[1], options)
+    summary = write_corpus(inputs, output, language, options)
     _warn_if_wrong(summary, len(inputs))
     return summary
+
+
+def language_code(name: str) -> str:
+    """Without a region: "de-CH" gives "de"."""
+    language = re.fullmatch(r"([a-z]{2,3})(?:[-_]\w+)*", name.lower())
+    if not language:
+        raise UserError(f"--language takes a code such as en, de or zh, not {name!r}.")
+    return language[1]
 
 
 def write_corpus(
@@ -136,13 +142,17 @@ def _compress(plain: Path, packed: Path) -> None:
         shutil.copyfileobj(text, compressor)
 
 
-def _warn_if_wrong(summary: CorpusSummary, input_files: int) -> None:
+def warn_of_forced_breaks(summary: CorpusSummary) -> None:
     if summary.forced_breaks:
         _log.warning(
             "Text with no sentence end in %d characters was broken into lines, %d time(s).",
             LONGEST_SENTENCE,
             summary.forced_breaks,
         )
+
+
+def _warn_if_wrong(summary: CorpusSummary, input_files: int) -> None:
+    warn_of_forced_breaks(summary)
     if summary.documents == 1:
         _log.warning(
             "The corpus is one document, and next-sentence prediction needs several. "

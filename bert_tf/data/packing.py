@@ -16,8 +16,18 @@ _TRIM_STEP = 4
 
 
 @dataclasses.dataclass(frozen=True)
+class FixedShape:
+    """`slots` is the size of a list such as that of the masked tokens."""
+
+    rows: int
+    row_length: int
+    slots: int
+    max_seq_length: int
+
+
+@dataclasses.dataclass(frozen=True)
 class Shapes:
-    """How freely a batch may be shaped. `fixed_length` gives each example a row that long.
+    """How freely a batch may be shaped: at will, in `few` ways, or in one `fixed` way.
 
     `trimmed` shortens the rows of `few` shapes as far as their number allows. That halves the
     padding, for about three times as many shapes.
@@ -25,13 +35,15 @@ class Shapes:
 
     few: bool = False
     trimmed: bool = False
-    fixed_length: int | None = None
+    fixed: FixedShape | None = None
 
-    def slots(self, used: int, most: int, step: int) -> int:
-        """The size of a list with `used` entries, where a batch could have up to `most`."""
-        if self.fixed_length:
-            return most
-        return max(used, 1) + (-max(used, 1) % step if self.few else 0)
+    def slots(self, used: int, step: int) -> int:
+        """The size of a list with `used` entries. With `few` shapes it is a multiple of `step`."""
+        if self.fixed:
+            step = self.fixed.slots
+        elif not self.few:
+            step = 1
+        return max(used, 1) + -max(used, 1) % step
 
 
 def fill_rows(lengths: Sequence[int], row_length: int) -> list[list[int]]:
@@ -57,8 +69,9 @@ def fill_rows(lengths: Sequence[int], row_length: int) -> list[list[int]]:
 
 
 def _best_layout(lengths: list[int], shapes: Shapes) -> tuple[int, list[list[int]]]:
-    if shapes.fixed_length:
-        return shapes.fixed_length, [[example] for example in range(len(lengths))]
+    if fixed := shapes.fixed:
+        rows = fill_rows(lengths, fixed.row_length)
+        return fixed.row_length, rows + [[]] * (fixed.rows - len(rows))
     longest = max(lengths)
     if shapes.few:
         length = longest + -longest % _TRAINING_ROW_STEP

@@ -82,10 +82,14 @@ def dropout(values: tf.Tensor, seed: tf.Tensor | None, rate: float) -> tf.Tensor
     """Dropout whose mask is a hash of the seed and the index: no state to save or to share."""
     if seed is None or rate == 0:
         return values
-    index = tf.cast(tf.reshape(tf.range(tf.size(values)), tf.shape(values)), tf.uint32)
     key = _scramble(seed)
     # An odd stride of its own keeps one seed's mask from being a shifted copy of another's.
-    bits = _scramble(index * tf.bitwise.bitwise_or(_scramble(key + 1), 1) + key)
+    stride = tf.bitwise.bitwise_or(_scramble(key + 1), 1)
+    # By row and column, since XLA would store one range over all the values as a constant.
+    shape = tf.shape(values)
+    rows = tf.reshape(tf.range(0, tf.size(values), shape[-1]), shape[:-1])[..., None]
+    row_bits = tf.cast(rows, tf.uint32) * stride + key
+    bits = _scramble(row_bits + tf.cast(tf.range(shape[-1]), tf.uint32) * stride)
     return tf.where(bits >= int(rate * 2**32), values / (1 - rate), tf.zeros_like(values))
 
 

@@ -93,8 +93,7 @@ def _scan(path: Path, bar: "tqdm.tqdm[Any]") -> ShardIndex | None:
     """None for an empty file, which a small corpus dealt to many files leaves."""
     offsets, end = [], 0
     records = random_next = pairs = largest_id = largest_segment = length = predictions = 0
-    for sizes, features in _parsed_batches(path):
-        _check_well_formed(features, path, records)
+    for sizes, features in read_checked(path):
         ends = end + np.cumsum(sizes + FRAME_BYTES, dtype=np.int64)
         offsets.append(np.concatenate([[end], ends[:-1]])[::BLOCK_RECORDS])
         bar.update(int(ends[-1]) - end)
@@ -121,13 +120,15 @@ def _scan(path: Path, bar: "tqdm.tqdm[Any]") -> ShardIndex | None:
     )
 
 
-def _parsed_batches(path: Path) -> Iterator[tuple[np.ndarray, Arrays]]:
-    """The records' sizes in bytes, and their features. TensorFlow verifies the checksums."""
-    shape = None
+def read_checked(path: Path) -> Iterator[tuple[np.ndarray, Arrays]]:
+    """Batches of the records' sizes in bytes and features. TensorFlow verifies the checksums."""
+    shape, records = None, 0
     try:
         for serialized in tf.data.TFRecordDataset(str(path)).batch(_SCAN_RECORDS):
             shape = shape or _shape_of(serialized[0].numpy(), path)
             parsed = {name: value.numpy() for name, value in parse(serialized, *shape).items()}
+            _check_well_formed(parsed, path, records)
+            records += len(serialized)
             yield tf.strings.length(serialized).numpy(), parsed
     except tf.errors.DataLossError:
         with path.open("rb") as file:

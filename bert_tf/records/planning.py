@@ -40,7 +40,8 @@ def check_table(table: np.ndarray, options: RecordOptions) -> None:
         raise UserError(
             f"--eval_fraction={options.eval_fraction:g} holds out "
             f"{'every' if 1 in sides else 'no'} document. Change it, or split the corpus into more "
-            "documents with blank lines."
+            "documents with blank lines. If each line of your text stands alone, give "
+            "prepare_corpus --document_boundary=line, or use bert-tf adapt."
         )
 
 

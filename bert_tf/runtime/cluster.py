@@ -47,6 +47,10 @@ class Cluster:
             self.strategy = _choose_strategy(options)
             _compile_something()
         self.replicas: int = self.strategy.num_replicas_in_sync
+        has_accelerator = options.on_tpu or bool(tf.config.get_visible_devices("GPU"))
+        self.compiles_whole_steps = options.compile == "whole_step" or (
+            options.compile == "auto" and has_accelerator and options.num_cpu_replicas == 1
+        )
         self._gather = tf.function(self._gather_rows, autograph=False)
 
     def share(self, *numbers: int) -> np.ndarray:

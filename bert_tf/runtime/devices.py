@@ -19,6 +19,11 @@ class DeviceOptions(Options):
     precision: Literal["auto", "float32", "bfloat16", "float16"] = option(
         "auto", "The number format of training. auto takes bfloat16 where it is native."
     )
+    compile: Literal["auto", "whole_step", "kernels"] = option(
+        "auto",
+        "What XLA compiles in training: each whole step, or the kernels between the matrix "
+        "products. auto takes whole_step on GPUs and TPUs, and kernels on CPUs.",
+    )
     distribution_strategy: Literal["auto", "one_device", "mirrored", "multi_worker", "tpu"] = (
         option("auto", "auto takes all local GPUs, and the workers in TF_CONFIG when that is set.")
     )
@@ -31,7 +36,9 @@ class DeviceOptions(Options):
     gcp_project: str | None = option(None, "The TPU's project.")
     master: str | None = option(None, "The TPU's grpc:// address, in place of --tpu_name.")
     num_tpu_cores: int = option(8, "Has no effect: all of the TPU's cores are used.", 1)
-    iterations_per_loop: int = option(1000, "The number of steps in each call to a TPU.", 1)
+    iterations_per_loop: int = option(
+        1000, "The most steps that a TPU runs before the host waits for it.", 1
+    )
 
     @property
     def on_tpu(self) -> bool:
@@ -60,6 +67,8 @@ class DeviceOptions(Options):
             raise UserError("--num_cpu_replicas needs --distribution_strategy=mirrored.")
         if self.on_tpu and self.precision == "float16":
             raise UserError("A TPU has no float16. Give --precision=bfloat16 or float32.")
+        if self.on_tpu and self.compile == "kernels":
+            raise UserError("A TPU compiles whole steps. Leave out --compile=kernels.")
         for name in _TPU_ADDRESS:
             if getattr(self, name) and not self.on_tpu:
                 _log.warning("--%s has no effect without --use_tpu.", name)

@@ -86,11 +86,13 @@ class Runner:
             return self._graphs[keys]
 
 
-def signature(batch: Arrays) -> dict[str, "tf.TensorSpec"]:
+def signature(batch: Mapping[str, Any]) -> dict[str, "tf.TensorSpec"]:
     """Every size is left open, so that one trace serves all batches."""
     import tensorflow as tf
 
-    return {key: tf.TensorSpec([None] * array.ndim, array.dtype) for key, array in batch.items()}
+    return {
+        key: tf.TensorSpec([None] * len(array.shape), array.dtype) for key, array in batch.items()
+    }
 
 
 def _by_length(lengths: np.ndarray, batch_tokens: int) -> Iterator[np.ndarray]:

@@ -195,7 +195,12 @@ class Task(abc.ABC):
 
 @dataclasses.dataclass(frozen=True)
 class Setup:
-    """What a task has made ready for a run. `write_predictions` is for `--do_predict`."""
+    """What a task has made ready for a run.
+
+    `write_predictions` is for `--do_predict`, and `initialize` changes a new model's random
+    weights. `review` warns of a poor result: it gets the held-out scores of a run that has trained
+    to its end, or else that run's last training metrics.
+    """
 
     task: "TrainableTask"
     options: RunOptions
@@ -203,6 +208,8 @@ class Setup:
     train: TrainingData | None
     validation: Validation | None
     write_predictions: Callable[[Runner], None] | None = None
+    initialize: Callable[[Any], None] | None = None
+    review: Callable[[Mapping[str, float]], None] | None = None
 
 
 class TrainableTask(Task):

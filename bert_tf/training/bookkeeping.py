@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import math
+import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -17,8 +18,8 @@ from bert_tf.runtime.runner import Runner
 from bert_tf.training import model_card, run_folder
 from bert_tf.training.evaluation import all_scores
 from bert_tf.training.job import Job, Validation
-from bert_tf.training.reporting import Reporter
-from bert_tf.training.run_folder import BestModel, RunState
+from bert_tf.training.reporting import Reporter, draw_curves
+from bert_tf.training.run_folder import BestModel, InitialScores, RunState
 from bert_tf.training.step import Updater
 
 _log = get_logger(__name__)
@@ -30,6 +31,7 @@ class Bookkeeper:
         self._folder = job.options.folder
         self._runner: Runner | None = None
         self._reporter: Reporter
+        self._drawn = time.perf_counter()
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
@@ -39,6 +41,17 @@ class Bookkeeper:
         self._reporter = Reporter(self._folder, self._state.step, self._job.last_step)
         with contextlib.closing(self._reporter):
             yield
+
+    def score_initial_weights(self) -> None:
+        validation = self._job.validation
+        if not (validation and validation.initial_metrics):
+            return
+        scores = all_scores(validation.evaluate(self._runner_with_current_weights()))
+        scores = {name: scores[name] for name in validation.initial_metrics}
+        self._state.initial = InitialScores(scores, validation.fingerprint)
+        _log.info("Before training: %s.", ", ".join(f"{n} {s:.4f}" for n, s in scores.items()))
+        if not self._job.options.eval_every_steps:
+            self._runner = None  # It holds a second copy of the weights.
 
     def note_step(self, metrics: Mapping[str, float], tokens: int) -> None:
         job, step = self._job, self._state.step
@@ -61,7 +74,14 @@ class Bookkeeper:
         if self._is_best():
             self._save_model()
         if not job.options.is_temporary:
-            self._reporter.draw_curves(at_once=stopping)
+            self._draw_curves(at_once=stopping)
+
+    def _draw_curves(self, at_once: bool) -> None:
+        """Drawing takes a second, so frequent checkpoints do not each get a picture."""
+        if at_once or time.perf_counter() - self._drawn > 300:
+            initial = self._state.initial.scores if self._state.initial else {}
+            draw_curves(self._folder, self._job.data.baselines, {0: initial})
+            self._drawn = time.perf_counter()
 
     def _save_checkpoint(self) -> None:
         job, state = self._job, self._state

@@ -6,12 +6,13 @@ from pathlib import Path
 from bert_tf.io import files
 
 
-def draw(lines: Sequence[Mapping[str, float]], path: Path) -> None:
-    """`lines` are those of `metrics.jsonl`."""
+def draw(lines: Sequence[Mapping[str, float]], baselines: Mapping[str, float], path: Path) -> None:
+    """`lines` are those of `metrics.jsonl`. Each of `baselines` is a level line."""
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 
     names = list(dict.fromkeys(name for line in lines for name in line))
+    names = [name for name in names if name.removeprefix("eval_") not in baselines]
     losses = [name for name in names if name.endswith("loss")]
     panels = {
         "Loss": losses,
@@ -30,6 +31,9 @@ def draw(lines: Sequence[Mapping[str, float]], path: Path) -> None:
             marker = "o" if len(points) < 50 else ""
             style = marker + ("--" if name.startswith("eval_") else "-")
             axes.plot(*zip(*points, strict=True), style, color=colour, ms=3, label=name)
+        for name, level in baselines.items():
+            if title == ("Loss" if name.endswith("loss") else "Held-out scores"):
+                axes.axhline(level, color="black", linestyle=":", label=name)
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
         axes.grid(alpha=0.3)
         if title != "Learning rate" and axes.lines:

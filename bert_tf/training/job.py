@@ -1,7 +1,8 @@
 """Everything that is handed to the training loop. Importing this does not import TensorFlow."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 from bert_tf.checkpoints.names import Head
 from bert_tf.checkpoints.plan import ModelPlan
@@ -14,7 +15,11 @@ from bert_tf.training.options import RunOptions, Schedule
 
 @dataclasses.dataclass(frozen=True)
 class TrainingData:
-    """`batches(n)` gives full batches for ever, from n examples in."""
+    """`batches(n)` gives full batches for ever, from n examples in.
+
+    `settings` are the task's own that shape the updates; a run that goes on with others warns.
+    `baselines` are scores that need no model, and the learning curve draws a line for each.
+    """
 
     batches: Callable[[int], Iterator[Arrays]]
     examples: int
@@ -23,6 +28,8 @@ class TrainingData:
     # Pre-training goes on with longer records; a classifier with new data is another run.
     may_change: bool
     schedule: Schedule
+    settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    baselines: Mapping[str, float] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,10 +43,14 @@ class Validation:
     metric: str
     # Scores can be compared only while this stays the same.
     fingerprint: str
+    # The scores to report for the weights that training starts from, as `initial_NAME`.
+    initial_metrics: Sequence[str] = ()
 
 
 @dataclasses.dataclass(frozen=True)
 class Job:
+    """`initialize` changes a new model's random weights. It is not called for stored ones."""
+
     task: Objective
     plan: ModelPlan
     data: TrainingData
@@ -48,6 +59,7 @@ class Job:
     flagfile: str
     # Any of them may be in the checkpoint that training starts from.
     known_heads: Sequence[Head]
+    initialize: Callable[[Any], None] | None = None
 
     @property
     def schedule(self) -> Schedule:

@@ -20,12 +20,12 @@ from bert_tf.training.bookkeeping import Bookkeeper
 from bert_tf.training.job import Job
 from bert_tf.training.run_folder import RunState
 from bert_tf.training.step import LossScale, Step, Updater
-from bert_tf.training.tpu_step import TpuUpdater
+from bert_tf.training.whole_step import WholeStepUpdater
 
 _log = get_logger(__name__)
 
 
-def train(job: Job, cluster: Cluster) -> None:
+def train(job: Job, cluster: Cluster) -> RunState:
     """Starts or resumes a run in `output_dir`, whose lock the chief holds, and writes `model/`."""
     state = _fresh_state(job)
     run_folder.check_identity(job.options.folder, state.identity)
@@ -47,6 +47,8 @@ def train(job: Job, cluster: Cluster) -> None:
         if reason := _reason_not_to_train(job, state):
             _log.warning("Nothing to train: %s %s", job.options.folder, reason)
         else:
+            if keeper and state.step == 0:
+                keeper.score_initial_weights()
             _log.info(
                 "Training %s weights in %s on %d device(s): steps %d to %d, batch %d.",
                 f"{updater.model.count_params():,}",
@@ -61,11 +63,12 @@ def train(job: Job, cluster: Cluster) -> None:
         if keeper:
             keeper.finish(trained=not reason)
         cluster.wait_for_all()
+    return state
 
 
 def _fresh_state(job: Job) -> RunState:
     identity = run_folder.identity(job.task, job.plan, job.options.folder)
-    settings = dataclasses.asdict(job.schedule)
+    settings = {**dataclasses.asdict(job.schedule), **job.data.settings}
     for name in ("train_batch_size", "random_seed", "shuffle"):
         settings[name] = getattr(job.options, name)
     (settings if job.data.may_change else identity)["data"] = job.data.fingerprint
@@ -80,11 +83,15 @@ def _check_agreement(job: Job, cluster: Cluster, state: RunState, policy: str) -
         "task": (job.task.title, job.task.loss_terms),
         "model": (job.plan.config, bool(job.plan.init)),
         "precision": policy,
+        "compile": cluster.compiles_whole_steps,
         "gradient_accumulation_steps": job.options.gradient_accumulation_steps,
         "stop_at_step": job.options.stop_at_step,
         "eval_every_steps": job.options.eval_every_steps,
         "early_stopping_patience": job.options.early_stopping_patience,
     }
+    if cluster.compiles_whole_steps:  # The workers meet wherever the host waits.
+        facts["log_steps"] = job.options.log_steps
+        facts["save_checkpoints_steps"] = job.options.save_checkpoints_steps
     if differing := cluster.disagreements(dict(sorted(facts.items()))):
         raise UserError(
             f"The workers differ in {', '.join(differing)}. Give all the same options and files."
@@ -96,8 +103,9 @@ def _build(job: Job, cluster: Cluster, policy: str) -> Updater:
     with cluster.strategy.scope(), building(job.options.random_seed, to_be_loaded=has_start):
         model = job.task.build_model(policy)
         names.encoder_of(model).recompute_activations = job.options.recompute_activations
-        updater_class = TpuUpdater if cluster.options.on_tpu else Updater
-        return updater_class(job.task, model, cluster.strategy)
+        if cluster.compiles_whole_steps:
+            return WholeStepUpdater(job.task, model, cluster.strategy, cluster.options.on_tpu)
+        return Updater(job.task, model, cluster.strategy)
 
 
 def _load_weights(job: Job, updater: Updater, fresh: RunState) -> RunState:
@@ -108,10 +116,17 @@ def _load_weights(job: Job, updater: Updater, fresh: RunState) -> RunState:
             loading.warm_start(updater.model, job.task.head, job.task.labels, init, job.known_heads)
         else:
             _log.info("Starting from random weights.")
+            if job.initialize:
+                job.initialize(updater.model)
         return fresh
     if updater.loss_scale and state.loss_scale:
         updater.loss_scale = LossScale(**state.loss_scale)
-    criterion = job.validation and (job.validation.metric, job.validation.fingerprint)
+    validation = job.validation
+    if state.initial and not (validation and validation.fingerprint == state.initial.fingerprint):
+        state.initial = None
+    criterion = None
+    if validation and job.options.eval_every_steps:
+        criterion = (validation.metric, validation.fingerprint)
     if (
         state.best
         and state.step < job.last_step
@@ -147,7 +162,7 @@ def _run_steps(
         for number, steps in enumerate(calls):
             if number == 0 and cluster.disagreements({"batch": _contents(steps[0])}):
                 raise UserError("The workers make different batches. Give all the same options.")
-            for step, metrics in zip(steps, _update(updater, steps, cluster), strict=True):
+            for step, metrics in zip(steps, _update(updater, steps, cluster), strict=False):
                 _check_finite(metrics, state.step + 1, job)
                 state.step += 1
                 state.examples_seen += job.options.train_batch_size

@@ -31,11 +31,17 @@ def _update(
     rate: tf.Tensor,
     correction: tf.Tensor,
     decay: float,
+    condition: tf.Tensor | None = None,
 ) -> None:
     gradient = gradient * gradient_factor
     first = BETA_1 * first_moment + (1 - BETA_1) * gradient
     second = BETA_2 * second_moment + (1 - BETA_2) * tf.square(gradient)
-    weight.assign_sub(rate * (correction * first / (tf.sqrt(second) + EPSILON) + decay * weight))
+    change = rate * (correction * first / (tf.sqrt(second) + EPSILON) + decay * weight)
+    if condition is not None:
+        change = tf.where(condition, change, 0.0)
+        first = tf.where(condition, first, first_moment)
+        second = tf.where(condition, second, second_moment)
+    weight.assign_sub(change)
     first_moment.assign(first)
     second_moment.assign(second)
 
@@ -67,8 +73,9 @@ class AdamWeightDecay:
                 with tf.device(copy[0].device):
                     _compiled_update(*copy, factor, rate, correction, _decay(name))
 
-    def apply_on_replica(
+    def apply_if(
         self,
+        condition: tf.Tensor,
         gradients: Mapping[str, tf.Tensor],
         factor: tf.Tensor,
         rate: tf.Tensor,
@@ -86,6 +93,7 @@ class AdamWeightDecay:
                 rate,
                 correction,
                 _decay(name),
+                condition,
             )
 
     def _state(self, name: str) -> list[tf.Variable]:

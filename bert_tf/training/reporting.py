@@ -17,14 +17,16 @@ from bert_tf.training import curves
 
 _log = get_logger(__name__)
 
+_METRICS_FILE = "metrics.jsonl"
+
 
 class Reporter:
     """A line of metrics holds the means over the steps since the line before."""
 
     def __init__(self, folder: Path, first_step: int, last_step: int) -> None:
-        self._path, self._last_step = folder / "metrics.jsonl", last_step
+        self._path, self._last_step = folder / _METRICS_FILE, last_step
         if self._path.exists():  # The steps after the checkpoint are run again.
-            kept = [line for line in _read_lines(self._path) if line["step"] <= first_step]
+            kept = [line for line in read_metrics(folder) if line["step"] <= first_step]
             files.write_text(self._path, "".join(json.dumps(line) + "\n" for line in kept))
         self._board = tf.summary.create_file_writer(str(folder))
         self._bar = progress_bar(
@@ -32,7 +34,7 @@ class Reporter:
         )
         self._sums: dict[str, float] = collections.defaultdict(float)
         self._steps = self._examples = self._tokens = 0
-        self._since = self._drawn = time.perf_counter()
+        self._since = time.perf_counter()
 
     def note_step(self, metrics: Mapping[str, float], examples: int, tokens: int) -> None:
         for name, value in metrics.items():
@@ -58,10 +60,7 @@ class Reporter:
         line["learning_rate"] = learning_rate
         line["examples_per_second"] = round(self._examples / seconds, 2)
         line["tokens_per_second"] = round(self._tokens / seconds, 1)
-        # A classifier has both `loss` and `eval_loss`; the second is the mean over examples.
-        for name in sorted(scores, key=lambda name: name.startswith("eval_")):
-            if math.isfinite(scores[name]):  # JSON has no NaN.
-                line[f"eval_{name.removeprefix('eval_')}"] = scores[name]
+        line |= _as_held_out(scores)
         try:
             with self._path.open("a") as file:
                 file.write(json.dumps({"step": step, **line}) + "\n")
@@ -87,22 +86,33 @@ class Reporter:
         self._steps = self._examples = self._tokens = 0
         self._since += seconds
 
-    def draw_curves(self, at_once: bool) -> None:
-        """Drawing takes a second, so frequent checkpoints do not each get a picture."""
-        if self._path.exists() and (at_once or time.perf_counter() - self._drawn > 300):
-            curves.draw(_read_lines(self._path), self._path.with_name("learning_curves.png"))
-            self._drawn = time.perf_counter()
-
     def close(self) -> None:
         self._bar.close()
         with contextlib.suppress(tf.errors.OpError):  # `write_line` has reported a full disk.
             self._board.close()
 
 
-def _read_lines(path: Path) -> list[dict[str, float]]:
+def _as_held_out(scores: Mapping[str, float]) -> dict[str, float]:
+    # A classifier has both `loss` and `eval_loss`; the second is the mean over examples.
+    names = sorted(scores, key=lambda name: name.startswith("eval_"))
+    finite = [name for name in names if math.isfinite(scores[name])]  # JSON has no NaN.
+    return {f"eval_{name.removeprefix('eval_')}": scores[name] for name in finite}
+
+
+def read_metrics(folder: Path) -> list[dict[str, float]]:
     """A kill or a power cut may have left the last line unfinished."""
-    lines = []
-    for line in path.read_bytes().splitlines():
+    path, lines = folder / _METRICS_FILE, []
+    for line in path.read_bytes().splitlines() if path.exists() else []:
         with contextlib.suppress(ValueError):
             lines.append(json.loads(line))
     return lines
+
+
+def draw_curves(
+    folder: Path, baselines: Mapping[str, float], evaluations: Mapping[int, Mapping[str, float]]
+) -> None:
+    """`evaluations` has, by step, held-out scores that `metrics.jsonl` lacks."""
+    if lines := read_metrics(folder):
+        lines += [{"step": step, **_as_held_out(scores)} for step, scores in evaluations.items()]
+        lines.sort(key=lambda line: line["step"])
+        curves.draw(lines, baselines, folder / "learning_curves.png")

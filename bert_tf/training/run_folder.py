@@ -35,6 +35,14 @@ class BestModel:
 
 
 @dataclasses.dataclass
+class InitialScores:
+    """How the weights that the run started from did, on the data with that fingerprint."""
+
+    scores: dict[str, float]
+    fingerprint: str
+
+
+@dataclasses.dataclass
 class RunState:
     """`model.ckpt-STEP.json`. `identity` must stay the same on resuming; `settings` may change."""
 
@@ -45,6 +53,7 @@ class RunState:
     examples_seen: int = 0
     loss_scale: dict[str, Any] | None = None
     best: BestModel | None = None
+    initial: InitialScores | None = None
 
     def is_out_of(self, patience: int | None) -> bool:
         return bool(patience and self.best and self.best.evaluations_since >= patience)
@@ -165,8 +174,9 @@ def _merge(fresh: RunState, stored: Mapping[str, Any], step: int) -> RunState:
         seen = 0
     identity = {**fresh.identity, **stored.get("identity", {})}
     best = BestModel(**stored["best"]) if stored.get("best") else None
+    initial = InitialScores(**stored["initial"]) if stored.get("initial") else None
     return RunState(
-        identity, fresh.settings, fresh.head, step, seen, stored.get("loss_scale"), best
+        identity, fresh.settings, fresh.head, step, seen, stored.get("loss_scale"), best, initial
     )
 
 

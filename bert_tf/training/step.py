@@ -52,6 +52,7 @@ class Updater:
         self.loss_scale = LossScale() if model.compute_dtype == "float16" else None
         self._run_replicas: Any = None
         self._sum_replicas = tf.function(self._all_reduce, autograph=False)
+        self._add = tf.function(self._add_on_replicas, autograph=False)
         self._apply = tf.function(self.optimizer.apply, autograph=False)
 
     def run(self, steps: Sequence[Step]) -> list[dict[str, float]]:
@@ -84,7 +85,7 @@ class Updater:
             self._run_replicas = tf.function(self._run, input_signature=[specs], autograph=False)
         totals = self._run_replicas(inputs[:replicas])
         for start in range(replicas, len(inputs), replicas):
-            totals = _add(totals, self._run_replicas(inputs[start : start + replicas]))
+            totals = self._add(totals, self._run_replicas(inputs[start : start + replicas]))
         gradients, sums, norm = self._sum_replicas(totals)
         return gradients, self.metrics(step, sums, float(norm) / scale)
 
@@ -122,26 +123,30 @@ class Updater:
         # Embedding gradients become dense, and a weight without one is left alone.
         return {n: tf.convert_to_tensor(g) for n, g in gradients.items() if g is not None}, sums
 
-    @tf.autograph.experimental.do_not_convert
-    def sum_over_replicas(self, totals: Any) -> tuple[Any, Any, tf.Tensor]:
-        """The summed gradients and losses, and the gradients' norm."""
-        if self._strategy.num_replicas_in_sync > 1:
-            # A function's arguments have no device, and a reduction across workers needs one.
-            totals = tf.nest.map_structure(tf.identity, totals)
-            totals = tf.distribute.get_replica_context().all_reduce("SUM", totals)
-        gradients, sums = totals
-        return gradients, sums, tf.linalg.global_norm(list(gradients.values()))
+    def sum_over_replicas(self, totals: Any) -> Any:
+        if self._strategy.num_replicas_in_sync == 1:
+            return totals
+        # A function's arguments have no device, and a reduction across workers needs one.
+        totals = tf.nest.map_structure(tf.identity, totals)
+        return tf.distribute.get_replica_context().all_reduce("SUM", totals)
 
     def _all_reduce(self, totals: Any) -> tuple[Any, Any, tf.Tensor]:
-        gradients, sums, norm = self._strategy.run(self.sum_over_replicas, (totals,))
+        """The summed gradients and losses, and the gradients' norm."""
+
+        @tf.autograph.experimental.do_not_convert
+        def on_replica(own: Any) -> tuple[Any, Any, tf.Tensor]:
+            gradients, sums = self.sum_over_replicas(own)
+            return gradients, sums, tf.linalg.global_norm(list(gradients.values()))
+
+        gradients, sums, norm = self._strategy.run(on_replica, (totals,))
         sums, norm = self._strategy.experimental_local_results((sums, norm))[0]
         return gradients, sums, norm
 
+    def _add_on_replicas(self, first: Any, second: Any) -> Any:
+        """Outside `strategy.run`, every replica's sum would land on the first device."""
 
-@tf.function(autograph=False)
-def _add(first: Any, second: Any) -> Any:
-    def add(left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
-        with tf.device(left.device):
-            return left + right
+        @tf.autograph.experimental.do_not_convert
+        def add(*own: Any) -> Any:
+            return tf.nest.map_structure(tf.add, *own)
 
-    return tf.nest.map_structure(add, first, second, expand_composites=True)
+        return self._strategy.run(add, (first, second))

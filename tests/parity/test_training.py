@@ -18,6 +18,8 @@ from tests.support import (
         {"gradient_accumulation_steps": 2},
         {"gradient_accumulation_steps": 3},
         {"gradient_accumulation_steps": 2, "recompute_activations": True, "num_cpu_replicas": 2},
+        {"compile": "whole_step"},
+        {"compile": "whole_step", "gradient_accumulation_steps": 2, "num_cpu_replicas": 2},
     ],
     ids=str,
 )

@@ -23,12 +23,12 @@ def part(target):
     return REGRESSION.pack({**examples, "targets": np.float32([target] * 2)}, Shapes(few=True))
 
 
-def updater(policy, replicas=1):
+def updater(policy, replicas=1, kind=Updater):
     devices = ["CPU:0", "CPU:1"][:replicas]
     strategy = tf.distribute.MirroredStrategy(devices, tf.distribute.ReductionToOneDevice())
     keras.utils.set_random_seed(0)
     with strategy.scope():
-        return Updater(REGRESSION, REGRESSION.build_model(policy), strategy)
+        return kind(REGRESSION, REGRESSION.build_model(policy), strategy)
 
 
 def test_recomputed_activations_repeat_the_dropout():

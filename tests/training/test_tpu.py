@@ -5,8 +5,8 @@ from unittest import mock
 import pytest
 import tensorflow as tf
 
-from bert_tf.training.tpu_step import TpuUpdater
-from tests.support import CLASSIFIER, TRAJECTORY, assert_follows_the_original, read_metrics
+from bert_tf.training.whole_step import WholeStepUpdater
+from tests.support import CLASSIFIER, TRAJECTORY, assert_ends_as_the_original, read_metrics
 
 TPU = {"use_tpu": True, "tpu_name": "mine", "tpu_zone": "zone", "gcp_project": "project"}
 
@@ -29,12 +29,15 @@ def test_calls_of_many_steps_follow_the_original(resolver, monkeypatch, run, tmp
     make_strategy = use_as_tpu(cores, monkeypatch)
     flags = {"output_dir": tmp_path, "iterations_per_loop": 6, "save_checkpoints_steps": 15}
     flags["gradient_accumulation_steps"] = 2
-    with mock.patch.object(TpuUpdater, "run", autospec=True, side_effect=TpuUpdater.run) as calls:
+    flags["log_steps"] = 20
+    with mock.patch.object(
+        WholeStepUpdater, "run", autospec=True, side_effect=WholeStepUpdater.run
+    ) as calls:
         run("run_pretraining", {**TRAJECTORY, **TPU, **flags})
     resolver.connect.assert_called_once_with("mine", "zone", "project")
     make_strategy.assert_called_once_with(resolver.connect.return_value)
     assert [len(call.args[1]) for call in calls.call_args_list] == [6, 6, 3, 5]
-    assert_follows_the_original(tmp_path)
+    assert_ends_as_the_original(tmp_path)
 
 
 class WhollyCompiled(tf.distribute.OneDeviceStrategy):

@@ -46,8 +46,9 @@ def start_workers():
         process.kill()
 
 
-def test_they_follow_the_original_and_only_the_chief_writes(start_workers, tmp_path):
-    flags = {**TRAJECTORY, "do_eval": True, "max_eval_steps": 8}
+@pytest.mark.parametrize("path", ["kernels", "whole_step"])
+def test_they_follow_the_original_and_only_the_chief_writes(path, start_workers, tmp_path):
+    flags = {**TRAJECTORY, "do_eval": True, "max_eval_steps": 8, "compile": path}
     workers = start_workers(*({**flags, "output_dir": tmp_path / name} for name in "ab"))
     chief_said, other_said = map(finish, workers)
     assert "on 2 device(s)" in chief_said and "masked_lm_loss =" not in other_said

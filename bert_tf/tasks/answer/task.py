@@ -134,7 +134,7 @@ class AnswerTask(FineTuningTask):
 
     def pack(self, examples: Arrays, shapes: Shapes) -> Arrays:
         batch, lengths = packing.pack(examples, shapes), examples["input_mask"].sum(axis=1)
-        places = np.arange(shapes.fixed_length or lengths.max())
+        places = np.arange(shapes.fixed.max_seq_length if shapes.fixed else lengths.max())
         is_token = places < lengths[:, None]
         positions = np.where(is_token, batch["cls_positions"][:, None] + places, 0)
         return {

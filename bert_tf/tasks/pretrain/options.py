@@ -1,7 +1,7 @@
 """The options of `run_pretraining`."""
 
 import dataclasses
-from typing import Self
+from typing import Literal, Self
 
 from bert_tf.data.rows import Rows, data_option
 from bert_tf.errors import UserError
@@ -20,7 +20,50 @@ class PretrainEvaluationOptions(EvaluationOptions):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PretrainOptions(PretrainEvaluationOptions, RunOptions):
+class RecipeOptions(RunOptions):
+    """How a model is pre-trained, whatever its data comes from."""
+
+    recipe: Literal["original", "fast"] = option(
+        "original",
+        "fast changes the defaults for the start, the learning rate, dropout and masking, and "
+        "learns in far fewer steps. A flag that is given wins.",
+    )
+    initialization: Literal["original", "neighbours"] = option(
+        "original",
+        "The weights of a new model. With neighbours, which --recipe=fast takes, attention starts "
+        "on the tokens beside each token.",
+    )
+    dropout: float | None = option(
+        None,
+        "The dropout rate of this run alone. By default the config's, or 0 for a new model with "
+        "--recipe=fast.",
+        minimum=0,
+        maximum=0.9,
+    )
+    num_warmup_steps: int = option(
+        10_000,
+        "The number of steps over which the rate rises. With --recipe=fast, a share of the run.",
+        minimum=0,
+    )
+    dynamic_masking: bool = option(
+        False, "Mask each record afresh on every pass, as --recipe=fast does."
+    )
+    do_whole_word_mask: bool | None = option(
+        None,
+        "With --dynamic_masking, mask all the pieces of a word together. By default as the records "
+        "were made, or else false.",
+    )
+    masked_lm_prob: float | None = option(
+        None,
+        "With --dynamic_masking, the share of tokens to predict. By default as the records were "
+        "made, or else 0.15.",
+        minimum=0,
+        maximum=1,
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PretrainOptions(PretrainEvaluationOptions, RecipeOptions):
     input_file: Patterns | Rows = data_option(
         "data", "The records: names or globs, joined by commas.", default=REQUIRED
     )
@@ -38,20 +81,6 @@ class PretrainOptions(PretrainEvaluationOptions, RunOptions):
         minimum=1,
     )
     num_train_steps: int = option(100_000, "The step to train up to.", 1)
-    num_warmup_steps: int = option(10_000, "The number of steps over which the rate rises.", 0)
-    dynamic_masking: bool = option(False, "Mask each record afresh on every pass.")
-    do_whole_word_mask: bool | None = option(
-        None,
-        "With --dynamic_masking, mask all the pieces of a word together. By default as the records "
-        "were made, or else false.",
-    )
-    masked_lm_prob: float | None = option(
-        None,
-        "With --dynamic_masking, the share of tokens to predict. By default as the records were "
-        "made, or else 0.15.",
-        minimum=0,
-        maximum=1,
-    )
 
     def possible_actions(self) -> dict[str, bool]:
         if self.eval_file or isinstance(self.input_file, Rows):
@@ -63,7 +92,8 @@ class PretrainOptions(PretrainEvaluationOptions, RunOptions):
         if not (self.do_train or self.do_eval):
             raise UserError("Nothing to do. Give --do_train or --do_eval.")
         sets_masking = self.given & {"do_whole_word_mask", "masked_lm_prob"}
-        if self.do_train and sets_masking and not self.dynamic_masking:
+        by_recipe = self.recipe == "fast" and "dynamic_masking" not in self.given
+        if self.do_train and sets_masking and not (self.dynamic_masking or by_recipe):
             raise UserError(
                 "--do_whole_word_mask and --masked_lm_prob need --dynamic_masking here."
             )

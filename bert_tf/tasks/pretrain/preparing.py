@@ -1,8 +1,8 @@
 """Prepares a pre-training run: settles the model, and opens its records."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from bert_tf.checkpoints.plan import ModelPlan
 from bert_tf.data.packing import Arrays
@@ -25,10 +25,15 @@ if TYPE_CHECKING:
 _log = get_logger(__name__)
 
 
-def find_records(
-    options: PretrainOptions, scratch: Path
-) -> tuple[ModelPlan, list[Path], list[Path]]:
-    """The model, the files to train on and those to evaluate on. A list not needed is empty."""
+class RecordFiles(NamedTuple):
+    """A list that is not needed is empty. `counted` are those that training would take."""
+
+    train: list[Path]
+    to_evaluate: list[Path]
+    counted: list[Path]
+
+
+def find_records(options: PretrainOptions, scratch: Path) -> tuple[ModelPlan, RecordFiles]:
     matched = _match(options.input_file, "input_file")
     named = _match(options.eval_file, "eval_file")
     train, to_evaluate = _in_use(options, matched, named)
@@ -46,7 +51,8 @@ def find_records(
         _log.info("Not training on %d held-out file(s).", len(matched) - len(train))
     if options.eval_every_steps and not (named or any(map(is_held_out, matched))):
         raise UserError("--eval_every_steps needs held-out records as --eval_file.")
-    return plan, train, to_evaluate
+    counted, _ = _in_use(options.replace(do_train=True), matched, named)
+    return plan, RecordFiles(train, to_evaluate, counted)
 
 
 def _in_use(
@@ -98,7 +104,11 @@ def open_both(
 
 
 def training_data(
-    options: PretrainOptions, plan: ModelPlan, records: "Records", held_out: "Records | None"
+    options: PretrainOptions,
+    plan: ModelPlan,
+    records: "Records",
+    held_out: "Records | None",
+    baselines: Mapping[str, float],
 ) -> TrainingData:
     from bert_tf.records import index
 
@@ -127,4 +137,6 @@ def training_data(
             options.num_warmup_steps,
             options.adam_bias_correction,
         ),
+        settings={name: getattr(options, name) for name in ("recipe", "dropout")},
+        baselines=baselines,
     )

@@ -1,6 +1,7 @@
 """The pre-training task. It learns from records, and a loaded model fills masks in texts."""
 
 import dataclasses
+import functools
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -22,7 +23,15 @@ from bert_tf.records.options import RecordOptions
 from bert_tf.runtime.runner import Runner
 from bert_tf.tasks import inputs
 from bert_tf.tasks.embed.task import EmbedTask
-from bert_tf.tasks.pretrain import masks, preparing, reading, scores
+from bert_tf.tasks.pretrain import (
+    baseline,
+    initialization,
+    masks,
+    preparing,
+    reading,
+    recipe,
+    scores,
+)
 from bert_tf.tasks.pretrain.options import PretrainEvaluationOptions, PretrainOptions
 from bert_tf.tasks.pretrain.results import Filling
 from bert_tf.tasks.pretrain.texts import RecordMaker
@@ -45,6 +54,7 @@ USUAL_TOP_K = 5
 _PREDICTION_STEP = 32
 _NEXT_SENTENCE = "cls/seq_relationship/"
 _MASKED_LM_LOSS = {"masked_lm_loss": LossTerm("masked_lm_weights", epsilon=1e-5)}
+_MASKED_LM_SCORES = ("masked_lm_loss", "masked_lm_accuracy")
 
 
 class PretrainTask(TrainableTask):
@@ -71,6 +81,8 @@ class PretrainTask(TrainableTask):
     loss_terms: Mapping[str, LossTerm] = _MASKED_LM_LOSS
     idle_weights: tuple[str, ...] = (names.POOLER, _NEXT_SENTENCE)
     _has_next_sentence_head = True
+    # In place of the config's rates, which are saved for whoever fine-tunes the model.
+    _dropout: float | None = None
 
     def with_next_sentence(self, nsp_weight: float) -> "PretrainTask":
         task = self.with_settings()
@@ -100,23 +112,53 @@ class PretrainTask(TrainableTask):
     def prepare(
         cls, options: PretrainOptions, scratch: Path, start_devices: Callable[[], object]
     ) -> Setup:
-        plan, train_files, eval_files = preparing.find_records(options, scratch)
+        plan, paths = preparing.find_records(options, scratch)
+        from_scratch = recipe.starts_from_scratch(plan, options.folder)
+        options = recipe.with_recipe(options, plan, from_scratch)
         task = cls(plan.config, plan.tokenizer, {}).with_next_sentence(options.nsp_weight)
+        task._dropout = options.dropout
         start_devices()
-        records, held_out = preparing.open_both(options, plan, train_files, eval_files)
-        train = preparing.training_data(options, plan, records, held_out) if records else None
-        validation = task._validation(held_out, options) if held_out else None
-        return Setup(task, options, plan, train, validation)
+        records, held_out = preparing.open_both(options, plan, paths.train, paths.to_evaluate)
+        counts = task._count_tokens(paths.counted)
+        baselines = baseline.score(counts, held_out, options)
+        validation = task._validation(held_out, baselines, options) if held_out else None
+        if not records:
+            return Setup(task, options, plan, None, validation)
 
-    def _validation(self, records: "Records", options: PretrainEvaluationOptions) -> Validation:
+        if from_scratch:
+            baseline.warn_if_little_text(counts)
+        elif validation:
+            validation = dataclasses.replace(validation, initial_metrics=_MASKED_LM_SCORES)
+        setup = Setup(
+            task,
+            options,
+            plan,
+            preparing.training_data(options, plan, records, held_out, baselines),
+            validation,
+            review=functools.partial(baseline.warn_if_stalled, options, from_scratch, baselines),
+        )
+        if options.initialization == "original":
+            return setup
+        initialize = functools.partial(initialization.initialize, head=cls.head, counts=counts)
+        return dataclasses.replace(setup, initialize=initialize)
+
+    def _count_tokens(self, paths: Sequence[Path]) -> np.ndarray:
+        from bert_tf.records.frequencies import count_tokens
+
+        return count_tokens(paths, self.config.vocab_size)
+
+    def _validation(
+        self, records: "Records", baselines: Mapping[str, float], options: PretrainEvaluationOptions
+    ) -> Validation:
         limits = options.eval_batch_size, options.max_eval_steps
         evaluated = min(options.eval_batch_size * options.max_eval_steps, len(records))
         _log.info("Evaluation takes %d of %d records.", evaluated, len(records))
-        return Validation(
-            lambda runner: {"": Evaluation(scores.score(self, runner, records, *limits))},
-            metric="loss",
-            fingerprint=f"{records.fingerprint} {evaluated} {options.nsp_weight}",
-        )
+
+        def evaluate(runner: Runner) -> dict[str, Evaluation]:
+            return {"": Evaluation({**scores.score(self, runner, records, *limits), **baselines})}
+
+        fingerprint = f"{records.fingerprint} {evaluated} {options.nsp_weight}"
+        return Validation(evaluate, "loss", fingerprint)
 
     def evaluate(
         self, runner: Runner, data: Patterns | Rows, options: PretrainEvaluationOptions
@@ -139,7 +181,8 @@ class PretrainTask(TrainableTask):
                 paths, DATA_FLAG, plan, options.nsp_weight, Path(scratch)
             )
             task = self.with_next_sentence(options.nsp_weight)
-            return task._validation(records, options).evaluate(runner)
+            baselines = baseline.score(self._count_tokens(paths), records, options)
+            return task._validation(records, baselines, options).evaluate(runner)
 
     # From examples to results.
 
@@ -150,7 +193,12 @@ class PretrainTask(TrainableTask):
     def build_model(self, dtype: str) -> Any:
         from bert_tf.tasks.pretrain.model import BertPretrainer
 
-        return BertPretrainer(self.config, dtype=dtype)
+        config, rate = self.config, self._dropout
+        if rate is not None:
+            config = dataclasses.replace(
+                config, hidden_dropout_prob=rate, attention_probs_dropout_prob=rate
+            )
+        return BertPretrainer(config, dtype=dtype)
 
     def pack(self, examples: Arrays, shapes: Shapes) -> Arrays:
         """Takes a batch of records, or of the sequences that `encode` makes."""
@@ -158,7 +206,7 @@ class PretrainTask(TrainableTask):
             examples = masks.as_records(examples)
         batch = packing.pack(examples, shapes)
         used = examples["masked_lm_weights"] != 0
-        size = shapes.slots(int(used.sum()), used.size, _PREDICTION_STEP)
+        size = shapes.slots(int(used.sum()), _PREDICTION_STEP)
         positions = examples["masked_lm_positions"] + batch["cls_positions"][:, None]
         batch["masked_lm_positions"] = packing.in_slots(positions[used], size, np.int32)
         for name, dtype in (("masked_lm_ids", np.int32), ("masked_lm_weights", np.float32)):

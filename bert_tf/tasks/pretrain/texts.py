@@ -22,7 +22,7 @@ _log = get_logger(__name__)
 
 _HELD_OUT_SHARE = 0.02
 _LEAST_HELD_OUT = 2  # A held-out pair needs another document for its random text.
-_LEAST_DOCUMENTS = 10
+LEAST_DOCUMENTS = 10
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,16 +39,15 @@ class RecordMaker:
     def make(self, rows: Rows, for_training: bool, hold_out: bool = False) -> list[Path]:
         """Each row's `text` is a document. Held-out records come last."""
         folder = self.folder / rows.name
-        documents = _write_documents(rows, folder)
+        documents = write_documents(rows, folder)
         corpus = write_corpus([documents], folder / "corpus.txt", "en", ReadOptions())
-        if hold_out and corpus.documents < _LEAST_DOCUMENTS:
+        if hold_out and corpus.documents < LEAST_DOCUMENTS:
             raise UserError(
                 f"{rows} has {corpus.documents} distinct text(s), too few to hold any out. "
                 "Give --eval_file, or --do_eval=false."
             )
         save_tokenizer(self.tokenizer, folder / "vocab.txt")
         predictions = math.ceil(self.max_seq_length * RecordOptions.masked_lm_prob)
-        held_out_share = max(_HELD_OUT_SHARE, _LEAST_HELD_OUT / corpus.documents)
         options = {
             "input_file": corpus.output_file,
             "output_file": folder / "records",
@@ -58,7 +57,7 @@ class RecordMaker:
             "sentence_pairs": self.sentence_pairs,
             "random_seed": self.random_seed,
             "dupe_factor": None if for_training else 1,
-            "eval_fraction": held_out_share if hold_out else None,
+            "eval_fraction": held_out_share(corpus.documents) if hold_out else None,
         }
         made = make_records(RecordOptions.from_arguments(options))
         _log.info(
@@ -71,7 +70,11 @@ class RecordMaker:
         return made.train.files + (made.held_out.files if made.held_out else [])
 
 
-def _write_documents(rows: Rows, folder: Path) -> Path:
+def held_out_share(documents: int) -> float:
+    return max(_HELD_OUT_SHARE, _LEAST_HELD_OUT / documents)
+
+
+def write_documents(rows: Rows, folder: Path) -> Path:
     table = read_table(rows, TableOptions(), labelled=False)
     columns = table.header or []
     if "text" not in columns:

@@ -122,7 +122,7 @@ class TagTask(FineTuningTask):
         batch = packing.pack(examples, shapes)
         _, positions = packing.marked_tokens(examples, batch)
         targets = examples["token_targets"][examples["token_targets"] != NOT_READ]
-        size = shapes.slots(len(positions), batch["input_ids"].size, _WORD_STEP)
+        size = shapes.slots(len(positions), _WORD_STEP)
         return {
             **batch,
             "word_positions": packing.in_slots(positions, size, np.int32),

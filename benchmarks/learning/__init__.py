@@ -1,0 +1,1 @@
+"""Measures how much sooner `--recipe=fast` learns than the usual start."""

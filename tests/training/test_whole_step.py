@@ -1,0 +1,76 @@
+"""`--compile=whole_step`, the path of GPUs and TPUs, on CPU devices."""
+
+import collections
+import shutil
+
+import numpy as np
+import pytest
+
+from bert_tf.training.shape_menu import MOST_SHAPES, ShapeMenu
+from bert_tf.training.step import LossScale, Step
+from bert_tf.training.whole_step import WholeStepUpdater
+from tests.support import assert_same_bits, with_all_that_is_random
+from tests.training.test_step import REGRESSION, part, updater
+
+
+def values_of(each):
+    return {name: variable.numpy() for name, variable in each.optimizer.variables.items()}
+
+
+def test_it_resumes_bit_for_bit_from_a_checkpoint_of_the_other_path(run, tmp_path):
+    flags = {**with_all_that_is_random(tmp_path), "num_train_steps": 4, "log_steps": 100}
+    whole, split = tmp_path / "whole", tmp_path / "split"
+    run("run_pretraining", {**flags, "compile": "kernels", "stop_at_step": 2, "output_dir": whole})
+    shutil.copytree(whole, split)
+    flags["compile"] = "whole_step"
+    run("run_pretraining", {**flags, "output_dir": whole})
+    run("run_pretraining", {**flags, "output_dir": split, "stop_at_step": 3})
+    run("run_pretraining", {**flags, "output_dir": split})
+    assert_same_bits(whole / "model.ckpt-4", split / "model.ckpt-4")
+
+
+def test_neither_a_nan_nor_the_steps_on_their_way_after_it_change_a_weight():
+    whole = updater("float32", kind=WholeStepUpdater)
+    sound, broken = (Step([part(target)], np.uint32([1]), 1e-3) for target in (1, np.nan))
+    whole.run([sound])
+    before = values_of(whole)
+    [metrics] = whole.run([broken, sound])
+    assert np.isnan(metrics["loss"])
+    np.testing.assert_equal(values_of(whole), before)
+
+
+def test_a_step_that_overflows_is_taken_again_at_a_lower_scale():
+    steps = [Step([part(target)], np.uint32([1]), 1e-3) for target in (0, 300, 0)]
+    whole = updater("mixed_float16", kind=WholeStepUpdater)
+    found, exact = whole.run(steps), updater("float32").run(steps)
+    assert whole.loss_scale.scale < LossScale().scale
+    assert [x["loss"] for x in found] == pytest.approx([x["loss"] for x in exact], 0.02, 1e-4)
+
+
+def test_accumulated_gradients_stay_on_their_replicas():
+    both = updater("float32", replicas=2)
+    step = Step([part(1)] * 4, np.uint32([1, 2, 3, 4]), 0)
+    gradients, _ = both.gradients(step)
+    # A function's results on CPUs all call themselves CPU:0, so its operations are asked.
+    totals = both._run_replicas(both.inputs(step, 1.0)[:2])
+    operations = both._add.get_concrete_function(totals, totals).graph.get_operations()
+    devices = collections.Counter(op.device[-5:] for op in operations if op.type == "AddV2")
+    assert devices["CPU:0"] == devices["CPU:1"] == devices.total() / 2 > len(gradients)
+
+
+def examples_of(lengths):
+    mask = (np.arange(64) < lengths[:, None]).astype(np.int32)
+    targets = np.zeros(len(lengths), np.float32)
+    return {"input_ids": 7 * mask, "input_mask": mask, "segment_ids": 0 * mask, "targets": targets}
+
+
+def test_batches_are_packed_into_few_shapes_and_an_outlier_still_fits():
+    rng = np.random.default_rng(0)
+    batches = [[examples_of(rng.integers(3, 40, 32))] for _ in range(120)]
+    menu = ShapeMenu(REGRESSION, batches[:100], max_seq_length=64)
+    masks = [menu.pack(parts)[0]["input_mask"] for parts in batches[:100]]
+    assert len({mask.shape for mask in masks}) <= MOST_SHAPES
+    assert sum(map(np.count_nonzero, masks)) > 0.9 * sum(mask.size for mask in masks)
+    for parts in (*batches[100:], [examples_of(np.full(32, 64))]):
+        [packed] = menu.pack(parts)
+        assert np.count_nonzero(packed["input_mask"]) == parts[0]["input_mask"].sum()
