@@ -31,10 +31,8 @@ pretrained = bert_tf.train(
     dev=records.held_out.files,
     output_dir=folder / "pretrained",
     bert_size="tiny",
-    learning_rate=1e-3,
-    adam_bias_correction=True,
+    recipe="fast",
     num_train_steps=given.steps,
-    num_warmup_steps=given.steps // 10,
 )
 print(pretrained)
 

@@ -87,14 +87,20 @@ class RunOptions(EvaluationOptions, ModelOptions, DeviceOptions):
 
 @dataclasses.dataclass(frozen=True)
 class Schedule:
-    """Linear warm-up, then a straight line that would have started at the full rate at step 0."""
+    """Linear warm-up, and a straight line to 0 over the last `decay_proportion` of the run.
+
+    At 1, as in the original, that line would have started at the full rate at step 0.
+    """
 
     learning_rate: float
     num_train_steps: int
     num_warmup_steps: int
     adam_bias_correction: bool = False
+    decay_proportion: float = 1.0
 
     def rate(self, step: int) -> float:
         if step < self.num_warmup_steps:
             return self.learning_rate * step / self.num_warmup_steps
-        return self.learning_rate * (1 - step / self.num_train_steps)
+        return self.learning_rate * min(
+            (1 - step / self.num_train_steps) / self.decay_proportion, 1
+        )

@@ -13,6 +13,7 @@ import bert_tf
 from tests.support import INPUTS, ORACLE, ROOT
 
 TINY = {
+    "adapt": ["--num_train_steps=2", "--precision=float32", "--num_workers=1"],
     "prepare_corpus": [],
     "create_pretraining_data": ["--max_seq_length=64", "--num_workers=1"],
     "run_pretraining": ["--num_train_steps=2", "--num_warmup_steps=1", "--precision=float32"],
@@ -56,12 +57,22 @@ def write_texts(folder):
 
 
 def test_the_readme(follow):
-    write_texts(Path("my_texts"))
+    """Its texts are a review on each line, which make no sentence pairs."""
+    lines = (ORACLE / "corpus.txt").read_text("utf-8").split("\n")
+    Path("my_texts").mkdir()
+    Path("my_texts/reviews.txt").write_text("\n".join(filter(None, lines)), "utf-8")
     for name in ("reviews.csv", "new_reviews.csv"):
         Path(name).write_bytes((INPUTS / "reviews.csv").read_bytes())
-    [printed] = follow("README.md")
+    [printed] = follow("README.md", ["python"])
     assert printed.split()[-1] in ("good", "bad") and "eval_accuracy" in printed
+    follow("README.md", ["sh"], containing="bert-tf adapt")
     assert Path("classifier/predictions.csv").exists()
+
+
+def test_the_readmes_separate_steps(follow):
+    write_texts(Path("my_texts"))
+    follow("README.md", ["sh"], containing="bert-tf prepare_corpus")
+    assert Path("by_hand/model/model.safetensors").exists()
 
 
 def test_training_from_python(follow):

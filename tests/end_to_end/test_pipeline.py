@@ -5,20 +5,21 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from tests.support import MODEL, ORACLE, finish, read_metrics, read_results, start
+from tests.support import MODEL, ORACLE, finish, read_results, start
 
 SENTENCES = [line for line in (ORACLE / "corpus.txt").read_text("utf-8").splitlines() if line][:16]
 
 
 def test_the_demo_learns_and_keeps_tensorflow_quiet(tmp_path):
     said = finish(start("demo", {"output_dir": tmp_path, "num_train_steps": 36}))
-    assert said.count("$ bert-tf ") == 5
+    assert said.count("$ bert-tf ") == 6
     assert not re.search(r"WARNING|^[IWE]0000|oneDNN", said, re.MULTILINE)
-    assert "warning:" not in said.split("$ bert-tf run_classifier")[0]  # Nine updates earn one.
-    losses = [line["loss"] for line in read_metrics(tmp_path / "pretrained")]
-    assert losses[-1] < losses[0] - 0.5
-    accuracy = read_results(tmp_path / "classifier/eval_results.txt")["eval_accuracy"]
-    assert f"Held-out accuracy: {accuracy:.1%}" in said
+    scores = read_results(tmp_path / "pretrained/eval_results.txt")
+    assert scores["masked_lm_loss"] < scores["frequency_loss"] - 0.3
+    assert re.search(r"\[MASK\] the file is closed\. +\S+ \d+%", said)
+    for title, name in (("with pre-training", "classifier"), ("without it", "from_scratch")):
+        accuracy = read_results(tmp_path / name / "eval_results.txt")["eval_accuracy"]
+        assert f"{title:20}{accuracy:.1%}" in said
 
 
 def write_table(path, rows):

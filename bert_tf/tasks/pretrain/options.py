@@ -33,6 +33,18 @@ class RecipeOptions(RunOptions):
         "The weights of a new model. With neighbours, which --recipe=fast takes, attention starts "
         "on the tokens beside each token.",
     )
+    word_initialization: Literal["original", "context"] = option(
+        "original",
+        "The word embeddings of a new model. With context, which --recipe=fast takes, tokens that "
+        "have the same neighbours in the records start close together.",
+    )
+    decay_proportion: float = option(
+        1.0,
+        "The last share of the run, over which the rate falls to 0. It is 0.4 for a new model with "
+        "--recipe=fast.",
+        minimum=0.01,
+        maximum=1,
+    )
     dropout: float | None = option(
         None,
         "The dropout rate of this run alone. By default the config's, or 0 for a new model with "

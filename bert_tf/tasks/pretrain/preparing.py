@@ -136,6 +136,7 @@ def training_data(
             options.num_train_steps,
             options.num_warmup_steps,
             options.adam_bias_correction,
+            options.decay_proportion,
         ),
         settings={name: getattr(options, name) for name in ("recipe", "dropout")},
         baselines=baselines,

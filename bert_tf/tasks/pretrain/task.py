@@ -23,15 +23,7 @@ from bert_tf.records.options import RecordOptions
 from bert_tf.runtime.runner import Runner
 from bert_tf.tasks import inputs
 from bert_tf.tasks.embed.task import EmbedTask
-from bert_tf.tasks.pretrain import (
-    baseline,
-    initialization,
-    masks,
-    preparing,
-    reading,
-    recipe,
-    scores,
-)
+from bert_tf.tasks.pretrain import baseline, masks, preparing, reading, recipe, scores
 from bert_tf.tasks.pretrain.options import PretrainEvaluationOptions, PretrainOptions
 from bert_tf.tasks.pretrain.results import Filling
 from bert_tf.tasks.pretrain.texts import RecordMaker
@@ -129,18 +121,15 @@ class PretrainTask(TrainableTask):
             baseline.warn_if_little_text(counts)
         elif validation:
             validation = dataclasses.replace(validation, initial_metrics=_MASKED_LM_SCORES)
-        setup = Setup(
+        return Setup(
             task,
             options,
             plan,
             preparing.training_data(options, plan, records, held_out, baselines),
             validation,
+            initialize=functools.partial(recipe.initialize, options, paths.train, counts),
             review=functools.partial(baseline.warn_if_stalled, options, from_scratch, baselines),
         )
-        if options.initialization == "original":
-            return setup
-        initialize = functools.partial(initialization.initialize, head=cls.head, counts=counts)
-        return dataclasses.replace(setup, initialize=initialize)
 
     def _count_tokens(self, paths: Sequence[Path]) -> np.ndarray:
         from bert_tf.records.frequencies import count_tokens

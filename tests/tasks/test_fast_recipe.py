@@ -1,0 +1,108 @@
+"""`--recipe=fast`, and the initial weights that it takes."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+from bert_tf import BertConfig, BertPretrainer
+from bert_tf.checkpoints import source
+from bert_tf.config import SIZES
+from bert_tf.modeling.base import building
+from bert_tf.tasks.pretrain import initialization
+from bert_tf.training.options import Schedule
+from tests.support import (
+    MODEL,
+    ORACLE,
+    TRAJECTORY,
+    assert_same_bits,
+    config_with,
+    read_checkpoint,
+    read_metrics,
+    read_results,
+)
+
+FAST = {**MODEL, "input_file": ORACLE / "records.tfrecord", "do_train": True, "recipe": "fast"}
+FAST |= {"train_batch_size": 8, "num_train_steps": 10, "precision": "float32"}
+
+
+@pytest.mark.parametrize("size", ["tiny", "mini", "small", "base", "large"])
+def test_two_heads_start_on_the_neighbours_at_length_512(size):
+    width = SIZES[size][1]
+    with building(seed=0):
+        model = BertPretrainer(BertConfig(100, width, 1, width // 64, 8))
+    initialization.attend_to_neighbours(model, np.zeros(100))
+    ids = np.random.default_rng(0).integers(0, 100, (1, 512))
+    [[weights]] = np.array(model.encoder.attention_weights({"input_ids": ids}))
+    assert np.diagonal(weights[0], -1).mean() > 0.4 and np.diagonal(weights[1], 1).mean() > 0.4
+
+
+def test_words_with_the_same_neighbours_start_close_together():
+    with building(seed=0):
+        model = BertPretrainer(BertConfig(41, 32, 1, 2, 8))
+    before = model.encoder.embeddings.words.numpy()
+    kind = np.arange(40) % 4
+    follows = np.pad((kind[:, None] + 1) % 4 == kind, (0, 1))  # The last token never occurs.
+    initialization.embed_by_context(model, sparse.csr_array(5.0 * follows))
+    words = model.encoder.embeddings.words.numpy()
+    np.testing.assert_array_equal(words[40], before[40])
+    similarity, alike = np.corrcoef(words[:40]), kind[:, None] == kind
+    assert similarity[alike].min() > 0.7 > 0.2 > similarity[~alike].max()
+
+
+def test_it_learns_a_language_on_which_the_usual_start_stalls(run, tmp_path):
+    """In this text, each word is followed by one of three others."""
+    rng, words = np.random.default_rng(0), [f"w{number}" for number in range(60)]
+    successors, word, text = rng.integers(0, 60, (60, 3)), 0, []
+    for number in range(1, 20_001):
+        word = successors[word, rng.integers(3)]
+        text.append(words[word] + ("\n\n" if number % 200 == 0 else " " if number % 10 else "\n"))
+    (tmp_path / "corpus.txt").write_text("".join(text))
+    (tmp_path / "vocab.txt").write_text("\n".join(["[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]", *words]))
+    flags = {"vocab_file": tmp_path / "vocab.txt", "max_seq_length": 32}
+    making = {"input_file": tmp_path / "corpus.txt", "output_file": tmp_path / "records"}
+    making |= {"eval_fraction": 0.1, "dupe_factor": 2, "sentence_pairs": False, "num_workers": 1}
+    run("create_pretraining_data", {**flags, **making})
+
+    flags |= {"input_file": tmp_path / "records*", "bert_size": "tiny", "nsp_weight": 0}
+    flags |= {"do_train": True, "do_eval": True, "train_batch_size": 16, "precision": "float32"}
+    flags |= {"num_train_steps": 80, "num_warmup_steps": 8, "learning_rate": 2e-3}
+    flags |= {"adam_bias_correction": True, "dropout": 0}
+    said, scores = {}, {}
+    for recipe in ("original", "fast"):
+        folder = tmp_path / recipe
+        said[recipe] = run("run_pretraining", {**flags, "recipe": recipe, "output_dir": folder})
+        scores[recipe] = read_results(folder / "eval_results.txt")
+    assert "has learnt little" in said["original"] and "has learnt little" not in said["fast"]
+    assert scores["fast"]["masked_lm_loss"] < 0.6 * scores["original"]["masked_lm_loss"]
+
+
+def test_it_resumes_bit_for_bit_and_is_the_same_on_two_replicas(run, tmp_path):
+    config = config_with(tmp_path, hidden_dropout_prob=0.1)
+    flags = {**FAST, "bert_config_file": config, "log_steps": 1}
+    run("run_pretraining", {**flags, "output_dir": tmp_path / "whole"})
+    run("run_pretraining", {**flags, "output_dir": tmp_path / "split", "stop_at_step": 3})
+    run("run_pretraining", {"flagfile": tmp_path / "split/run.flags", "stop_at_step": 10})
+    assert_same_bits(tmp_path / "whole/model.ckpt-10", tmp_path / "split/model.ckpt-10")
+
+    # The losses agree only without dropout, which the saved model still has for fine-tuning.
+    run("run_pretraining", {**flags, "output_dir": tmp_path / "two", "num_cpu_replicas": 2})
+    one, two = ([x["loss"] for x in read_metrics(tmp_path / name)] for name in ("whole", "two"))
+    assert two == pytest.approx(one, abs=1e-3)
+    assert BertConfig.from_file(tmp_path / "whole/model/config.json").hidden_dropout_prob == 0.1
+
+
+def test_a_checkpoints_weights_are_left_alone_and_given_flags_win(run, tmp_path):
+    start = TRAJECTORY["init_checkpoint"]
+    flags = {"init_checkpoint": start, "learning_rate": 0, "output_dir": tmp_path}
+    run("run_pretraining", {**FAST, **flags, "initialization": "neighbours"})
+    after = read_checkpoint(tmp_path / "model.ckpt-10")
+    for name, weight in read_checkpoint(start).items():
+        np.testing.assert_array_equal(after[name], weight, name)
+    settings = source.read_state(tmp_path / "model.ckpt-10")["settings"]
+    assert settings["adam_bias_correction"] and settings["num_warmup_steps"] == 1
+
+
+def test_the_rate_is_held_until_its_decay():
+    schedule = Schedule(1.0, num_train_steps=10, num_warmup_steps=2, decay_proportion=0.4)
+    rates = [0, 0.5, 1, 1, 1, 1, 1, 0.75, 0.5, 0.25]
+    assert [schedule.rate(step) for step in range(10)] == pytest.approx(rates)
