@@ -15,7 +15,7 @@ _log = get_logger(__name__)
 
 # A model that does not yet read a token's neighbours stalls 5 to 10% under the frequencies' loss.
 _STALLED = 0.9
-# With fewer tokens, no run from random weights got far below that line.
+# A rule of thumb: with fewer, most of a vocabulary's tokens are seen only a few times.
 LEAST_TOKENS_TO_LEARN = 100_000
 
 
