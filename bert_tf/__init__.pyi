@@ -22,6 +22,8 @@ from .api.training import train as train
 from .config import BertConfig as BertConfig
 from .errors import UserError as UserError
 from .tasks.answer.results import Answer as Answer
+from .tasks.classify.explanation import Explanation as Explanation
+from .tasks.classify.explanation import WordWeight as WordWeight
 from .tasks.classify.results import Classification as Classification
 from .tasks.pretrain.results import Filling as Filling
 from .tasks.tag.results import Entity as Entity

@@ -78,7 +78,7 @@ def transfer(data: Path, work: Path) -> None:
         "classify": (data / "banking77/train.csv", None, "eval_accuracy"),
     }
     options = {"learning_rate": 1e-3, "adam_bias_correction": True, "num_train_epochs": 2}
-    options |= {"max_seq_length": LENGTH}
+    options |= {"max_seq_length": LENGTH, "defaults": "original"}
     for task, (train_file, dev, score) in tasks.items():
         for name, start in starts.items():
             found = []

@@ -18,8 +18,11 @@ class Run:
 
     @property
     def scores(self) -> dict[str, float]:
-        lines = (self.folder / "eval_results.txt").read_text().splitlines()
-        return {name: float(score) for name, score in (line.split(" = ") for line in lines)}
+        return _read_scores(self.folder / "eval_results.txt")
+
+    @property
+    def baselines(self) -> dict[str, float]:
+        return _read_scores(self.folder / "baselines.txt")
 
     @property
     def loss(self) -> float:
@@ -28,6 +31,11 @@ class Run:
     def curve(self, name: str) -> dict[int, float]:
         lines = map(json.loads, (self.folder / "metrics.jsonl").read_text().splitlines())
         return {line["step"]: line[name] for line in lines if name in line}
+
+
+def _read_scores(path: Path) -> dict[str, float]:
+    pairs = (line.split(" = ") for line in path.read_text().splitlines())
+    return {name: float(score) for name, score in pairs}
 
 
 def train(folder: Path, task: str, data: Path, **options: Any) -> Run:

@@ -17,7 +17,10 @@ from bert_tf.data.rows import Data, as_rows_or_paths
 from bert_tf.errors import UserError, name_some
 from bert_tf.options import PathName
 from bert_tf.tasks.answer.results import Answer
+from bert_tf.tasks.classify import occlusion
+from bert_tf.tasks.classify.explanation import Explanation
 from bert_tf.tasks.classify.results import Classification
+from bert_tf.tasks.classify.task import ClassifyTask
 from bert_tf.tasks.embed.task import Pooling
 from bert_tf.tasks.pretrain.results import Filling
 from bert_tf.tasks.tag.results import Tagging
@@ -92,6 +95,24 @@ class LoadedModel:
         return self._serve("classify", texts)
 
     @overload
+    def explain(self, texts: _Text, label: str | None = None) -> Explanation: ...  # type: ignore[overload-overlap]
+    @overload
+    def explain(
+        self, texts: Iterator[_Text], label: str | None = None
+    ) -> Iterator[Explanation]: ...
+    @overload
+    def explain(self, texts: Collection[_Text], label: str | None = None) -> list[Explanation]: ...
+    def explain(self, texts: Any, label: str | None = None) -> Any:
+        """How far each word pushes a classifier to `label`, by default to its own answer."""
+        task, runner = self._trained.serving("classify")
+        assert isinstance(task, ClassifyTask)
+
+        def explain_all(examples: list[Any]) -> list[Explanation]:
+            return [occlusion.explain(task, runner, example, label) for example in examples]
+
+        return arguments.serve(texts, task.is_one_input(texts), task.example_of, explain_all)
+
+    @overload
     def tag(self, texts: str) -> Tagging: ...  # type: ignore[overload-overlap]
     @overload
     def tag(self, texts: Iterator[_Words]) -> Iterator[Tagging]: ...
@@ -155,6 +176,7 @@ class LoadedModel:
         checked = task.evaluation_options.from_arguments({**self._evaluation_defaults, **options})
         with logs.showing_progress():
             by_set = task.evaluate(self._trained.runner, as_rows_or_paths(data, "data"), checked)
+            evaluation.log_warnings(by_set)
         return evaluation.as_reported(evaluation.all_scores(by_set), self._trained.step)
 
     def save(self, output_dir: PathName) -> Path:

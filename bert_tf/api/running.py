@@ -18,6 +18,7 @@ from bert_tf.runtime.runner import Runner
 from bert_tf.tasks import registry
 from bert_tf.tasks.task import TrainableTask
 from bert_tf.training import evaluation, flagfile, label_reports, model_card
+from bert_tf.training.curves import optional_picture
 from bert_tf.training.job import Job, TrainingData, Validation
 from bert_tf.training.options import RunOptions
 
@@ -28,6 +29,13 @@ if TYPE_CHECKING:
 _log = get_logger(__name__)
 
 _NOT_FINAL = ("initial_", "global_step")
+_REPORTS = {
+    "eval_results.txt": "scores",
+    "eval_report.txt": "scores by label",
+    "mistakes.csv": "held-out errors",
+    "learning_curves.png": "progress",
+    "run.flags": "all flags",
+}
 
 
 @contextlib.contextmanager
@@ -59,6 +67,8 @@ class Run:
             scores = self._predict_and_evaluate(state)
             if state and setup.train:
                 self._conclude(setup.train, state, scores)
+                if not options.is_temporary:
+                    _name_reports(options.folder)
             return scores
 
     def _predict_and_evaluate(self, state: "RunState | None") -> dict[str, float]:
@@ -77,16 +87,16 @@ class Run:
         from bert_tf.training import reporting
 
         options = self.options
-        if data.baselines and scores and not (options.is_temporary or options.eval_every_steps):
+        if scores and not (options.is_temporary or options.eval_every_steps) and data.baselines():
             initial = state.initial.scores if state.initial else {}
             final = {name: scores[name] for name in scores if not name.startswith(_NOT_FINAL)}
-            reporting.draw_curves(options.folder, data.baselines, {0: initial, state.step: final})
+            reporting.draw_curves(options.folder, data.baselines(), {0: initial, state.step: final})
         is_paused = state.step < data.schedule.num_train_steps and not state.is_out_of(
             options.early_stopping_patience
         )
         lines = reporting.read_metrics(options.folder)
         if self.setup.review and not is_paused and (scores or lines):
-            self.setup.review(scores or (state.best.scores if state.best else lines[-1]))
+            self.setup.review(scores or (state.best.scores if state.best else lines[-1]), lines)
 
     def result(self) -> ModelSource:
         """The weights that the run ends with."""
@@ -150,8 +160,17 @@ class Run:
         for suffix, each in by_set.items():
             if each.breakdown and not self.options.is_temporary:
                 label_reports.write_report(each.breakdown, folder / f"eval_report{suffix}.txt")
-                label_reports.draw_matrix(each.breakdown, folder / f"confusion_matrix{suffix}.png")
+                with optional_picture(folder / f"confusion_matrix{suffix}.png") as path:
+                    label_reports.draw_matrix(each.breakdown, path)
+        if validation.report:
+            validation.report()
+        evaluation.log_warnings(by_set)
         return reported
+
+
+def _name_reports(folder: Path) -> None:
+    written = [f"{name} ({role})" for name, role in _REPORTS.items() if (folder / name).exists()]
+    _log.info("Also in %s: %s.", folder, ", ".join(written))
 
 
 def _start_devices(options: RunOptions) -> "Cluster | None":

@@ -13,7 +13,7 @@ from bert_tf.api.features import FeatureOptions, extract_features
 from bert_tf.api.model_files import ModelFileOptions, SettingOptions
 from bert_tf.api.predicting import PredictOptions, predict
 from bert_tf.api.using import model_option
-from bert_tf.cli import demo
+from bert_tf.cli import demo, explaining
 from bert_tf.corpus.preparing import CorpusOptions
 from bert_tf.corpus.vocab_training import VocabOptions
 from bert_tf.errors import UserError
@@ -74,6 +74,11 @@ def all_commands() -> dict[str, Command]:
         **training,
         "predict": Command(
             "Run a model on a file or a pipe, and write JSON Lines.", PredictOptions, predict
+        ),
+        "explain": Command(
+            "Show which words pushed a classifier to its answer.",
+            explaining.ExplainFlags,
+            explaining.run,
         ),
         "fill_mask": Command("Show the likeliest tokens for a [MASK].", FillMaskFlags, _fill_mask),
         "extract_features": Command(

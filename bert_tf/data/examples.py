@@ -13,14 +13,27 @@ _Example = TypeVar("_Example")
 
 @dataclasses.dataclass(frozen=True)
 class Examples(Generic[_Example]):
+    """`lines` and `other_columns` go by `position`: each example's place, and its other cells.
+
+    `positions` says which of the source's examples these are, if they are not all of them.
+    """
+
     source: Source
     items: list[_Example]
+    lines: Sequence[int] = ()
+    other_columns: Sequence[tuple[str, Sequence[str]]] = ()
+    positions: Sequence[int] | None = None
 
     def __len__(self) -> int:
         return len(self.items)
 
     def take(self, chosen: Sequence[int]) -> Self:
-        return type(self)(self.source, [self.items[index] for index in chosen])
+        items = [self.items[index] for index in chosen]
+        return dataclasses.replace(self, items=items, positions=list(map(self.position, chosen)))
+
+    def position(self, index: int) -> int:
+        """Where an item stands among all the examples of its source, from 0."""
+        return index if self.positions is None else self.positions[index]
 
 
 def stratified_split(

@@ -17,7 +17,7 @@ from bert_tf.checkpoints.plan import ModelPlan
 from bert_tf.checkpoints.source import ModelSource
 from bert_tf.config import BertConfig
 from bert_tf.data.packing import Arrays, Shapes
-from bert_tf.data.rows import Rows, Source
+from bert_tf.data.rows import Rows
 from bert_tf.data.sequences import Sequences
 from bert_tf.errors import UserError
 from bert_tf.options import Patterns
@@ -127,8 +127,8 @@ class Task(abc.ABC):
     # From examples to results.
 
     @abc.abstractmethod
-    def encode(self, examples: Sequence[Any], source: Source | None = None) -> Encoded:
-        """Given the examples' `source`, it reports their size and what had to be cut."""
+    def encode(self, examples: Sequence[Any], title: str | None = None) -> Encoded:
+        """Given a `title` for the examples, it reports their size and what had to be cut."""
 
     @abc.abstractmethod
     def build_model(self, dtype: str) -> Any:
@@ -199,7 +199,7 @@ class Setup:
 
     `write_predictions` is for `--do_predict`, and `initialize` changes a new model's random
     weights. `review` warns of a poor result: it gets the held-out scores of a run that has trained
-    to its end, or else that run's last training metrics.
+    to its end, or else that run's last training metrics, and the lines of its `metrics.jsonl`.
     """
 
     task: "TrainableTask"
@@ -209,7 +209,7 @@ class Setup:
     validation: Validation | None
     write_predictions: Callable[[Runner], None] | None = None
     initialize: Callable[[Any], None] | None = None
-    review: Callable[[Mapping[str, float]], None] | None = None
+    review: Callable[[Mapping[str, float], Sequence[Mapping[str, float]]], None] | None = None
 
 
 class TrainableTask(Task):

@@ -80,7 +80,7 @@ class Bookkeeper:
         """Drawing takes a second, so frequent checkpoints do not each get a picture."""
         if at_once or time.perf_counter() - self._drawn > 300:
             initial = self._state.initial.scores if self._state.initial else {}
-            draw_curves(self._folder, self._job.data.baselines, {0: initial})
+            draw_curves(self._folder, self._job.data.baselines(), {0: initial})
             self._drawn = time.perf_counter()
 
     def _save_checkpoint(self) -> None:
@@ -121,11 +121,18 @@ class Bookkeeper:
             verdict = "the best so far"
         elif state.best:
             state.best.evaluations_since += 1
+            if scores[metric] == state.best.scores[metric]:
+                self._break_tie(state.best, scores)
             verdict = f"the best is {sign * to_beat:.4f}, at step {state.best.step}"
         else:
             verdict = "which cannot pick a model"
         _log.info("Step %d: %s %.4f, %s.", state.step, metric, scores[metric], verdict)
         return scores
+
+    def _break_tie(self, best: BestModel, scores: dict[str, float]) -> None:
+        """On few rows a score soon stops changing, while the loss still shows progress."""
+        if scores.get("eval_loss", math.inf) < best.scores.get("eval_loss", math.inf):
+            best.step, best.scores = self._state.step, scores
 
     def _runner_with_current_weights(self) -> Runner:
         """It has a float32 model on one device, whatever strategy and precision train."""

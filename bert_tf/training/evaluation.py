@@ -6,6 +6,10 @@ from typing import Self
 
 import numpy as np
 
+from bert_tf.logs import get_logger
+
+_log = get_logger(__name__)
+
 
 @dataclasses.dataclass(frozen=True)
 class Breakdown:
@@ -35,8 +39,11 @@ class Breakdown:
 
 @dataclasses.dataclass(frozen=True)
 class Evaluation:
+    """`warning` is for a finished model. Early in training it would be a false alarm."""
+
     scores: dict[str, float]
     breakdown: Breakdown | None = None
+    warning: str | None = None
 
 
 def all_scores(evaluations: Mapping[str, Evaluation]) -> dict[str, float]:
@@ -45,6 +52,11 @@ def all_scores(evaluations: Mapping[str, Evaluation]) -> dict[str, float]:
     for suffix, evaluation in evaluations.items():
         scores.update({name + suffix: value for name, value in evaluation.scores.items()})
     return scores
+
+
+def log_warnings(evaluations: Mapping[str, Evaluation]) -> None:
+    for warning in dict.fromkeys(filter(None, (each.warning for each in evaluations.values()))):
+        _log.warning("%s", warning)
 
 
 def as_reported(scores: Mapping[str, float], step: int) -> dict[str, float]:

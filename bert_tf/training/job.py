@@ -18,7 +18,7 @@ class TrainingData:
     """`batches(n)` gives full batches for ever, from n examples in.
 
     `settings` are the task's own that shape the updates; a run that goes on with others warns.
-    `baselines` are scores that need no model, and the learning curve draws a line for each.
+    `baselines()` gives scores that need no BERT, and the learning curve draws a line for each.
     """
 
     batches: Callable[[int], Iterator[Arrays]]
@@ -29,7 +29,7 @@ class TrainingData:
     may_change: bool
     schedule: Schedule
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    baselines: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    baselines: Callable[[], Mapping[str, float]] = dict
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,6 +45,8 @@ class Validation:
     fingerprint: str
     # The scores to report for the weights that training starts from, as `initial_NAME`.
     initial_metrics: Sequence[str] = ()
+    # Says more about the last evaluation, once its scores are written.
+    report: Callable[[], None] | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,4 +77,6 @@ class Job:
 
     def validates_at(self, step: int) -> bool:
         every = self.options.eval_every_steps
-        return every is not None and (step % every == 0 or step == self.last_step)
+        if not every:
+            return False
+        return step % every == 0 or step == self.last_step

@@ -83,7 +83,8 @@ def _around_scores(card: str) -> tuple[str, str]:
 
 
 def _scores(scores: Mapping[str, float]) -> str:
-    shown = {name: f"{scores[name]:.4f}" for name in sorted(scores) if name != "global_step"}
+    names = sorted(scores.keys() - {"global_step"})  # Some end in the name of a user's file.
+    shown = {_as_text(name): f"{scores[name]:.4f}" for name in names}
     return f"{_SCORES_HEADING}\n{_table(shown)}"
 
 

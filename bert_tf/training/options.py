@@ -40,7 +40,9 @@ class RunOptions(EvaluationOptions, ModelOptions, DeviceOptions):
         None, "Stop at this step, without changing the schedule of the whole run.", 1
     )
     eval_every_steps: int | None = option(
-        None, "Evaluate after every so many steps, and keep the best model in model/.", 1
+        None,
+        "Evaluate after every so many steps, and keep the best model in model/. 0 does not.",
+        0,
     )
     early_stopping_patience: int | None = option(
         None, "Stop after so many evaluations in a row with no gain.", 1

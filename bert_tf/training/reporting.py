@@ -115,4 +115,5 @@ def draw_curves(
     if lines := read_metrics(folder):
         lines += [{"step": step, **_as_held_out(scores)} for step, scores in evaluations.items()]
         lines.sort(key=lambda line: line["step"])
-        curves.draw(lines, baselines, folder / "learning_curves.png")
+        with curves.optional_picture(folder / "learning_curves.png") as path:
+            curves.draw(lines, baselines, path)

@@ -24,6 +24,7 @@ _ONLY_FOR_TABLES = (
     "quote_char",
     "header",
     "sheet",
+    "defaults",
 )
 
 
@@ -64,6 +65,10 @@ class ClassifyOptions(LabelledTableOptions, HoldOutOptions):
                 raise UserError(
                     f"--{name} is for your own files. Leave out --task_name and --data_dir."
                 )
+
+    @property
+    def uses_own_data(self) -> bool:
+        return not self.task_name
 
     def possible_actions(self) -> dict[str, bool]:
         if self.task_name:  # Its test set is large and has no labels, so it is not a default.

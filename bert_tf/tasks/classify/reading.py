@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from bert_tf.data.examples import Examples
 from bert_tf.data.rows import Rows, Source, place
-from bert_tf.data.tables.columns import ColumnNames, choose_columns, has_columns
+from bert_tf.data.tables.columns import ColumnNames, Columns, choose_columns, has_columns
 from bert_tf.data.tables.reading import read_table
 from bert_tf.data.tables.table import Table, TableOptions
 from bert_tf.errors import UserError
@@ -43,8 +43,9 @@ class TableReader:
             self.text_columns = [table.header[n] if table.header else "" for n in columns.texts]
         texts = [tuple(row.cells[number] for number in columns.texts) for row in table.rows]
         _check_for_empty_texts(table, texts)
+        lines, others = [row.line for row in table.rows], _other_columns(table, columns)
         if not labelled:
-            return Examples(source, [LabelledTexts(each) for each in texts])
+            return Examples(source, [LabelledTexts(each) for each in texts], lines, others)
         cells = labels.label_cells(table, columns.labels)
         if self.label_set is None:
             found = labels.find_labels(cells, self.problem_type)
@@ -56,7 +57,7 @@ class TableReader:
             adopted = in_order if found.names else ()
             self.label_set = LabelSet(found.problem_type, adopted)
         targets = labels.to_targets(cells, self.label_set)
-        return Examples(source, list(map(LabelledTexts, texts, targets)))
+        return Examples(source, list(map(LabelledTexts, texts, targets)), lines, others)
 
     def _read_table(self, source: Source, labelled: bool) -> Table:
         mentioned = [*filter(None, vars(self.columns).values()), *(self.text_columns or [])]
@@ -74,6 +75,15 @@ class TableReader:
         if table.width == 1:
             raise UserError(f"{source} has one column, and so no labels. Check --separator.")
         return dataclasses.replace(table, rows=[row for row in table.rows if row.filled])
+
+
+def _other_columns(table: Table, used: Columns) -> list[tuple[str, list[str]]]:
+    names = table.header or [""] * table.width
+    return [
+        (names[number] or f"column_{number}", table.column(number))
+        for number in range(table.width)
+        if number not in (*used.texts, *used.labels)
+    ]
 
 
 def _check_for_empty_texts(table: Table, texts: Sequence[tuple[str, ...]]) -> None:

@@ -6,11 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bert_tf.logs import get_logger
 from bert_tf.tasks.classify.labels import LabelSet
 from bert_tf.training.evaluation import Breakdown, Evaluation
-
-_log = get_logger(__name__)
 
 # The first of each picks the best model.
 USUAL_METRICS = {
@@ -31,11 +28,6 @@ def score(
     targets: np.ndarray, outputs: np.ndarray, labels: LabelSet, metrics: Sequence[str]
 ) -> Evaluation:
     predicted = decide(outputs, labels.problem_type)
-    if (predicted == predicted[0]).all() and not (targets == targets[0]).all():
-        _log.warning(
-            "Every example got the same prediction. Train longer or at another rate%s.",
-            ", or give --class_weights=balanced" if labels.names else "",
-        )
     breakdown = None
     if labels.problem_type == "single_label":
         breakdown = Breakdown.of_classes(labels.names, targets, predicted)
@@ -44,8 +36,12 @@ def score(
             each.sum(axis=0).astype(int) for each in (targets * predicted, predicted, targets)
         )
         breakdown = Breakdown.of_counts(labels.names, *counts)
-    scores = {f"eval_{name}": _metric(name, targets, predicted) for name in metrics}
-    return Evaluation(scores, breakdown)
+    scores = {f"eval_{name}": compute_metric(name, targets, predicted) for name in metrics}
+    warning = None
+    if (predicted == predicted[0]).all() and not (targets == targets[0]).all():
+        warning = "Every example got the same prediction. Train longer or at another rate"
+        warning += ", or give --class_weights=balanced." if labels.names else "."
+    return Evaluation(scores, breakdown, warning)
 
 
 def mean_losses(losses: np.ndarray, batch_size: int) -> dict[str, float]:
@@ -57,7 +53,7 @@ def mean_losses(losses: np.ndarray, batch_size: int) -> dict[str, float]:
     }
 
 
-def _metric(name: str, targets: np.ndarray, predicted: np.ndarray) -> float:
+def compute_metric(name: str, targets: np.ndarray, predicted: np.ndarray) -> float:
     from scipy import stats
     from sklearn import metrics
 
@@ -66,7 +62,7 @@ def _metric(name: str, targets: np.ndarray, predicted: np.ndarray) -> float:
     if targets.ndim == 2 and name == "macro_f1":  # As with classes, absent labels do not count.
         each = metrics.f1_score(targets, predicted, average=None, zero_division=math.nan)
         return math.nan if np.isnan(each).all() else float(np.nanmean(each))
-    with warnings.catch_warnings(action="ignore"):  # `score` warns of constant predictions.
+    with warnings.catch_warnings(action="ignore"):  # Constant predictions have no correlation.
         value = {
             "accuracy": metrics.accuracy_score,
             "f1": metrics.f1_score,

@@ -25,6 +25,7 @@ from bert_tf.tasks.classify.results import (
     classification_of,
     result_row,
 )
+from bert_tf.tasks.classify.review import ClassifierReviewer
 from bert_tf.tasks.fine_tuning.splits import Splits
 from bert_tf.tasks.fine_tuning.task import FineTuningTask, Role
 from bert_tf.tasks.task import Encoded, Predictions, label_config
@@ -61,6 +62,7 @@ class ClassifyTask(FineTuningTask):
     class_weights: np.ndarray | None = None
     _metrics: Sequence[str] = ()
     _reader: TableReader | None = None
+    _test: Mapping[str, Examples[LabelledTexts]] = {}
 
     @property
     def label_set(self) -> LabelSet:
@@ -152,6 +154,7 @@ class ClassifyTask(FineTuningTask):
     def settle_labels(self, data: Splits, options: Any) -> None:
         if not self.problem_type:  # One of the original's checkpoints, and only a test file.
             self.use_labels(LabelSet("single_label", ("0", "1")))
+        self._test = data.test  # Their other columns go along into the predictions.
         if data.train and options.class_weights == "balanced":
             if not self.labels:
                 raise UserError("--class_weights needs classes, but these labels are scores.")
@@ -159,15 +162,19 @@ class ClassifyTask(FineTuningTask):
 
     # From examples to results.
 
-    def encode(self, examples: Sequence[LabelledTexts], source: Source | None = None) -> Encoded:
+    def encode(self, examples: Sequence[LabelledTexts], title: str | None = None) -> Encoded:
         texts = [example.texts for example in examples]
         if any(len(each) == 2 for each in texts):
             text_windows.check_pairs(self.config)
         windows, truncated = text_windows.make_windows(
-            texts, self.tokenizer, self.max_seq_length, self.long_text, source
+            texts, self.tokenizer, self.max_seq_length, self.long_text, title
         )
         targets = self._targets(examples)[windows.owners]
         return Encoded(examples, windows.finish(targets), truncated)
+
+    def whole_lengths(self, examples: Sequence[LabelledTexts]) -> list[int]:
+        encode = self.tokenizer.encode
+        return [1 + sum(len(encode(text)) + 1 for text in each.texts) for each in examples]
 
     def _targets(self, examples: Sequence[LabelledTexts]) -> np.ndarray:
         """An example without a label gets zeros, and a loss that nobody reads."""
@@ -215,8 +222,12 @@ class ClassifyTask(FineTuningTask):
     def write_predictions(
         self, folder: Path, suffix: str, encoded: Encoded, predictions: Predictions
     ) -> None:
-        texts = [example.texts for example in encoded.examples]
-        writing.write_predictions(folder, suffix, texts, predictions.results, self.labels)
+        writing.write_predictions(
+            folder, suffix, self._test[suffix], predictions.results, self.labels
+        )
+
+    def reviewer(self) -> ClassifierReviewer:
+        return ClassifierReviewer(self.label_set, self._metrics[0])
 
     # Inputs from users.
 

@@ -1,7 +1,7 @@
 """The options of every fine-tuning command, and what it does when none of them says."""
 
 import dataclasses
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 from bert_tf.data.rows import Rows, data_option
 from bert_tf.errors import UserError
@@ -41,7 +41,9 @@ class FineTuningOptions(RunOptions, LabelledDataOptions):
         None, "Train on a seeded, stratified sample of this size.", 1
     )
     max_seq_length: int = length_option(128)
-    num_train_epochs: float = option(3.0, "The number of passes over the training data.", 0)
+    num_train_epochs: float = option(
+        3.0, "The number of passes over the training data.", 0, 1_000_000
+    )
     num_train_steps: int | None = option(
         None, "The number of updates in all. It overrides --num_train_epochs.", 1
     )
@@ -66,6 +68,17 @@ class FineTuningOptions(RunOptions, LabelledDataOptions):
     @property
     def may_score_test_data(self) -> bool:
         return False
+
+    @property
+    def uses_own_data(self) -> bool:
+        """Whether the defaults may be fitted. The original's tasks keep the original's."""
+        return False
+
+    def steps_for(self, train_size: int) -> int:
+        if not (self.num_train_steps or self.num_train_epochs):
+            raise UserError("--num_train_epochs must be above 0. To only score, give --do_eval.")
+        by_epochs = int(train_size / self.train_batch_size * self.num_train_epochs)
+        return self.num_train_steps or max(by_epochs, 1)
 
     def possible_actions(self) -> dict[str, bool]:
         return {
@@ -113,6 +126,16 @@ class HoldOutOptions(FineTuningOptions):
     dev_fraction: float = option(
         0.1, "The share of --train_file to hold out when there is no --dev_file.", 0, 0.9
     )
+    defaults: Literal["fitted", "original"] | None = option(
+        None,
+        "For your own data it is fitted: the rate, bias correction, epochs, batch, length and "
+        "evaluations that you do not give are chosen for the model and the data. With original, "
+        "they are the defaults shown here.",
+    )
+
+    @property
+    def uses_own_data(self) -> bool:
+        return True
 
     @property
     def held_out_share(self) -> float:

@@ -1,13 +1,14 @@
 """Prepares a fine-tuning run: settles the model, then reads, splits and encodes the examples."""
 
 import abc
+import contextlib
 import functools
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from bert_tf.checkpoints import source
-from bert_tf.checkpoints.plan import plan_model
+from bert_tf.checkpoints.plan import ModelPlan, plan_model
 from bert_tf.checkpoints.source import ModelSource
 from bert_tf.data.examples import Examples
 from bert_tf.data.rows import DATA_FLAG, Rows, Source
@@ -16,8 +17,10 @@ from bert_tf.errors import UserError
 from bert_tf.logs import get_logger
 from bert_tf.options import Patterns
 from bert_tf.runtime.runner import Runner
-from bert_tf.tasks.fine_tuning import splits
+from bert_tf.tasks.fine_tuning import defaults, splits
+from bert_tf.tasks.fine_tuning.held_out import HeldOut
 from bert_tf.tasks.fine_tuning.options import FineTuningOptions, HoldOutOptions, LabelledDataOptions
+from bert_tf.tasks.fine_tuning.review import Review, Reviewer
 from bert_tf.tasks.fine_tuning.splits import Splits
 from bert_tf.tasks.task import Encoded, Predictions, Setup, TrainableTask
 from bert_tf.training.evaluation import Evaluation
@@ -30,6 +33,7 @@ _log = get_logger(__name__)
 Role = Literal["train", "dev", "test"]
 
 _FEW_UPDATES = 30
+_SAMPLE_FOR_LENGTH = 1000
 
 
 class FineTuningTask(TrainableTask):
@@ -56,6 +60,13 @@ class FineTuningTask(TrainableTask):
 
     def settle_labels(self, data: Splits, options: Any) -> None:
         """Called once all data is read, and before any is encoded."""
+
+    def whole_lengths(self, examples: Sequence[Any]) -> list[int]:
+        """The tokens that each needs to be read whole. Empty for a task that never cuts."""
+        return []
+
+    def reviewer(self) -> Reviewer | None:
+        return None
 
     @property
     @abc.abstractmethod
@@ -90,25 +101,67 @@ class FineTuningTask(TrainableTask):
         settings = {**stored, **{name: getattr(options, name) for name in cls.remembered}}
         task = cls(plan.config, plan.tokenizer, settings)
         task._start_from(model, options)
-        data = task.read_splits(options, stored)
+        begun = _settings_of_begun_run(options.folder) if options.do_train else {}
+        split_seed = begun.get("split_seed", begun.get("random_seed", options.random_seed))
+        data = task._read_all(options.replace(random_seed=split_seed), stored)
+        if data.scores_test_set:
+            options = options.replace(do_eval=True)
+        if options.uses_own_data:
+            # A run goes on with the defaults that it began with. Early releases had only one kind.
+            options = options.with_defaults(defaults=begun.get("defaults", "fitted"))
+        return task._set_up(data, options, plan, split_seed)
+
+    def _read_all(self, options: FineTuningOptions, stored: Mapping[str, Any]) -> Splits:
+        data = self.read_splits(options, stored)
         if data.train and options.max_train_examples:
-            strata = list(map(task.stratum, data.train.items))
+            strata = list(map(self.stratum, data.train.items))
             data.train = splits.sample(
                 data.train, strata, options.max_train_examples, options.random_seed
             )
-        task.settle_labels(data, options)
-        if data.scores_test_set:
-            options = options.replace(do_eval=True)
+        self.settle_labels(data, options)
+        return data
 
-        train = None
+    def _set_up(self, data: Splits, options: Any, plan: ModelPlan, split_seed: int) -> Setup:
+        is_fitted = options.uses_own_data and options.defaults == "fitted"
+        encoded = None
         if data.train:
-            train = _training_data(task.encode(data.train.items, data.train.source), options)
-        held_out = _HeldOut(task, data, options)
+            if is_fitted:
+                options = self._with_fitting_length(data.train, options)
+            encoded = self.encode(data.train.items, f"Training data ({data.train.source})")
+        held_out = HeldOut(self, data, options)
+        if encoded and is_fitted:
+            options = defaults.fit(options, self.config, len(encoded.sequences), held_out.dev_size)
+
+        review = report = None
+        reviewer = self.reviewer() if options.uses_own_data else None
+        if reviewer and data.dev:
+            first_dev = next(iter(data.dev.values()))
+            review = Review(reviewer, self.metric, data.train, first_dev, options)
+            report = functools.partial(held_out.report, reviewer, review)
         validation = None
         if data.dev:
-            validation = Validation(held_out.evaluate, task.metric, held_out.fingerprint)
-        write_predictions = held_out.write_predictions if data.test else None
-        return Setup(task, options, plan, train, validation, write_predictions)
+            validation = Validation(
+                held_out.evaluate, self.metric, held_out.fingerprint, report=report
+            )
+        return Setup(
+            self,
+            options,
+            plan,
+            _training_data(encoded.sequences, options, split_seed, review) if encoded else None,
+            validation,
+            held_out.write_predictions if data.test else None,
+            review=review.warn if review else None,
+        )
+
+    def _with_fitting_length(
+        self, train: Examples[Any], options: FineTuningOptions
+    ) -> FineTuningOptions:
+        sample = train.items[:: len(train) // _SAMPLE_FOR_LENGTH + 1]
+        if "max_seq_length" not in options.given and (lengths := self.whole_lengths(sample)):
+            length = min(defaults.fitting_length(lengths), self.config.max_position_embeddings)
+            options = options.replace(max_seq_length=length)
+            self.settings["max_seq_length"] = length
+        return options
 
     def _start_from(self, model: ModelSource | None, options: FineTuningOptions) -> None:
         """Without --do_train, a model that is known to have another head is refused."""
@@ -153,48 +206,23 @@ class FineTuningTask(TrainableTask):
         task = self.with_settings()  # Reading may note things in its settings.
         sets = Splits(dev=task._read_dev(data, DATA_FLAG, options))
         task.settle_labels(sets, options)
-        return _HeldOut(task, sets, options).evaluate(runner)
+        return HeldOut(task, sets, options).evaluate(runner)
 
 
-class _HeldOut:
-    """The dev and test sets, encoded. A set that is both is encoded and predicted once."""
-
-    def __init__(self, task: FineTuningTask, data: Splits, options: Any) -> None:
-        self._task, self._options = task, options
-        self._dev = {key: task.encode(each.items, each.source) for key, each in data.dev.items()}
-        self._test = {
-            key: self._dev[key]
-            if each is data.dev.get(key)
-            else task.encode(each.items, each.source)
-            for key, each in data.test.items()
-        }
-        self._written: dict[str, Predictions] = {}
-
-    @property
-    def fingerprint(self) -> str:
-        """Of the first dev set, which picks the best model."""
-        return next(iter(self._dev.values())).sequences.fingerprint
-
-    def write_predictions(self, runner: Runner) -> None:
-        task, options = self._task, self._options
-        for suffix, encoded in self._test.items():
-            predictions = task.predict(runner, encoded, options.predict_batch_size, "Predicting")
-            task.write_predictions(options.folder, suffix, encoded, predictions)
-            if encoded is self._dev.get(suffix):
-                self._written[suffix] = predictions
-
-    def evaluate(self, runner: Runner) -> dict[str, Evaluation]:
-        task, batch_size, evaluations = self._task, self._options.eval_batch_size, {}
-        for suffix, encoded in self._dev.items():
-            predictions = self._written.get(suffix)
-            if predictions is None:
-                predictions = task.predict(runner, encoded, batch_size, "Evaluating")
-            evaluations[suffix] = task.score(encoded, predictions, batch_size)
-        return evaluations
+def _settings_of_begun_run(folder: Path) -> dict[str, Any]:
+    """Empty if there is none to go on with."""
+    for prefix in reversed(source.numbered_checkpoints(folder).values()):
+        with contextlib.suppress(source.DamagedCheckpointError):
+            return {"defaults": "original", **source.read_state(prefix).get("settings", {})}
+    return {}
 
 
-def _training_data(encoded: Encoded, options: FineTuningOptions) -> TrainingData:
-    sequences = encoded.sequences
+def _training_data(
+    sequences: Sequences, options: Any, split_seed: int, review: Review | None
+) -> TrainingData:
+    settings = {"split_seed": split_seed}
+    if options.uses_own_data:
+        settings["defaults"] = options.defaults
     return TrainingData(
         batches=functools.partial(
             sequences.forever, options.train_batch_size, seed=options.shuffle_seed
@@ -204,12 +232,13 @@ def _training_data(encoded: Encoded, options: FineTuningOptions) -> TrainingData
         fingerprint=sequences.fingerprint,
         may_change=False,
         schedule=_schedule(sequences, options),
+        settings=settings,
+        baselines=review.baseline_scores if review else dict,
     )
 
 
 def _schedule(sequences: Sequences, options: FineTuningOptions) -> Schedule:
-    by_epochs = max(int(len(sequences) / options.train_batch_size * options.num_train_epochs), 1)
-    steps = options.num_train_steps or by_epochs
+    steps = options.steps_for(len(sequences))
     if steps < _FEW_UPDATES and not options.num_train_steps:
         _log.warning(
             "%d examples make only %d update(s), too few to learn from. Raise "

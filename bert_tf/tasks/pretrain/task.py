@@ -125,10 +125,12 @@ class PretrainTask(TrainableTask):
             task,
             options,
             plan,
-            preparing.training_data(options, plan, records, held_out, baselines),
+            preparing.training_data(options, plan, records, held_out, lambda: baselines),
             validation,
             initialize=functools.partial(recipe.initialize, options, paths.train, counts),
-            review=functools.partial(baseline.warn_if_stalled, options, from_scratch, baselines),
+            review=lambda found, _: baseline.warn_if_stalled(
+                options, from_scratch, baselines, found
+            ),
         )
 
     def _count_tokens(self, paths: Sequence[Path]) -> np.ndarray:

@@ -1,0 +1,84 @@
+"""The rules of `--defaults=fitted`. docs/results.md has the data sets that they were found on."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from bert_tf.config import BertConfig
+from bert_tf.logs import get_logger
+from bert_tf.tasks.fine_tuning.options import FineTuningOptions
+
+_log = get_logger(__name__)
+
+_BASE_WIDTH = 768
+_LENGTHS = (128, 256, 512)
+_SHARE_READ_WHOLE = 0.95
+_FEW_EXAMPLES = 2000
+_EVALUATIONS = 10
+_CHOSEN = (
+    "learning_rate",
+    "adam_bias_correction",
+    "num_train_epochs",
+    "train_batch_size",
+    "max_seq_length",
+    "eval_every_steps",
+)
+
+
+def fitting_length(lengths: Sequence[int]) -> int:
+    """The shortest usual limit that holds nearly all of these sequences."""
+    for limit in _LENGTHS:
+        if sum(length <= limit for length in lengths) >= _SHARE_READ_WHOLE * len(lengths):
+            return limit
+    return _LENGTHS[-1]
+
+
+def fit(
+    options: FineTuningOptions, config: BertConfig, train_size: int, dev_size: int
+) -> FineTuningOptions:
+    """Fills in the options that the user did not give. The sizes count sequences."""
+    narrowness = _BASE_WIDTH / config.hidden_size
+    options = options.with_defaults(
+        learning_rate=float(f"{min(5e-5 * narrowness**1.5, 1e-3):.2g}"),
+        adam_bias_correction=True,
+        train_batch_size=_batch_size(options, train_size),
+    )
+    updates_an_epoch = train_size / options.train_batch_size
+    options = options.with_defaults(num_train_epochs=_epochs(updates_an_epoch, narrowness))
+    steps = options.steps_for(train_size)
+    options = options.with_defaults(log_steps=min(math.ceil(steps / _EVALUATIONS), 100))
+    if dev_size:
+        # A large dev set is scored less often, so that training keeps most of the time.
+        affordable = steps * options.train_batch_size // dev_size
+        evaluations = min(max(affordable, 4), _EVALUATIONS)
+        options = options.with_defaults(eval_every_steps=math.ceil(steps / evaluations))
+    if options.eval_every_steps and "save_checkpoints_steps" not in options.given:
+        options = options.with_defaults(keep_checkpoint_max=2)  # Each best step saves one.
+    _report(options)
+    return options
+
+
+def _batch_size(options: FineTuningOptions, train_size: int) -> int:
+    """Few examples gain from more updates, and long ones need the memory."""
+    parts = options.gradient_accumulation_steps * options.num_cpu_replicas
+    if parts > 16 or options.on_tpu or options.worker:
+        return options.train_batch_size
+    return 16 if train_size < _FEW_EXAMPLES or options.max_seq_length > 256 else 32
+
+
+def _epochs(updates_an_epoch: float, narrowness: float) -> float:
+    """A narrow model knows less, and needs more updates. Past some passes it only memorises."""
+    wanted_updates = 500 * narrowness
+    most = max(10, 100 / updates_an_epoch)
+    return float(round(min(max(wanted_updates / updates_an_epoch, 3), most)))
+
+
+def _report(options: FineTuningOptions) -> None:
+    overridden = options.given | ({"num_train_epochs"} if options.num_train_steps else set())
+    values = {name: getattr(options, name) for name in _CHOSEN if name not in overridden}
+    if flags := [f"--{name}={_spell(value)}" for name, value in values.items() if value]:
+        _log.info("Chosen for this model and data: %s.", ", ".join(flags))
+
+
+def _spell(value: Any) -> str:
+    return "true" if value is True else f"{value:g}"

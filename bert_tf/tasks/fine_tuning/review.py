@@ -1,0 +1,138 @@
+"""Says how good a fine-tuned model is: how sure its score is, and what simpler methods reach."""
+
+import abc
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bert_tf.data.examples import Examples
+from bert_tf.io import files
+from bert_tf.logs import get_logger
+from bert_tf.tasks.fine_tuning.options import FineTuningOptions
+from bert_tf.training.evaluation import format_scores
+
+_log = get_logger(__name__)
+
+_RESAMPLES = 200
+
+
+class Baseline(NamedTuple):
+    """`name` is for files, and `title` for the log. `score` is by the task's own metric."""
+
+    name: str
+    title: str
+    score: float
+
+
+class Sheet(NamedTuple):
+    header: Sequence[str]
+    rows: Sequence[Sequence[Any]]
+
+
+class Reviewer(abc.ABC):
+    """What a review needs to know of a task. `results` has one for each of `dev`."""
+
+    @abc.abstractmethod
+    def baselines(self, train: Sequence[Any], dev: Sequence[Any]) -> list[Baseline]: ...
+
+    @abc.abstractmethod
+    def interval(self, dev: Sequence[Any], results: Sequence[Any]) -> tuple[float, float]:
+        """The 95% confidence interval of the task's metric."""
+
+    @abc.abstractmethod
+    def mistakes(self, dev: Examples[Any], results: Sequence[Any]) -> Sheet:
+        """The most confident first."""
+
+
+def bootstrap(score: Callable[[np.ndarray], float], count: int) -> tuple[float, float]:
+    """A 95% interval, from the `score` of indexes that are drawn with replacement."""
+    rng = np.random.default_rng(0)
+    scores = [score(rng.integers(count, size=count)) for _ in range(_RESAMPLES)]
+    low, high = np.percentile(list(filter(math.isfinite, scores)) or [math.nan], (2.5, 97.5))
+    return float(low), float(high)
+
+
+class Review:
+    """Of the score on the first dev set. Without `train` there are no baselines."""
+
+    def __init__(
+        self,
+        reviewer: Reviewer,
+        metric: str,
+        train: Examples[Any] | None,
+        dev: Examples[Any],
+        options: FineTuningOptions,
+    ) -> None:
+        self._reviewer, self._metric, self._options = reviewer, metric, options
+        self._train, self._dev = train, dev
+
+    @functools.cached_property
+    def _baselines(self) -> list[Baseline]:
+        found = self._reviewer.baselines(self._train.items, self._dev.items) if self._train else []
+        return [baseline for baseline in found if math.isfinite(baseline.score)]
+
+    def baseline_scores(self) -> dict[str, float]:
+        ending = self._metric.removeprefix("eval")
+        return {baseline.name + ending: baseline.score for baseline in self._baselines}
+
+    def report(self, score: float, results: Sequence[Any]) -> None:
+        low, high = self._reviewer.interval(self._dev.items, results)
+        certainty = f"95% interval {low:.3f} to {high:.3f}" if low < high else "too few to be sure"
+        _log.info(
+            "%s is %.3f on %s held-out examples (%s).",
+            self._metric,
+            score,
+            f"{len(self._dev):,}",
+            certainty,
+        )
+        if not self._train:
+            return
+        if self._options.eval_every_steps:
+            _log.info("The same examples picked the best step, so new ones may score a bit lower.")
+        if self._baselines:
+            shown = ", ".join(f"{each.title} {each.score:.3f}" for each in self._baselines)
+            _log.info("Baselines on the same examples: %s.", shown)
+        figures = {**self.baseline_scores(), "interval_low": low, "interval_high": high}
+        rounded = {name: round(value, 6) for name, value in figures.items()}
+        files.write_text(self._options.folder / "baselines.txt", format_scores(rounded))
+
+    def warn(self, scores: Mapping[str, float], curve: Sequence[Mapping[str, float]]) -> None:
+        """`curve` has the lines of `metrics.jsonl`."""
+        score, options = scores.get(self._metric, math.nan), self._options
+        longer = f"--num_train_epochs={2 * options.num_train_epochs:g}"
+        if options.num_train_steps:
+            longer = f"--num_train_steps={2 * options.num_train_steps}"
+        advice = "Try a larger model, one made for your language, or more examples."
+        if is_undertrained(curve):
+            _log.warning(
+                "The model is undertrained: its loss was still high, and falling, at the end. Try "
+                "%s or --learning_rate=%.2g, with another --output_dir.",
+                longer,
+                2 * options.learning_rate,
+            )
+            advice = "Train it longer first."
+        elif not _loss_fell(curve, to_share=0.9):
+            advice = "It has learnt next to nothing: try another --learning_rate, and more steps."
+        best = max(self._baselines, key=lambda baseline: baseline.score, default=None)
+        if best and score < best.score:
+            _log.warning(
+                "The model loses to %s, with %.3f against %.3f. %s",
+                best.title,
+                score,
+                best.score,
+                advice,
+            )
+
+
+def is_undertrained(curve: Sequence[Mapping[str, float]]) -> bool:
+    """The training loss has not halved, and the held-out loss has not turned upwards."""
+    held_out = [line["eval_loss"] for line in curve if "eval_loss" in line]
+    is_falling = len(held_out) > 1 and held_out[-1] < held_out[len(held_out) // 2 - 1]
+    return is_falling and not _loss_fell(curve, to_share=0.5)
+
+
+def _loss_fell(curve: Sequence[Mapping[str, float]], to_share: float) -> bool:
+    return len(curve) > 1 and min(line["loss"] for line in curve) < to_share * curve[0]["loss"]
