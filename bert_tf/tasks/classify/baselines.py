@@ -11,8 +11,7 @@ import numpy as np
 from bert_tf.text.words import split_chunks
 
 # The linear model learns from a sample of this size at most, so that it stays quick.
-MOST_EXAMPLES = 20_000
-_MOST_CHARACTERS = 5000
+_MOST_EXAMPLES, _MOST_CHARACTERS = 20_000, 4_000_000
 _WORD = re.compile(r"\w+")
 
 _Texts = Sequence[tuple[str, ...]]
@@ -25,30 +24,38 @@ def predict_majority(targets: np.ndarray, count: int) -> np.ndarray:
     return np.full(count, np.bincount(targets.astype(int)).argmax())
 
 
+def sample_for_tfidf(train: _Texts) -> np.ndarray:
+    chosen = np.random.default_rng(0).permutation(len(train))[:_MOST_EXAMPLES]
+    characters = np.cumsum([sum(map(len, train[index])) for index in chosen])
+    return chosen[: np.searchsorted(characters, _MOST_CHARACTERS) + 1]
+
+
 def predict_by_tfidf(
     train: _Texts, targets: np.ndarray, dev: _Texts, problem_type: str
 ) -> np.ndarray:
-    """Logistic regression, or for scores ridge regression, on words and pairs of words."""
+    """Logistic regression, or for scores ridge regression, on words, their pairs and parts."""
     from sklearn.feature_extraction.text import TfidfVectorizer
     from sklearn.linear_model import LogisticRegression, Ridge
     from sklearn.multiclass import OneVsRestClassifier
 
-    chosen = np.random.default_rng(0).permutation(len(train))[:MOST_EXAMPLES]
-    vectorizer = TfidfVectorizer(analyzer=_terms, sublinear_tf=True, max_features=100_000)
-    features = vectorizer.fit_transform([train[index] for index in chosen])
-    model: Any = OneVsRestClassifier(LogisticRegression(C=100, solver="liblinear", dual=True))
+    vectorizer = TfidfVectorizer(analyzer=_terms, sublinear_tf=True)
+    features = vectorizer.fit_transform(train)
+    model: Any = OneVsRestClassifier(
+        LogisticRegression(C=10, solver="liblinear", dual=True, random_state=0)
+    )
     if problem_type == "regression":
         model = Ridge()
     with warnings.catch_warnings(action="ignore"):  # Of labels that the sample lacks.
-        model.fit(features, targets[chosen])
+        model.fit(features, targets)
         return np.asarray(model.predict(vectorizer.transform(dev)))
 
 
 def _terms(texts: tuple[str, ...]) -> list[str]:
-    terms = []
+    terms = ["^"]  # Even an empty text has a term.
     for number, text in enumerate(texts):
-        words = _WORD.findall(" ".join(split_chunks(text[:_MOST_CHARACTERS].casefold())))
-        # With the start as a word, even an empty text has a term.
-        terms += [f"{number} {word}" for word in ("", *words)]
-        terms += [f"{number} {first} {second}" for first, second in itertools.pairwise(words)]
+        words = _WORD.findall(" ".join(split_chunks(text.casefold())))
+        found = [*words, *map(" ".join, itertools.pairwise(words))]
+        for marked, size in itertools.product([f"<{word}>" for word in words], (3, 4)):
+            found += [f"#{marked[n : n + size]}" for n in range(len(marked) - size + 1)]
+        terms += [f"{number}{term}" for term in found]
     return terms

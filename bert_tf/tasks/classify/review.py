@@ -22,15 +22,14 @@ class ClassifierReviewer(Reviewer):
         if self._labels.names:
             majority = baselines.predict_majority(targets, len(dev))
             found.append(Baseline("majority", "the majority class", self._score(actual, majority)))
+        sample = baselines.sample_for_tfidf([example.texts for example in train])
         predicted = baselines.predict_by_tfidf(
-            [example.texts for example in train],
-            targets,
+            [train[index].texts for index in sample],
+            targets[sample],
             [example.texts for example in dev],
             self._labels.problem_type,
         )
-        title = "TF-IDF"
-        if len(train) > baselines.MOST_EXAMPLES:
-            title += f" (from {baselines.MOST_EXAMPLES:,} examples)"
+        title = "TF-IDF" if len(sample) == len(train) else f"TF-IDF on {len(sample):,} examples"
         return [*found, Baseline("tfidf", title, self._score(actual, predicted))]
 
     def interval(
