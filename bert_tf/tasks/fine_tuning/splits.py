@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import re
 from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -38,10 +39,14 @@ def one_source(options: FineTuningOptions, flag: str) -> Source:
     first, *others = files.match_files(given, flag)
     if others:
         raise UserError(f"--{flag} takes one file, but {first} and {others[0]} both match.")
-    among_results = first.resolve().parent == options.folder.resolve()
-    if among_results and first.name.startswith(("predictions.", "test_results.")):
-        raise UserError(f"--{flag}: the results would overwrite {first}. Move or rename it.")
+    check_not_a_result(first, options.folder, flag)
     return first
+
+
+def check_not_a_result(source: Source, folder: Path, flag: str) -> None:
+    among_results = isinstance(source, Path) and source.resolve().parent == folder.resolve()
+    if among_results and re.match(r"(predictions|test_results)\.|mistakes(_.*)?\.csv", source.name):
+        raise UserError(f"--{flag}: the results would overwrite {source}. Move or rename it.")
 
 
 def sources_by_suffix(data: Patterns | Rows, flag: str) -> Mapping[str, Source]:

@@ -191,6 +191,8 @@ class FineTuningTask(TrainableTask):
             data.train = train if options.do_train else None
         if options.dev_file and options.evaluates:
             data.dev = self._read_dev(options.dev_file, "dev_file", options)
+            for examples in data.dev.values():
+                splits.check_not_a_result(examples.source, options.folder, "dev_file")
         if options.do_predict:
             test_source = splits.one_source(options, options.test_option)
             data.test = {"": self.read(test_source, "test", options)}
