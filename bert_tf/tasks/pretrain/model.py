@@ -58,7 +58,8 @@ class BertPretrainer(BertLayer, keras.Model):
         words = tf.convert_to_tensor(self.encoder.embeddings.words)
         return {
             "masked_lm_logits": self.masked_lm(encoded["sequence_output"], words),
-            "next_sentence_logits": self.next_sentence(encoded["pooled_output"]),
+            # This head has no dropout, so it need not draw a seed.
+            "next_sentence_logits": self.next_sentence(encoded["pooled_output"], training=False),
         }
 
 
