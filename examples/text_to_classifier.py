@@ -42,8 +42,6 @@ classifier = bert_tf.train(
     dev=given.dev,
     init_checkpoint=folder / "pretrained",
     output_dir=folder / "classifier",
-    learning_rate=3e-4,
-    adam_bias_correction=True,
 )
 print(classifier)
 print(classifier.classify("A warm, funny and moving film."))

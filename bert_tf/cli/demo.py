@@ -55,7 +55,7 @@ def run(**flags: Any) -> None:
 
 
 def _commands(steps: int) -> list[str]:
-    classify = f"""run_classifier --train_file=train.csv --dev_file=dev.csv --learning_rate=2e-4
+    classify = f"""run_classifier --train_file=train.csv --dev_file=dev.csv
         --num_train_steps={max(steps // 4, 1)}"""
     return [
         "prepare_corpus --input_file=docstrings.jsonl --output_file=corpus.txt",
