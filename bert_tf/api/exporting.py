@@ -56,7 +56,7 @@ class FormatOptions(Options):
             raise UserError(f"--inputs={self.inputs} needs --format=saved_model.")
         if is_onnx and not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
             raise UserError("--format=onnx needs two more packages: pip install onnx onnxruntime")
-        if self.folder.is_file() or (self.folder.is_dir() and any(self.folder.iterdir())):
+        if self.folder.is_file() or files.holds_anything(self.folder):
             raise UserError(
                 f"--output_dir: {self.folder} is not empty. Remove it, or name another."
             )
@@ -119,6 +119,11 @@ def export(trained: Trained, options: FormatOptions) -> ExportSummary:
     with files.filling(options.folder) as draft:
         comparison = write(trained, draft, options)
         size = sum(path.stat().st_size for path in draft.rglob("*") if path.is_file())
+    if options.format in ("saved_model", "google") and {"[", "\\"} & set(str(options.folder)):
+        _log.warning(
+            "TensorFlow's own readers take %s for a glob. Rename it before they load it.",
+            options.folder,
+        )
     same = comparison.same_labels if options.quantize != "none" else []
     return ExportSummary(
         output_dir=files.named_path(options.output_dir),

@@ -1,6 +1,5 @@
 """The original's name-based TensorFlow checkpoints."""
 
-import errno
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from bert_tf.checkpoints import tensorflow_files
 from bert_tf.checkpoints.names import Weights
 from bert_tf.checkpoints.source import DamagedCheckpointError, state_file
 from bert_tf.io import files
@@ -19,12 +19,13 @@ _DATA_SUFFIX = ".data-00000-of-00001"
 def read(prefix: Path, wanted: Callable[[str], bool] = lambda name: True) -> Weights:
     """TensorFlow checks each tensor against its stored checksum as it reads."""
     try:
-        # `tf.train.load_checkpoint` would take a prefix in ram:// for a folder.
-        reader = tf.compat.v1.train.NewCheckpointReader(str(prefix))
-        names = reader.get_variable_to_shape_map()
-        return {name: reader.get_tensor(name) for name in sorted(names) if wanted(name)}
+        with tensorflow_files.without_wildcards(prefix) as plain:
+            # `tf.train.load_checkpoint` would take a prefix in ram:// for a folder.
+            reader = tf.compat.v1.train.NewCheckpointReader(str(plain))
+            names = reader.get_variable_to_shape_map()
+            return {name: reader.get_tensor(name) for name in sorted(names) if wanted(name)}
     except (tf.errors.OpError, RuntimeError, ValueError, IndexError) as error:
-        reason = str(error).splitlines()[0][:120]
+        reason = str(error).partition("\n")[0][:120]
         raise DamagedCheckpointError(f"The checkpoint {prefix} is damaged ({reason}).") from None
 
 
@@ -45,19 +46,13 @@ def write(prefix: Path, tensors: Mapping[str, Any]) -> None:
 
 
 def _save(prefix: Path, tensors: Mapping[str, Any], name_in_errors: Path) -> None:
-    try:
-        with tf.device("CPU:0"):
-            tf.raw_ops.SaveV2(
-                prefix=str(prefix),
-                tensor_names=list(tensors),
-                shape_and_slices=[""] * len(tensors),
-                tensors=list(tensors.values()),
-            )
-    except tf.errors.OpError as error:
-        known = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS)
-        code = next((code for code in known if os.strerror(code) in error.message), errno.EIO)
-        reason = error.message.splitlines()[0] if code == errno.EIO else os.strerror(code)
-        raise OSError(code, reason, str(name_in_errors)) from error
+    with tensorflow_files.writing(name_in_errors), tf.device("CPU:0"):
+        tf.raw_ops.SaveV2(
+            prefix=str(prefix),
+            tensor_names=list(tensors),
+            shape_and_slices=[""] * len(tensors),
+            tensors=list(tensors.values()),
+        )
 
 
 def remove(prefix: Path) -> None:

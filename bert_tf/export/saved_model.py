@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from bert_tf.checkpoints import tensorflow_files
 from bert_tf.export import probes
 from bert_tf.export.exporter import INPUT_NAMES, Exporter, Outputs
 
@@ -26,9 +27,12 @@ def export(exporter: Exporter, folder: Path, from_text: bool) -> probes.Comparis
         for function in (*functions, exporter.tokenize):
             signatures[function.__name__] = _trace(function, [None], tf.string)
     signatures["serving_default"] = signatures[functions[0].__name__ if from_text else "ids"]
-    tf.saved_model.save(root, str(folder), signatures)
+    with tensorflow_files.without_wildcards(folder) as plain:
+        with tensorflow_files.writing(folder):
+            tf.saved_model.save(root, str(plain), signatures)
+        loaded = tf.saved_model.load(str(plain))
 
-    loaded, comparison = tf.saved_model.load(str(folder)), probes.Comparison()
+    comparison = probes.Comparison()
     for batch in probes.id_batches(exporter):
         comparison.add_ids(exporter, batch, loaded.signatures["ids"](**batch))
     for function in functions:

@@ -3,6 +3,7 @@
 import contextlib
 import glob
 import hashlib
+import itertools
 import json
 import os
 import shutil
@@ -14,6 +15,8 @@ from typing import Any
 from bert_tf.errors import UserError
 from bert_tf.io.remote import RemotePath
 from bert_tf.options import PathName, Patterns
+
+_MOST_COMMAS_IN_A_PATH = 20
 
 
 def named_path(name: PathName) -> Path:
@@ -41,10 +44,29 @@ def split_commas(names: str) -> list[str]:
 
 def split_patterns(patterns: Patterns) -> list[str]:
     if isinstance(patterns, str):
-        return split_commas(patterns)
+        return list(filter(None, _split_between_paths(patterns)))
     if isinstance(patterns, os.PathLike):
         return [os.fspath(patterns)]
     return [os.fspath(pattern) for pattern in patterns]
+
+
+def _split_between_paths(names: str) -> Iterator[str]:
+    """A comma in the name of a file or folder that exists does not split."""
+    parts, start = names.split(","), 0
+    while start < len(parts):
+        name, end = parts[start], start + 1
+        following = parts[end : end + _MOST_COMMAS_IN_A_PATH]
+        for count, part in enumerate(itertools.takewhile(lambda p: "://" not in p, following), 1):
+            before = ",".join(parts[start : start + count])
+            if _exists(named_path(f"{before},{part.partition('/')[0]}".strip())):
+                name, end = f"{before},{part}", start + count + 1
+        yield name.strip()
+        start = end
+
+
+def _exists(path: Path) -> bool:
+    # `Path.exists` raises for a name that is too long.
+    return path.exists() if isinstance(path, RemotePath) else os.path.exists(path)
 
 
 def match_files(pattern: PathName, flag: str) -> list[Path]:
@@ -60,8 +82,18 @@ def match_files(pattern: PathName, flag: str) -> list[Path]:
     return sorted(found)
 
 
+def _literal_folder(pattern: Path) -> Path:
+    """Where a glob starts. A folder that exists is no pattern, whatever its name holds."""
+    return next(f for f in pattern.parents if not glob.has_magic(str(f)) or _exists(f))
+
+
 def _local_files(pattern: Path) -> Iterator[Path]:
-    for name in [str(pattern)] if pattern.exists() else glob.glob(str(pattern), recursive=True):
+    names = [str(pattern)]
+    if not _exists(pattern):
+        folder = _literal_folder(pattern)
+        escaped = Path(glob.escape(str(folder)), pattern.relative_to(folder))
+        names = glob.glob(str(escaped), recursive=True)
+    for name in names:
         if os.path.isdir(name):
             inside = glob.glob(os.path.join(glob.escape(name), "**"), recursive=True)
             yield from map(Path, filter(os.path.isfile, inside))
@@ -70,7 +102,11 @@ def _local_files(pattern: Path) -> Iterator[Path]:
 
 
 def _remote_files(pattern: RemotePath) -> Iterator[Path]:
-    for path in [pattern] if pattern.exists() else pattern.matches():
+    paths = [pattern]
+    if not pattern.exists():
+        folder = RemotePath(_literal_folder(pattern))
+        paths = folder.matches(Path(*pattern.parts[len(folder.parts) :]))
+    for path in paths:
         if path.is_file():
             yield path
         for child in path.glob("[!.]*"):
@@ -146,16 +182,19 @@ def scratch_folder(path: Path) -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def claimed(path: Path) -> Iterator[Path]:
-    """Keeps a second run from writing `path` meanwhile, and yields a scratch folder beside it."""
+def claimed(path: Path, folder: Path | None = None) -> Iterator[Path]:
+    """Keeps a second run from writing `path` meanwhile, and yields a scratch folder.
+
+    The lock and the scratch lie in `folder`, which is by default a hidden one beside `path`.
+    """
     import filelock
 
-    folder = local_stand_in(path.with_name(f".{path.name}.work"))
+    folder = folder or local_stand_in(path.with_name(f".{path.name}.work"))
     folder.mkdir(parents=True, exist_ok=True)
     try:
         lock = filelock.FileLock(folder / "lock").acquire(blocking=False)
     except filelock.Timeout:
-        raise UserError(f"Another run is writing {path}. Wait, or name another file.") from None
+        raise UserError(f"Another run is writing {path}. Wait, or name another.") from None
     try:
         with lock, scratch_folder(folder / "scratch") as scratch:
             yield scratch
@@ -166,7 +205,7 @@ def claimed(path: Path) -> Iterator[Path]:
 @contextlib.contextmanager
 def atomic_folder(path: Path) -> Iterator[Path]:
     """Yields a folder to fill; it takes the place of `path` only if the block succeeds."""
-    with scratch_folder(path) as scratch:
+    with scratch_folder(path) as scratch, _failing_as(path, scratch):
         new = scratch / "new"
         new.mkdir()
         yield new
@@ -187,11 +226,31 @@ def filling(path: Path) -> Iterator[Path]:
         with atomic_folder(path) as draft:
             yield draft
         return
-    with scratch_folder(path / "new") as scratch:
+    with claimed(path, _draft_inside(path)) as scratch, _failing_as(path, scratch):
         with atomic_folder(scratch / "new") as draft:
             yield draft
         for entry in (scratch / "new").iterdir():
             entry.replace(path / entry.name)
+
+
+def holds_anything(folder: Path) -> bool:
+    """The draft that a killed `filling` left does not count."""
+    return folder.is_dir() and any(path != _draft_inside(folder) for path in folder.iterdir())
+
+
+def _draft_inside(folder: Path) -> Path:
+    return partial_path(folder / "new")
+
+
+@contextlib.contextmanager
+def _failing_as(path: Path, scratch: Path) -> Iterator[None]:
+    """An error names `path`, and not a draft that is gone by the time it is read."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and Path(str(error.filename or scratch)).is_relative_to(scratch):
+            error.filename = str(path)
+        raise
 
 
 def _replace_remote_folder(path: RemotePath, new: Path) -> None:
@@ -223,6 +282,8 @@ def read_json(path: Path) -> dict[str, Any]:
         raise UserError(f"{path} does not exist.") from None
     except ValueError as error:
         raise UserError(f"{path} is not valid JSON: {error}") from None
+    except RecursionError:
+        raise UserError(f"{path} nests its lists or objects too deeply to be read.") from None
     if not isinstance(content, dict):
         raise UserError(f"{path} must hold one JSON object.")
     return content

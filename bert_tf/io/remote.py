@@ -67,19 +67,21 @@ class RemotePath(PosixPath):
 
     def iterdir(self) -> Generator[Self, None, None]:
         with _gfile(self) as gfile:
-            pattern = re.sub(r"[*?\[\\]", r"\\\g<0>", str(self)) + "/*"
-            names = gfile.glob(pattern) if gfile.isdir(str(self)) else []
+            names = gfile.glob(self._as_glob("*")) if gfile.isdir(str(self)) else []
         yield from map(type(self), names)
 
     def glob(self, pattern: str, **_: Any) -> Generator[Self, None, None]:
         """`pattern` is one name."""
         yield from (path for path in self.iterdir() if fnmatch.fnmatchcase(path.name, pattern))
 
-    def matches(self) -> list[Self]:
-        """What this path stands for as a pattern. As in a shell, `*` passes over hidden files."""
-        with _gfile(self) as gfile:
-            found = [type(self)(name) for name in gfile.glob(str(self))]
-        return [path for path in found if path.name[0] != "." or self.name[0] == "."]
+    def matches(self, pattern: Path) -> list[Self]:
+        """What `pattern` stands for in this folder. As in a shell, `*` passes over hidden files."""
+        with _gfile(self / pattern) as gfile:
+            found = [type(self)(name) for name in gfile.glob(self._as_glob(pattern))]
+        return [path for path in found if path.name[0] != "." or pattern.name[0] == "."]
+
+    def _as_glob(self, pattern: str | Path) -> str:
+        return str(RemotePath(re.sub(r"[*?\[\\]", r"\\\g<0>", str(self)), pattern))
 
     def mkdir(self, mode: int = 0o777, parents: bool = False, exist_ok: bool = False) -> None:
         with _gfile(self) as gfile:
