@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from bert_tf.checkpoints import google, hugging_face, names
+from bert_tf.checkpoints import google, hugging_face, label_rows, names
 from bert_tf.checkpoints.source import ModelSource
 from bert_tf.errors import UserError, name_some
 from bert_tf.logs import get_logger
 
 _log = get_logger(__name__)
+
+_PRETRAINING_HEADS = ("cls/predictions/", "cls/seq_relationship/")
 
 
 def read_weights(source: ModelSource, heads: Sequence[names.Head]) -> names.Weights:
@@ -36,21 +38,18 @@ def check_fit(
     variables: Mapping[str, Any],
     weights: names.Weights,
     origin: str,
-    new_head: names.Head | None = None,
+    may_lack_head: bool = False,
 ) -> list[str]:
-    """Every misfit is an error, except in a `new_head`. Returns the names that misfit there."""
+    """Every misfit is an error, unless it `may_lack_head`. Returns the names that it lacks."""
     missing: list[str] = []
     new: list[str] = []
     misshapen = []
     for name, variable in variables.items():
         if name not in weights:
-            (new if new_head and names.is_head(name) else missing).append(name)
+            (new if may_lack_head and names.is_head(name) else missing).append(name)
         elif weights[name].shape != tuple(variable.shape):
-            if new_head and name in new_head.labelled:
-                new.append(name)
-            else:
-                stored, wanted = list(weights[name].shape), list(variable.shape)
-                misshapen.append(f"{name} is {stored}, not {wanted}")
+            stored, wanted = list(weights[name].shape), list(variable.shape)
+            misshapen.append(f"{name} is {stored}, not {wanted}")
     problems = [f"it lacks {name_some(missing)}"] if missing else []
     problems += [name_some(misshapen)] if misshapen else []
     if problems:
@@ -69,25 +68,64 @@ def warm_start(
     known_heads: Sequence[names.Head],
     quietly: bool = False,
 ) -> list[str]:
-    """Loads weights only. Returns the names of those that keep their random start."""
+    """Loads weights only. Returns the names of those that stay random, in whole or in part."""
     variables = names.named_variables(model, head)
     weights = read_weights(source, known_heads)
-    new = check_fit(variables, weights, source.name, new_head=head)
-    if labels and not set(new) & set(head.labelled):
-        _match_labels(weights, head, source, labels)
+    unused = sorted(weights.keys() - variables.keys())
+    new_labels = _arrange_rows(weights, variables, head, source, labels)
+    new = check_fit(variables, weights, source.name, may_lack_head=True)
     loaded = [name for name in variables if name not in new]
     assign({name: variables[name] for name in loaded}, weights, source.name)
-    if quietly:
-        return new
+    if not quietly:
+        _log.info("Loaded %d weights from %s.", len(loaded), source.name)
+        _report_unused(unused, known_heads)
+        _report_new(new, head)
+        if new_labels:
+            _log.info("The head keeps its known labels' rows. New: %s.", name_some(new_labels, 12))
+    return [*new, *head.labelled] if new_labels else new
 
-    _log.info("Loaded %d weights from %s.", len(loaded), source.name)
-    unused = sorted(weights.keys() - set(loaded))
-    if unused:
-        level = logging.INFO if all(map(names.is_head, unused)) else logging.WARNING
-        _log.log(level, "Not used by this model: %s.", name_some(unused, 7))
-    if new:
-        _log.info("New, with random values: %s.", name_some(new, 7))
-    return new
+
+def _arrange_rows(
+    weights: names.Weights,
+    variables: Mapping[str, Any],
+    head: names.Head,
+    source: ModelSource,
+    labels: Sequence[str],
+) -> list[str]:
+    """Gives the stored head the model's rows, and returns the labels whose rows are new.
+
+    A head that has none of those rows is taken out of `weights`.
+    """
+    stored = {name: weights.pop(name) for name in head.labelled if name in weights}
+    sizes = {array.shape[:1] for array in stored.values()}
+    if len(sizes) != 1 or any(w.shape[1:] != variables[n].shape[1:] for n, w in stored.items()):
+        return []
+    first = next(iter(stored))
+    rows = label_rows.find_rows(source, len(stored[first]), labels, variables[first].shape[0])
+    if not rows:
+        return []
+    for name, array in stored.items():
+        weights[name] = np.array(variables[name].numpy())
+        weights[name][list(rows)] = array[list(rows.values())]
+    return [label for row, label in enumerate(labels) if row not in rows]
+
+
+def _report_unused(unused: Sequence[str], known_heads: Sequence[names.Head]) -> None:
+    """Fine-tuning always leaves the pre-training heads behind, so they are no news."""
+    of_heads = {name.google for head in known_heads for name in head.names}
+    expected = {name for name in of_heads if name.startswith(_PRETRAINING_HEADS)}
+    if others := [name for name in unused if name not in expected]:
+        level = logging.INFO if of_heads.issuperset(others) else logging.WARNING
+        _log.log(level, "Not used by this model: %s.", name_some(others, 7))
+
+
+def _report_new(new: Sequence[str], head: names.Head) -> None:
+    is_new = [name.google in new for name in head.names]
+    if any(is_new):
+        part = "A new head" if all(is_new) else "Part of the head"
+        _log.info("%s starts from random weights.", part)
+    if any(name.startswith(names.POOLER) for name in new):
+        _log.info("The pooler starts from random weights.")
 
 
 def assign(variables: Mapping[str, Any], weights: names.Weights, origin: str) -> None:
@@ -95,21 +133,3 @@ def assign(variables: Mapping[str, Any], weights: names.Weights, origin: str) ->
         if not np.isfinite(weights[name]).all():
             raise UserError(f"{origin}: {name} holds NaN or infinity. Use another checkpoint.")
         variable.assign(weights[name].astype(np.float32, copy=False))
-
-
-def _match_labels(
-    weights: names.Weights, head: names.Head, source: ModelSource, labels: Sequence[str]
-) -> None:
-    stored, wanted = source.labels() or list(labels), list(labels)
-    if sorted(stored) != sorted(wanted):
-        stored, wanted = ([label.lower() for label in each] for each in (stored, wanted))
-    if sorted(stored) == sorted(wanted):
-        for name in head.labelled:
-            weights[name] = weights[name][[stored.index(label) for label in wanted]]
-    else:
-        _log.warning(
-            "%s was trained on the labels %s; they stand for %s here, in that order.",
-            source.name,
-            ", ".join(stored),
-            ", ".join(labels),
-        )

@@ -58,12 +58,21 @@ def test_older_hugging_face_names_load_and_the_rest_is_reported(folder, caplog):
         "output_weights",
         "output_bias",
     ]
-    assert "Not used by this model: cls/predictions" in caplog.text
+    assert caplog.messages[1:] == [
+        "A new head starts from random weights.",
+        "The pooler starts from random weights.",
+    ]
     expected = read_checkpoint(ORACLE / "trained/bert_model.ckpt")
     np.testing.assert_array_equal(
         model.encoder.blocks[1].attention.key.kernel,
         expected["bert/encoder/layer_1/attention/self/key/kernel"],
     )
+
+
+def test_only_unexpected_weights_are_reported_as_unused(folder, caplog):
+    rewrite(folder, lambda tensors: {**tensors, "cls.adapter.weight": np.zeros(3)})
+    load(folder)
+    assert caplog.messages == ["Not used by this model: cls.adapter.weight."]
 
 
 @pytest.mark.parametrize(
