@@ -1,6 +1,8 @@
 """A model's architecture, and its two spellings: Google's and Hugging Face's."""
 
 import dataclasses
+import os
+import reprlib
 from typing import Any
 
 from bert_tf.errors import UserError
@@ -29,16 +31,17 @@ _HUGGING_FACE_ACTIVATIONS = {
 }
 ACTIVATIONS = ("gelu_tanh", "gelu_erf", *_PLAIN_ACTIVATIONS)
 
-# The fields that give weights their meaning. The others may change from run to run.
-ARCHITECTURE = (
-    "vocab_size",
-    "hidden_size",
-    "num_hidden_layers",
-    "num_attention_heads",
-    "intermediate_size",
-    "max_position_embeddings",
-    "type_vocab_size",
-)
+# The fields that give weights their meaning, and the most that each may be. The others may change
+# from run to run.
+ARCHITECTURE = {
+    "vocab_size": 10_000_000,
+    "hidden_size": 1_000_000,
+    "num_hidden_layers": 1_000,
+    "num_attention_heads": 1_000_000,
+    "intermediate_size": 1_000_000,
+    "max_position_embeddings": 1_000_000,
+    "type_vocab_size": 1_000_000,
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,10 +62,12 @@ class BertConfig:
     layer_norm_eps: float = 1e-12
 
     def __post_init__(self) -> None:
-        for name in ARCHITECTURE:
+        for name, most in ARCHITECTURE.items():
             value = getattr(self, name)
-            if type(value) is not int or value < 1:
-                raise UserError(f"{name} must be a whole number above 0, not {value!r}.")
+            if type(value) is not int or not 1 <= value <= most:
+                raise UserError(
+                    f"{name} must be a whole number from 1 to {most:,}, not {reprlib.repr(value)}."
+                )
         for name in (
             "hidden_dropout_prob",
             "attention_probs_dropout_prob",
@@ -96,9 +101,24 @@ class BertConfig:
             path.name == "config.json" and any(path.parent.glob("*.safetensors"))
         )
         try:
-            return cls(**_read_fields(content, hugging_face))
+            config = cls(**_read_fields(content, hugging_face))
+            _check_memory(config)
         except UserError as error:
             raise UserError(f"{path}: {error.shell_message}") from None
+        return config
+
+
+def _check_memory(config: BertConfig) -> None:
+    """Wherever a model trains, its float32 weights pass through this machine's memory."""
+    rows = config.vocab_size + config.max_position_embeddings + config.type_vocab_size
+    rows += config.num_hidden_layers * (4 * config.hidden_size + 2 * config.intermediate_size)
+    size = 4 * rows * config.hidden_size
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if size > memory:
+        raise UserError(
+            f"the weights alone would take {size / 1e9:,.1f} GB, and this machine has "
+            f"{memory / 1e9:,.1f} GB of memory. Check the sizes."
+        )
 
 
 def _read_fields(content: dict[str, Any], hugging_face: bool) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import os
 import re
+import reprlib
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ VOCAB_TOKENS = "bert_tf_vocab_tokens"  # And the lines of vocab.txt, which may b
 CARD_FILE = "README.md"
 GOOGLE_CONFIG_FILE = "bert_config.json"
 TOKENIZER_CONFIG_FILE = "tokenizer_config.json"
+_MOST_LABELS = 10_000_000
 
 
 class DamagedCheckpointError(UserError):
@@ -76,7 +78,22 @@ class ModelSource:
         """Hugging Face's `config.json`, or what a run's checkpoint has stored for it."""
         if self.prefix:
             return dict(read_state(self.prefix).get("head", {}))
-        return files.read_json(self.config_file) if self.config_file else {}
+        return _read_head_config(self.config_file) if self.config_file else {}
+
+
+def _read_head_config(path: Path) -> dict[str, Any]:
+    content = files.read_json(path)
+    kinds = {"architectures": list, "id2label": dict, "num_labels": int, "problem_type": str}
+    for key, kind in {**kinds, INPUTS: dict}.items():
+        if content.get(key) is not None and not isinstance(content[key], kind):
+            raise UserError(f"{path}: {key} cannot be {reprlib.repr(content[key])}.")
+    if not all(isinstance(name, str) for name in content.get("architectures") or ()):
+        raise UserError(f"{path}: architectures must be a list of class names.")
+    if not all(key.removeprefix("-").isdecimal() for key in content.get("id2label") or ()):
+        raise UserError(f"{path}: the keys of id2label must be the labels' numbers.")
+    if not 0 <= (content.get("num_labels") or 0) <= _MOST_LABELS:
+        raise UserError(f"{path}: num_labels must be from 0 to {_MOST_LABELS:,}.")
+    return content
 
 
 def state_file(prefix: Path) -> Path:
