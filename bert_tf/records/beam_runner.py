@@ -21,7 +21,7 @@ import numpy as np
 from bert_tf import logs
 from bert_tf.errors import UserError, name_some
 from bert_tf.io import workers
-from bert_tf.records import planning
+from bert_tf.records import disk_space, planning
 from bert_tf.records.blocks import make_block
 from bert_tf.records.documents import Bundle, CorpusFile, read_bundles
 from bert_tf.records.options import RecordOptions
@@ -150,6 +150,7 @@ class _Stages:
         table = np.array(sorted(entries), planning.ENTRY_TYPE)
         try:
             planning.check_table(table, self.options)
+            disk_space.check_for_table(table, self.options, self.drafts)
         except UserError as error:
             self._refuse(error, 0)
             return

@@ -10,7 +10,7 @@ import numpy as np
 
 from bert_tf.io.workers import Workers
 from bert_tf.logs import progress_bar
-from bert_tf.records import planning
+from bert_tf.records import disk_space, planning
 from bert_tf.records.blocks import make_block
 from bert_tf.records.documents import Bundle, CorpusFile, read_bundles
 from bert_tf.records.options import RecordOptions
@@ -33,6 +33,7 @@ def run(
     with Workers(num_workers, options) as workers:
         table = _tokenize_corpus(corpus, options, workers, store, summary)
         planning.check_table(table, options)
+        disk_space.check_for_table(table, options, drafts)
         offsets = np.cumsum(table["size"]) - table["size"]
         places = np.stack([table["file"], offsets, table["size"]], axis=1)
         orders = (

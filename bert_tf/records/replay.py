@@ -8,7 +8,7 @@ import numpy as np
 
 from bert_tf.errors import UserError
 from bert_tf.logs import progress_bar
-from bert_tf.records import pairing
+from bert_tf.records import disk_space, pairing
 from bert_tf.records.documents import CorpusFile, read_sentences
 from bert_tf.records.options import RecordOptions
 from bert_tf.records.shards import Shards
@@ -25,6 +25,7 @@ _Masks = list[tuple[int, int]]
 def run(corpus: Sequence[CorpusFile], options: RecordOptions, drafts: Shards) -> Counts:
     summary, rng = Counts(), random.Random(options.random_seed)
     tokens, starts, documents = _read_corpus(corpus, options, summary)
+    disk_space.check(len(tokens), len(starts) - 1, options, drafts)
     rng.shuffle(documents)
     distinct_ids = list(options.tokenizer.vocabulary.ids.values())
 

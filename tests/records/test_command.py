@@ -62,7 +62,7 @@ def test_without_beam_the_error_says_how_to_install_it(flags, refusal, monkeypat
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_an_interrupted_run_leaves_no_shard_and_no_worker(number, flags, run, refusal, tmp_path):
-    process = start(COMMAND, {**flags, "dupe_factor": 10_000_000, "num_workers": 2})
+    process = start(COMMAND, {**flags, "dupe_factor": 200_000, "num_workers": 2})
     draft = tmp_path / "out/.records.partial"
     try:
         while process.poll() is None and not (draft.exists() and draft.stat().st_size):
