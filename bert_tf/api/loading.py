@@ -21,11 +21,12 @@ def load(
     bert_config_file: PathName | None = None,
     vocab_file: PathName | None = None,
     do_lower_case: bool | None = None,
+    normalize_nfc: bool | None = None,
 ) -> LoadedModel:
     """Loads an output_dir, a Google checkpoint, or a Hugging Face folder or model name.
 
-    The first five options are as in training, unless given. The last three are for a checkpoint
-    that comes without those files.
+    The first five options and the last are as in training, unless given. The three before the last
+    are for a checkpoint that comes without those files.
     """
     options = LoadOptions.from_arguments(
         {
@@ -38,6 +39,7 @@ def load(
             "bert_config_file": bert_config_file,
             "vocab_file": vocab_file,
             "do_lower_case": do_lower_case,
+            "normalize_nfc": normalize_nfc,
         }
     )
     with logs.quiet_libraries():

@@ -33,6 +33,7 @@ class ModelFileOptions(Options):
     do_lower_case: bool | None = option(
         None, "Lower-case the text. By default as the model has it."
     )
+    normalize_nfc: bool | None = tokenizer_files.nfc_option()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -116,7 +117,7 @@ def _find_tokenizer(model: ModelSource, config: BertConfig, options: ModelFileOp
     if is_ours and beside.exists() and options.do_lower_case is None and not casing_file.exists():
         raise UserError(f"{casing_file} is missing. Restore it, or give --do_lower_case.")
     stored = tokenizer_files.stored_casing(model.vocab_file) if model.vocab_file else None
-    asked = tokenizer_files.Casing(options.do_lower_case)
+    asked = tokenizer_files.Casing(options.do_lower_case, normalize_nfc=options.normalize_nfc)
     tokenizer = tokenizer_files.load_tokenizer(path, asked, stored)
 
     tokens = len(tokenizer.vocabulary)

@@ -87,8 +87,11 @@ def _choose_tokenizer(
         candidates.append(records_vocab_file)
     if not candidates:
         return None
-    casings = [records_casing or Casing(), *map(tokenizer_files.stored_casing, candidates)]
-    stored = next((casing for casing in casings if casing != Casing()), Casing())
+    # An earlier run's own casing goes before that of what it started from.
+    own = [m.vocab_file for m in models if m.vocab_file and source.lies_in(m, output_dir)]
+    stored = _first_stated(
+        [records_casing or Casing(), *map(tokenizer_files.stored_casing, own + candidates)]
+    )
     tokenizer = tokenizer_files.load_tokenizer(candidates[0], options.casing, stored)
     for other in candidates[1:]:
         theirs, ours = Vocabulary.from_file(other).tokens, tokenizer.vocabulary.tokens
@@ -96,13 +99,20 @@ def _choose_tokenizer(
         changed = [old for old, new in zip(theirs, ours, strict=False) if old != new]
         if len(ours) < len(theirs) or not all(old.startswith("[unused") for old in changed):
             remedy = "Check --vocab_file and --init_checkpoint."
-            if any(m.vocab_file == other and source.lies_in(m, output_dir) for m in models):
+            if other in own:
                 remedy = "To train another model, choose another --output_dir."
             raise UserError(
                 f"{candidates[0]} is another vocabulary than {other}, which belongs to the weights "
                 f"beside it. {remedy}"
             )
     return tokenizer
+
+
+def _first_stated(casings: list[Casing]) -> Casing:
+    """Case and accents belong together. NFC is independent of them."""
+    stated = (c for c in casings if (c.do_lower_case, c.strip_accents) != (None, None))
+    nfc = next((c.normalize_nfc for c in casings if c.normalize_nfc is not None), None)
+    return dataclasses.replace(next(stated, Casing()), normalize_nfc=nfc)
 
 
 def _choose_config(

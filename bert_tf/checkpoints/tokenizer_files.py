@@ -2,6 +2,7 @@
 
 import dataclasses
 from pathlib import Path
+from typing import Any
 
 from bert_tf.checkpoints import hub, source
 from bert_tf.errors import UserError
@@ -20,6 +21,15 @@ class Casing:
 
     do_lower_case: bool | None = None
     strip_accents: bool | None = None
+    normalize_nfc: bool | None = None
+
+
+def nfc_option() -> Any:
+    return option(
+        None,
+        "Compose letters that are written in parts (Unicode NFC) before tokenizing. By default as "
+        "the model or the vocabulary has it, or else false.",
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -30,10 +40,11 @@ class CasingOptions(Options):
     strip_accents: bool | None = option(
         None, "Remove accents. By default they are removed when the text is lower-cased."
     )
+    normalize_nfc: bool | None = nfc_option()
 
     @property
     def casing(self) -> Casing:
-        return Casing(self.do_lower_case, self.strip_accents)
+        return Casing(self.do_lower_case, self.strip_accents, self.normalize_nfc)
 
 
 def find_vocab_file(name: PathName) -> Path:
@@ -59,7 +70,9 @@ def stored_casing(vocab_file: Path) -> Casing:
     content = files.read_json(path) if path.exists() else {}
     if content.get("tokenize_chinese_chars") is False:
         raise UserError(f"{path}: tokenize_chinese_chars false is not supported.")
-    return Casing(content.get("do_lower_case"), content.get("strip_accents"))
+    return Casing(
+        content.get("do_lower_case"), content.get("strip_accents"), content.get("normalize_nfc")
+    )
 
 
 def load_tokenizer(vocab_file: Path, asked: Casing, stored: Casing | None = None) -> Tokenizer:
@@ -75,7 +88,8 @@ def load_tokenizer(vocab_file: Path, asked: Casing, stored: Casing | None = None
     strip = asked.strip_accents
     if strip is None and stored.do_lower_case in (None, lower):
         strip = stored.strip_accents
-    tokenizer = Tokenizer(vocabulary, lower, strip)
+    nfc = stored.normalize_nfc if asked.normalize_nfc is None else asked.normalize_nfc
+    tokenizer = Tokenizer(vocabulary, lower, strip, bool(nfc))
     if not tokenizer.do_lower_case and not vocabulary.is_cased:
         _log.warning(
             "%s has no capitals. If your text has any, give --do_lower_case=true, or their words "
@@ -83,10 +97,11 @@ def load_tokenizer(vocab_file: Path, asked: Casing, stored: Casing | None = None
             vocab_file,
         )
     _log.info(
-        "Vocabulary of %d tokens; do_lower_case %s, strip_accents %s.",
+        "Vocabulary of %d tokens; do_lower_case %s, strip_accents %s%s.",
         len(vocabulary),
         tokenizer.do_lower_case,
         tokenizer.strip_accents,
+        ", normalize_nfc True" if nfc else "",
     )
     return tokenizer
 
@@ -95,6 +110,7 @@ def save_tokenizer(tokenizer: Tokenizer, vocab_file: Path, max_length: int | Non
     content: dict[str, object] = {
         "do_lower_case": tokenizer.do_lower_case,
         "strip_accents": tokenizer.strip_accents,
+        "normalize_nfc": tokenizer.normalize_nfc,
         "tokenizer_class": "BertTokenizer",
     }
     if max_length:

@@ -62,6 +62,7 @@ def _warn_of_what_the_original_ignores(config: BertConfig, tokenizer: Tokenizer)
         "the erf form of GELU": config.hidden_act == "gelu_erf",
         f"layer_norm_eps {config.layer_norm_eps}": config.layer_norm_eps != 1e-12,
         "strip_accents apart from casing": tokenizer.strip_accents != tokenizer.do_lower_case,
+        "normalize_nfc": tokenizer.normalize_nfc,
     }
     if found := [feature for feature, used in lacking.items() if used]:
         _log.warning(

@@ -10,11 +10,13 @@ from typing import NamedTuple
 import tensorflow as tf
 import tensorflow_text
 
+from bert_tf.text.composing import JOINING_LETTERS
 from bert_tf.text.tokenizer import LONGEST_WORD, Tokenizer
 from bert_tf.text.words import IDEOGRAPHS
 
 _IDEOGRAPH = "[" + re.sub("[^-]", lambda match: f"\\x{{{ord(match[0]):X}}}", IDEOGRAPHS) + "]"
 _PUNCTUATION = r"[!-/:-@\[-`{-~\p{P}]"
+_MAY_JOIN = f"[\\p{{M}}{JOINING_LETTERS}]"
 _LONGEST_WORD_BYTES = 4 * LONGEST_WORD
 
 
@@ -38,6 +40,7 @@ class GraphTokenizer(tf.Module):
     def __init__(self, tokenizer: Tokenizer) -> None:
         super().__init__()
         self._lower, self._strip_accents = tokenizer.do_lower_case, tokenizer.strip_accents
+        self._compose = tokenizer.normalize_nfc
         ids = tokenizer.vocabulary.ids
         entries = tf.lookup.KeyValueTensorInitializer(
             list(ids), list(ids.values()), value_dtype=tf.int64
@@ -49,10 +52,23 @@ class GraphTokenizer(tf.Module):
 
     def encode(self, texts: tf.Tensor) -> tf.RaggedTensor:
         """Strings [texts] to ids [texts, tokens]."""
-        return self._pieces(self._words(_mended(texts)))[0].merge_dims(1, 2)
+        texts = _mended(texts)
+        if self._compose:
+            texts = tensorflow_text.normalize_utf8(texts, "NFC")
+        return self._pieces(self._words(texts))[0].merge_dims(1, 2)
 
     def locate(self, texts: tf.Tensor) -> Located:
         texts = _mended(texts)
+        if not self._compose:
+            return self._locate(texts)
+        characters = tf.strings.unicode_split(texts, "UTF-8")
+        composed, starts, ends = _composed(characters)
+        found = self._locate(composed)
+        return Located(
+            found.ids, characters, tf.gather(starts, found.starts), tf.gather(ends, found.ends - 1)
+        )
+
+    def _locate(self, texts: tf.Tensor) -> Located:
         words, characters = self._words(texts), tf.strings.unicode_split(texts, "UTF-8")
         ids, offsets = self._pieces(words)
         # Without spaces, the normalised text is both the pieces in a row and the normalised
@@ -65,10 +81,10 @@ class GraphTokenizer(tf.Module):
         character_ends = tf.cumsum(tf.cast(tf.strings.length(alone), tf.int64))
         starts, ends = (_count_up_to(character_ends, each) for each in (firsts, lasts))
         ends += 1
-        if self._strip_accents:  # An accent stays with its letter.
-            is_accent = tf.strings.regex_full_match(characters.values, r"\p{Mn}")
-            stops = tf.sort(tf.concat([tf.where(~is_accent)[:, 0], characters.row_splits], 0))
-            ends = tf.gather(stops, tf.searchsorted(stops, ends))
+        if self._strip_accents:
+            # A Korean syllable comes apart, and only its last piece takes the accent.
+            ends_character = tf.gather(character_ends, ends - 1) == lasts + 1
+            ends = tf.where(ends_character, _past_accents(characters, ends), ends)
         return Located(ids, characters, starts, ends)
 
     def _normalize(self, texts: tf.Tensor) -> tf.Tensor:
@@ -97,6 +113,38 @@ class GraphTokenizer(tf.Module):
 
 def _mended(texts: tf.Tensor) -> tf.Tensor:
     return tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8", errors="replace")
+
+
+def _composed(characters: tf.RaggedTensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """The texts in NFC, and where each of their characters came from, as in `composing.origins`."""
+    flat, text_of = characters.values, characters.value_rowids()
+    is_first = tf.range(tf.size(flat, tf.int64)) == tf.gather(characters.row_starts(), text_of)
+    opens = is_first | ~tf.strings.regex_full_match(flat, _MAY_JOIN)
+    clusters = tf.RaggedTensor.from_row_starts(flat, tf.where(opens)[:, 0], validate=False)
+    before = tf.strings.reduce_join(clusters, axis=1)
+    after = tensorflow_text.normalize_utf8(before, "NFC")
+    parts = tf.strings.unicode_split(after, "UTF-8")
+    is_same, first, end = (
+        tf.gather(each, parts.value_rowids())
+        for each in (before == after, clusters.row_starts(), clusters.row_limits())
+    )
+    own = first + tf.ragged.range(parts.row_lengths()).values
+    texts = tf.strings.unsorted_segment_join(after, text_of[opens], characters.nrows())
+    return texts, tf.where(is_same, own, first), tf.where(is_same, own + 1, end)
+
+
+def _past_accents(characters: tf.RaggedTensor, ends: tf.Tensor) -> tf.Tensor:
+    """An accent stays with its letter, even across dropped characters. An ideograph takes none."""
+
+    def are(pattern: str) -> tf.Tensor:
+        return tf.strings.regex_full_match(characters.values, pattern)
+
+    is_stop = ~are(r"[\p{Mn}\p{Cc}\p{Cf}\x{FFFD}]") | are(r"[\t\n\r]")
+    stops = tf.sort(tf.concat([tf.where(is_stop)[:, 0], characters.row_splits], 0))
+    next_stops = tf.gather(stops, tf.searchsorted(stops, ends))
+    accent_ends = tf.pad(tf.where(are(r"\p{Mn}"))[:, 0] + 1, [[1, 0]])
+    last_accents = tf.gather(accent_ends, _count_up_to(accent_ends, next_stops) - 1)
+    return tf.where(tf.gather(are(_IDEOGRAPH), ends - 1), ends, tf.maximum(ends, last_accents))
 
 
 def _count_up_to(ascending: tf.Tensor, values: tf.Tensor) -> tf.Tensor:

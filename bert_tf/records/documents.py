@@ -1,14 +1,17 @@
 """Reads a corpus file as bundles: a few whole documents, or a stretch of a very long one."""
 
 import dataclasses
+import itertools
+import logging
+import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from bert_tf.io import decoding
-from bert_tf.logs import get_logger
+from bert_tf.logs import disabled, get_logger
 from bert_tf.records.options import RecordOptions
 
 _log = get_logger(__name__)
@@ -16,6 +19,8 @@ _log = get_logger(__name__)
 # Bundles are what gets shuffled: small enough to mix well, few enough to keep a list of.
 BUNDLE_CHARACTERS = 16_000
 LONGEST_STRETCH = 200_000
+_SAMPLED_FILES = 50
+_SAMPLED_CHARACTERS = 1_000_000
 _RAW_FORMATS = re.compile(r'<doc id=|\{".*\}\s*$')
 
 
@@ -55,6 +60,26 @@ def read_sentences(path: Path, encoding: str | None) -> Iterator[str]:
         if number == 1 and _RAW_FORMATS.match(line):
             _log.warning("%s looks like WikiExtractor output or JSON Lines. %s", path, advice)
         yield line.strip()
+
+
+def sample_sentences(corpus: Sequence[CorpusFile], encoding: str | None) -> Iterator[str]:
+    """The first lines of files from all over a corpus that has been read before, in turns."""
+    chosen = corpus[:: math.ceil(len(corpus) / _SAMPLED_FILES)]
+    with disabled(logging.WARNING):  # The first reading has said what there is to say.
+        starts = [
+            _first_lines(f.path, encoding, _SAMPLED_CHARACTERS // len(chosen)) for f in chosen
+        ]
+    yield from itertools.chain.from_iterable(itertools.zip_longest(*starts, fillvalue=""))
+
+
+def _first_lines(path: Path, encoding: str | None, characters: int) -> list[str]:
+    lines = []
+    for line in read_sentences(path, encoding):
+        lines.append(line)
+        characters -= len(line) + 1
+        if characters <= 0:
+            break
+    return lines
 
 
 def read_bundles(file: CorpusFile, options: RecordOptions) -> Iterator[Bundle]:

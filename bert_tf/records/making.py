@@ -9,7 +9,7 @@ from bert_tf.errors import UserError
 from bert_tf.io import files
 from bert_tf.io.remote import RemotePath
 from bert_tf.records import local_runner, replay, summary
-from bert_tf.records.documents import CorpusFile, corpus_files
+from bert_tf.records.documents import CorpusFile, corpus_files, sample_sentences
 from bert_tf.records.notes import RecordNotes
 from bert_tf.records.options import RecordOptions
 from bert_tf.records.shards import Shards, drafts_of, name_shards
@@ -29,12 +29,13 @@ def make_records(options: RecordOptions) -> summary.RecordsSummary:
         vocab_fingerprint=tokenizer.vocabulary.fingerprint,
         do_lower_case=tokenizer.do_lower_case,
         strip_accents=tokenizer.strip_accents,
+        normalize_nfc=tokenizer.normalize_nfc,
         do_whole_word_mask=options.do_whole_word_mask,
         masked_lm_prob=options.masked_lm_prob,
     )
     with files.claimed(shards.train[0]) as scratch, drafts_of(shards, notes) as drafts:
         counts = _run(corpus, options, drafts, scratch)
-    summary.warn_if_wrong(counts, options)
+    summary.warn_if_wrong(counts, options, sample_sentences(corpus, options.encoding))
     return summary.summarise(counts, shards, options)
 
 

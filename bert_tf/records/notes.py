@@ -22,6 +22,7 @@ class RecordNotes:
     do_whole_word_mask: bool
     masked_lm_prob: float
     held_out: bool = False
+    normalize_nfc: bool = False
 
 
 def notes_path(shard: Path) -> Path:
@@ -58,7 +59,7 @@ def common_notes(shards: Sequence[Path]) -> RecordNotes | None:
     """The first notes found. Shards that were tokenized in different ways are an error."""
     found = [(shard, notes) for shard in shards if (notes := read_notes(shard))]
     for shard, notes in found[1:]:
-        for name in ("vocab_fingerprint", "do_lower_case", "strip_accents"):
+        for name in ("vocab_fingerprint", "do_lower_case", "strip_accents", "normalize_nfc"):
             if getattr(notes, name) != getattr(found[0][1], name):
                 what = name.replace("vocab_fingerprint", "vocabulary")
                 raise UserError(f"{shard} and {found[0][0]} differ in {what}. Make them alike.")

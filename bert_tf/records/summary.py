@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -118,9 +118,12 @@ def _share_cut(counts: Mapping[str, int], options: RecordOptions) -> float:
     return 1 - (counts["length"] - specials) / counts["gathered"]
 
 
-def warn_if_wrong(summary: Counts, options: RecordOptions) -> None:
+def warn_if_wrong(summary: Counts, options: RecordOptions, sentences: Iterable[str]) -> None:
+    """`sentences` are a sample of the corpus."""
     counts = summary.train
-    warn_if_often_unknown(options.tokenizer, counts["unknown"], counts["tokens"], "the corpus")
+    warn_if_often_unknown(
+        options.tokenizer, counts["unknown"], counts["tokens"], "the corpus", sentences
+    )
     if counts["unsegmented"] > 0.1 * counts["tokens"]:
         _log.warning(
             "--do_whole_word_mask does nothing for this Chinese text: it needs spaces between "

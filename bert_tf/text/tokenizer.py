@@ -1,10 +1,11 @@
 """WordPiece tokenization with the original's ids."""
 
 from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from bert_tf.logs import get_logger
+from bert_tf.text import composing, unknown_words
 from bert_tf.text.vocabulary import Vocabulary
 from bert_tf.text.words import WordSplitter, split_chunks
 
@@ -40,17 +41,22 @@ class _ChunkCache(dict[str, bytes]):
 
 
 class Tokenizer:
-    """By default it lower-cases unless the vocabulary has capitals, and then strips accents."""
+    """By default it lower-cases unless the vocabulary has capitals, and then strips accents.
+
+    `normalize_nfc` first composes letters that are written in parts, which the original does not.
+    """
 
     def __init__(
         self,
         vocabulary: Vocabulary,
         do_lower_case: bool | None = None,
         strip_accents: bool | None = None,
+        normalize_nfc: bool = False,
     ) -> None:
         self.vocabulary = vocabulary
         self.do_lower_case = not vocabulary.is_cased if do_lower_case is None else do_lower_case
         self.strip_accents = self.do_lower_case if strip_accents is None else strip_accents
+        self.normalize_nfc = normalize_nfc
         self._splitter = WordSplitter(self.do_lower_case, self.strip_accents)
         self._later_ids = {t[2:]: i for t, i in vocabulary.ids.items() if t.startswith("##")}
         self._longest_piece = max(map(len, vocabulary.tokens))
@@ -59,15 +65,16 @@ class Tokenizer:
     def __repr__(self) -> str:
         return (
             f"Tokenizer({self.vocabulary!r}, do_lower_case={self.do_lower_case}, "
-            f"strip_accents={self.strip_accents})"
+            f"strip_accents={self.strip_accents}, normalize_nfc={self.normalize_nfc})"
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Tokenizer, (self.vocabulary, self.do_lower_case, self.strip_accents)
+        settings = (self.do_lower_case, self.strip_accents, self.normalize_nfc)
+        return Tokenizer, (self.vocabulary, *settings)
 
     def words(self, text: str) -> list[str]:
         """The words and punctuation marks, normalized but not yet cut into pieces."""
-        return self._splitter.words(text)
+        return self._splitter.words(self._composed(text))
 
     def tokenize(self, text: str) -> list[str]:
         return [self.vocabulary.tokens[number] for number in self.encode(text)]
@@ -78,13 +85,13 @@ class Tokenizer:
 
     def encode_to_bytes(self, text: str) -> bytes:
         """The ids as native int32, which is the quick way into NumPy."""
-        return b"".join(map(self._cache.__getitem__, split_chunks(text)))
+        return b"".join(map(self._cache.__getitem__, split_chunks(self._composed(text))))
 
     def tokenize_with_offsets(self, text: str) -> list[Token]:
         return [token for word in self.tokens_by_word(text) for token in word]
 
     def tokens_by_word(self, text: str) -> Iterator[list[Token]]:
-        for word, spans in self._splitter.located_words(text):
+        for word, spans in self._located_words(text):
             tokens, start = [], 0
             for number, end in self._pieces(word):
                 piece = self.vocabulary.tokens[number]
@@ -101,6 +108,20 @@ class Tokenizer:
             start += len(part) + len(MASK)
             tokens.append(Token(MASK, self.vocabulary.mask_id, start - len(MASK), start))
         return tokens[:-1]
+
+    def _composed(self, text: str) -> str:
+        return composing.compose(text) if self.normalize_nfc else text
+
+    def _located_words(self, text: str) -> Iterator[tuple[str, list[tuple[int, int]]]]:
+        composed = self._composed(text)
+        words = self._splitter.located_words(composed)
+        if composed == text:
+            return words
+        origins = composing.origins(text)
+        return (
+            (word, [(origins[start][0], origins[end - 1][1]) for start, end in spans])
+            for word, spans in words
+        )
 
     def _encode_chunk(self, chunk: str) -> bytes:
         words = self._splitter.chunk_words(chunk)
@@ -124,10 +145,11 @@ class Tokenizer:
         return pieces
 
 
-def warn_if_often_unknown(tokenizer: Tokenizer, unknown: int, total: int, source: str) -> None:
+def warn_if_often_unknown(
+    tokenizer: Tokenizer, unknown: int, total: int, source: str, texts: Iterable[str] = ()
+) -> None:
+    """The cause is looked for in `texts`, which are read only if there is something to warn of."""
     if unknown <= 0.05 * total:
         return
-    cause = "The vocabulary is probably for another language, or the encoding is wrong."
-    if not tokenizer.do_lower_case and not tokenizer.vocabulary.is_cased:
-        cause = "The vocabulary has no capitals: try --do_lower_case=true."
+    cause = unknown_words.explain(tokenizer, texts, LONGEST_WORD)
     _log.warning("%.1f%% of the tokens in %s are [UNK]. %s", 100 * unknown / total, source, cause)

@@ -19,7 +19,9 @@ def describe_run(command: str, options: RunOptions, plan: ModelPlan) -> str:
     """Every option that has a value, with the defaults filled in and paths that hold anywhere."""
     if plan.tokenizer:
         options = options.replace(
-            do_lower_case=plan.tokenizer.do_lower_case, strip_accents=plan.tokenizer.strip_accents
+            do_lower_case=plan.tokenizer.do_lower_case,
+            strip_accents=plan.tokenizer.strip_accents,
+            normalize_nfc=plan.tokenizer.normalize_nfc,
         )
     # An action that was inferred is inferred again, from the files that are given then.
     inferred = {"do_train", "do_eval", "do_predict"} - options.given

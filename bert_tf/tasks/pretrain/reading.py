@@ -31,7 +31,8 @@ def plan_for_records(options: PretrainOptions, paths: Sequence[Path]) -> ModelPl
         bool(options.vocab_file or options.init_checkpoint)
         or Vocabulary.from_file(made_with).fingerprint == notes.vocab_fingerprint
     )
-    casing = Casing(notes.do_lower_case, notes.strip_accents)
+    # Records without NFC do not switch a model's off: `check_tokenizer` refuses them.
+    casing = Casing(notes.do_lower_case, notes.strip_accents, notes.normalize_nfc or None)
     return plan_model(options, options.folder, made_with if still_there else None, casing)
 
 
@@ -51,6 +52,11 @@ def check_tokenizer(tokenizer: Tokenizer, paths: Sequence[Path]) -> None:
         raise UserError(
             f"{paths[0]} was made with --do_lower_case={notes.do_lower_case} and "
             f"--strip_accents={notes.strip_accents}. Leave those out here."
+        )
+    if tokenizer.normalize_nfc != notes.normalize_nfc:
+        raise UserError(
+            f"{paths[0]} was made with --normalize_nfc={notes.normalize_nfc}, unlike this model's "
+            "tokenizer. Give the same here, or make the records again."
         )
 
 
