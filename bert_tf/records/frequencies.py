@@ -47,7 +47,7 @@ def _sample(paths: Sequence[Path], vocab_size: int) -> Iterator[tuple[np.ndarray
             ids = unmask(features)
             is_text = _is_text(features) & (ids < vocab_size)
             yield ids, is_text
-            counted += np.count_nonzero(is_text)
+            counted += int(np.count_nonzero(is_text))
             if counted >= _SAMPLE_TOKENS / len(chosen):
                 break
 
