@@ -17,25 +17,31 @@ def serve(
     is_one: bool,
     check: Callable[[Any, str], _Example],
     predict: Callable[[list[_Example]], list[_Result]],
+    finish: Callable[[], None],
 ) -> Any:
     """A result for one, a list for a collection, and an iterator for an iterator.
 
-    `check` takes an example and what to call it in an error.
+    `check` takes an example and what to call it in an error. `finish` follows the last result.
     """
     if is_one:
-        return predict([check(given, "The input")])[0]
+        return list(_in_chunks(iter([check(given, "The input")]), predict, finish))[0]
     check_collection(given)
     examples = (check(each, f"Item {number}") for number, each in enumerate(given))
     if isinstance(given, Sized):
-        return list(_in_chunks(iter(list(examples)), predict))
-    return _in_chunks(examples, predict)
+        return list(_in_chunks(iter(list(examples)), predict, finish))
+    return _in_chunks(examples, predict, finish)
 
 
 def _in_chunks(
-    examples: Iterator[_Example], predict: Callable[[list[_Example]], list[_Result]]
+    examples: Iterator[_Example],
+    predict: Callable[[list[_Example]], list[_Result]],
+    finish: Callable[[], None],
 ) -> Iterator[_Result]:
-    while chunk := list(itertools.islice(examples, READ_AHEAD)):
-        yield from predict(chunk)
+    try:
+        while chunk := list(itertools.islice(examples, READ_AHEAD)):
+            yield from predict(chunk)
+    finally:  # The caller may drop an iterator before its end.
+        finish()
 
 
 def check_collection(given: Any) -> None:

@@ -161,8 +161,11 @@ class LoadedModel:
 
     def _serve(self, method: str, given: Any, **settings: Any) -> Any:
         task, runner = self._trained.serving(method)
-        predict = functools.partial(task.with_settings(**settings).results, runner)
-        return arguments.serve(given, task.is_one_input(given), task.example_of, predict)
+        task = task.with_settings(**settings)
+        predict = functools.partial(task.results, runner)
+        return arguments.serve(
+            given, task.is_one_input(given), task.example_of, predict, task.finish_call
+        )
 
     def evaluate(self, data: Data, **options: Any) -> dict[str, float]:
         """Scores the model as it is now on labelled `data`, with the keys of eval_results.txt.

@@ -92,6 +92,7 @@ def predict(options: PredictOptions) -> int:
                 truncated += record.get("truncated", False)
             output.flush()
             written += len(rows)
+    task.finish_call()
     if truncated:
         _log.warning('%d input(s) were too long to read whole; see "truncated".', truncated)
     _log.log(logging.INFO if written else logging.WARNING, "Wrote %d prediction(s).", written)

@@ -166,6 +166,9 @@ class Task(abc.ABC):
         """What a loaded model returns for these examples."""
         return self.predict(runner, self.encode(examples)).results
 
+    def finish_call(self) -> None:  # noqa: B027  (few tasks have anything to say)
+        """Follows the last `results` of a user's call, to warn once of what they all met."""
+
     # Inputs from users, and results for them.
 
     def is_one_input(self, given: Any) -> bool:

@@ -31,6 +31,8 @@ class EmbedTask(Task):
     head = names.Head(architectures=("BertModel",))
     idle_weights = (names.POOLER,)
     text_fields = ("text", "text_pair")
+    # Each call counts in a copy of the task, which `with_settings` makes.
+    _texts = _cut_texts = 0
 
     def encode(self, examples: Sequence[Texts], source: Source | None = None) -> Encoded:
         """The tokens that it marks are the ones to average."""
@@ -39,18 +41,26 @@ class EmbedTask(Task):
         windows, truncated = text_windows.make_windows(
             examples, self.tokenizer, self.max_seq_length, self.long_text, source
         )
-        if source is None and any(truncated):  # A vector has no place to say so.
-            _log.warning(
-                "%d of %d text(s) are cut to %d tokens. With --long_text=windows all is read.",
-                sum(truncated),
-                len(examples),
-                self.max_seq_length,
-            )
         if self.settings.get("pooling") == "cls":
             windows.mark_first_tokens()
         else:
             windows.mark_all_tokens()
         return Encoded(examples, windows.finish(), truncated)
+
+    def results(self, runner: Runner, examples: Sequence[Texts]) -> list[np.ndarray]:
+        encoded = self.encode(examples)
+        self._texts += len(examples)
+        self._cut_texts += sum(encoded.details)
+        return self.predict(runner, encoded).results
+
+    def finish_call(self) -> None:
+        if self._cut_texts:  # A vector has no place to say so.
+            _log.warning(
+                "%d of %d text(s) are cut to %d tokens. With --long_text=windows all is read.",
+                self._cut_texts,
+                self._texts,
+                self.max_seq_length,
+            )
 
     def build_model(self, dtype: str) -> Any:
         from bert_tf.modeling.encoder import BertEncoder
