@@ -62,7 +62,8 @@ def make_windows(
             100 * cut / total,
             "" if long_text == "windows" else " --long_text=windows reads it all.",
         )
-    warn_if_often_unknown(tokenizer, unknown, total, str(source))
+    all_texts = (text for texts in examples for text in texts)
+    warn_if_often_unknown(tokenizer, unknown, total, str(source), all_texts)
     return windows_of_all, truncated
 
 

@@ -1,11 +1,12 @@
 """The warning of many [UNK] tokens names their cause, and its advice mends them."""
 
+import json
 import re
 import unicodedata
 
 import pytest
 
-from tests.support import INPUTS
+from tests.support import INPUTS, MODEL
 
 COMMAND = "create_pretraining_data"
 SPECIAL = "[PAD] [UNK] [CLS] [SEP] [MASK]"
@@ -68,3 +69,26 @@ def test_long_words_are_named_as_the_cause(make):
 def test_foreign_words_are_shown(make):
     warning = warning_in(make("tea чаи", f"{SPECIAL} tea"))
     assert "'чаи'" in warning and "another language" in warning
+
+
+QUESTION = {"id": "1", "question": "학교에", "answers": [{"text": "오늘", "answer_start": 0}]}
+SQUAD = {"data": [{"paragraphs": [{"context": "오늘 날씨가 좋다.", "qas": [QUESTION]}]}]}
+
+
+@pytest.mark.parametrize(
+    "command, name, content",
+    [
+        ("run_classifier", "train.csv", "text,label\n날씨가 좋다.,good\n학교에 간다.,bad\n"),
+        ("run_tagging", "train.conll", "학교에 B-LOC\n간다 O\n\n날씨가 O\n좋다 O\n"),
+        ("run_squad", "train.json", json.dumps(SQUAD)),
+    ],
+    ids=["table", "tags", "answers"],
+)
+def test_fine_tuning_names_the_cause_too(command, name, content, run, tmp_path):
+    (tmp_path / name).write_text(content, "utf-8")
+    flags = {**MODEL, "vocab_file": INPUTS / "korean/vocab.txt", "train_file": tmp_path / name}
+    flags |= {"output_dir": tmp_path / "out", "num_train_steps": 1, "train_batch_size": 2}
+    flags |= (
+        {"doc_stride": 16, "max_query_length": 8} if "squad" in command else {"dev_fraction": 0}
+    )
+    assert "--strip_accents=false" in warning_in(run(command, flags))

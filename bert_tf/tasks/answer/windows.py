@@ -82,7 +82,8 @@ def encode_questions(
             out_of_reach,
         )
     unknown = int(np.sum(sequences.token_ids == tokenizer.vocabulary.unk_id))
-    warn_if_often_unknown(tokenizer, unknown, len(sequences.token_ids), str(source))
+    texts = (text for question in questions for text in (question.text, question.context))
+    warn_if_often_unknown(tokenizer, unknown, len(sequences.token_ids), str(source), texts)
     return sequences, windowed
 
 

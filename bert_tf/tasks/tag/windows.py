@@ -47,7 +47,8 @@ def encode_words(
         if too_long := sum(len(pieces) > room for pieces in words):
             _log.warning("%s: --max_seq_length cuts the ends of %d word(s).", source, too_long)
         unknown = sum(pieces.count(tokenizer.vocabulary.unk_id) for pieces in words)
-        warn_if_often_unknown(tokenizer, unknown, sum(map(len, words)), str(source))
+        texts = (split.text for split in splits)
+        warn_if_often_unknown(tokenizer, unknown, sum(map(len, words)), str(source), texts)
     return windows.finish(), splits
 
 
