@@ -40,6 +40,7 @@ _PAIRINGS = 3
 _DECISIVE = (
     *ReadOptions.describe(),
     *("language", "vocab_size", "max_seq_length", "do_lower_case", "strip_accents", "do_eval"),
+    "normalize_nfc",
 )
 
 
@@ -145,7 +146,7 @@ def _of_the_earlier_run(path: Path, made_from: dict[str, Any], options: TextOpti
         raise UserError(f"{path} is from a newer bert-tf. Upgrade to read it.")
     made = TextRecords(**content)
     for name in options.given & made_from.keys():
-        if made.made_from[name] != made_from[name]:
+        if made.made_from.get(name, False) != made_from[name]:
             other = "other text" if name == "input_file" else f"another --{name}"
             raise UserError(
                 f"{options.folder} holds a run on {other}. Give another --output_dir; to build on "
@@ -241,6 +242,7 @@ def _learn_vocabulary(options: TextOptions, corpus: CorpusSummary, path: Path) -
         "vocab_size": options.vocab_size or (8_000 if is_narrow else 30_000),
         "do_lower_case": options.do_lower_case,
         "strip_accents": options.strip_accents,
+        "normalize_nfc": options.normalize_nfc,
         "num_workers": options.num_workers,
     }
     _log.info("%r", vocab_training.train_vocab(VocabOptions.from_arguments(vocab_options)))

@@ -12,6 +12,7 @@ from bert_tf.io.decoding import EncodingOptions
 from bert_tf.logs import get_logger
 from bert_tf.options import REQUIRED, PathName, Patterns, option, workers_option
 from bert_tf.records.options import SAMPLING_HELP
+from bert_tf.text.composing import compose
 from bert_tf.text.tokenizer import Tokenizer
 from bert_tf.text.words import WordSplitter
 
@@ -30,6 +31,7 @@ class VocabOptions(EncodingOptions):
     strip_accents: bool | None = option(
         None, "Remove accents. By default they are removed when the text is lower-cased."
     )
+    normalize_nfc: bool = option(False, "Compose letters that are written in parts (Unicode NFC).")
     sampling_exponent: float = option(1.0, SAMPLING_HELP, 0, 1)
     num_workers: int | None = workers_option()
 
@@ -74,13 +76,16 @@ def train_vocab(options: VocabOptions) -> VocabSummary:
     counts = word_counts.count_words(
         languages, WordSplitter(lower, strip), options.encoding, options.num_workers
     )
+    if options.normalize_nfc and not strip:  # Stripping accents takes every letter apart.
+        counts = list(map(_composed, counts))
 
     startup.import_tensorflow()
     with startup.quietly():
         from bert_tf.corpus.vocab_learning import learn_vocabulary
 
     mixed = word_counts.mix(counts, options.sampling_exponent)
-    tokenizer = Tokenizer(learn_vocabulary(mixed, options.vocab_size), lower, strip)
+    vocabulary = learn_vocabulary(mixed, options.vocab_size)
+    tokenizer = Tokenizer(vocabulary, lower, strip, options.normalize_nfc)
     save_tokenizer(tokenizer, output)
     coverage = {}
     for name, words in zip(files.split_patterns(options.input_file), counts, strict=True):
@@ -95,6 +100,13 @@ def train_vocab(options: VocabOptions) -> VocabSummary:
     if len(tokenizer.vocabulary) < options.vocab_size:
         _log.warning("The corpus has too few words to fill --vocab_size=%d.", options.vocab_size)
     return VocabSummary(output, len(tokenizer.vocabulary), lower, strip, coverage)
+
+
+def _composed(words: collections.Counter[str]) -> collections.Counter[str]:
+    composed = collections.Counter[str]()
+    for word, count in words.items():
+        composed[compose(word)] += count
+    return composed
 
 
 def _measure_coverage(tokenizer: Tokenizer, words: collections.Counter[str]) -> Coverage:

@@ -10,6 +10,7 @@ import pytest
 import bert_tf
 from bert_tf import Tokenizer, Vocabulary
 from bert_tf.checkpoints.plan import ModelOptions, plan_model
+from bert_tf.checkpoints.tokenizer_files import Casing, load_tokenizer
 from bert_tf.text import composing
 from tests.support import MODEL, read_records
 
@@ -106,3 +107,13 @@ def test_a_run_keeps_its_own_setting_over_that_of_its_start(loaded, tmp_path, to
     options = ModelOptions.from_arguments({"init_checkpoint": toy("pairs")})
     assert plan_model(options, tmp_path).tokenizer.normalize_nfc
     assert not plan_model(options, tmp_path / "new").tokenizer.normalize_nfc
+
+
+def test_a_new_vocabulary_has_whole_letters_and_keeps_the_setting(run, tmp_path):
+    (tmp_path / "corpus").write_text(f"{IN_PARTS} and Bern\n" * 50, "utf-8")
+    flags = {"input_file": tmp_path / "corpus", "output_file": tmp_path / "vocab.txt"}
+    flags |= {"vocab_size": 60, "do_lower_case": False, "num_workers": 1}
+    run("train_vocab", flags, "--normalize_nfc")
+    tokenizer = load_tokenizer(tmp_path / "vocab.txt", Casing())
+    assert tokenizer.tokenize(IN_PARTS) == [WHOLE]
+    assert "\u0308" not in "".join(tokenizer.vocabulary.tokens)
