@@ -3,11 +3,15 @@
 Places count along all the texts of the batch. Every export checks that both give the same.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import tensorflow as tf
 
 from bert_tf.text.vocabulary import Vocabulary
+
+_TOKENS_AT_ONCE = 8192
+
+_Tensors = Mapping[str, tf.Tensor]
 
 
 def as_inputs(vocabulary: Vocabulary, segments: Sequence[tf.RaggedTensor]) -> dict[str, tf.Tensor]:
@@ -21,6 +25,35 @@ def as_inputs(vocabulary: Vocabulary, segments: Sequence[tf.RaggedTensor]) -> di
     in_first = tf.sequence_mask(segments[0].row_lengths() + 2, tf.shape(real)[1])
     inputs = {"input_ids": ids.to_tensor(), "input_mask": real, "segment_ids": real & ~in_first}
     return {name: tf.cast(values, tf.int32) for name, values in inputs.items()}
+
+
+def in_batches(function: Callable[[_Tensors], _Tensors], windows: _Tensors) -> dict[str, tf.Tensor]:
+    """`function` of a few windows at a time, so that its memory does not grow with their number.
+
+    Its inputs and outputs have a row for each window. The first input is [windows, length].
+    """
+    count, length = tf.unstack(tf.shape(next(iter(windows.values()))), 2)
+    size = tf.maximum(_TOKENS_AT_ONCE // tf.maximum(length, 1), 1)
+
+    @tf.function(autograph=False)
+    def run_batch(number: tf.Tensor) -> _Tensors:
+        rows = slice(number * size, (number + 1) * size)
+        return function({name: values[rows] for name, values in windows.items()})
+
+    def step(number: tf.Tensor, done: dict[str, tf.TensorArray]) -> tuple[tf.Tensor, object]:
+        outputs = run_batch(number)
+        return number + 1, {name: done[name].write(number, outputs[name]) for name in done}
+
+    batches = tf.maximum(divide_up(count, size), 1)
+    kinds = run_batch.get_concrete_function(tf.TensorSpec([], tf.int32)).structured_outputs
+    empty = {
+        name: tf.TensorArray(kind.dtype, batches, element_shape=kind.shape, infer_shape=False)
+        for name, kind in kinds.items()
+    }
+    _, done = tf.while_loop(
+        lambda number, _: number < batches, step, (tf.constant(0), empty), parallel_iterations=1
+    )
+    return {name: parts.concat() for name, parts in done.items()}
 
 
 def cut(ids: tf.Tensor, starts: tf.Tensor, ends: tf.Tensor) -> tf.RaggedTensor:

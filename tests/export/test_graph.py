@@ -4,9 +4,16 @@ import pytest
 import tensorflow as tf
 
 from bert_tf import Tokenizer, Vocabulary
+from bert_tf.export import graph_windows
 from bert_tf.export.graph_tokenizer import GraphTokenizer
 from tests.support import MODEL
 from tests.toy_models import random_texts
+
+
+@pytest.fixture(autouse=True)
+def small_batches(monkeypatch):
+    """So that the texts here take several."""
+    monkeypatch.setattr(graph_windows, "_TOKENS_AT_ONCE", 1000)
 
 
 def in_graph(model):
@@ -59,3 +66,19 @@ def test_answers(may_decline, longest, loaded):
         assert found[key].numpy().tolist() == pytest.approx(
             [vars(a)[key] for a in expected], abs=1e-4
         )
+
+
+@pytest.mark.parametrize("kind, method, texts", [("tagger", "tag", 1), ("reader", "answer", 2)])
+def test_the_model_gets_a_long_texts_windows_a_few_at_a_time(kind, method, texts, loaded):
+    exporter, sizes = in_graph(loaded(kind)), []
+    model = exporter.model
+
+    def watched(inputs):
+        size = tf.size(inputs["input_ids"])
+        tf.numpy_function(lambda size: sizes.append(int(size)), [size], [])
+        return model(inputs)
+
+    exporter.model = watched
+    signature = tf.function(getattr(exporter, method), autograph=False)
+    signature(*[tf.constant(["the pilot leaves " * 500])] * texts)
+    assert max(sizes) <= 1000 < sum(sizes)

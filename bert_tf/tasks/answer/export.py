@@ -44,7 +44,8 @@ class ReaderExporter(Exporter):
             found = self.graph_tokenizer.locate(tf.identity(context))
         windows = question_windows(questions, found.ids.merge_dims(1, 2), sizes)
         inputs = graph_windows.as_inputs(self.task.tokenizer.vocabulary, windows.segments)
-        first, last, score = choose_answers(windows, self.from_ids(inputs), self.task.span_rules)
+        outputs = graph_windows.in_batches(self.from_ids, inputs)
+        first, last, score = choose_answers(windows, outputs, self.task.span_rules)
         # No answer is token -1, which the padding makes an empty slice.
         start = tf.gather(tf.pad(found.starts, [[1, 0]]), first + 1)
         end = tf.gather(tf.pad(found.ends, [[1, 0]]), last + 1)

@@ -1,10 +1,11 @@
 """The rules of `windows.py` and `spans.py` as TensorFlow operations, for a whole batch at once."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import tensorflow as tf
 
-from bert_tf.export.graph_windows import cut, divide_up
+from bert_tf.export.graph_windows import cut, divide_up, in_batches
 from bert_tf.tasks.answer.spans import SpanRules
 from bert_tf.tasks.answer.windows import WindowSizes
 
@@ -46,26 +47,11 @@ def choose_answers(
     tokens = tf.range(length) + (windows.starts - windows.positions)[:, None]
     inside = (tokens >= windows.starts[:, None]) & (tokens < windows.ends[:, None])
 
-    def among_best(logits: tf.Tensor) -> tf.Tensor:
-        count = tf.minimum(rules.n_best_size, tf.shape(logits)[1])
-        return inside & (logits >= tf.math.top_k(logits, count).values[:, -1:])
-
-    def following(values: tf.Tensor) -> tf.Tensor:
-        """[windows, length] to [windows, length, longest]: each value and those after it."""
-        places = tf.range(length)[:, None] + tf.range(longest, dtype=tf.int64)
-        return tf.gather(tf.pad(values, [[0, 0], [0, longest]]), places, axis=1)
-
-    may_start = among_best(start) & _has_most_context(windows, tokens, inside)
-    sums = start[:, :, None] + following(end)
-    is_single = inside[:, :, None] & (tf.range(longest) == 0)
-    merits = tf.where(
-        may_start[:, :, None] & following(among_best(end)),
-        sums,
-        tf.where(is_single, sums - _STAND_IN_PENALTY, _IMPOSSIBLE),
-    )
-    merits = tf.reshape(merits, [-1, length * longest])
-    window = _best_of_each(tf.reduce_max(merits, 1), windows.owners)
-    span = tf.gather(tf.argmax(merits, 1), window)
+    leads = _has_most_context(windows, tokens, inside)
+    by_token = {"start": start, "end": end, "inside": inside, "has_most_context": leads}
+    best = in_batches(lambda batch: _best_spans(batch, rules), by_token)
+    window = _best_of_each(best["merit"], windows.owners)
+    span = tf.gather(best["span"], window)
     first = tf.stack([window, span // longest], 1)
     last = tf.stack([window, span // longest + span % longest], 1)
 
@@ -82,6 +68,32 @@ def choose_answers(
     none = tf.constant(-1, tf.int64)
     first, last = (tf.where(declines, none, tf.gather_nd(tokens, each)) for each in (first, last))
     return first, last, score
+
+
+def _best_spans(by_token: Mapping[str, tf.Tensor], rules: SpanRules) -> dict[str, tf.Tensor]:
+    """Each window's, as its start times `max_answer_length` plus the tokens after its start."""
+    start, end, inside = (by_token[name] for name in ("start", "end", "inside"))
+    length, longest = tf.shape(start, tf.int64)[1], rules.max_answer_length
+
+    def among_best(logits: tf.Tensor) -> tf.Tensor:
+        count = tf.minimum(rules.n_best_size, tf.shape(logits)[1])
+        return inside & (logits >= tf.math.top_k(logits, count).values[:, -1:])
+
+    def following(values: tf.Tensor) -> tf.Tensor:
+        """[windows, length] to [windows, length, longest]: each value and those after it."""
+        places = tf.range(length)[:, None] + tf.range(longest, dtype=tf.int64)
+        return tf.gather(tf.pad(values, [[0, 0], [0, longest]]), places, axis=1)
+
+    may_start = among_best(start) & by_token["has_most_context"]
+    sums = start[:, :, None] + following(end)
+    is_single = inside[:, :, None] & (tf.range(longest) == 0)
+    merits = tf.where(
+        may_start[:, :, None] & following(among_best(end)),
+        sums,
+        tf.where(is_single, sums - _STAND_IN_PENALTY, _IMPOSSIBLE),
+    )
+    merits = tf.reshape(merits, [-1, length * longest])
+    return {"merit": tf.reduce_max(merits, 1), "span": tf.argmax(merits, 1)}
 
 
 def _has_most_context(windows: QuestionWindows, tokens: tf.Tensor, inside: tf.Tensor) -> tf.Tensor:

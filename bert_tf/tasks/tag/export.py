@@ -32,9 +32,8 @@ class TaggerExporter(Exporter):
         room = self.task.max_seq_length - 2
         windows, window_of, places = word_graph.word_windows(found.ids, room)
         inputs = graph_windows.as_inputs(self.task.tokenizer.vocabulary, [windows])
-        positions = window_of * tf.shape(inputs["input_ids"], tf.int64)[1] + places
-        inputs["word_positions"] = tf.cast(positions, tf.int32)
-        probabilities = self.from_ids(inputs)["probabilities"]
+        logits = graph_windows.in_batches(lambda batch: {"all": self.model(batch)}, inputs)["all"]
+        probabilities = tf.nn.softmax(tf.gather_nd(logits, tf.stack([window_of, places], 1)))
         starts = tf.gather(found.starts, found.ids.values.row_starts())
         ends = tf.gather(found.ends, found.ids.values.row_limits() - 1)
         earlier_texts = tf.gather(found.characters.row_starts(), found.ids.value_rowids())
