@@ -1,0 +1,130 @@
+"""Finds the questions in SQuAD's JSON, in any inner level of it, and in rows of one question."""
+
+import itertools
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from bert_tf.data.rows import Rows, Source, place
+from bert_tf.data.tables.reading import json_objects
+from bert_tf.errors import UserError
+from bert_tf.io import decoding
+from bert_tf.tasks.answer.offsets import first_whole_match
+
+_LEVELS = ("data", "paragraphs")
+
+
+class Entry(NamedTuple):
+    """`fields` are as in an item of SQuAD's `qas`. With `is_row` they were made from a row."""
+
+    where: str
+    context: str
+    fields: dict[str, Any]
+    is_row: bool = False
+
+
+def read_entries(source: Source, training: bool, encoding: str | None) -> list[Entry]:
+    """A question without an id goes by its place."""
+    if isinstance(source, Rows):
+        return [
+            _row_entry(row, place(source, number), f"row {number}", training)
+            for number, row in enumerate(source.records)
+        ]
+    try:
+        return [
+            entry
+            for name, value in _json_values(source, encoding)
+            for entry in _entries_in(value, source, name, training)
+        ]
+    except RecursionError:
+        raise UserError(f"{source} is nested too deeply to be SQuAD's JSON.") from None
+
+
+def field(holder: Any, name: str, kind: Any, where: str) -> Any:
+    if not isinstance(holder, dict) or not isinstance(holder.get(name), kind):
+        raise UserError(f"{where}: {name!r} is missing, or not as in SQuAD's layout.")
+    return holder[name]
+
+
+def _json_values(path: Path, encoding: str | None) -> list[tuple[str, Any]]:
+    """The file's one value, or each line's with the name of that line."""
+    text = "".join(
+        piece for _, piece in decoding.read_pieces(path, encoding, decoding.LONGEST_LINE)
+    )
+    try:
+        return [("", json.loads(text, strict=False))]
+    except json.JSONDecodeError as error:
+        if error.msg != "Extra data":
+            raise UserError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}).") from None
+    return [(f"line {line}", value) for line, value in json_objects(path, [text])]
+
+
+def _entries_in(value: Any, path: Path, name: str, training: bool) -> Iterator[Entry]:
+    """`name` is the way to `value`, such as data[0].paragraphs[2]."""
+    where, inner = (f"{path}, {name}", f"{name}.") if name else (str(path), "")
+    if isinstance(value, list):
+        for number, item in enumerate(value):
+            yield from _entries_in(item, path, f"{name}[{number}]", training)
+    elif not isinstance(value, dict) or not value.keys() & {*_LEVELS, "qas", "question"}:
+        raise UserError(
+            f"{where} has no 'data', 'paragraphs', 'qas' or 'question'. Use SQuAD's layout, or "
+            'write {"question": ..., "context": ..., "answer": ...} a line.'
+        )
+    elif "qas" in value:
+        context = field(value, "context", str, where)
+        for number, fields in enumerate(field(value, "qas", list, where)):
+            own_name = f"{inner}qas[{number}]"
+            field(fields, "question", str, f"{path}, {own_name}")
+            yield Entry(f"{path}, {own_name}", context, {**fields, "id": _id(fields, own_name)})
+    elif "question" in value:
+        yield _row_entry(value, where, name or "line 1", training)
+    else:
+        level = next(level for level in _LEVELS if level in value)
+        yield from _entries_in(value[level], path, inner + level, training)
+
+
+def _id(fields: dict[str, Any], name: str) -> Any:
+    return name if fields.get("id") is None else fields["id"]
+
+
+def _row_entry(row: dict[str, Any], where: str, name: str, training: bool) -> Entry:
+    for column in ("question", "context"):
+        if not isinstance(row.get(column), str):
+            raise UserError(f"{where}: the column {column!r} is missing, or holds no text.")
+    answers = _row_answers(row, where)
+    if training and answers is None and not row.get("is_impossible"):
+        raise UserError(f"{where} has no column 'answer' or 'answers', only {', '.join(row)}.")
+    if answers and answers[0].get("answer_start") is None:
+        start = first_whole_match(str(answers[0].get("text")), row["context"])
+        answers[0] = {**answers[0], "answer_start": start}
+    fields = {
+        "id": str(_id(row, name)),
+        "question": row["question"],
+        "answers": answers,
+        "is_impossible": row.get("is_impossible"),
+    }
+    return Entry(where, row["context"], fields, is_row=True)
+
+
+def _row_answers(row: dict[str, Any], where: str) -> list[Any] | None:
+    """From `answer`, or from `answers` as SQuAD or Hugging Face has them. "" and [] are none."""
+    column = "answers" if "answers" in row else "answer"
+    if column not in row:
+        return None
+    given = row[column]
+    if given is None and not row.get("is_impossible"):
+        raise UserError(
+            f'{where}: the column {column!r} has no value. Fill it in, or give "" for no answer.'
+        )
+    if not isinstance(given, list | dict):
+        given = {"text": given, "answer_start": row.get("answer_start")}
+    if isinstance(given, dict):
+        texts, starts = (_as_list(given.get(key)) for key in ("text", "answer_start"))
+        given = [{"text": t, "answer_start": s} for t, s in itertools.zip_longest(texts, starts)]
+    answers = [each if isinstance(each, dict) else {"text": each} for each in given]
+    return [] if all(each.get("text") in ("", None) for each in answers) else answers
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
