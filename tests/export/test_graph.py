@@ -41,7 +41,9 @@ def test_long_pairs(long_text, loaded):
     assert found["truncated"].numpy().tolist() == [each.truncated for each in expected]
 
 
-@pytest.mark.parametrize("texts", [random_texts(40, 30), ["", " "]], ids=["random", "empty"])
+@pytest.mark.parametrize(
+    "texts", [[*random_texts(40, 30), "at sea.Then U.S"], ["", " "]], ids=["random", "empty"]
+)
 def test_tags(texts, loaded):
     found = in_graph(loaded("tagger")).tag(tf.constant(texts))
     for number, result in enumerate(loaded("tagger").tag(texts)):

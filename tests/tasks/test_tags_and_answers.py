@@ -42,8 +42,8 @@ def test_hashtags_are_words_and_letters_may_be_plain_tags(read):
 
 def test_running_text_is_not_cut_to_its_first_words(tmp_path):
     (tmp_path / "text").write_text("Ada left London .\n")
-    with pytest.raises(UserError, match="running text"):
-        read_tagged(tmp_path / "text", ColumnNames(), labelled=False)
+    [sentence] = read_tagged(tmp_path / "text", ColumnNames(), labelled=False).items
+    assert sentence.running_text == "Ada left London ."
 
 
 def test_conllu(read):

@@ -7,10 +7,12 @@ import numpy as np
 
 from bert_tf import Tokenizer, Vocabulary
 from bert_tf.data.packing import NOT_READ
+from bert_tf.data.tables.columns import ColumnNames
 from bert_tf.data.text_windows import make_windows
 from bert_tf.tasks.answer.reading import Question
 from bert_tf.tasks.answer.windows import WindowSizes, encode_questions
-from bert_tf.tasks.tag.reading import Sentence
+from bert_tf.tasks.tag.reading import read_tagged
+from bert_tf.tasks.tag.sentences import Sentence, with_documents
 from bert_tf.tasks.tag.windows import encode_words
 
 PLAIN = 400
@@ -60,7 +62,7 @@ def test_every_word_is_tagged_once_on_its_first_piece():
             words = [f"{place}{'x' * rng.choice([0, 0, 1, 9])}" for place in places]
             sentences.append(Sentence(words, list(map(str, places)), [], document=number // 3))
         limit, context = rng.randint(4, 50), rng.random() < 0.5
-        found, _ = encode_words(sentences, TOKENS, TOKENIZER, limit, context)
+        found, _ = encode_words(with_documents(sentences), TOKENS, TOKENIZER, limit, context)
         read = found.token_targets != NOT_READ
         assert (
             found.token_targets[read].tolist() == found.token_ids[read].tolist() == [*range(count)]
@@ -72,8 +74,18 @@ def test_every_word_is_tagged_once_on_its_first_piece():
 
 def test_document_context_lies_on_both_sides():
     sentences = [Sentence(text(4, start).split(), [], [], 0) for start in (0, 4, 8)]
-    found, _ = encode_words(sentences, (), TOKENIZER, 10, True)
+    found, _ = encode_words(with_documents(sentences), (), TOKENIZER, 10, True)
     assert numbers_in(found) == [[*range(8)], [*range(2, 10)], [*range(4, 12)]]
+
+
+def test_a_held_out_or_sampled_sentence_keeps_its_true_neighbours(tmp_path):
+    blocks = ["".join(f"{n} O\n" for n in range(start, start + 4)) for start in range(100, 124, 4)]
+    (tmp_path / "tags").write_text("\n".join([*blocks[:4], "-DOCSTART- O\n", *blocks[4:]]))
+    share = read_tagged(tmp_path / "tags", ColumnNames(), labelled=True).take([1, 3, 4])
+    found, _ = encode_words(share.items, ["O"], TOKENIZER, 10, True)
+    assert numbers_in(found) == [[*range(start, start + 8)] for start in (102, 108, 116)]
+    tagged = found.token_ids[found.token_targets != NOT_READ].tolist()
+    assert tagged == [*range(104, 108), *range(112, 120)]
 
 
 def test_a_window_points_at_the_whole_answer_or_at_cls():

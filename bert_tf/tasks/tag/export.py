@@ -9,12 +9,15 @@ import tensorflow as tf
 from bert_tf.export import graph_windows
 from bert_tf.export.exporter import Exporter, Outputs
 from bert_tf.tasks.tag import graph as word_graph
+from bert_tf.tasks.tag.task import TagTask
 
 if TYPE_CHECKING:
     from bert_tf.export.onnx_graph import OnnxGraph
 
 
 class TaggerExporter(Exporter):
+    task: TagTask
+
     def from_ids(self, inputs: Mapping[str, tf.Tensor]) -> Outputs:
         logits = self.model(inputs)
         return {"logits": logits, "probabilities": tf.nn.softmax(logits)}
@@ -28,7 +31,9 @@ class TaggerExporter(Exporter):
         return [self.tag]
 
     def tag(self, text: tf.Tensor) -> Outputs:
-        found = word_graph.with_joined_words(self.graph_tokenizer.locate(text))
+        found = self.graph_tokenizer.locate(text)
+        if self.task.joins_words:
+            found = word_graph.with_joined_words(found)
         room = self.task.max_seq_length - 2
         windows, window_of, places = word_graph.word_windows(found.ids, room)
         inputs = graph_windows.as_inputs(self.task.tokenizer.vocabulary, [windows])

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from bert_tf.export.graph_tokenizer import Located
 
 _INNER_MARK = r"[\p{Lu}\p{Ll}\p{Nd}\p{Mn}]([-.&][\p{Lu}\p{Ll}\p{Nd}]|['’]\p{Lu})"
+_LACKS_A_SPACE = r"\p{Ll}\.\p{Lu}"
 
 
 def with_joined_words(found: "Located") -> "Located":
@@ -22,6 +23,7 @@ def with_joined_words(found: "Located") -> "Located":
         tf.minimum(ends + 1, tf.gather(found.characters.row_limits(), text_of)),
     )
     joins = (ends - starts == 1) & tf.strings.regex_full_match(around, _INNER_MARK)
+    joins &= ~tf.strings.regex_full_match(around, _LACKS_A_SPACE)
     is_first = tf.range(words.nrows()) == tf.gather(found.ids.row_starts(), text_of)
     opens = is_first | ~(joins | tf.roll(joins, 1, 0))
     joined = tf.RaggedTensor.from_row_starts(words.values, words.row_starts()[opens])

@@ -53,7 +53,8 @@ def tagging_of(
     )
     entities = []
     if marks_spans:
-        for kind, first, after in schemes.find_spans([word.tag for word in words]):
+        predicted = schemes.as_read([word.tag for word in words], tags)
+        for kind, first, after in schemes.find_spans(predicted):
             start, end = words[first].start, words[after - 1].end
             score = statistics.fmean(scores[first:after])
             entities.append(Entity(split.text[start:end], kind, score, start, end))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bert_tf.checkpoints import names
+from bert_tf.checkpoints.source import INPUTS, ModelSource
 from bert_tf.data import packing
 from bert_tf.data.examples import Examples
 from bert_tf.data.packing import NOT_READ, Arrays, Shapes
@@ -20,8 +21,8 @@ from bert_tf.tasks.fine_tuning.splits import Splits
 from bert_tf.tasks.fine_tuning.task import FineTuningTask, Role
 from bert_tf.tasks.tag import reading, schemes, scores, windows, writing
 from bert_tf.tasks.tag.options import TaggedDataOptions, TagOptions
-from bert_tf.tasks.tag.reading import Sentence, distinct_tags
 from bert_tf.tasks.tag.results import Tagging, tagging_of
+from bert_tf.tasks.tag.sentences import Sentence, distinct_tags
 from bert_tf.tasks.tag.words import SplitText
 from bert_tf.tasks.task import Encoded, Predictions
 from bert_tf.training.evaluation import Evaluation
@@ -58,6 +59,20 @@ class TagTask(FineTuningTask):
     def marks_spans(self) -> bool:
         return schemes.marks_spans(self.labels)
 
+    @property
+    def joins_words(self) -> bool:
+        """Whether running text keeps Baden-Württemberg as one word."""
+        return bool(self.settings.get("joins_words", True))
+
+    def adopt_head(self, model: ModelSource, weights: names.Weights | None) -> None:
+        """A published entity tagger gets the words that transformers would give it.
+
+        Training here teaches only a word's first piece, so our own taggers get whole words.
+        """
+        super().adopt_head(model, weights)
+        if self.marks_spans and not model.head_config().get(INPUTS):
+            self.settings["joins_words"] = False
+
     # Labelled data.
 
     def read(self, source: Source, role: Role, options: TaggedDataOptions) -> Examples[Sentence]:
@@ -90,7 +105,7 @@ class TagTask(FineTuningTask):
         stored = self.earlier_model.labels(unnamed=True) if self.earlier_model else None
         if stored and found <= set(stored):
             return tuple(stored)
-        if schemes.marks_spans(found):
+        if schemes.has_prefixes(found):
             spans = sorted({tag[1:] for tag in found - {schemes.OUTSIDE}})
             tags = (schemes.OUTSIDE, *(role + kind for kind in spans for role in "BI"))
         else:
@@ -110,6 +125,7 @@ class TagTask(FineTuningTask):
             self.max_seq_length,
             bool(self.settings.get("document_context")),
             source,
+            self.joins_words,
         )
         return Encoded(examples, sequences, splits)
 
@@ -158,12 +174,13 @@ class TagTask(FineTuningTask):
     def write_predictions(
         self, folder: Path, suffix: str, encoded: Encoded, predictions: Predictions
     ) -> None:
-        writing.write_predictions(folder, encoded.examples, self._tags(predictions))
+        words = [[word.text for word in result.words] for result in predictions.results]
+        writing.write_predictions(folder, words, self._tags(predictions))
 
     def _tags(self, predictions: Predictions) -> list[list[str]]:
-        """Each sentence's. Tags that mark spans are in IOB2, as those that were read."""
+        """Each sentence's. Tags like B-PER are in IOB2, as those that were read."""
         sentences = [[word.tag for word in result.words] for result in predictions.results]
-        return list(map(schemes.to_iob2, sentences)) if self.marks_spans else sentences
+        return [schemes.as_read(tags, self.labels) for tags in sentences]
 
     # Inputs from users.
 

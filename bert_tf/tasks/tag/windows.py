@@ -1,5 +1,6 @@
 """Fits sentences into a tagger's sequences, so that each word is tagged exactly once."""
 
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 
@@ -10,7 +11,7 @@ from bert_tf.data.rows import Source
 from bert_tf.data.sequences import SequenceList, Sequences
 from bert_tf.errors import UserError, name_some
 from bert_tf.logs import get_logger
-from bert_tf.tasks.tag.reading import Sentence, distinct_tags
+from bert_tf.tasks.tag.sentences import Sentence, distinct_tags
 from bert_tf.tasks.tag.words import SplitText, split_words
 from bert_tf.text.tokenizer import Tokenizer, warn_if_often_unknown
 
@@ -26,24 +27,31 @@ def encode_words(
     max_seq_length: int,
     document_context: bool,
     source: Source | None = None,
+    joins_words: bool = True,
 ) -> tuple[Sequences, list[SplitText]]:
     """A word's first piece has its tag's number in `token_targets`, in the order of the words."""
     room = max_seq_length - 2
     if room < 2:
         raise UserError(f"--max_seq_length={max_seq_length} leaves no room for the words.")
     numbers = {tag: number for number, tag in enumerate(tags)}
-    splits = [split_words(sentence, tokenizer) for sentence in sentences]
+    split = functools.partial(split_words, tokenizer=tokenizer, joins_words=joins_words)
+    splits = list(map(split, sentences))
     windows = SequenceList(tokenizer.vocabulary)
-    for unit in _read_together(sentences, document_context):
-        words = [pieces for each in unit for pieces in splits[each].pieces]
-        targets = [numbers.get(tag, NO_TARGET) for each in unit for tag in sentences[each].tags]
-        bounds = np.cumsum([0, *(len(splits[each].pieces) for each in unit)])
-        for sentence, tokens, token_targets in _word_windows(words, bounds, targets, room):
-            windows.add(unit[sentence], [tokens], token_targets)
+    for unit, owners in _read_together(sentences, document_context):
+        parts = [splits[owners[n]] if n in owners else split(each) for n, each in enumerate(unit)]
+        words = [pieces[:room] for part in parts for pieces in part.pieces]
+        tokens = list(itertools.chain.from_iterable(words))
+        starts = np.cumsum([0, *map(len, words)])
+        bounds = np.cumsum([0, *(len(part.pieces) for part in parts)])
+        for position, owner in owners.items():
+            targets = [numbers.get(tag, NO_TARGET) for tag in sentences[owner].tags]
+            first, last = bounds[position : position + 2]
+            for window, token_targets in _word_windows(starts, first, last, targets, room):
+                windows.add(owner, [tokens[window]], token_targets)
     if source:
         if unknown_tags := sorted(distinct_tags(sentences) - numbers.keys()):
             _log.warning("%s has tags that the model lacks: %s.", source, name_some(unknown_tags))
-        words = [pieces for split in splits for pieces in split.pieces]
+        words = [pieces for each in splits for pieces in each.pieces]
         if too_long := sum(len(pieces) > room for pieces in words):
             _log.warning("%s: --max_seq_length cuts the ends of %d word(s).", source, too_long)
         unknown = sum(pieces.count(tokenizer.vocabulary.unk_id) for pieces in words)
@@ -51,31 +59,32 @@ def encode_words(
     return windows.finish(), splits
 
 
-def _read_together(sentences: Sequence[Sentence], document_context: bool) -> list[list[int]]:
-    """The numbers of the sentences that are each other's context."""
-    units: list[list[int]] = []
+def _read_together(
+    sentences: Sequence[Sentence], document_context: bool
+) -> list[tuple[Sequence[Sentence], dict[int, int]]]:
+    """Sentences that are each other's context, and by position the numbers of those to tag."""
+    units: list[tuple[Sequence[Sentence], dict[int, int]]] = []
     for number, sentence in enumerate(sentences):
-        goes_on = number > 0 and sentence.document == sentences[number - 1].document
-        if document_context and sentence.document is not None and goes_on:
-            units[-1].append(number)
+        document = sentence.whole_document
+        if not (document_context and document):
+            units.append(([sentence], {0: number}))
+        elif units and units[-1][0] is document and sentence.position not in units[-1][1]:
+            units[-1][1][sentence.position] = number
         else:
-            units.append([number])
+            units.append((document, {sentence.position: number}))
     return units
 
 
 def _word_windows(
-    words: Sequence[list[int]], bounds: np.ndarray, targets: Sequence[int], room: int
-) -> Iterator[tuple[int, list[int], np.ndarray]]:
-    """Each window's sentence, tokens and `token_targets`. `bounds` are sentences' first words."""
-    words = [pieces[:room] for pieces in words]
-    tokens = list(itertools.chain.from_iterable(words))
-    starts = np.cumsum([0, *map(len, words)])
-    for sentence, (first_word, last_word) in enumerate(itertools.pairwise(bounds)):
-        for first, end in _cores(starts, first_word, last_word, room):
-            left, right = _with_context(starts, first, end, room)
-            token_targets = np.full(right - left + 2, NOT_READ)
-            token_targets[starts[first:end] - left + 1] = targets[first:end] or NO_TARGET
-            yield sentence, tokens[left:right], token_targets
+    starts: np.ndarray, first_word: int, last_word: int, targets: Sequence[int], room: int
+) -> Iterator[tuple[slice, np.ndarray]]:
+    """One sentence's windows: their tokens and `token_targets`. `starts` are all words' first."""
+    for first, end in _cores(starts, first_word, last_word, room):
+        left, right = _with_context(starts, first, end, room)
+        token_targets = np.full(right - left + 2, NOT_READ)
+        own = targets[first - first_word : end - first_word]
+        token_targets[starts[first:end] - left + 1] = own or NO_TARGET
+        yield slice(left, right), token_targets
 
 
 def _cores(starts: np.ndarray, first: int, last: int, room: int) -> Iterator[tuple[int, int]]:

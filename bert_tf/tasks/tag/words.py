@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from bert_tf.tasks.tag.reading import Sentence
+from bert_tf.tasks.tag.sentences import Sentence
 from bert_tf.text.tokenizer import Token, Tokenizer
 
 
@@ -17,9 +17,10 @@ class SplitText(NamedTuple):
     spans: list[tuple[int, int]]
 
 
-def split_words(sentence: Sentence, tokenizer: Tokenizer) -> SplitText:
+def split_words(sentence: Sentence, tokenizer: Tokenizer, joins_words: bool) -> SplitText:
     if (text := sentence.running_text) is not None:
-        words = _joined(text, tokenizer.tokens_by_word(text))
+        found = tokenizer.tokens_by_word(text)
+        words = _joined(text, found) if joins_words else list(found)
         pieces = [[token.id for token in word] for word in words]
         return SplitText(text, pieces, [(word[0].start, word[-1].end) for word in words])
     # A word of nothing but control characters has no pieces, and still wants its tag.
@@ -45,7 +46,8 @@ def _joined(text: str, words: Iterable[list[Token]]) -> list[list[Token]]:
 
 
 def _is_inner_mark(before: str, mark: str, after: str) -> bool:
-    if unicodedata.category(before) not in ("Lu", "Ll", "Nd", "Mn"):
+    earlier, kind = unicodedata.category(before), unicodedata.category(after)
+    lacks_a_space = (earlier, mark, kind) == ("Ll", ".", "Lu")  # As in "to Paris.Then".
+    if earlier not in ("Lu", "Ll", "Nd", "Mn") or lacks_a_space:
         return False
-    kind = unicodedata.category(after)
     return (mark in "-.&" and kind in ("Lu", "Ll", "Nd")) or (mark in "'’" and kind == "Lu")

@@ -1,0 +1,36 @@
+"""A tagger's example, and its place in its document."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterable, Sequence
+
+
+@dataclasses.dataclass(frozen=True)
+class Sentence:
+    """`tags` is empty for words that are to be tagged. `lines` has each word's.
+
+    Text that is not yet split into words is `running_text`. `whole_document` has this sentence at
+    `position`, and stays with it when it is held out or sampled.
+    """
+
+    words: list[str]
+    tags: list[str] = dataclasses.field(default_factory=list)
+    lines: list[int] = dataclasses.field(default_factory=list)
+    document: int | None = None
+    running_text: str | None = None
+    whole_document: Sequence["Sentence"] = dataclasses.field(default=(), repr=False, compare=False)
+    position: int = 0
+
+
+def distinct_tags(sentences: Iterable[Sentence]) -> set[str]:
+    return {tag for sentence in sentences for tag in sentence.tags}
+
+
+def with_documents(sentences: Iterable[Sentence]) -> list[Sentence]:
+    """Each sentence of a whole file, knowing its neighbours."""
+    documents = [tuple(group) for _, group in itertools.groupby(sentences, lambda s: s.document)]
+    return [
+        dataclasses.replace(sentence, whole_document=document, position=position)
+        for document in documents
+        for position, sentence in enumerate(document)
+    ]
