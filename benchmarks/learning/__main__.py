@@ -4,6 +4,7 @@ import argparse
 import statistics
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from matplotlib.figure import Figure
 
@@ -68,7 +69,7 @@ def german(data: Path, work: Path) -> None:
 
 def transfer(data: Path, work: Path) -> None:
     corpus = Corpus(data, work, "en")
-    starts = {
+    starts: dict[str, dict[str, Any]] = {
         "none": {"bert_size": "tiny", "vocab_file": corpus.vocab_file},
         "usual": {"init_checkpoint": _best_usual(corpus).folder},
         "fast": {"init_checkpoint": corpus.fast("tiny", _LONG).folder},
@@ -77,8 +78,8 @@ def transfer(data: Path, work: Path) -> None:
         "tag": (data / "conll2003/eng.train", data / "conll2003/eng.testa", "eval_f1"),
         "classify": (data / "banking77/train.csv", None, "eval_accuracy"),
     }
-    options = {"learning_rate": 1e-3, "adam_bias_correction": True, "num_train_epochs": 2}
-    options |= {"max_seq_length": LENGTH, "defaults": "original"}
+    options: dict[str, Any] = {"defaults": "original", "max_seq_length": LENGTH}
+    options |= {"learning_rate": 1e-3, "adam_bias_correction": True, "num_train_epochs": 2}
     for task, (train_file, dev, score) in tasks.items():
         for name, start in starts.items():
             found = []

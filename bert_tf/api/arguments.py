@@ -17,7 +17,7 @@ def serve(
     is_one: bool,
     check: Callable[[Any, str], _Example],
     predict: Callable[[list[_Example]], list[_Result]],
-    finish: Callable[[], None],
+    finish: Callable[[], None] = lambda: None,
 ) -> Any:
     """A result for one, a list for a collection, and an iterator for an iterator.
 

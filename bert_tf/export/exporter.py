@@ -97,7 +97,8 @@ class WholeTextExporter(Exporter):
             self.task.max_seq_length - 1 - len(texts),
             self.task.long_text,
         )
-        by_window = self.from_ids(graph_windows.as_inputs(self.task.tokenizer.vocabulary, segments))
+        inputs = graph_windows.as_inputs(self.task.tokenizer.vocabulary, segments)
+        by_window = graph_windows.in_batches(self.from_ids, inputs)
         return {**self.merge_windows(by_window, owners), "truncated": truncated}
 
 

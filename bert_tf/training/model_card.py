@@ -35,7 +35,7 @@ def describe(job: Job, state: "RunState", model: Any) -> str:
         f"{model.count_params():,} weights",
         "Vocabulary": tokenizer
         and f"{len(tokenizer.vocabulary):,} tokens; do_lower_case {tokenizer.do_lower_case}, "
-        f"strip_accents {tokenizer.strip_accents}",
+        f"strip_accents {tokenizer.strip_accents}, normalize_nfc {tokenizer.normalize_nfc}",
         "Started from": start or "Random weights, or a checkpoint in the run's folder",
         "Training data": f"{job.data.examples:,} examples of up to "
         f"{job.data.max_seq_length} tokens",

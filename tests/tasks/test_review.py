@@ -13,8 +13,8 @@ from bert_tf.tasks.classify.labels import LabelSet
 from bert_tf.tasks.classify.results import LabelledTexts, classification_of
 from bert_tf.tasks.classify.review import ClassifierReviewer
 from bert_tf.tasks.fine_tuning.review import is_undertrained
-from bert_tf.tasks.tag.reading import Sentence
 from bert_tf.tasks.tag.review import TaggerReviewer
+from bert_tf.tasks.tag.sentences import Sentence
 from bert_tf.training import curves, label_reports
 from tests.support import INPUTS, MODEL, read_results
 
@@ -127,10 +127,10 @@ def test_each_kind_of_label_is_reviewed_in_chinese_too(labels, metric, targets):
 def test_the_baseline_for_tags_is_each_words_most_frequent_one():
     train = [Sentence(["Jordan", "is", "in"], [tag, "O", "O"]) for tag in ("B-A", "B-B", "B-B")]
     dev = [Sentence(["Jordan", "in", "Oslo"], ["B-B", "O", "B-A"])]
-    [spans], [words] = (TaggerReviewer(each).baselines(train, dev) for each in (True, False))
-    assert (spans.score, words.score) == pytest.approx((2 / 3, 2 / 3))
-    assert TaggerReviewer(False).baselines(train, train)[0].score == pytest.approx(8 / 9)
-    assert TaggerReviewer(True).baselines(train, train)[0].score == pytest.approx(2 / 3)
+    of_spans, of_words = TaggerReviewer(["O", "B-A", "B-B"]), TaggerReviewer(["NOUN", "VERB"])
+    assert of_spans.baselines(train, dev)[0].score == pytest.approx(2 / 3)
+    assert of_spans.baselines(train, train)[0].score == pytest.approx(2 / 3)
+    assert of_words.baselines(train, train)[0].score == pytest.approx(8 / 9)
 
 
 def test_a_taggers_mistakes_name_their_words_and_lines(run, tmp_path):

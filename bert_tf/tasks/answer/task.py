@@ -120,10 +120,10 @@ class AnswerTask(FineTuningTask):
 
     # From examples to results.
 
-    def encode(self, examples: Sequence[Question], source: Source | None = None) -> Encoded:
+    def encode(self, examples: Sequence[Question], title: str | None = None) -> Encoded:
         text_windows.check_pairs(self.config)
         sequences, windowed = windows.encode_questions(
-            examples, self.tokenizer, self.window_sizes, source
+            examples, self.tokenizer, self.window_sizes, title
         )
         return Encoded(examples, sequences, windowed)
 

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bert_tf.data.rows import Source
 from bert_tf.data.sequences import SequenceList, Sequences
 from bert_tf.logs import get_logger
 from bert_tf.tasks.answer.reading import Question
@@ -48,7 +47,7 @@ def encode_questions(
     questions: Sequence[Question],
     tokenizer: Tokenizer,
     sizes: WindowSizes,
-    source: Source | None = None,
+    title: str | None = None,
 ) -> tuple[Sequences, list[WindowedQuestion]]:
     """`targets` has the answer's first and last position, or 0 where a window lacks part of it."""
     # A context's questions follow one another.
@@ -68,22 +67,22 @@ def encode_questions(
             targets.append((first + shift, last + shift) if holds else (0, 0))
         windowed.append(WindowedQuestion(windows, characters, len(query) < len(whole_query)))
     sequences = pairs.finish(np.array(targets, np.float32))
-    if source is None:
+    if title is None:
         return sequences, windowed
 
-    _log.info("%s: %s windows.", source, f"{len(sequences):,}")
+    _log.info("%s: %s windows.", title, f"{len(sequences):,}")
     if cut := sum(question.truncated for question in windowed):
-        _log.warning("%s: --max_query_length cuts %d question(s).", source, cut)
+        _log.warning("%s: --max_query_length cuts %d question(s).", title, cut)
     if out_of_reach:
         _log.warning(
             "%s: no window holds the whole answer to %d question(s). Raise --max_seq_length or "
             "lower --doc_stride.",
-            source,
+            title,
             out_of_reach,
         )
     unknown = int(np.sum(sequences.token_ids == tokenizer.vocabulary.unk_id))
     texts = (text for question in questions for text in (question.text, question.context))
-    warn_if_often_unknown(tokenizer, unknown, len(sequences.token_ids), str(source), texts)
+    warn_if_often_unknown(tokenizer, unknown, len(sequences.token_ids), title, texts)
     return sequences, windowed
 
 

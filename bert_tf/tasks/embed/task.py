@@ -8,7 +8,6 @@ import numpy as np
 from bert_tf.checkpoints import names
 from bert_tf.data import packing, text_windows
 from bert_tf.data.packing import Arrays, Shapes
-from bert_tf.data.rows import Source
 from bert_tf.data.text_windows import Texts
 from bert_tf.logs import get_logger
 from bert_tf.runtime.runner import Runner
@@ -34,12 +33,12 @@ class EmbedTask(Task):
     # Each call counts in a copy of the task, which `with_settings` makes.
     _texts = _cut_texts = 0
 
-    def encode(self, examples: Sequence[Texts], source: Source | None = None) -> Encoded:
+    def encode(self, examples: Sequence[Texts], title: str | None = None) -> Encoded:
         """The tokens that it marks are the ones to average."""
         if any(len(texts) == 2 for texts in examples):
             text_windows.check_pairs(self.config)
         windows, truncated = text_windows.make_windows(
-            examples, self.tokenizer, self.max_seq_length, self.long_text, source
+            examples, self.tokenizer, self.max_seq_length, self.long_text, title
         )
         if self.settings.get("pooling") == "cls":
             windows.mark_first_tokens()

@@ -139,5 +139,5 @@ def training_data(
             options.decay_proportion,
         ),
         settings={name: getattr(options, name) for name in ("recipe", "dropout")},
-        baselines=baselines,
+        baselines=lambda: baselines,
     )

@@ -14,7 +14,7 @@ from bert_tf.checkpoints.plan import ModelPlan
 from bert_tf.checkpoints.source import ModelSource
 from bert_tf.data import packing
 from bert_tf.data.packing import Arrays, Shapes
-from bert_tf.data.rows import DATA_FLAG, Rows, Source
+from bert_tf.data.rows import DATA_FLAG, Rows
 from bert_tf.errors import UserError
 from bert_tf.io import files
 from bert_tf.logs import get_logger
@@ -125,7 +125,7 @@ class PretrainTask(TrainableTask):
             task,
             options,
             plan,
-            preparing.training_data(options, plan, records, held_out, lambda: baselines),
+            preparing.training_data(options, plan, records, held_out, baselines),
             validation,
             initialize=functools.partial(recipe.initialize, options, paths.train, counts),
             review=lambda found, _: baseline.warn_if_stalled(
@@ -177,7 +177,7 @@ class PretrainTask(TrainableTask):
 
     # From examples to results.
 
-    def encode(self, examples: Sequence[str], source: Source | None = None) -> Encoded:
+    def encode(self, examples: Sequence[str], title: str | None = None) -> Encoded:
         sequences, all_masks = masks.encode_masks(examples, self.tokenizer, self.max_seq_length)
         return Encoded(examples, sequences, all_masks)
 

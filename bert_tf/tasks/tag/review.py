@@ -8,16 +8,16 @@ import numpy as np
 from bert_tf.data.examples import Examples
 from bert_tf.tasks.fine_tuning.review import Baseline, Reviewer, Sheet, bootstrap
 from bert_tf.tasks.tag import schemes
-from bert_tf.tasks.tag.reading import Sentence
 from bert_tf.tasks.tag.results import Tagging
+from bert_tf.tasks.tag.sentences import Sentence
 from bert_tf.training.evaluation import precision_recall_f1
 
 _WORDS_AROUND = 10
 
 
 class TaggerReviewer(Reviewer):
-    def __init__(self, marks_spans: bool) -> None:
-        self._marks_spans = marks_spans
+    def __init__(self, tags: Sequence[str]) -> None:
+        self._all_tags, self._marks_spans = tags, schemes.marks_spans(tags)
 
     def baselines(self, train: Sequence[Sentence], dev: Sequence[Sentence]) -> list[Baseline]:
         """A word that training did not see gets the most frequent tag of all."""
@@ -59,8 +59,7 @@ class TaggerReviewer(Reviewer):
         return Sheet(header, sorted(rows, key=lambda row: -row[-1]))
 
     def _tags(self, result: Tagging) -> list[str]:
-        tags = [word.tag for word in result.words]
-        return schemes.to_iob2(tags) if self._marks_spans else tags
+        return schemes.as_read([word.tag for word in result.words], self._all_tags)
 
     def _counts(self, dev: Sequence[Sentence], predicted: Sequence[Sequence[str]]) -> np.ndarray:
         """[sentences, 3]: how many spans, or else words, are right, predicted and actual."""

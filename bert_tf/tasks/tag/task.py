@@ -22,6 +22,7 @@ from bert_tf.tasks.fine_tuning.task import FineTuningTask, Role
 from bert_tf.tasks.tag import reading, schemes, scores, windows, writing
 from bert_tf.tasks.tag.options import TaggedDataOptions, TagOptions
 from bert_tf.tasks.tag.results import Tagging, tagging_of
+from bert_tf.tasks.tag.review import TaggerReviewer
 from bert_tf.tasks.tag.sentences import Sentence, distinct_tags
 from bert_tf.tasks.tag.words import SplitText
 from bert_tf.tasks.task import Encoded, Predictions
@@ -117,14 +118,14 @@ class TagTask(FineTuningTask):
 
     # From examples to results.
 
-    def encode(self, examples: Sequence[Sentence], source: Source | None = None) -> Encoded:
+    def encode(self, examples: Sequence[Sentence], title: str | None = None) -> Encoded:
         sequences, splits = windows.encode_words(
             examples,
             self.labels,
             self.tokenizer,
             self.max_seq_length,
             bool(self.settings.get("document_context")),
-            source,
+            title,
             self.joins_words,
         )
         return Encoded(examples, sequences, splits)
@@ -176,6 +177,9 @@ class TagTask(FineTuningTask):
     ) -> None:
         words = [[word.text for word in result.words] for result in predictions.results]
         writing.write_predictions(folder, words, self._tags(predictions))
+
+    def reviewer(self) -> TaggerReviewer:
+        return TaggerReviewer(self.labels)
 
     def _tags(self, predictions: Predictions) -> list[list[str]]:
         """Each sentence's. Tags like B-PER are in IOB2, as those that were read."""

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from bert_tf.data.packing import NOT_READ
-from bert_tf.data.rows import Source
 from bert_tf.data.sequences import SequenceList, Sequences
 from bert_tf.errors import UserError, name_some
 from bert_tf.logs import get_logger
@@ -26,7 +25,7 @@ def encode_words(
     tokenizer: Tokenizer,
     max_seq_length: int,
     document_context: bool,
-    source: Source | None = None,
+    title: str | None = None,
     joins_words: bool = True,
 ) -> tuple[Sequences, list[SplitText]]:
     """A word's first piece has its tag's number in `token_targets`, in the order of the words."""
@@ -48,15 +47,15 @@ def encode_words(
             first, last = bounds[position : position + 2]
             for window, token_targets in _word_windows(starts, first, last, targets, room):
                 windows.add(owner, [tokens[window]], token_targets)
-    if source:
+    if title:
         if unknown_tags := sorted(distinct_tags(sentences) - numbers.keys()):
-            _log.warning("%s has tags that the model lacks: %s.", source, name_some(unknown_tags))
+            _log.warning("%s has tags that the model lacks: %s.", title, name_some(unknown_tags))
         words = [pieces for each in splits for pieces in each.pieces]
         if too_long := sum(len(pieces) > room for pieces in words):
-            _log.warning("%s: --max_seq_length cuts the ends of %d word(s).", source, too_long)
+            _log.warning("%s: --max_seq_length cuts the ends of %d word(s).", title, too_long)
         unknown = sum(pieces.count(tokenizer.vocabulary.unk_id) for pieces in words)
         texts = (split.text for split in splits)
-        warn_if_often_unknown(tokenizer, unknown, sum(map(len, words)), str(source), texts)
+        warn_if_often_unknown(tokenizer, unknown, sum(map(len, words)), title, texts)
     return windows.finish(), splits
 
 
