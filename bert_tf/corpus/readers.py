@@ -2,17 +2,18 @@
 
 import collections
 import dataclasses
+import functools
 import html
 import itertools
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from bert_tf.corpus import layout
+from bert_tf.corpus import layout, markup
 from bert_tf.errors import UserError, name_some
-from bert_tf.io import decoding
+from bert_tf.io import decoding, parquet
 from bert_tf.logs import get_logger
 from bert_tf.options import option
 
@@ -24,6 +25,7 @@ FORMATS = {
     "wikiextractor": "WikiExtractor output",
     "wikitext": "WikiText",
     "jsonl": "JSON Lines",
+    "parquet": "Parquet",
 }
 BOUNDARIES = {
     "line": "each line is a document",
@@ -40,24 +42,23 @@ _Lines = Iterable[tuple[int, str]]
 
 _DOC_START = re.compile(r"\s*<doc\b[^>]*\bid=.*>\s*$")
 _WIKITEXT_TITLE = re.compile(r" = [^=].* = $")
-_WIKI_TAG = re.compile(
-    r"</?(?:br|poem|nowiki|ref|onlyinclude|includeonly|noinclude)\b[^<>]{0,200}>"
-)
-_ESCAPE = re.compile(r"&(?:lt|gt|amp|quot|nbsp);")
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ReadOptions(decoding.EncodingOptions):
-    input_format: Literal["auto", "paragraphs", "wrapped", "wikiextractor", "wikitext", "jsonl"] = (
-        option("auto", "The layout of the raw text. auto looks at each file.")
-    )
+    input_format: Literal[
+        "auto", "paragraphs", "wrapped", "wikiextractor", "wikitext", "jsonl", "parquet"
+    ] = option("auto", "The layout of the raw text. auto looks at each file.")
     document_boundary: Literal["auto", "line", "blank_line", "blank_lines", "file"] = option(
         "auto",
         "What ends a document in plain text. auto takes a blank line, or two where one ends each "
         "paragraph.",
     )
-    text_field: str = option("text", "The field of JSON Lines that holds a document.")
+    text_field: str = option("text", "The field of JSON Lines or Parquet that holds a document.")
+    skip_bad_lines: bool = option(
+        False, "Leave out and count the lines that have bytes which their encoding cannot read."
+    )
 
 
 @dataclasses.dataclass
@@ -70,7 +71,25 @@ class Findings:
 
 
 def read_raw(path: Path, options: ReadOptions, findings: Findings) -> Stream:
-    lines = decoding.read_lines(path, options.encoding, "Break it into paragraphs.", LONGEST_LINE)
+    is_parquet = options.input_format == "parquet" or parquet.is_parquet(path)
+    for piece in (_read_parquet if is_parquet else _read_text)(path, options, findings):
+        if piece:
+            piece, codes = markup.without_control_codes(piece)
+            findings.left_out["colour codes and control characters"] += codes
+        yield piece
+    yield None
+
+
+def _skip_or_refuse(options: ReadOptions, findings: Findings, message: str) -> None:
+    if not options.skip_bad_lines:
+        raise UserError(f"{message} --skip_bad_lines leaves such lines out, and counts them.")
+    findings.left_out["line(s) with unreadable bytes"] += 1
+
+
+def _read_text(path: Path, options: ReadOptions, findings: Findings) -> Stream:
+    on_unreadable = functools.partial(_skip_or_refuse, options, findings)
+    advice = "Break it into paragraphs."
+    lines = decoding.read_lines(path, options.encoding, advice, LONGEST_LINE, on_unreadable)
     head = _take_sample(lines)
     sample, lines = [line for _, line in head], itertools.chain(head, lines)
     kind: str = options.input_format
@@ -93,7 +112,6 @@ def read_raw(path: Path, options: ReadOptions, findings: Findings) -> Stream:
             yield from _read_wikitext(lines, findings)
         else:
             yield from _read_wikiextractor(path, lines, findings)
-    yield None
 
 
 def _take_sample(lines: Iterator[tuple[int, str]]) -> list[tuple[int, str]]:
@@ -151,7 +169,7 @@ def _read_wikiextractor(path: Path, lines: _Lines, findings: Findings) -> Stream
             if title and html.unescape(line).strip() == title:
                 findings.left_out["title lines"] += 1
             else:
-                line, tags = _WIKI_TAG.subn(" ", _ESCAPE.sub(lambda m: html.unescape(m[0]), line))
+                line, tags = markup.without_wiki_tags(line)
                 findings.left_out["wiki tags"] += tags
                 yield line + "\n"
             title = None
@@ -174,17 +192,34 @@ def _read_json_lines(path: Path, lines: _Lines, field: str, findings: Findings) 
     for number, line in lines:
         if not line.strip():
             continue
-        text = _text_of(line, field, f"{path}, line {number}")
-        if not text.isascii():
-            text, halves = _HALF_CHARACTER.subn("", text)
-            findings.left_out["halves of characters (lone surrogates)"] += halves
-        findings.left_out["records without text"] += not text.strip()
-        text_lines = re.split(r"\r\n|\r|\n", text)
-        yield from _read_plain(text_lines, layout.is_hard_wrapped(text_lines[:200]), "file")
-        yield None
+        where = f"{path}, line {number}"
+        record = _json_object(line, where)
+        text = _text_of(record, field, where)
+        if "revid" in record:  # From WikiExtractor's --json.
+            text, tags = markup.without_wiki_tags(text)
+            findings.left_out["wiki tags"] += tags
+        yield from _read_document(text, findings)
 
 
-def _text_of(line: str, field: str, where: str) -> str:
+def _read_parquet(path: Path, options: ReadOptions, findings: Findings) -> Stream:
+    findings.layouts[FORMATS["parquet"]] += 1
+    field = options.text_field
+    _check_field(field, parquet.outline(path)[0], str(path))
+    for number, record in enumerate(parquet.read_records(path, [field]), 1):
+        yield from _read_document(_text_of(record, field, f"{path}, row {number}"), findings)
+
+
+def _read_document(text: str, findings: Findings) -> Stream:
+    if not text.isascii():
+        text, halves = _HALF_CHARACTER.subn("", text)
+        findings.left_out["halves of characters (lone surrogates)"] += halves
+    findings.left_out["records without text"] += not text.strip()
+    text_lines = re.split(r"\r\n|\r|\n", text)
+    yield from _read_plain(text_lines, layout.is_hard_wrapped(text_lines[:200]), "file")
+    yield None
+
+
+def _json_object(line: str, where: str) -> dict[str, Any]:
     try:
         record = json.loads(line, strict=False)
     except (ValueError, RecursionError):
@@ -194,11 +229,19 @@ def _text_of(line: str, field: str, where: str) -> str:
             f"{where}: not a JSON object. JSON Lines has one whole object a line; for plain text "
             "give --input_format=paragraphs."
         )
-    if field not in record:
+    return record
+
+
+def _check_field(field: str, names: Collection[str], where: str) -> None:
+    if field not in names:
         raise UserError(
-            f"{where}: no field {field!r}, only {name_some(list(record), 8) or 'none'}. "
+            f"{where}: no field {field!r}, only {name_some(list(names), 8) or 'none'}. "
             "Name the text's field with --text_field."
         )
+
+
+def _text_of(record: dict[str, Any], field: str, where: str) -> str:
+    _check_field(field, record, where)
     text = "" if record[field] is None else record[field]
     if isinstance(text, list) and all(isinstance(paragraph, str) for paragraph in text):
         text = "\n".join(text)

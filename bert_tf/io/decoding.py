@@ -7,7 +7,7 @@ import gzip
 import io
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, cast
 
@@ -19,6 +19,7 @@ _log = get_logger(__name__)
 
 LONGEST_LINE = 1_000_000
 _BLOCK_BYTES = 1 << 16
+_BLOCK_CHARACTERS = 1 << 20
 # A byte that the encoding cannot read arrives as a lone surrogate.
 UNREADABLE = re.compile("[\udc00-\udcff]")
 MARK_UNREADABLE = "bert_tf.mark_unreadable"
@@ -63,6 +64,8 @@ def detect_encoding(path: Path) -> str:
         compat_names=False,
     )
     encoding = found["encoding"]
+    if found["mime_type"] == "application/octet-stream" and _is_utf8(sample):
+        return "utf-8"  # A few colour codes or NULs are enough for chardet to see no text.
     if encoding is None:
         raise UserError(
             f"{path} is not text, but {found['mime_type']}. Unpack it or save it as text. If it is "
@@ -71,7 +74,8 @@ def detect_encoding(path: Path) -> str:
     text = sample.decode(encoding, "ignore")
     has_mark = encoding in ("utf-8-sig", "utf-16", "utf-32")
     if not has_mark and text != sample.decode("utf-8", "ignore"):
-        _refuse_damaged_utf8(path, sample)
+        if _is_damaged_utf8(sample):
+            return "utf-8"
         example = re.search(r".{0,20}[^\x00-\x7f].{0,20}", text) or re.search(r".{1,40}", text)
         _log.warning(
             "%s is not UTF-8; reading it as %s, as in %r. --encoding overrides that.",
@@ -93,45 +97,100 @@ def _sample(path: Path) -> bytes:
     return first if b"\0" in first else b""  # English in UTF-16 is ASCII and zeros.
 
 
-def _refuse_damaged_utf8(path: Path, sample: bytes) -> None:
+def _is_utf8(sample: bytes) -> bool:
+    """A sample may end within a character."""
+    return "\ufffd" not in sample.decode("utf-8", "replace")[:-1]
+
+
+def _is_damaged_utf8(sample: bytes) -> bool:
     """One bad byte makes a UTF-8 file pass for another encoding, which would garble all of it."""
     lines = [line.decode("utf-8", "replace") for line in sample.splitlines() if not line.isascii()]
-    if lines and 2 * sum("\ufffd" in line for line in lines) <= len(lines):
-        for _ in read_pieces(path, "utf-8", LONGEST_LINE):  # This stops at the damaged line.
-            pass
+    return bool(lines) and 2 * sum("\ufffd" in line for line in lines) <= len(lines)
 
 
-def read_pieces(
-    path: Path, encoding: str | None, longest: int, newline: str | None = None
-) -> Iterator[tuple[int, str]]:
-    """Numbered lines with "\\n" for their end; a line over `longest` comes in several pieces."""
-    encoding = encoding or detect_encoding(path)
+@contextlib.contextmanager
+def _open_text(path: Path, encoding: str, newline: str | None = None) -> Iterator[IO[str]]:
     with _open_bytes(path) as file:
-        text = io.TextIOWrapper(file, encoding, MARK_UNREADABLE, newline)
-        number, at_line_start = 0, True
         try:
-            while piece := text.readline(longest):
-                number += at_line_start
-                if not piece.isascii():
-                    if UNREADABLE.search(piece):
-                        raise UserError(
-                            f"{path}, line {number}: not valid {encoding}. "
-                            "Mend the line, or give the file's --encoding."
-                        )
-                    if at_line_start:  # Files joined with `cat` have marks on later lines too.
-                        piece = piece.removeprefix("\ufeff")
-                at_line_start = piece.endswith("\n")
-                yield number, piece
+            yield io.TextIOWrapper(file, encoding, MARK_UNREADABLE, newline)
         except UnicodeError as error:
             raise UserError(f"{path}: {error}. Give the file's --encoding.") from None
 
 
+def _unreadable(path: Path, number: int, encoding: str) -> str:
+    return (
+        f"{path}, line {number}: not valid {encoding}. "
+        "Mend the line, or give the file's --encoding."
+    )
+
+
+def _too_long(path: Path, number: int, longest: int) -> str:
+    return f"{path}, line {number}: over {longest:,} characters."
+
+
+def _refuse(message: str) -> None:
+    raise UserError(message)
+
+
+def read_pieces(
+    path: Path,
+    encoding: str | None,
+    longest: int,
+    newline: str | None = None,
+    on_unreadable: Callable[[str], None] = _refuse,
+) -> Iterator[tuple[int, str]]:
+    """Numbered lines with "\\n" for their end; a line over `longest` comes in several pieces.
+
+    `on_unreadable` gets the message about a line with a bad byte. If it returns, the line is
+    passed over.
+    """
+    encoding = encoding or detect_encoding(path)
+    with _open_text(path, encoding, newline) as text:
+        number, at_line_start = 0, True
+        while piece := text.readline(longest):
+            number += at_line_start
+            if not piece.isascii():
+                if UNREADABLE.search(piece):
+                    on_unreadable(_unreadable(path, number, encoding))
+                    while piece and not piece.endswith("\n"):
+                        piece = text.readline(longest)
+                    at_line_start = True
+                    continue
+                if at_line_start:  # Files joined with `cat` have marks on later lines too.
+                    piece = piece.removeprefix("\ufeff")
+            at_line_start = piece.endswith("\n")
+            yield number, piece
+
+
 def read_lines(
-    path: Path, encoding: str | None = None, advice: str = "", longest: int = LONGEST_LINE
+    path: Path,
+    encoding: str | None = None,
+    advice: str = "",
+    longest: int = LONGEST_LINE,
+    on_unreadable: Callable[[str], None] = _refuse,
 ) -> Iterator[tuple[int, str]]:
     """Numbered lines without their ends. `advice` is the way out when one is too long."""
-    for number, piece in read_pieces(path, encoding, longest + 1):
+    for number, piece in read_pieces(path, encoding, longest + 1, on_unreadable=on_unreadable):
         line = piece.removesuffix("\n")
         if len(line) > longest:
-            raise UserError(f"{path}, line {number}: over {longest:,} characters. {advice}".strip())
+            raise UserError(f"{_too_long(path, number, longest)} {advice}".strip())
         yield number, line
+
+
+def read_blocks(path: Path, encoding: str | None, longest: int) -> Iterator[list[str]]:
+    """The lines of `read_lines`, each with "\\n" for its end. Many at once are much quicker."""
+    encoding, done = encoding or detect_encoding(path), 0
+    with _open_text(path, encoding) as text:
+        while block := text.read(_BLOCK_CHARACTERS) + text.readline(longest + 1):
+            if not block.isascii():
+                if bad := UNREADABLE.search(block):
+                    number = done + 1 + block.count("\n", 0, bad.start())
+                    raise UserError(_unreadable(path, number, encoding))
+                block = block.removeprefix("\ufeff").replace("\n\ufeff", "\n")
+            lines = io.StringIO(block.removesuffix("\n") + "\n").readlines()
+            if len(block) > longest:
+                for number, line in enumerate(lines, done + 1):
+                    if len(line) > longest + 1:
+                        raise UserError(_too_long(path, number, longest))
+            done += len(lines)
+            yield lines

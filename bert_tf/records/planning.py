@@ -40,8 +40,9 @@ def check_table(table: np.ndarray, options: RecordOptions) -> None:
         raise UserError(
             f"--eval_fraction={options.eval_fraction:g} holds out "
             f"{'every' if 1 in sides else 'no'} document. Change it, or split the corpus into more "
-            "documents with blank lines. If each line of your text stands alone, give "
-            "prepare_corpus --document_boundary=line, or use bert-tf adapt."
+            "documents with blank lines. If each line of your text stands alone, use bert-tf "
+            "adapt; or give prepare_corpus --document_boundary=line, this command "
+            "--sentence_pairs=false, and run_pretraining --nsp_weight=0."
         )
 
 
