@@ -12,12 +12,13 @@ from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 from bert_tf.data.rows import Rows, Source, place
+from bert_tf.data.tables import label_studio
 from bert_tf.data.tables import table as tables
 from bert_tf.data.tables.columns import ColumnNames, choose_columns
 from bert_tf.data.tables.reading import LONGEST_LINE, read_table
 from bert_tf.data.tables.table import TableOptions, plain_name
 from bert_tf.errors import UserError
-from bert_tf.io import decoding, streams
+from bert_tf.io import decoding, parquet, streams
 from bert_tf.logs import get_logger
 
 _log = get_logger(__name__)
@@ -73,7 +74,7 @@ class InputReader:
         layout = self.input_format
         if layout == "auto" and self.path:
             layout = _BY_SUFFIX.get(Path(self.path.name.lower().removesuffix(".gz")).suffix, layout)
-        if layout == "table" and self.path:
+        if self.path and (layout == "table" or parquet.is_parquet(self.path)):
             yield from self._table(self.path)
             return
         lines = self._lines()
@@ -163,6 +164,8 @@ class InputReader:
             fields = {"text": fields}
         if not isinstance(fields, dict):
             raise UserError(f"{where}: each example must be a JSON object.")
+        if label_studio.is_task(fields):
+            fields = label_studio.data_of(fields)
         plain = {plain_name(name): value for name, value in fields.items()}
         usual = [*tables.PAIR_NAMES, *((name,) for name in tables.TEXT_NAMES)]
         if self.trained_on:

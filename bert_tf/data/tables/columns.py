@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Sequence
 from typing import Self
 
+from bert_tf.data.tables import label_studio
 from bert_tf.data.tables import table as tables
 from bert_tf.data.tables.table import Table, plain_name
 from bert_tf.errors import UserError
@@ -72,15 +73,22 @@ def choose_columns(
     )
     if len(texts) == 1 and not options.text_column and not trained_on:
         for number in set(range(table.width)) - {*texts, *labels}:
-            if _holds_texts(table.column(number)):
+            if number not in table.nested and _holds_texts(table.column(number)):
                 _log.warning(
                     "%s: column %s is not read. --text_pair_column would add it.",
                     table.source,
                     table.title(number),
                 )
-    if not labelled and not table.header and not options.text_column and table.width > len(texts):
+    guessed_pair = not trained_on and table.separator != "\t"
+    splits_texts = table.width > len(texts) or guessed_pair
+    if _may_be_whole_lines(table, labelled) and not options.text_column and splits_texts:
         _log.warning("%s: --separator=none would take whole lines for the texts.", table.source)
     return Columns(texts, labels)
+
+
+def _may_be_whole_lines(table: Table, labelled: bool) -> bool:
+    """A comma with no space after it is punctuation too, as in Chinese."""
+    return not labelled and not table.header and table.width > 1 and bool(table.separator)
 
 
 def has_columns(table: Table, names: str) -> bool:
@@ -144,14 +152,17 @@ def _text_columns(
         whole = {tuple(n for n in found if n is not None) for found in matches if None not in found}
         if len(whole) == 1:
             return whole.pop()
-    free = [number for number in range(table.width) if number not in labels]
+    free = [number for number in range(table.width) if number not in (*labels, *table.answers)]
     guessed = [number for number in free if _holds_texts(table.column(number))]
     if not labelled and table.width == (count or 1):
         guessed = free
     if len(guessed) not in ((count,) if count else (1, 2)):
         wanted = f"the {count} text(s) that the model takes" if count else "the text"
+        advice = "Give --text_column"
+        if _may_be_whole_lines(table, labelled) and table.separator != "\t":
+            advice = "If each line is one text, give --separator=none. If not, give --text_column"
         raise UserError(
-            f"{table.source}: cannot tell which columns hold {wanted}. Give --text_column, and "
+            f"{table.source}: cannot tell which columns hold {wanted}. {advice}, and "
             f"--text_pair_column for pairs. {_listing(table)}"
         )
     return tuple(guessed)
@@ -166,8 +177,9 @@ def _holds_texts(cells: Sequence[str]) -> bool:
 
 
 def _infer_label(table: Table, texts: tuple[int, ...]) -> int:
-    others = [number for number in range(table.width) if number not in texts]
     names = [plain_name(name) for name in table.header or [""] * table.width]
+    taken = {*texts, *label_studio.bookkeeping_columns(names)}
+    others = [number for number in table.answers or range(table.width) if number not in taken]
     for known in tables.LABEL_NAMES:
         if len(named := [number for number in others if names[number] in known]) == 1:
             return named[0]

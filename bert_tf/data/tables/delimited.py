@@ -1,5 +1,6 @@
 """Reads CSV and TSV, with the separator and the quoting that make the whole file fit."""
 
+import collections
 import csv
 import dataclasses
 import re
@@ -16,7 +17,7 @@ from bert_tf.data.tables.table import (
     split_header,
 )
 from bert_tf.errors import UserError
-from bert_tf.logs import get_logger
+from bert_tf.logs import get_logger, progress_bar
 
 _log = get_logger(__name__)
 
@@ -46,7 +47,10 @@ def read_delimited(path: Path, lines: list[str], options: TableOptions, labelled
     if hint := re.fullmatch(r'"?sep=(.)"?\W*', lines[0]):  # Excel's own way to say it.
         separator, lines = separator or hint[1], ["\n", *lines[1:]]
     separator = separator or _find_separator(lines[:_SAMPLE_LINES], options, labelled)
-    reading = _best_quoting(lines, separator, options, path.suffix.lower() == ".txt")
+    plain_file = path.suffix.lower() == ".txt"
+    reading = _best_quoting(lines, separator, options, plain_file)
+    if options.quote is None and not reading.quote and not (plain_file and reading.width == 1):
+        reading = _damaged_quoting(lines, reading, options) or reading
     name = next((k for k, v in SEPARATORS.items() if v == separator), repr(separator))
     if reading.broken_line is not None:
         raise UserError(
@@ -54,16 +58,19 @@ def read_delimited(path: Path, lines: list[str], options: TableOptions, labelled
             "end with it. Mend the line, or give --quote_char=none if quotes are plain text."
         )
     advice = f", or give --separator and --quote_char (read as {name}, {reading.quote or 'none'})"
+    if not labelled and not reading.has_header and separator != "\t":
+        advice += ". --separator=none takes whole lines for the texts"
     table = make_table(path, reading.rows, options, advice)
     _log.info("%s: separator %s, quote character %s.", path, name, reading.quote or "none")
-    return table
+    return dataclasses.replace(table, separator=separator)
 
 
 def _read(lines: Sequence[str], separator: str, quote: str, options: TableOptions) -> _Reading:
     rows, broken_line, line = [], None, 1
+    shown = progress_bar("Reading", lines, unit="line", unit_scale=True, delay=1)
     if quote:
         reader = csv.reader(
-            lines, delimiter=separator, quotechar=quote, strict=True, skipinitialspace=True
+            shown, delimiter=separator, quotechar=quote, strict=True, skipinitialspace=True
         )
         users_limit = csv.field_size_limit(2**31 - 1)
         try:
@@ -74,8 +81,9 @@ def _read(lines: Sequence[str], separator: str, quote: str, options: TableOption
             broken_line = line
         finally:
             csv.field_size_limit(users_limit)
+            shown.close()
     else:
-        texts = (text.removesuffix("\n") for text in lines)
+        texts = (text.removesuffix("\n") for text in shown)
         rows = [Row(n, text.split(separator) if text else []) for n, text in enumerate(texts, 1)]
     header, data, width = split_header(rows, options)
     wrong = len(misfits(data, width))
@@ -87,12 +95,15 @@ def _best_quoting(
 ) -> _Reading:
     if options.quote is not None:
         return _read(lines, separator, options.quote, options)
-    quoted, plain = (_read(lines, separator, quote, options) for quote in ('"', ""))
+    quoted = _read(lines, separator, '"', options)
+    swallows = len(quoted.rows) < len(lines)
+    if quoted.fits and not (swallows and (separator == "\t" or plain_file)):
+        return quoted
+    plain = _read(lines, separator, "", options)
     if quoted.fits:
         # Where quotes are plain text, two stray ones would swallow the lines between them.
         rarely_quoted = separator == "\t" and plain.width > 1 or plain_file and plain.width == 1
-        swallows = len(quoted.rows) < len(plain.rows)
-        return plain if plain.fits and swallows and rarely_quoted else quoted
+        return plain if plain.fits and rarely_quoted else quoted
     if plain.fits:
         return plain
     if (apostrophes := _read(lines, separator, "'", options)).fits:
@@ -100,6 +111,27 @@ def _best_quoting(
     if quoted.broken_line is not None and separator == "\t":
         return plain
     return quoted if quoted.wrong <= plain.wrong else plain
+
+
+def _damaged_quoting(
+    lines: Sequence[str], plain: _Reading, options: TableOptions
+) -> _Reading | None:
+    """The reading with quotes, if it fails although the file's writer has plainly used them."""
+    quoted = _read(lines, plain.separator, '"', options)
+    if quoted.fits:
+        return None
+    wrapped = collections.Counter(
+        number
+        for row in plain.rows
+        for number, cell in enumerate(map(str.strip, row.cells))
+        if len(cell) > 1 and cell[0] == cell[-1] == '"'
+    )
+    filled = [row for row in plain.rows if row.filled]
+    cut_off = quoted.broken_line == filled[-1].line and filled[-1].cells[-1].count('"') % 2 == 1
+    if plain.separator in ("\t", _ONE_COLUMN):  # Here quotes are often plain text, as in GLUE.
+        whole_column = max(wrapped.values(), default=0) > max(1, len(filled) // 2)
+        return quoted if whole_column or (cut_off and wrapped) else None
+    return quoted if wrapped or cut_off or quoted.broken_line is None else None
 
 
 def _find_separator(sample: Sequence[str], options: TableOptions, labelled: bool) -> str:

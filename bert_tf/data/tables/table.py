@@ -7,7 +7,7 @@ import re
 import reprlib
 import statistics
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -55,7 +55,7 @@ class Row(NamedTuple):
 
     @property
     def filled(self) -> int:
-        return sum(bool(cell.strip()) for cell in self.cells)
+        return sum(map(bool, map(str.strip, self.cells)))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -101,6 +101,12 @@ class Table:
     source: Source
     header: list[str] | None
     rows: list[Row]
+    # What the lines were split at, if the file is CSV or TSV.
+    separator: str | None = None
+    # The first line and value of each column that holds a list, an object or bytes.
+    nested: Mapping[int, tuple[int, object]] = dataclasses.field(default_factory=dict)
+    # The columns that the file's format marks as an annotator's answers.
+    answers: tuple[int, ...] = ()
 
     @property
     def width(self) -> int:
@@ -110,8 +116,16 @@ class Table:
         return [row.cells[number] for row in self.rows]
 
     def check_cells(self, text_columns: Sequence[int], label_columns: Sequence[int]) -> None:
-        """Rows in memory may hold what no file can: None, NaN, or any object."""
-        if not isinstance(self.source, Rows) or not self.header:
+        """A list or an object is no text. Rows in memory may also hold None or NaN."""
+        if not self.header:
+            return
+        if not isinstance(self.source, Rows):
+            for number in sorted(self.nested.keys() & text_columns):
+                line, value = self.nested[number]
+                raise UserError(
+                    f"{place(self.source, line)}: the column {self.header[number]!r} holds "
+                    f"{reprlib.repr(value)}, which is not a text. Check --text_column."
+                )
             return
         for line, record in enumerate(self.source.records):
             for number in (*text_columns, *label_columns):
@@ -149,7 +163,7 @@ def count_words(cell: str) -> int:
 
 
 def usual_width(rows: Sequence[Row]) -> int:
-    widths = collections.Counter(len(row.cells) for row in rows if row.filled)
+    widths = collections.Counter(len(row.cells) for row in rows if any(map(str.strip, row.cells)))
     return max(widths, key=lambda width: (widths[width], width), default=1)
 
 
@@ -223,7 +237,9 @@ def misfits(rows: Sequence[Row], width: int) -> list[Row]:
     return [
         row
         for row in rows
-        if row.filled and (len(row.cells) < width or any(map(str.strip, row.cells[width:])))
+        if len(row.cells) != width
+        and row.filled
+        and (len(row.cells) < width or any(map(str.strip, row.cells[width:])))
     ]
 
 
@@ -235,7 +251,8 @@ def split_header(rows: Sequence[Row], options: TableOptions) -> tuple[int | None
     names, data = rows[index].cells, list(rows[index + 1 :])
     named = max(number for number, name in enumerate(names, 1) if name.strip())
     # Past the last name lie trailing separators, or columns that most rows fill.
-    fills_more = 2 * sum(any(map(str.strip, row.cells[named:])) for row in data) > len(data)
+    longer = (row.cells[named:] for row in data if len(row.cells) > named)
+    fills_more = 2 * sum(any(map(str.strip, cells)) for cells in longer) > len(data)
     return index, data, min(max(named, usual_width(data)), len(names)) if fills_more else named
 
 
@@ -253,27 +270,29 @@ def make_table(path: Path, rows: Sequence[Row], options: TableOptions, advice: s
     if titles := [row for row in rows[: index or 0] if row.filled]:
         _log.info("%s: passing over %d line(s) above the header.", path, len(titles))
     if header:
-        kept = [row for row in data if [cell.strip() for cell in row.cells[:width]] != header]
+        kept = [row for row in data if list(map(str.strip, row.cells[:width])) != header]
         if len(kept) < len(data):
             _log.info("%s: passing over %d repeat(s) of the header.", path, len(data) - len(kept))
         data = kept
     data = _without_blank_lines(data, width)
     if not data:
         raise UserError(f"{path} has no examples.")
-    cells = [(row.cells + [""] * width)[:width] for row in data]
-    return Table(path, header, [Row(row.line, each) for row, each in zip(data, cells, strict=True)])
+    even = [
+        row if len(row.cells) == width else Row(row.line, (row.cells + [""] * width)[:width])
+        for row in data
+    ]
+    return Table(path, header, even)
 
 
 def _without_blank_lines(rows: list[Row], width: int) -> list[Row]:
     """An empty row between others stays, since it may be an empty text that wants a prediction."""
 
     def is_example(row: Row) -> bool:
-        return bool(row.filled) or (width == 1 and row.cells == [""])  # The second was quoted.
+        return bool(row.filled) or row.cells == [""]  # The second was quoted.
 
+    if width > 1:  # Nearly every row has all its cells, and only the last ones need a look.
+        end = next((n for n in range(len(rows), 0, -1) if rows[n - 1].filled), 0)
+        return [row for row in rows[:end] if len(row.cells) > 1 or row.filled]
     sure = [index for index, row in enumerate(rows) if is_example(row)]
     doubled = len(sure) > 2 and all(b - a == 2 for a, b in itertools.pairwise(sure))
-    return [
-        row
-        for row in rows[: max(sure, default=-1) + 1]
-        if is_example(row) or (len(row.cells) > 1 if width > 1 else not doubled)
-    ]
+    return [row for row in rows[: max(sure, default=-1) + 1] if is_example(row) or not doubled]

@@ -3,15 +3,17 @@
 import collections
 import contextlib
 import dataclasses
+import functools
 import json
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from bert_tf.data.rows import Source, place
+from bert_tf.data.tables import label_studio
 from bert_tf.data.tables import table as tables
 from bert_tf.errors import UserError, name_some
 from bert_tf.logs import get_logger
@@ -19,6 +21,9 @@ from bert_tf.logs import get_logger
 _log = get_logger(__name__)
 
 _MOST_NUMBERED_CLASSES = 20  # More whole numbers than this may as well be scores.
+_CLASS_NAMES = ("class", "category", "code", "klasse", "kategorie", "类别")
+# As JSON or Python prints one, alone or in a list.
+_OBJECT = re.compile(r"""\s*(\[\s*)?\{\s*(\}|["'][^"']*["']\s*:)""")
 _FLAGS = {"1": True, "true": True, "yes": True, "x": True, "0": False, "false": False, "no": False}
 
 
@@ -32,23 +37,42 @@ class LabelSet:
 
 @dataclasses.dataclass(frozen=True)
 class LabelCells:
-    """A table's label column, and the line of each cell."""
+    """A table's label column, and the row of each cell."""
 
     source: Source
     title: str
-    lines: list[int]
+    rows: Sequence[tables.Row]
     cells: list[str]
 
+    @functools.cached_property
+    def counts(self) -> collections.Counter[str]:
+        """The distinct cells, in the order of their first rows. Most columns have only a few."""
+        return collections.Counter(self.cells)
+
+    def refusal_of(self, cell: str, problem: str) -> UserError:
+        return self.refusal(self.cells.index(cell), problem)
+
     def refusal(self, index: int, problem: str) -> UserError:
-        return UserError(f"{place(self.source, self.lines[index])}: {problem}")
+        row = self.rows[index]
+        where = place(self.source, row.line)
+        if sum(other.line == row.line for other in self.rows) > 1:  # JSON may be all on one line.
+            where += f", in the row with {name_some([repr(cell[:30]) for cell in row.cells], 2)}"
+        return UserError(f"{where}: {problem}")
 
 
 def label_cells(table: tables.Table, columns: Sequence[int]) -> LabelCells:
     """Several columns of 0s and 1s become one, with lists of the columns' names."""
-    lines = [row.line for row in table.rows]
     names = [table.header[number] if table.header else str(number) for number in columns]
     if len(columns) == 1:
-        return LabelCells(table.source, names[0], lines, _from_vectors(table.column(columns[0])))
+        cells = _from_vectors(label_studio.choices_as_lists(table.column(columns[0])))
+        column = LabelCells(table.source, names[0], table.rows, cells)
+        for cell in filter(_OBJECT.match, column.counts):
+            raise column.refusal_of(
+                cell,
+                f"the column {names[0]!r} holds {cell[:40]!r}, which is an object and not a "
+                "label. Check --label_column.",
+            )
+        return column
     cells = []
     for row in table.rows:
         marks = [_FLAGS.get(label_key(row.cells[number]) or "0") for number in columns]
@@ -58,7 +82,7 @@ def label_cells(table: tables.Table, columns: Sequence[int]) -> LabelCells:
                 "0 or 1."
             )
         cells.append(json.dumps([name for name, mark in zip(names, marks, strict=True) if mark]))
-    return LabelCells(table.source, "labels", lines, cells)
+    return LabelCells(table.source, "labels", table.rows, cells)
 
 
 def _from_vectors(cells: list[str]) -> list[str]:
@@ -105,9 +129,11 @@ def find_labels(column: LabelCells, problem_type: str | None) -> LabelSet:
         _log.info("%s: the labels are scores (--problem_type=regression).", column.source)
         return LabelSet(problem_type, ())
     each = _split if problem_type == "multi_label" else lambda cell: filter(None, [_tidy(cell)])
-    counts = merge_spellings(
-        (label for cell in column.cells for label in each(cell)), column.source
-    )
+    spelt = collections.Counter[str]()
+    for cell, count in column.counts.items():
+        for label in each(cell):
+            spelt[label] += count
+    counts = merge_spellings(spelt, column.source)
     numbered = all(re.fullmatch(r"-?\d+", name) for name in counts)
     names = sorted(counts, key=lambda name: (int(name) if numbered else 0, label_key(name)))
     shown = name_some([f"{name[:30]} ({counts[name]:,})" for name in names], 12)
@@ -122,11 +148,24 @@ def find_labels(column: LabelCells, problem_type: str | None) -> LabelSet:
     _log.info("%s: --problem_type=%s, with %s.", column.source, problem_type, shown)
     if single := [name for name in names if counts[name] == 1]:
         _log.warning("%s: only one row has the label %s.", column.source, name_some(single))
+    if numbered:
+        _warn_of_a_rare_minus_one(counts, column.source)
     return LabelSet(problem_type, tuple(names))
 
 
+def _warn_of_a_rare_minus_one(counts: Mapping[str, int], source: Source) -> None:
+    """Beside 1 alone, or as common as the others, it is a class."""
+    if {"-1", "0"} <= counts.keys() and 2 * counts["-1"] < sum(counts.values()) / len(counts):
+        _log.warning(
+            '%s: %d row(s) have the label -1. So rare a -1 usually means "no label", but it is '
+            "learnt as a class. If it is none, remove those rows.",
+            source,
+            counts["-1"],
+        )
+
+
 def merge_spellings(labels: Iterable[str], source: Source) -> dict[str, int]:
-    """Counts each label under its most common spelling."""
+    """Counts each label under its most common spelling. `labels` may be a Counter."""
     spellings: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
     for label, count in collections.Counter(labels).items():
         spellings[label_key(label)][label] = count
@@ -139,7 +178,10 @@ def merge_spellings(labels: Iterable[str], source: Source) -> dict[str, int]:
 
 
 def _find_problem_type(column: LabelCells) -> str:
-    values = [value for value in map(_tidy, column.cells) if value]
+    values = collections.Counter[str]()
+    for cell, count in column.counts.items():
+        if value := _tidy(cell):
+            values[value] += count
     distinct = set(values)
     if distinct and all(_as_list(value) is not None for value in distinct):
         return "multi_label"
@@ -149,18 +191,42 @@ def _find_problem_type(column: LabelCells) -> str:
     combines_labels = 2 * sum(label_key(part) in keys for part in parts) > len(parts)
     numbers = {value for value in distinct if tables.is_number(value)}
     only_joined = combines_labels and any(re.search("[;|]", value) for value in distinct)
-    if only_joined or sum(value in numbers for value in values) < 0.8 * len(values):
+    if only_joined or sum(values[number] for number in numbers) < 0.8 * values.total():
         return "multi_label" if combines_labels else "single_label"
 
     whole = all(re.fullmatch(r"[-+]?\d+", number) for number in numbers)
+    title = tables.plain_name(column.title)
     if whole and len(numbers) <= _MOST_NUMBERED_CLASSES:
+        with_commas = [cell for cell in column.counts if re.fullmatch(r"\s*\d+,0\s*", cell)]
+        # No list has the same label twice, so 0,0 shows that the comma marks decimals.
+        if with_commas and "0,0" not in with_commas and title not in tables.SCORE_NAMES:
+            raise _doubt(column, with_commas, "numbers or lists", "single_label or multi_label")
         return "single_label"
-    if tables.plain_name(column.title) in tables.SCORE_NAMES or not (whole or combines_labels):
+    if title in tables.SCORE_NAMES:
         return "regression"
-    raise UserError(
-        f"{column.source}: labels such as {name_some(sorted(numbers, key=len)[::-1], 3)} may be "
-        "scores or classes. Give --problem_type=regression or "
-        f"{'single_label' if whole else 'multi_label'}."
+    examples = sorted(numbers, key=lambda number: (-len(number), number))
+    if whole or combines_labels:
+        kind = "single_label" if whole else "multi_label"
+        raise _doubt(column, examples, "scores or classes", f"regression or {kind}")
+    if codes := examples if title in _CLASS_NAMES else _dotted_codes(numbers):
+        raise _doubt(column, codes, "scores or classes", "regression or single_label")
+    return "regression"
+
+
+def _dotted_codes(numbers: set[str]) -> list[str]:
+    """Those that a score would lose or merge: 1.2.3, or 1.10 beside 1.1."""
+    return sorted(
+        code
+        for number in numbers
+        if number.count(".") > 1 or (re.fullmatch(r"\d+\.\d+0", number) and number[:-1] in numbers)
+        for code in {number, number.removesuffix("0")} & numbers
+    )
+
+
+def _doubt(column: LabelCells, examples: Sequence[str], kinds: str, choices: str) -> UserError:
+    return UserError(
+        f"{column.source}: labels such as {name_some([repr(each) for each in examples], 3)} may "
+        f"be {kinds}. Give --problem_type={choices}."
     )
 
 
@@ -173,15 +239,17 @@ def adopt_order(found: Sequence[str], stored: Sequence[str] | None) -> tuple[str
 def to_targets(column: LabelCells, labels: LabelSet) -> np.ndarray:
     """Class numbers [rows], 0s and 1s [rows, labels], or scores [rows]."""
     if labels.problem_type != "multi_label":
-        for index, cell in enumerate(column.cells):
+        for cell in column.counts:
             if not _tidy(cell):
-                raise column.refusal(index, "the label is missing. Fill it in, or remove the row.")
+                raise column.refusal_of(
+                    cell, "the label is missing. Fill it in, or remove the row."
+                )
     if labels.problem_type == "regression":
         return _scores(column)
     numbers = {label_key(name): number for number, name in enumerate(labels.names)}
     multi = labels.problem_type == "multi_label"
-    rows = [_split(cell) if multi else [cell] for cell in column.cells]
-    keys = {label_key(label) for row in rows for label in row}
+    rows = {cell: _split(cell) if multi else [cell] for cell in column.counts}
+    keys = {label_key(label) for row in rows.values() for label in row}
     places = {str(number): number for number in range(len(labels.names))}
     if not any(map(tables.is_number, numbers)) and keys <= places.keys():
         _log.warning(
@@ -191,20 +259,22 @@ def to_targets(column: LabelCells, labels: LabelSet) -> np.ndarray:
         )
         numbers = places
     chosen = []
-    for index, row in enumerate(rows):
+    for cell, row in rows.items():
         if unknown := [label for label in row if label_key(label) not in numbers]:
-            raise column.refusal(
-                index,
+            raise column.refusal_of(
+                cell,
                 f"the label {unknown[0][:40]!r} is not one of the model's: "
                 f"{name_some(labels.names, 12)}. Mend it, or check --label_column.",
             )
         chosen.append([numbers[label_key(label)] for label in row])
+    kinds = {cell: kind for kind, cell in enumerate(rows)}
+    kind_of_each_row = [kinds[cell] for cell in column.cells]
     if not multi:
-        return np.array(chosen, np.float32)[:, 0]
+        return np.array(chosen, np.float32)[kind_of_each_row, 0]
     targets = np.zeros((len(rows), len(labels.names)), np.float32)
     for index, row_numbers in enumerate(chosen):
         targets[index, row_numbers] = 1
-    return targets
+    return targets[kind_of_each_row]
 
 
 def _scores(column: LabelCells) -> np.ndarray:
