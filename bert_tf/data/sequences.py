@@ -3,12 +3,15 @@
 import dataclasses
 import hashlib
 import itertools
+from array import array
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from bert_tf.data.packing import NOT_READ, Arrays
 from bert_tf.text.vocabulary import Vocabulary
+
+ID_BYTES = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,45 +70,64 @@ class Sequences:
                 waiting = waiting[batch_size:]
 
 
+def _as_bytes(ids: Sequence[int]) -> bytes:
+    return array("i", ids).tobytes()
+
+
 class SequenceList:
     """Collects sequences, adding [CLS] and each [SEP]."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
-        self._vocabulary = vocabulary
+        self._cls, self._sep = (_as_bytes([n]) for n in (vocabulary.cls_id, vocabulary.sep_id))
         self.owners: list[int] = []
-        self.token_ids: list[np.ndarray] = []
+        # One buffer takes much less time and memory than an array for each sequence.
+        self._ids = bytearray()
+        self._lengths: list[int] = []
         self._first_segment_lengths: list[int] = []
         self._token_targets: list[np.ndarray] = []
 
     def __len__(self) -> int:
         return len(self.owners)
 
+    @property
+    def token_ids(self) -> list[np.ndarray]:
+        """Those of each sequence."""
+        return np.split(np.frombuffer(self._ids, np.int32).copy(), np.cumsum(self._lengths))[:-1]
+
     def add(
         self, owner: int, segments: Sequence[list[int]], token_targets: np.ndarray | None = None
     ) -> None:
         """`token_targets` has an entry for each token, [CLS] and [SEP] among them."""
-        sequence = [self._vocabulary.cls_id]
-        for segment in segments:
-            sequence += [*segment, self._vocabulary.sep_id]
-        self.owners.append(owner)
-        self.token_ids.append(np.array(sequence, np.int32))
-        self._first_segment_lengths.append(len(segments[0]) + 2)
+        self.add_bytes(owner, [_as_bytes(segment) for segment in segments])
         if token_targets is not None:
             self._token_targets.append(token_targets)
 
+    def add_bytes(self, owner: int, segments: Sequence[bytes]) -> None:
+        """Takes segments as `Tokenizer.encode_to_bytes` gives them."""
+        sequence = self._cls + self._sep.join(segments) + self._sep
+        self.owners.append(owner)
+        self._ids += sequence
+        self._lengths.append(len(sequence) // ID_BYTES)
+        self._first_segment_lengths.append(len(segments[0]) // ID_BYTES + 2)
+
+    def extend(self, other: "SequenceList") -> None:
+        self.owners += other.owners
+        self._ids += other._ids
+        self._lengths += other._lengths
+        self._first_segment_lengths += other._first_segment_lengths
+        self._token_targets += other._token_targets
+
     def mark_all_tokens(self) -> None:
-        self._token_targets = [np.zeros(len(ids), int) for ids in self.token_ids]
+        self._token_targets = [np.zeros(length, int) for length in self._lengths]
 
     def mark_first_tokens(self) -> None:
-        self._token_targets = [
-            np.array([0] + [NOT_READ] * (len(ids) - 1)) for ids in self.token_ids
-        ]
+        self._token_targets = [np.array([0] + [NOT_READ] * (n - 1)) for n in self._lengths]
 
     def finish(self, targets: np.ndarray | None = None) -> Sequences:
         """`targets` has an entry for each sequence."""
         return Sequences(
-            token_ids=np.concatenate([np.zeros(0, np.int32), *self.token_ids]),
-            starts=np.cumsum([0, *map(len, self.token_ids)]),
+            token_ids=np.frombuffer(self._ids, np.int32).copy(),
+            starts=np.cumsum([0, *self._lengths]),
             first_segment_lengths=np.array(self._first_segment_lengths),
             targets=np.zeros(len(self), np.float32) if targets is None else targets,
             owners=np.array(self.owners, int),

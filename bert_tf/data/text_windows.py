@@ -1,6 +1,9 @@
 """Fits a text, or a pair of texts, into sequences: [CLS] A [SEP] or [CLS] A [SEP] B [SEP]."""
 
+import dataclasses
+import itertools
 import math
+from array import array
 from collections.abc import Sequence
 from typing import Literal
 
@@ -8,9 +11,10 @@ import numpy as np
 
 from bert_tf.config import BertConfig
 from bert_tf.data.rows import Source
-from bert_tf.data.sequences import SequenceList
+from bert_tf.data.sequences import ID_BYTES, SequenceList
 from bert_tf.errors import UserError
-from bert_tf.logs import get_logger
+from bert_tf.io.workers import Workers, usable_cores
+from bert_tf.logs import get_logger, progress_bar
 from bert_tf.text.tokenizer import Tokenizer, warn_if_often_unknown
 
 _log = get_logger(__name__)
@@ -19,32 +23,93 @@ LongText = Literal["truncate", "head_tail", "windows"]
 Texts = tuple[str, ...]
 _Segments = Sequence[list[int]]
 
+# With less, starting a worker and filling its cache of words costs more than it saves.
+CHARACTERS_FOR_A_WORKER = 10_000_000
+_CHARACTERS_IN_A_PART = 1_000_000
+
+
+@dataclasses.dataclass
+class _Windows:
+    """`total`, `cut` and `unknown` count tokens."""
+
+    sequences: SequenceList
+    truncated: list[bool] = dataclasses.field(default_factory=list)
+    total: int = 0
+    cut: int = 0
+    unknown: int = 0
+
+    def extend(self, other: "_Windows") -> None:
+        self.sequences.extend(other.sequences)
+        self.truncated += other.truncated
+        self.total += other.total
+        self.cut += other.cut
+        self.unknown += other.unknown
+
+
+@dataclasses.dataclass(frozen=True)
+class _WindowMaker:
+    tokenizer: Tokenizer
+    max_seq_length: int
+    long_text: str
+
+    def of_all(self, examples: Sequence[Texts], source: Source | str | None) -> _Windows:
+        characters = sum(map(len, itertools.chain.from_iterable(examples)))
+        if characters <= _CHARACTERS_IN_A_PART:
+            return self.of_part((0, examples))
+        size = math.ceil(len(examples) * _CHARACTERS_IN_A_PART / characters)
+        parts = ((n, examples[n : n + size]) for n in range(0, len(examples), size))
+        count = max(1, min(usable_cores(), characters // CHARACTERS_FOR_A_WORKER))
+        if source and count > 1:
+            _log.info("%s: tokenizing %d examples on %d cores.", source, len(examples), count)
+        made = _Windows(SequenceList(self.tokenizer.vocabulary))
+        bar = progress_bar("Tokenizing", total=len(examples), unit="example", delay=1)
+        with bar, Workers(count, self) as workers:
+            for part in workers.map(_WindowMaker.of_part, parts):
+                made.extend(part)
+                bar.update(len(part.truncated))
+        return made
+
+    def of_part(self, part: tuple[int, Sequence[Texts]]) -> _Windows:
+        """`part` is its first example's number, and its examples."""
+        first, examples = part
+        made, encoded = _Windows(SequenceList(self.tokenizer.vocabulary)), []
+        for number, texts in enumerate(examples, first):
+            room = self.max_seq_length - 1 - len(texts)
+            if room < len(texts):
+                raise UserError(
+                    f"--max_seq_length={self.max_seq_length} leaves no room for the texts."
+                )
+            segments, lost = list(map(self.tokenizer.encode_to_bytes, texts)), 0
+            encoded += segments
+            if sum(map(len, segments)) <= room * ID_BYTES:
+                made.sequences.add_bytes(number, segments)
+            else:
+                ids = [array("i", segment).tolist() for segment in segments]
+                windows, lost = fit_segments(ids, room, self.long_text)
+                for window in windows:
+                    made.sequences.add(number, window)
+                made.cut += lost
+            made.truncated.append(lost > 0)
+        all_ids = np.frombuffer(b"".join(encoded), np.int32)
+        made.total = len(all_ids)
+        made.unknown = int(np.count_nonzero(all_ids == self.tokenizer.vocabulary.unk_id))
+        return made
+
 
 def make_windows(
     examples: Sequence[Texts],
     tokenizer: Tokenizer,
     max_seq_length: int,
     long_text: str,
-    source: Source | None = None,
+    source: Source | str | None = None,
 ) -> tuple[SequenceList, list[bool]]:
     """The sequences, and for each example whether part of it is in none.
 
     Given the examples' `source`, it also reports their size and what had to be cut.
     """
-    windows_of_all, truncated = SequenceList(tokenizer.vocabulary), []
-    total = cut = unknown = 0
-    for number, texts in enumerate(examples):
-        room = max_seq_length - 1 - len(texts)
-        if room < len(texts):
-            raise UserError(f"--max_seq_length={max_seq_length} leaves no room for the texts.")
-        segments = [tokenizer.encode(text) for text in texts]
-        windows, lost = fit_segments(segments, room, long_text)
-        for window in windows:
-            windows_of_all.add(number, window)
-        truncated.append(lost > 0)
-        unknown += sum(segment.count(tokenizer.vocabulary.unk_id) for segment in segments)
-        total += sum(map(len, segments))
-        cut += lost
+    made = _WindowMaker(tokenizer, max_seq_length, long_text).of_all(examples, source)
+    windows_of_all, truncated = made.sequences, made.truncated
+    total, cut, unknown = made.total, made.cut, made.unknown
     if source is None:
         return windows_of_all, truncated
 
