@@ -10,7 +10,6 @@ from typing import Literal
 import numpy as np
 
 from bert_tf.config import BertConfig
-from bert_tf.data.rows import Source
 from bert_tf.data.sequences import ID_BYTES, SequenceList
 from bert_tf.errors import UserError
 from bert_tf.io.workers import Workers, usable_cores
@@ -52,15 +51,15 @@ class _WindowMaker:
     max_seq_length: int
     long_text: str
 
-    def of_all(self, examples: Sequence[Texts], source: Source | str | None) -> _Windows:
+    def of_all(self, examples: Sequence[Texts], title: str | str | None) -> _Windows:
         characters = sum(map(len, itertools.chain.from_iterable(examples)))
         if characters <= _CHARACTERS_IN_A_PART:
             return self.of_part((0, examples))
         size = math.ceil(len(examples) * _CHARACTERS_IN_A_PART / characters)
         parts = ((n, examples[n : n + size]) for n in range(0, len(examples), size))
         count = max(1, min(usable_cores(), characters // CHARACTERS_FOR_A_WORKER))
-        if source and count > 1:
-            _log.info("%s: tokenizing %d examples on %d cores.", source, len(examples), count)
+        if title and count > 1:
+            _log.info("%s: tokenizing %d examples on %d cores.", title, len(examples), count)
         made = _Windows(SequenceList(self.tokenizer.vocabulary))
         bar = progress_bar("Tokenizing", total=len(examples), unit="example", delay=1)
         with bar, Workers(count, self) as workers:
@@ -101,26 +100,26 @@ def make_windows(
     tokenizer: Tokenizer,
     max_seq_length: int,
     long_text: str,
-    source: Source | str | None = None,
+    title: str | str | None = None,
 ) -> tuple[SequenceList, list[bool]]:
     """The sequences, and for each example whether part of it is in none.
 
-    Given the examples' `source`, it also reports their size and what had to be cut.
+    Given a `title` for the examples, it also reports their size and what had to be cut.
     """
-    made = _WindowMaker(tokenizer, max_seq_length, long_text).of_all(examples, source)
+    made = _WindowMaker(tokenizer, max_seq_length, long_text).of_all(examples, title)
     windows_of_all, truncated = made.sequences, made.truncated
     total, cut, unknown = made.total, made.cut, made.unknown
-    if source is None:
+    if title is None:
         return windows_of_all, truncated
 
     size = f"{len(examples)} examples, {total / len(examples):.1f} tokens on average"
     if len(windows_of_all) > len(examples):
         size += f", in {len(windows_of_all)} windows"
-    _log.info("%s: %s.", source, size)
+    _log.info("%s: %s.", title, size)
     if cut:
         _log.warning(
             "%s: --max_seq_length=%d cuts %d of %d examples, and %.2g%% of the tokens.%s",
-            source,
+            title,
             max_seq_length,
             sum(truncated),
             len(examples),
@@ -128,7 +127,7 @@ def make_windows(
             "" if long_text == "windows" else " --long_text=windows reads it all.",
         )
     all_texts = (text for texts in examples for text in texts)
-    warn_if_often_unknown(tokenizer, unknown, total, str(source), all_texts)
+    warn_if_often_unknown(tokenizer, unknown, total, title, all_texts)
     return windows_of_all, truncated
 
 

@@ -26,12 +26,12 @@ def read_flags(folder):
 def test_wider_models_get_lower_rates_and_base_gets_the_papers():
     rates = [fitted(size, 1000).learning_rate for size in SIZES]
     assert rates == sorted(rates, reverse=True) and rates[0] > 10 * rates[-1]
-    assert fitted("base", 1000).learning_rate == 5e-5
+    assert fitted("base", 5000).learning_rate == 5e-5 == 2 * fitted("base", 500).learning_rate
 
 
 @pytest.mark.parametrize("size", ["tiny", "base"])
 def test_more_data_gets_fewer_passes_and_more_updates(size):
-    sizes = [30, 300, 3000, 30_000, 300_000]
+    sizes = [30, 300, 3000, 30_000, 3_000_000]
     chosen = [fitted(size, count) for count in sizes]
     epochs = [options.num_train_epochs for options in chosen]
     steps = [options.steps_for(count) for options, count in zip(chosen, sizes, strict=True)]

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 
+from bert_tf.data import garbage
 from bert_tf.data.examples import Examples
 from bert_tf.data.rows import Rows, Source, place
 from bert_tf.data.tables.columns import ColumnNames, Columns, choose_columns, has_columns
@@ -34,6 +35,7 @@ class TableReader:
     def columns(self) -> ColumnNames:
         return ColumnNames.of(self.options)
 
+    @garbage.collection_paused()
     def read(self, source: Source, labelled: bool) -> Examples[LabelledTexts]:
         table, asked = self._read_table(source, labelled), self.columns
         if not asked.label_column and self.label_column and has_columns(table, self.label_column):
@@ -41,7 +43,7 @@ class TableReader:
         columns = choose_columns(table, asked, labelled, self.text_columns)
         if self.text_columns is None:
             self.text_columns = [table.header[n] if table.header else "" for n in columns.texts]
-        texts = [tuple(row.cells[number] for number in columns.texts) for row in table.rows]
+        texts = list(zip(*map(table.column, columns.texts), strict=True))
         _check_for_empty_texts(table, texts)
         lines, others = [row.line for row in table.rows], _other_columns(table, columns)
         if not labelled:
@@ -74,7 +76,8 @@ class TableReader:
             return table
         if table.width == 1:
             raise UserError(f"{source} has one column, and so no labels. Check --separator.")
-        return dataclasses.replace(table, rows=[row for row in table.rows if row.filled])
+        filled = [row for row in table.rows if row.cells[0].strip() or row.filled]
+        return dataclasses.replace(table, rows=filled)
 
 
 def _other_columns(table: Table, used: Columns) -> list[tuple[str, list[str]]]:

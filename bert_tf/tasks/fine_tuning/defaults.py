@@ -14,6 +14,7 @@ _BASE_WIDTH = 768
 _LENGTHS = (128, 256, 512)
 _SHARE_READ_WHOLE = 0.95
 _FEW_EXAMPLES = 2000
+_FEWEST_UPDATES = 100
 _EVALUATIONS = 10
 _CHOSEN = (
     "learning_rate",
@@ -37,14 +38,15 @@ def fit(
     options: FineTuningOptions, config: BertConfig, train_size: int, dev_size: int
 ) -> FineTuningOptions:
     """Fills in the options that the user did not give. The sizes count sequences."""
-    narrowness = _BASE_WIDTH / config.hidden_size
+    # A narrow model knows less than BERT-Base, and needs larger updates and more of them.
+    need = (_BASE_WIDTH / config.hidden_size) ** 1.5
+    options = options.with_defaults(train_batch_size=_batch_size(options, train_size))
+    rate = min(5e-5 * need, 1e-3) / (2 if options.train_batch_size < 32 else 1)
     options = options.with_defaults(
-        learning_rate=float(f"{min(5e-5 * narrowness**1.5, 1e-3):.2g}"),
+        learning_rate=float(f"{rate:.2g}"),
         adam_bias_correction=True,
-        train_batch_size=_batch_size(options, train_size),
+        num_train_epochs=_epochs(train_size / options.train_batch_size, 500 * need, config),
     )
-    updates_an_epoch = train_size / options.train_batch_size
-    options = options.with_defaults(num_train_epochs=_epochs(updates_an_epoch, narrowness))
     steps = options.steps_for(train_size)
     options = options.with_defaults(log_steps=min(math.ceil(steps / _EVALUATIONS), 100))
     if dev_size:
@@ -66,10 +68,9 @@ def _batch_size(options: FineTuningOptions, train_size: int) -> int:
     return 16 if train_size < _FEW_EXAMPLES or options.max_seq_length > 256 else 32
 
 
-def _epochs(updates_an_epoch: float, narrowness: float) -> float:
-    """A narrow model knows less, and needs more updates. Past some passes it only memorises."""
-    wanted_updates = 500 * narrowness
-    most = max(10, 100 / updates_an_epoch)
+def _epochs(updates_an_epoch: float, wanted_updates: float, config: BertConfig) -> float:
+    """Past some passes a model only memorises, but even a tiny file needs some updates."""
+    most = max(20 if config.hidden_size <= 256 else 10, _FEWEST_UPDATES / updates_an_epoch)
     return float(round(min(max(wanted_updates / updates_an_epoch, 3), most)))
 
 
