@@ -51,7 +51,7 @@ class _WindowMaker:
     max_seq_length: int
     long_text: str
 
-    def of_all(self, examples: Sequence[Texts], title: str | str | None) -> _Windows:
+    def of_all(self, examples: Sequence[Texts], title: str | None) -> _Windows:
         characters = sum(map(len, itertools.chain.from_iterable(examples)))
         if characters <= _CHARACTERS_IN_A_PART:
             return self.of_part((0, examples))
@@ -100,7 +100,7 @@ def make_windows(
     tokenizer: Tokenizer,
     max_seq_length: int,
     long_text: str,
-    title: str | str | None = None,
+    title: str | None = None,
 ) -> tuple[SequenceList, list[bool]]:
     """The sequences, and for each example whether part of it is in none.
 
