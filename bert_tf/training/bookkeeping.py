@@ -130,8 +130,8 @@ class Bookkeeper:
         return scores
 
     def _break_tie(self, best: BestModel, scores: dict[str, float]) -> None:
-        """On few rows a score soon stops changing, while the loss still shows progress."""
-        if scores.get("eval_loss", math.inf) < best.scores.get("eval_loss", math.inf):
+        """On few rows a score soon stops changing, while the model still learns."""
+        if "eval_loss" not in scores or scores["eval_loss"] < best.scores["eval_loss"]:
             best.step, best.scores = self._state.step, scores
 
     def _runner_with_current_weights(self) -> Runner:

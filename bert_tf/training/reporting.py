@@ -96,7 +96,7 @@ def _as_held_out(scores: Mapping[str, float]) -> dict[str, float]:
     # A classifier has both `loss` and `eval_loss`; the second is the mean over examples.
     names = sorted(scores, key=lambda name: name.startswith("eval_"))
     finite = [name for name in names if math.isfinite(scores[name])]  # JSON has no NaN.
-    return {f"eval_{name.removeprefix('eval_')}": scores[name] for name in finite}
+    return {f"eval_{name.removeprefix('eval_')}": float(scores[name]) for name in finite}
 
 
 def read_metrics(folder: Path) -> list[dict[str, float]]:

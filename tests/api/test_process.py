@@ -63,6 +63,6 @@ def test_it_is_quiet_and_leaves_the_process_as_it_was(tmp_path):
     )
     assert done.returncode == 0, done.stderr
     lines = done.stderr.splitlines()
-    assert done.stdout == "" and "Raise `num_train_epochs`" in done.stderr
+    assert done.stdout == "" and "`num_train_epochs=" in done.stderr
     assert [line for line in lines if "--" in line or "tensorflow" in line.lower()] == []
     assert [line for line in lines if line.startswith(("WARNING", "I0", "W0", "E0"))] == []

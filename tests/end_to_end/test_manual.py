@@ -64,7 +64,8 @@ def test_the_readme(follow):
     for name in ("reviews.csv", "new_reviews.csv"):
         Path(name).write_bytes((INPUTS / "reviews.csv").read_bytes())
     [printed] = follow("README.md", ["python"])
-    assert printed.split()[-1] in ("good", "bad") and "eval_accuracy" in printed
+    *_, scores, label, explained = printed.splitlines()
+    assert "eval_accuracy" in scores and label in ("good", "bad") and "bread" in explained
     follow("README.md", ["sh"], containing="bert-tf adapt")
     assert Path("classifier/predictions.csv").exists()
 

@@ -89,7 +89,7 @@ def test_a_tagger_learns_and_tags_every_word(run, tmp_path):
     (tmp_path / "train").write_text("\n".join(lines))
     flags = {"train_file": tmp_path / "train", "test_file": INPUTS / "tags-empty-token.conll"}
     flags |= {"output_dir": tmp_path / "run", "num_train_steps": 60, "eval_every_steps": 30}
-    run("run_tagging", {**FLAGS, **flags})
+    run("run_tagging", {**FLAGS, **flags, "adam_bias_correction": False})
     assert read_results(tmp_path / "run/eval_results.txt")["eval_f1"] == 1
     tagged = (tmp_path / "run/predictions.jsonl").read_text("utf-8").splitlines()
     assert [len(json.loads(line)["tags"]) for line in tagged] == [5, 5, 701]

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from bert_tf import Classification
+from bert_tf.data.examples import Examples
 from bert_tf.tasks.answer import scores as answers
 from bert_tf.tasks.answer import spans
 from bert_tf.tasks.answer.reading import Question
@@ -11,6 +12,7 @@ from bert_tf.tasks.answer.windows import Window, WindowedQuestion
 from bert_tf.tasks.classify import scores as classes
 from bert_tf.tasks.classify import writing
 from bert_tf.tasks.classify.labels import LabelSet
+from bert_tf.tasks.classify.results import LabelledTexts
 from bert_tf.tasks.tag import scores as tags
 from bert_tf.training import label_reports as reports
 
@@ -47,11 +49,11 @@ def test_there_is_an_answer_when_the_best_logits_lie_in_the_question():
     assert spans.rank_answers("", question, [logits], rules).answer.text == ""
 
 
-def test_one_class_for_all_is_reported(caplog, tmp_path):
+def test_one_class_for_all_is_reported(tmp_path):
     labels = LabelSet("single_label", ("$a$", "好"))
     outcome = classes.score(np.array([0] * 19 + [1]), np.eye(2)[[0] * 20], labels, ["macro_f1"])
     assert outcome.scores == pytest.approx({"eval_macro_f1": 19 / 39})
-    assert 'class_weights="balanced"' in caplog.text
+    assert "--class_weights=balanced" in outcome.warning
     reports.write_report(outcome.breakdown, tmp_path / "report")
     lines = (tmp_path / "report").read_text("utf-8").splitlines()
     assert lines[1].split() == ["0", "0.9500", "1.0000", "0.9744", "19", "$a$"]
@@ -68,7 +70,8 @@ def test_text_stays_text_in_a_spreadsheet(tmp_path):
         Classification(label, 1.0, (label,), {each: float(each == label) for each in labels}, False)
         for label in ("-1", "+1", "+1")
     ]
-    writing.write_predictions(tmp_path, "", texts, results, labels)
+    examples = Examples(None, list(map(LabelledTexts, texts)))
+    writing.write_predictions(tmp_path, "", examples, results, labels)
     with (tmp_path / "predictions.csv").open(encoding="utf-8", newline="") as file:
         rows = [
             (r["text"], r["predicted_label"], r["probability_-1"]) for r in csv.DictReader(file)

@@ -88,4 +88,4 @@ def test_a_dev_file_with_a_comma_is_scored(run, tmp_path, toy):
     path = tmp_path / "dev, cleaned.csv"
     path.write_text("a,b,label\nthe boat,the pilot,yes\nthe sea,the bread,no\n")
     flags = {"init_checkpoint": toy("pairs"), "dev_file": path, "output_dir": tmp_path / "out"}
-    assert "dev, cleaned.csv: 2 examples" in run("run_classifier", flags)
+    assert "dev, cleaned.csv): 2 examples" in run("run_classifier", flags)
