@@ -265,6 +265,14 @@ def _replace_remote_folder(path: RemotePath, new: Path) -> None:
         (path / file.relative_to(new)).upload(file)
 
 
+def read_range(path: Path, start: int, end: int) -> bytes:
+    if isinstance(path, RemotePath):
+        return path.read_range(start, end)
+    with path.open("rb") as file:
+        file.seek(start)
+        return file.read(end - start)
+
+
 def write_text(path: Path, text: str) -> None:
     with atomic_file(path) as partial:
         partial.write_bytes(text.encode())

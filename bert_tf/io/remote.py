@@ -20,8 +20,8 @@ _BUFFER_BYTES = 1 << 20
 @contextlib.contextmanager
 def _gfile(path: object) -> Iterator[Any]:
     """TensorFlow's file functions, with its errors turned into the usual ones."""
-    # By default each read from a bucket fetches 64 MB, and shuffling reads 100 kB here and there.
-    os.environ.setdefault("GCS_READ_CACHE_BLOCK_SIZE_MB", "1")
+    # By default each read from a bucket fetches 64 MB. Every reader here has its own buffer.
+    os.environ.setdefault("GCS_READ_CACHE_BLOCK_SIZE_MB", "0")
     startup.import_tensorflow()
     import tensorflow as tf
 
@@ -94,6 +94,15 @@ class RemotePath(PosixPath):
         except FileNotFoundError:
             if not missing_ok:
                 raise
+
+    def read_range(self, start: int, end: int) -> bytes:
+        """Fetches only these bytes. `GFile` has no such call, and reads 512 kB at the least."""
+        with _gfile(self):
+            from tensorflow.python.lib.io._pywrap_file_io import BufferedInputStream
+
+            stream = BufferedInputStream(str(self), end - start)
+            stream.seek(start)
+            return bytes(stream.read(end - start))
 
     def upload(self, local: Path) -> None:
         """An object in a bucket appears whole or not at all."""

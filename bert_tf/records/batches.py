@@ -3,7 +3,9 @@
 import hashlib
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -11,12 +13,21 @@ import tensorflow as tf
 from bert_tf.config import BertConfig
 from bert_tf.data.packing import Arrays
 from bert_tf.errors import UserError
+from bert_tf.io import files
 from bert_tf.records.index import BLOCK_RECORDS, FRAME_BYTES, ShardIndex, parse
 from bert_tf.records.masking import Masker, unmask
 
 # An epoch shuffles all blocks, and then the records within each window of so many blocks.
 _WINDOW_BLOCKS = 512
+_READS_AT_ONCE = 16
 _LENGTHS = ("max_seq_length", "max_predictions_per_seq")
+
+
+class _Window(NamedTuple):
+    """`order` counts along the records of all its `blocks`."""
+
+    blocks: np.ndarray
+    order: np.ndarray
 
 
 class Records:
@@ -71,7 +82,9 @@ class Records:
 
     def once(self, batch_size: int, most_batches: int) -> Iterator[Arrays]:
         """In file order; the last batch may be short."""
-        serialized = itertools.islice(self._epoch(0, 0, None), batch_size * most_batches)
+        count = min(batch_size * most_batches, len(self))
+        blocks = np.arange(np.searchsorted(np.cumsum(self._block_sizes), count) + 1)
+        serialized = itertools.islice(self._read(self._windows(blocks, 0, 0, None)), count)
         return self._as_arrays(self._parsed(serialized, batch_size))
 
     def forever(
@@ -79,11 +92,12 @@ class Records:
     ) -> Iterator[Arrays]:
         """Full batches from `skip` records in. `seed` shuffles; `remask` has a seed of its own."""
         first_epoch, within = divmod(skip, len(self))
-        serialized = itertools.chain.from_iterable(
-            self._epoch(epoch, within * (epoch == first_epoch), seed)
+        blocks = np.arange(len(self._block_sizes))
+        windows = itertools.chain.from_iterable(
+            self._windows(blocks, epoch, within * (epoch == first_epoch), seed)
             for epoch in itertools.count(first_epoch)
         )
-        batches = self._parsed(serialized, batch_size)
+        batches = self._parsed(self._read(windows), batch_size)
         if remask:
             batches = _mask_afresh(batches, *remask, skip, batch_size)
         return self._as_arrays(batches.prefetch(2))
@@ -108,28 +122,40 @@ class Records:
         spec = tf.TensorSpec([None], tf.string)
         return tf.data.Dataset.from_generator(batches, output_signature=spec).map(parse_batch)
 
-    def _epoch(self, epoch: int, skip: int, seed: int | None) -> Iterator[bytes]:
-        blocks = np.arange(len(self._block_sizes))
+    def _windows(
+        self, blocks: np.ndarray, epoch: int, skip: int, seed: int | None
+    ) -> Iterator[_Window]:
         if seed is not None:
-            np.random.default_rng([seed, epoch]).shuffle(blocks)
+            blocks = np.random.default_rng([seed, epoch]).permutation(blocks)
         windows = np.array_split(blocks, math.ceil(len(blocks) / _WINDOW_BLOCKS))
         for number, window in enumerate(windows):
             size = int(self._block_sizes[window].sum())
             if skip < size:
-                records = [record for block in window for record in self._read_block(block)]
                 order = np.arange(size)
                 if seed is not None:
                     np.random.default_rng([seed, epoch, number + 1]).shuffle(order)
-                yield from (records[index] for index in order[skip:])
+                yield _Window(window, order[skip:])
             skip = max(skip - size, 0)
+
+    def _read(self, windows: Iterable[_Window]) -> Iterator[bytes]:
+        """The next window is fetched while one is served, since a bucket is slow to answer."""
+        pool = ThreadPoolExecutor(_READS_AT_ONCE)
+        started = ((pool.map(self._read_block, each.blocks), each.order) for each in windows)
+        try:
+            ahead = next(started, None)
+            while ahead:
+                (blocks, order), ahead = ahead, next(started, None)
+                records = list(itertools.chain.from_iterable(blocks))
+                yield from (records[index] for index in order)
+                del records
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
 
     def _read_block(self, block: int) -> list[bytes]:
         number = int(np.searchsorted(self._first_blocks, block, "right")) - 1
         shard, local = self.shards[number], block - self._first_blocks[number]
         start, end = shard.offsets[local : local + 2].tolist()
-        with shard.path.open("rb") as file:
-            file.seek(start)
-            data = file.read(end - start)
+        data = files.read_range(shard.path, start, end)
         records, position = [], 0
         while position < len(data):
             size = int.from_bytes(data[position : position + 8], "little")

@@ -1,14 +1,14 @@
 """Makes the same records as `local_runner`, as an Apache Beam pipeline.
 
-Every worker must see the inputs and the output folder under the same paths.
+Workers write through Beam's file systems, so with paths in a bucket they need no shared mount.
 """
 
 import collections
 import contextlib
 import dataclasses
+import json
 import logging
 import os
-import pickle
 import shlex
 import sys
 import uuid
@@ -20,19 +20,22 @@ import numpy as np
 
 from bert_tf import logs
 from bert_tf.errors import UserError, name_some
-from bert_tf.io import workers
+from bert_tf.io import files, workers
+from bert_tf.io.remote import RemotePath
 from bert_tf.records import disk_space, planning
 from bert_tf.records.blocks import make_block
 from bert_tf.records.documents import Bundle, CorpusFile, read_bundles
+from bert_tf.records.notes import RecordNotes
 from bert_tf.records.options import RecordOptions
 from bert_tf.records.planning import Block
-from bert_tf.records.shards import Shards
+from bert_tf.records.shards import Shards, drafts_of, write_all_notes
 from bert_tf.records.summary import Counts
 from bert_tf.records.token_store import BundleEntry, tokenize_bundle
 
 try:
     with logs.disabled(logging.WARNING):  # Importing Beam warns of cloud libraries that it lacks.
         import apache_beam as beam
+        from apache_beam.io.filesystems import FileSystems
         from apache_beam.options.pipeline_options import PipelineOptions
         from apache_beam.runners.portability.fn_api_runner import FnApiRunner
         from apache_beam.transforms.environments import SubprocessSDKEnvironment
@@ -41,6 +44,7 @@ except ImportError:
 
 _BundleKey = tuple[int, int]  # Its file's number, and its own.
 _ShardKey = tuple[int, int]  # Whether it is held out, and its number.
+_Refusal = tuple[int, str]  # A file's number, and what is wrong.
 # A block's number, and the file, offset and size of its records for one shard.
 _Piece = tuple[int, str, int, int]
 
@@ -70,28 +74,66 @@ def new_pipeline(
 def run(
     corpus: Sequence[CorpusFile],
     options: RecordOptions,
-    drafts: Shards,
-    scratch: Path,
-    pipeline: beam.Pipeline,
+    shards: Shards,
+    notes: RecordNotes,
+    local_scratch: Path,
 ) -> Counts:
+    given = options.beam_arguments
+    arguments = shlex.split(given) if isinstance(given, str) else given
+    pipeline = new_pipeline(options.beam_runner, options.num_workers, arguments)
     corpus = [dataclasses.replace(file, path=file.path.absolute()) for file in corpus]
-    drafts = Shards(*([path.absolute() for path in drafts.side(side)] for side in (False, True)))
-    stages = _Stages(options, drafts, scratch.absolute())
+    shards = shards.renamed(lambda path: path.absolute())
+    is_remote = [isinstance(path, RemotePath) for path in shards.all]
+    if not any(is_remote):
+        with drafts_of(shards, notes) as drafts:
+            return _run(corpus, _Stages(options, drafts, local_scratch.absolute()), pipeline)
+    if not all(is_remote):
+        raise UserError("--output_file: with --runner=beam, name only local or only remote files.")
+    with _remote_scratch(shards.train[0]) as scratch:
+        drafts = shards.renamed(lambda path: scratch / f"draft-{shards.all.index(path)}")
+        for draft in drafts.all:
+            FileSystems.create(str(draft)).close()
+        counts = _run(corpus, _Stages(options, drafts, scratch), pipeline)
+        write_all_notes(shards, drafts, notes)
+        FileSystems.rename(list(map(str, drafts.all)), list(map(str, shards.all)))
+    return counts
+
+
+@contextlib.contextmanager
+def _remote_scratch(output: Path) -> Iterator[Path]:
+    folder = files.partial_path(files.with_ending(output, f"-{uuid.uuid4().hex}"))
+    try:
+        FileSystems.get_filesystem(str(folder))
+    except ValueError:
+        raise UserError(
+            f"--output_file: Beam cannot write {output}. For gs://, pip install 'apache-beam[gcp]'."
+        ) from None
+    try:
+        yield folder
+    finally:
+        FileSystems.delete([f"{folder}/"])
+
+
+def _run(corpus: Sequence[CorpusFile], stages: "_Stages", pipeline: beam.Pipeline) -> Counts:
     with _quiet_if_local(pipeline), pipeline:
-        tokenized = (
+        read = (
             pipeline
             | "Files" >> beam.Create(corpus)
-            | "Read" >> beam.FlatMap(stages.read)
+            | "Read" >> beam.FlatMap(stages.read).with_outputs("refusals")
+        )
+        tokenized = (
+            read[None]
             | "Spread" >> beam.Reshuffle()
             | "Tokenize" >> beam.FlatMap(stages.tokenize).with_outputs("entries", "summaries")
         )
+        plan = beam.FlatMap(stages.plan, beam.pvalue.AsList(read.refusals))
         planned = (
             tokenized.entries
             | "Table" >> beam.combiners.ToList()
-            | "Plan" >> beam.FlatMap(stages.plan)
+            | "Plan" >> plan.with_outputs("refusals")
         )
         made = (
-            (tokenized[None], planned)
+            (tokenized[None], planned[None])
             | "Join" >> beam.CoGroupByKey()
             | "Deal" >> beam.FlatMapTuple(_deal_to_blocks)
             | "Blocks" >> beam.GroupByKey()
@@ -102,12 +144,9 @@ def run(
             (tokenized.summaries, made.summaries)
             | "Summaries" >> beam.Flatten()
             | "Add" >> beam.CombineGlobally(_add_summaries)
-            | "Report" >> beam.Map(stages.write_summary)
+            | "Report" >> beam.Map(stages.write_result, beam.pvalue.AsList(planned.refusals))
         )
-    if refusals := stages.refusals():
-        raise UserError(refusals[0].read_text("utf-8"))
-    summary: Counts = pickle.loads((scratch / "summary").read_bytes())
-    return summary
+    return stages.read_result()
 
 
 @contextlib.contextmanager
@@ -125,17 +164,21 @@ def _quiet_if_local(pipeline: beam.Pipeline) -> Iterator[None]:
 
 @dataclasses.dataclass(frozen=True)
 class _Stages:
-    """A runner may run a step twice, so none of them appends to a file."""
+    """A runner may run a step twice, so none of them appends to a file.
+
+    Bad input travels as a refusal. Raised in a worker, it would be retried and then buried in the
+    runner's traceback.
+    """
 
     options: RecordOptions
     drafts: Shards
     scratch: Path
 
-    def read(self, file: CorpusFile) -> Iterator[Bundle]:
+    def read(self, file: CorpusFile) -> Iterator[Any]:
         try:
             yield from read_bundles(file, self.options)
         except UserError as error:
-            self._refuse(error, file.number)
+            yield beam.pvalue.TaggedOutput("refusals", (file.number, error.shell_message))
 
     def tokenize(self, bundle: Bundle) -> Iterator[Any]:
         entry, data, counts = tokenize_bundle(bundle, self.options)
@@ -143,16 +186,18 @@ class _Stages:
         yield beam.pvalue.TaggedOutput("entries", tuple(entry))
         yield _tagged_summary(bundle.held_out, counts, entry.language)
 
-    def plan(self, entries: list[BundleEntry]) -> Iterator[tuple[_BundleKey, tuple[Block, int]]]:
+    def plan(self, entries: list[BundleEntry], refusals: list[_Refusal]) -> Iterator[Any]:
         """For each use of a bundle: its block, and its place there."""
-        if self.refusals():
+        if refusals:
+            yield beam.pvalue.TaggedOutput("refusals", min(refusals))
             return
         table = np.array(sorted(entries), planning.ENTRY_TYPE)
         try:
             planning.check_table(table, self.options)
-            disk_space.check_for_table(table, self.options, self.drafts)
+            if not isinstance(self.scratch, RemotePath):
+                disk_space.check_for_table(table, self.options, self.drafts)
         except UserError as error:
-            self._refuse(error, 0)
+            yield beam.pvalue.TaggedOutput("refusals", (0, error.shell_message))
             return
         for block in planning.plan_blocks(table, self.options):
             for place, row in enumerate(block.bundles):
@@ -164,31 +209,34 @@ class _Stages:
         block, bundles = ordered[0][1], [(file, data) for _, _, file, data in ordered]
         num_shards = len(self.drafts.side(block.held_out))
         pieces, counts = make_block(block, bundles, self.options, num_shards)
-        path, offset = self.scratch / f"block-{number}-{uuid.uuid4().hex}", 0
-        path.write_bytes(b"".join(pieces))
+        path, offset = str(self.scratch / f"block-{number}-{uuid.uuid4().hex}"), 0
+        with FileSystems.create(path) as stored:
+            stored.write(b"".join(pieces))
         for shard, piece in enumerate(pieces):
-            yield (int(block.held_out), shard), (number, str(path), offset, len(piece))
+            yield (int(block.held_out), shard), (number, path, offset, len(piece))
             offset += len(piece)
         yield _tagged_summary(block.held_out, counts)
 
     def write_shard(self, shard: _ShardKey, pieces: Iterable[_Piece]) -> None:
-        own = self.scratch / f"shard-{uuid.uuid4().hex}"
-        with own.open("wb") as file:
+        own = str(self.scratch / f"shard-{uuid.uuid4().hex}")
+        with FileSystems.create(own) as file:
             for _, path, offset, size in sorted(pieces):
-                with open(path, "rb") as block:
+                with FileSystems.open(path) as block:
                     block.seek(offset)
                     file.write(block.read(size))
-        own.replace(self.drafts.side(bool(shard[0]))[shard[1]])
+        FileSystems.rename([own], [str(self.drafts.side(bool(shard[0]))[shard[1]])])
 
-    def write_summary(self, summary: Counts) -> None:
-        (self.scratch / "summary").write_bytes(pickle.dumps(summary))
+    def write_result(self, summary: Counts, refusals: list[_Refusal]) -> None:
+        counts = {name: list(each.items()) for name, each in vars(summary).items()}
+        with FileSystems.create(str(self.scratch / "result")) as file:
+            file.write(json.dumps([counts, [message for _, message in refusals]]).encode())
 
-    def refusals(self) -> list[Path]:
-        return sorted(self.scratch.glob("refusal-*"))
-
-    def _refuse(self, error: UserError, number: int) -> None:
-        """Raised in a worker, it would be retried and then buried in the runner's traceback."""
-        (self.scratch / f"refusal-{number:09}").write_text(error.shell_message, "utf-8")
+    def read_result(self) -> Counts:
+        with FileSystems.open(str(self.scratch / "result")) as file:
+            counts, refusals = json.load(file)
+        if refusals:
+            raise UserError(refusals[0])
+        return Counts(**{name: collections.Counter(dict(each)) for name, each in counts.items()})
 
 
 def _deal_to_blocks(

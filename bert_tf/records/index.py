@@ -21,6 +21,7 @@ from bert_tf.logs import progress_bar
 BLOCK_RECORDS = 128
 FRAME_BYTES = 16  # A TFRecord is a length and its checksum, the data, and the data's checksum.
 _SCAN_RECORDS = 32 * BLOCK_RECORDS
+_SCAN_BUFFER_BYTES = 8 << 20  # Each is a request to a bucket.
 _CACHE_FOLDER = ".record_index"
 
 _PER_TOKEN = ("input_ids", "input_mask", "segment_ids")
@@ -124,7 +125,8 @@ def read_checked(path: Path) -> Iterator[tuple[np.ndarray, Arrays]]:
     """Batches of the records' sizes in bytes and features. TensorFlow verifies the checksums."""
     shape, records = None, 0
     try:
-        for serialized in tf.data.TFRecordDataset(str(path)).batch(_SCAN_RECORDS):
+        in_file = tf.data.TFRecordDataset(str(path), buffer_size=_SCAN_BUFFER_BYTES)
+        for serialized in in_file.batch(_SCAN_RECORDS):
             shape = shape or _shape_of(serialized[0].numpy(), path)
             parsed = {name: value.numpy() for name, value in parse(serialized, *shape).items()}
             _check_well_formed(parsed, path, records)

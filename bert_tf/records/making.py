@@ -1,13 +1,10 @@
 """Turns a corpus into shards of records, with whichever runner is asked for."""
 
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
 from bert_tf.checkpoints.tokenizer_files import find_vocab_file, load_tokenizer
-from bert_tf.errors import UserError
 from bert_tf.io import files
-from bert_tf.io.remote import RemotePath
 from bert_tf.records import local_runner, replay, summary
 from bert_tf.records.documents import CorpusFile, corpus_files, sample_sentences
 from bert_tf.records.notes import RecordNotes
@@ -19,9 +16,7 @@ def make_records(options: RecordOptions) -> summary.RecordsSummary:
     corpus = corpus_files(files.match_groups(options.input_file, "input_file"))
     vocab_file = find_vocab_file(options.vocab_file)
     shards = name_shards(options.output_file, options.num_shards, options.eval_fraction > 0)
-    if options.beam_runner and isinstance(shards.train[0], RemotePath):
-        raise UserError("--beam_runner needs an --output_file in a folder that all workers mount.")
-    files.check_outputs(shards.train + shards.held_out, [vocab_file, *(f.path for f in corpus)])
+    files.check_outputs(shards.all, [vocab_file, *(f.path for f in corpus)])
     tokenizer = load_tokenizer(vocab_file, options.casing)
     options = options.replace(tokenizer=tokenizer)
     notes = RecordNotes(
@@ -33,22 +28,24 @@ def make_records(options: RecordOptions) -> summary.RecordsSummary:
         do_whole_word_mask=options.do_whole_word_mask,
         masked_lm_prob=options.masked_lm_prob,
     )
-    with files.claimed(shards.train[0]) as scratch, drafts_of(shards, notes) as drafts:
-        counts = _run(corpus, options, drafts, scratch)
+    with files.claimed(shards.train[0]) as scratch:
+        counts = _run(corpus, options, shards, notes, scratch)
     summary.warn_if_wrong(counts, options, sample_sentences(corpus, options.encoding))
     return summary.summarise(counts, shards, options)
 
 
 def _run(
-    corpus: Sequence[CorpusFile], options: RecordOptions, drafts: Shards, scratch: Path
+    corpus: Sequence[CorpusFile],
+    options: RecordOptions,
+    shards: Shards,
+    notes: RecordNotes,
+    scratch: Path,
 ) -> summary.Counts:
-    if options.replay_original:
-        return replay.run(corpus, options, drafts)
-    if options.runner == "local":
-        return local_runner.run(corpus, options, drafts, scratch, options.num_workers)
-    from bert_tf.records import beam_runner
+    if options.runner == "beam":
+        from bert_tf.records import beam_runner
 
-    given = options.beam_arguments
-    arguments = shlex.split(given) if isinstance(given, str) else given
-    pipeline = beam_runner.new_pipeline(options.beam_runner, options.num_workers, arguments)
-    return beam_runner.run(corpus, options, drafts, scratch, pipeline)
+        return beam_runner.run(corpus, options, shards, notes, scratch)
+    with drafts_of(shards, notes) as drafts:
+        if options.replay_original:
+            return replay.run(corpus, options, drafts)
+        return local_runner.run(corpus, options, drafts, scratch, options.num_workers)

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import glob
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from bert_tf.errors import UserError, name_some
@@ -19,6 +19,13 @@ _log = get_logger(__name__)
 class Shards:
     train: list[Path]
     held_out: list[Path]
+
+    @property
+    def all(self) -> list[Path]:
+        return self.train + self.held_out
+
+    def renamed(self, name_of: Callable[[Path], Path]) -> "Shards":
+        return Shards(list(map(name_of, self.train)), list(map(name_of, self.held_out)))
 
     def side(self, held_out: bool) -> list[Path]:
         return self.held_out if held_out else self.train
@@ -44,7 +51,7 @@ def name_shards(output_file: Patterns, num_shards: int | None, with_held_out: bo
     shards = Shards(names, [files.with_ending(first, ".eval")] if with_held_out else [])
     endings = ("", "-?????-of-?????", ".eval")
     earlier = {path for end in endings for path in first.parent.glob(glob.escape(first.name) + end)}
-    if stale := sorted(map(str, earlier - {*shards.train, *shards.held_out})):
+    if stale := sorted(map(str, earlier - set(shards.all))):
         _log.warning("An earlier run left %s. Keep it out of your globs.", name_some(stale))
     return shards
 
@@ -53,16 +60,16 @@ def name_shards(output_file: Patterns, num_shards: int | None, with_held_out: bo
 def drafts_of(shards: Shards, notes: RecordNotes) -> Iterator[Shards]:
     """Empty hidden files to append to."""
     with contextlib.ExitStack() as stack:
-        sides = [
-            [stack.enter_context(files.atomic_file(path)) for path in shards.side(held_out)]
-            for held_out in (False, True)
-        ]
-        for draft in sides[0] + sides[1]:
+        drafts = shards.renamed(lambda path: stack.enter_context(files.atomic_file(path)))
+        for draft in drafts.all:
             draft.write_bytes(b"")
-        yield Shards(*sides)
-        for draft in sides[0] + sides[1]:
+        yield drafts
+        for draft in drafts.all:
             files.flush_to_disk(draft)
-        for held_out in (False, True):
-            for path, draft in zip(shards.side(held_out), sides[held_out], strict=True):
-                side_notes = dataclasses.replace(notes, held_out=held_out)
-                write_notes(path, side_notes, draft.stat().st_size)
+        write_all_notes(shards, drafts, notes)
+
+
+def write_all_notes(shards: Shards, drafts: Shards, notes: RecordNotes) -> None:
+    for held_out in (False, True):
+        for path, draft in zip(shards.side(held_out), drafts.side(held_out), strict=True):
+            write_notes(path, dataclasses.replace(notes, held_out=held_out), draft.stat().st_size)
