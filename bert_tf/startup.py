@@ -5,12 +5,16 @@ import functools
 import os
 import platform
 import random
+import shutil
 import sys
 import tempfile
 import threading
 from collections.abc import Iterator
 
 from bert_tf.errors import UserError
+from bert_tf.logs import get_logger
+
+_log = get_logger(__name__)
 
 _LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
 _STANDARD_ERROR = threading.RLock()
@@ -45,8 +49,30 @@ def start_tensorflow() -> None:
     import_tensorflow()
     import tensorflow as tf
 
+    set_up_gpus()
     with quietly():
         tf.constant(0)  # The first device logs from C++, whatever the level.
+
+
+@functools.cache
+def set_up_gpus() -> None:
+    """It starts no device either."""
+    import tensorflow as tf
+
+    with quietly():
+        gpus = tf.config.list_physical_devices("GPU")
+    if gpus:
+        # With TF32's 10 bits of mantissa, scores and exports would not be those of float32.
+        tf.config.experimental.enable_tensor_float_32_execution(False)
+    elif shutil.which("nvidia-smi") and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1"):
+        _log.warning(
+            "This machine has an NVIDIA driver, but TensorFlow sees no GPU and will use the CPU. "
+            "Install CUDA's libraries with: pip install 'tensorflow[and-cuda]'"
+        )
+    for gpu in gpus:
+        # A program that has started its GPUs, or set their memory, keeps what it chose.
+        with contextlib.suppress(RuntimeError, ValueError):
+            tf.config.experimental.set_memory_growth(gpu, True)
 
 
 @contextlib.contextmanager

@@ -98,8 +98,9 @@ class BertEncoder(BertLayer, keras.Model):
 
 def make_attention_mask(inputs: Tensors) -> tf.Tensor:
     """[rows, length, length]: a token sees its own example, and padding sees the row's first."""
-    example = tf.cast(inputs.get("input_mask", tf.ones_like(inputs["input_ids"])), tf.int32)
-    return tf.maximum(example, 1)[:, :, None] == example[:, None, :]
+    # As floats, since TensorFlow would compare a GPU's int32 tensors on the host.
+    example = tf.cast(inputs.get("input_mask", tf.ones_like(inputs["input_ids"])), tf.float32)
+    return tf.maximum(example, 1.0)[:, :, None] == example[:, None, :]
 
 
 def row_starts(input_ids: tf.Tensor) -> tf.Tensor:

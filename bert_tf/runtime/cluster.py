@@ -43,6 +43,9 @@ class Cluster:
                 place.addresses[place.number],
                 "This one" if self.is_chief else place.addresses[0],
             )
+        startup.set_up_gpus()
+        if options.deterministic:
+            tf.config.experimental.enable_op_determinism()
         with startup.quietly():
             self.strategy = _choose_strategy(options)
             _compile_something()
@@ -52,6 +55,15 @@ class Cluster:
             options.compile == "auto" and has_accelerator and options.num_cpu_replicas == 1
         )
         self._gather = tf.function(self._gather_rows, autograph=False)
+
+    @property
+    def device_kinds(self) -> str:
+        """Those of this machine, for the log."""
+        if self.options.on_tpu:
+            return "TPU"
+        gpus = tf.config.get_visible_devices("GPU") if self.options.num_cpu_replicas == 1 else []
+        details = map(tf.config.experimental.get_device_details, gpus[: self.replicas])
+        return ", ".join(sorted({each.get("device_name", "GPU") for each in details})) or "CPU"
 
     def share(self, *numbers: int) -> np.ndarray:
         """Every replica's `numbers` as rows, the chief's first. It waits for all workers."""
@@ -129,10 +141,15 @@ def split_cpu(parts: int) -> None:
 
 
 def _join_workers(own_address: str) -> tf.distribute.Strategy:
+    # Left to itself, TensorFlow sends even GPUs' gradients round a ring through the hosts.
+    kinds = tf.distribute.experimental.CommunicationImplementation
+    communication = tf.distribute.experimental.CommunicationOptions(
+        implementation=kinds.NCCL if tf.config.get_visible_devices("GPU") else kinds.AUTO
+    )
     # Python's handlers cannot run during the wait, and TensorFlow takes SIGTERM for itself.
     with handling(signal.SIG_DFL):
         try:
-            return tf.distribute.MultiWorkerMirroredStrategy()
+            return tf.distribute.MultiWorkerMirroredStrategy(communication_options=communication)
         except RuntimeError:
             raise UserError(f"The cluster in TF_CONFIG {_ONLY_AT_THE_START}") from None
         except tf.errors.OpError as error:
@@ -152,6 +169,8 @@ def _connect_to_tpu(options: DeviceOptions) -> tf.distribute.Strategy:
     except (tf.errors.OpError, ImportError, RuntimeError, ValueError) as error:
         raise UserError(
             f"Could not connect to the TPU {name!r} ({str(error).strip().splitlines()[0][:200]}). "
-            "Check --tpu_name, --tpu_zone and --gcp_project."
+            "The usual tensorflow package has no TPU kernels. A TPU needs a build of the same "
+            "version that has them, and bert-tf has been tried with none. With such a build, "
+            "check --tpu_name, --tpu_zone and --gcp_project."
         ) from None
     return strategy

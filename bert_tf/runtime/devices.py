@@ -27,6 +27,9 @@ class DeviceOptions(Options):
     distribution_strategy: Literal["auto", "one_device", "mirrored", "multi_worker", "tpu"] = (
         option("auto", "auto takes all local GPUs, and the workers in TF_CONFIG when that is set.")
     )
+    deterministic: bool = option(
+        False, "Use only operations that repeat to the bit on a GPU too. It may be slower."
+    )
     num_cpu_replicas: int = option(1, "Split the CPU in so many parts, to try replication.", 1)
     use_tpu: bool = option(False, "The same as --distribution_strategy=tpu.")
     tpu_name: str | None = option(

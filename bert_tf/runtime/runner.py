@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     import tensorflow as tf
 
 USUAL_BATCH_SIZE = 8
+GPU_BATCH_SIZE = 128  # A guess at what keeps a GPU busy, and fits in a small one.
 # Batches are filled by tokens, so that all take about the same work and memory.
 TOKENS_AN_EXAMPLE = 128
 _TRACING = threading.Lock()
@@ -44,9 +45,10 @@ class Runner:
         self._graphs: dict[tuple[str, ...], Any] = {}
 
     def run(
-        self, sequences: Sequences, batch_size: int = USUAL_BATCH_SIZE, title: str | None = None
+        self, sequences: Sequences, batch_size: int | None = None, title: str | None = None
     ) -> list[Arrays]:
         """Each sequence's rows of each output, in their order. A `title` gets a progress bar."""
+        batch_size = batch_size or _batch_size_for_device()
         batches = list(_by_length(np.diff(sequences.starts), batch_size * TOKENS_AN_EXAMPLE))
         results: dict[int, Arrays] = {}
         for chosen in progress_bar(title, batches, unit="batch") if title else batches:
@@ -93,6 +95,12 @@ def signature(batch: Mapping[str, Any]) -> dict[str, "tf.TensorSpec"]:
     return {
         key: tf.TensorSpec([None] * len(array.shape), array.dtype) for key, array in batch.items()
     }
+
+
+def _batch_size_for_device() -> int:
+    import tensorflow as tf
+
+    return GPU_BATCH_SIZE if tf.config.get_visible_devices("GPU") else USUAL_BATCH_SIZE
 
 
 def _by_length(lengths: np.ndarray, batch_tokens: int) -> Iterator[np.ndarray]:

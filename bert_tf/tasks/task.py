@@ -21,7 +21,7 @@ from bert_tf.data.rows import Rows
 from bert_tf.data.sequences import Sequences
 from bert_tf.errors import UserError
 from bert_tf.options import Patterns
-from bert_tf.runtime.runner import USUAL_BATCH_SIZE, Runner
+from bert_tf.runtime.runner import Runner
 from bert_tf.tasks import inputs
 from bert_tf.text.tokenizer import Tokenizer
 from bert_tf.training.evaluation import Evaluation
@@ -152,7 +152,7 @@ class Task(abc.ABC):
         self,
         runner: Runner,
         encoded: Encoded,
-        batch_size: int = USUAL_BATCH_SIZE,
+        batch_size: int | None = None,
         title: str | None = None,
     ) -> Predictions:
         outputs = runner.run(encoded.sequences, batch_size, title)

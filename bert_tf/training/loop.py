@@ -50,10 +50,11 @@ def train(job: Job, cluster: Cluster) -> RunState:
             if keeper and state.step == 0:
                 keeper.score_initial_weights()
             _log.info(
-                "Training %s weights in %s on %d device(s): steps %d to %d, batch %d.",
+                "Training %s weights in %s on %d device(s) (%s): steps %d to %d, batch %d.",
                 f"{updater.model.count_params():,}",
                 policy,
                 cluster.replicas,
+                cluster.device_kinds,
                 state.step + 1,
                 job.last_step,
                 job.options.train_batch_size,

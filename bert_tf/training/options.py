@@ -9,7 +9,7 @@ from bert_tf.errors import UserError
 from bert_tf.io import files
 from bert_tf.options import REQUIRED, Options, PathName, internal, option, seed_option
 from bert_tf.runtime.devices import DeviceOptions
-from bert_tf.runtime.runner import TOKENS_AN_EXAMPLE, USUAL_BATCH_SIZE
+from bert_tf.runtime.runner import GPU_BATCH_SIZE, TOKENS_AN_EXAMPLE, USUAL_BATCH_SIZE
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -17,7 +17,7 @@ class EvaluationOptions(Options):
     eval_batch_size: int = option(
         USUAL_BATCH_SIZE,
         "The number of examples evaluated at once. In fine-tuning, a batch holds as many tokens as "
-        f"so many examples of {TOKENS_AN_EXAMPLE}.",
+        f"so many examples of {TOKENS_AN_EXAMPLE}, and on a GPU the default is {GPU_BATCH_SIZE}.",
         minimum=1,
     )
 

@@ -66,4 +66,4 @@ def test_refusals(resolver, monkeypatch, refusal, tmp_path):
     assert "cannot be split evenly" in refusal("run_pretraining", uneven)
     assert "no float16" in refusal("run_pretraining", {**flags, "precision": "float16"})
     resolver.connect.side_effect = ValueError("No such TPU.")
-    assert "Check --tpu_name" in refusal("run_pretraining", flags)
+    assert "has no TPU kernels" in refusal("run_pretraining", flags)

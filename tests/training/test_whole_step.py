@@ -1,7 +1,9 @@
 """`--compile=whole_step`, the path of GPUs and TPUs, on CPU devices."""
 
 import collections
+import json
 import shutil
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,7 +11,7 @@ import pytest
 from bert_tf.training.shape_menu import MOST_SHAPES, ShapeMenu
 from bert_tf.training.step import LossScale, Step
 from bert_tf.training.whole_step import WholeStepUpdater
-from tests.support import assert_same_bits, with_all_that_is_random
+from tests.support import MODEL, assert_same_bits, with_all_that_is_random
 from tests.training.test_step import REGRESSION, part, updater
 
 
@@ -74,3 +76,27 @@ def test_batches_are_packed_into_few_shapes_and_an_outlier_still_fits():
     for parts in (*batches[100:], [examples_of(np.full(32, 64))]):
         [packed] = menu.pack(parts)
         assert np.count_nonzero(packed["input_mask"]) == parts[0]["input_mask"].sum()
+
+
+def test_200_steps_of_squad_compile_one_trace_for_few_shapes(run, tmp_path):
+    rng = np.random.default_rng(0)
+    rows = [
+        {"question": "where", "context": "the sea " * length + "river", "answer": "river"}
+        for length in rng.integers(2, 40, 400)
+    ]
+    (tmp_path / "rows.json").write_text(json.dumps(rows))
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    config = {**json.loads(MODEL["bert_config_file"].read_text()), **sizes}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    flags = {**MODEL, "bert_config_file": tmp_path / "config.json", "output_dir": tmp_path / "run"}
+    flags |= {"train_file": tmp_path / "rows.json", "num_train_steps": 200, "compile": "whole_step"}
+    flags |= {"max_seq_length": 64, "doc_stride": 24, "max_query_length": 8}
+    with mock.patch.object(
+        WholeStepUpdater, "inputs", autospec=True, side_effect=WholeStepUpdater.inputs
+    ) as calls:
+        run("run_squad", flags)
+    parts = [call.args[1].parts[0] for call in calls.call_args_list]
+    # XLA compiles a trace once for each set of shapes.
+    assert calls.call_args.args[0]._run_step.experimental_get_tracing_count() == 1
+    assert len({tuple(array.shape for array in each.values()) for each in parts}) <= MOST_SHAPES
+    assert len(parts) == 200 and len({np.count_nonzero(x["input_mask"]) for x in parts}) > 50

@@ -42,10 +42,10 @@ class HeldOut:
         return next(iter(self._dev.values())).sequences.fingerprint
 
     def write_predictions(self, runner: Runner) -> None:
-        task, options = self._task, self._options
+        task, batch_size = self._task, self._given("predict_batch_size")
         for suffix, encoded in self._test.items():
-            predictions = task.predict(runner, encoded, options.predict_batch_size, "Predicting")
-            task.write_predictions(options.folder, suffix, encoded, predictions)
+            predictions = task.predict(runner, encoded, batch_size, "Predicting")
+            task.write_predictions(self._options.folder, suffix, encoded, predictions)
             if encoded is self._dev.get(suffix):
                 self._written[suffix] = predictions
 
@@ -54,11 +54,17 @@ class HeldOut:
         for suffix, encoded in self._dev.items():
             predictions = self._written.get(suffix)
             if predictions is None:
-                predictions = task.predict(runner, encoded, batch_size, "Evaluating")
+                predictions = task.predict(
+                    runner, encoded, self._given("eval_batch_size"), "Evaluating"
+                )
             evaluations[suffix] = task.score(encoded, predictions, batch_size)
             self._last_results[suffix] = predictions.results
             self._last_scores[suffix] = evaluations[suffix].scores[task.metric]
         return evaluations
+
+    def _given(self, flag: str) -> int | None:
+        """Without a batch size, the runner takes one that suits the device."""
+        return getattr(self._options, flag) if flag in self._options.given else None
 
     def report(self, reviewer: Reviewer, review: Review) -> None:
         """On the last evaluation."""

@@ -8,7 +8,7 @@ from bert_tf.errors import UserError
 from bert_tf.io.decoding import EncodingOptions
 from bert_tf.logs import get_logger
 from bert_tf.options import PathName, Patterns, option
-from bert_tf.runtime.runner import TOKENS_AN_EXAMPLE, USUAL_BATCH_SIZE
+from bert_tf.runtime.runner import GPU_BATCH_SIZE, TOKENS_AN_EXAMPLE, USUAL_BATCH_SIZE
 from bert_tf.training.options import EvaluationOptions, RunOptions
 
 _log = get_logger(__name__)
@@ -51,7 +51,8 @@ class FineTuningOptions(RunOptions, LabelledDataOptions):
     do_predict: bool = option(False, "Predict, and write the predictions.")
     predict_batch_size: int = option(
         USUAL_BATCH_SIZE,
-        f"A batch to predict holds as many tokens as so many examples of {TOKENS_AN_EXAMPLE}.",
+        f"A batch to predict holds as many tokens as so many examples of {TOKENS_AN_EXAMPLE}. On a "
+        f"GPU the default is {GPU_BATCH_SIZE}.",
         minimum=1,
     )
 
