@@ -8,32 +8,15 @@ from typing import Any
 
 import numpy as np
 
-import bert_tf
 from benchmarks.gpu.exchange import WORKLOADS, Lowered, initial_values
+from benchmarks.gpu.setups import prepare
 from benchmarks.speed.batches import for_transformers
-from benchmarks.speed.workloads import BASE, BATCH, LENGTH
+from benchmarks.speed.workloads import BASE, BATCH
 from bert_tf import startup
 from bert_tf.config import SIZES, hugging_face_json
-from bert_tf.tasks import registry
 from bert_tf.tasks.task import Setup
 
 _RATE = 2e-5
-
-
-def prepare(name: str, arguments: argparse.Namespace, work: Path) -> Setup:
-    """The run that the command would make, from random weights."""
-    flags = {"bert_size": arguments.bert_size, "vocab_file": arguments.vocab_file}
-    flags |= {"output_dir": work / "run", "do_train": True, "max_seq_length": LENGTH}
-    if name == "wikipedia":
-        task_class, corpus = registry.trainable_tasks()["pretrain"], work / "corpus.txt"
-        bert_tf.prepare_corpus(min((arguments.data / "wikipedia-en").iterdir()), corpus)
-        bert_tf.create_pretraining_data(corpus, work / "records", arguments.vocab_file)
-        flags["input_file"] = work / "records"
-    else:
-        task_class = registry.trainable_tasks()["classify"]
-        flags |= {"task_name": name, "data_dir": arguments.data / "glue" / WORKLOADS[name]}
-    options = task_class.run_options.from_arguments(flags).with_actions()
-    return task_class.prepare(options, work, startup.start_tensorflow)
 
 
 def lower(setup: Setup, precision: str, count: int) -> Lowered:
@@ -116,7 +99,13 @@ def main() -> None:
     arguments.folder.mkdir(parents=True, exist_ok=True)
     for name in arguments.only:
         with tempfile.TemporaryDirectory() as work:
-            setup = prepare(name, arguments, Path(work))
+            setup = prepare(
+                name,
+                arguments.data,
+                Path(work),
+                bert_size=arguments.bert_size,
+                vocab_file=arguments.vocab_file,
+            )
             lowered = lower(setup, arguments.precision, arguments.batches)
         lowered.write(arguments.folder / f"{name}.json.gz")
         print(f"{name}: {len(lowered.gradients)} shape(s)", flush=True)

@@ -1,0 +1,79 @@
+"""What `--compile=whole_step` spends on padding, and on the host. It needs no GPU."""
+
+import argparse
+import itertools
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.gpu.setups import prepare
+from benchmarks.speed.workloads import BASE, BATCH
+from bert_tf import startup
+from bert_tf.io import files
+
+_BATCHES = 2000
+_TIMED_STEPS = 200
+_VOCABULARY = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcdefghijklmnopqrstuvwxyz")
+
+
+def padding(name: str, data: Path, work: Path) -> None:
+    setup = prepare(name, data, work, bert_size="base", vocab_file=BASE)
+    from bert_tf.training import feeding
+
+    assert setup.train
+    menu = feeding.choose_shapes(setup.task, setup.train, 1, BATCH)
+    shapes, real, slots = set(), 0, 0
+    for batch in itertools.islice(setup.train.batches(0), _BATCHES):
+        [packed] = menu.pack([batch])
+        shapes.add(tuple(array.shape for array in packed.values()))
+        real += int(np.count_nonzero(packed["input_mask"]))
+        slots += packed["input_mask"].size
+    print(f"{name}: {1 - real / slots:.1%} padding, in {len(shapes)} shapes", flush=True)
+
+
+def host_time(data: Path, work: Path) -> None:
+    """The 12 layers and their batch are so small that almost none of a step is arithmetic."""
+    config = {"vocab_size": len(_VOCABULARY), "hidden_size": 8, "intermediate_size": 8}
+    files.write_json(work / "config.json", {**config, "num_attention_heads": 1})
+    files.write_text(work / "vocab.txt", "\n".join(_VOCABULARY))
+    flags = {"bert_config_file": work / "config.json", "vocab_file": work / "vocab.txt"}
+    setup = prepare("wikipedia", data, work, max_seq_length=16, train_batch_size=1, **flags)
+    import tensorflow as tf
+
+    from bert_tf.data.packing import Shapes
+    from bert_tf.training import feeding
+    from bert_tf.training.step import Step, Updater
+    from bert_tf.training.whole_step import WholeStepUpdater
+
+    task, strategy = setup.task, tf.distribute.get_strategy()
+    assert setup.train
+    batch = next(setup.train.batches(0))
+    packed = {
+        Updater: [task.pack(batch, Shapes(few=True))],
+        WholeStepUpdater: feeding.choose_shapes(task, setup.train, 1, BATCH).pack([batch]),
+    }
+    for kind, parts in packed.items():
+        updater = kind(task, task.build_model("float32"), strategy)
+        steps = [Step(parts, np.ones(1, np.uint32), 1e-5)] * _TIMED_STEPS
+        updater.run(steps[:3])
+        start = time.process_time()
+        updater.run(steps)
+        spent = (time.process_time() - start) / len(steps)
+        print(f"{kind.__name__}: {1e3 * spent:.1f} ms of CPU time a step", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="has glue, squad-v1.1 and wikipedia-en")
+    data = parser.parse_args().data
+    startup.take_over_the_process()
+    with tempfile.TemporaryDirectory() as work:
+        for name in ("sst2", "mrpc", "squad", "wikipedia"):
+            padding(name, data, Path(work, name))
+        host_time(data, Path(work))
+
+
+if __name__ == "__main__":
+    main()
