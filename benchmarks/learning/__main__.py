@@ -60,7 +60,7 @@ def parts(data: Path, work: Path) -> None:
 
 
 def mini(data: Path, work: Path) -> None:
-    compare(Corpus(data, work, "en"), "mini", 1000, ("5e-4", "1e-3"), 100)
+    compare(Corpus(data, work, "en"), "mini", 1000, ("1e-3",), 100)
 
 
 def german(data: Path, work: Path) -> None:
