@@ -12,6 +12,7 @@ import threading
 from collections.abc import Iterator
 
 from bert_tf.errors import UserError
+from bert_tf.garbage import collection_paused
 from bert_tf.logs import get_logger
 
 _log = get_logger(__name__)
@@ -36,7 +37,7 @@ def import_tensorflow() -> None:
     """It touches no device, so that a cluster can still be set up afterwards."""
     _prefer_fast_kernels()
     # One of the packages that Keras imports draws a random number.
-    with quietly(), _hiding(_packages_to_hide), keeping_random_state():
+    with quietly(), _hiding(_packages_to_hide), keeping_random_state(), collection_paused():
         import keras
         import tensorflow  # noqa: F401
     if keras.backend.backend() != "tensorflow":

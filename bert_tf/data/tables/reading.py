@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from bert_tf.data import garbage
+from bert_tf import garbage
 from bert_tf.data.rows import Rows, Source
 from bert_tf.data.tables import label_studio
 from bert_tf.data.tables.delimited import read_delimited

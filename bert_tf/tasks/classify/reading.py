@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 
-from bert_tf.data import garbage
+from bert_tf import garbage
 from bert_tf.data.examples import Examples
 from bert_tf.data.rows import Rows, Source, place
 from bert_tf.data.tables.columns import ColumnNames, Columns, choose_columns, has_columns

@@ -1,4 +1,4 @@
-"""Pauses Python's garbage collector while millions of rows are made."""
+"""Pauses Python's garbage collector while millions of lasting objects are made."""
 
 import contextlib
 import gc
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def collection_paused() -> Iterator[None]:
-    """Rows make no cycles, and the collector would walk through all of them again and again."""
+    """Rows and imported modules are no garbage, yet it would walk through them again and again."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
