@@ -55,8 +55,9 @@ def run(**flags: Any) -> None:
 
 
 def _commands(steps: int) -> list[str]:
-    classify = f"""run_classifier --train_file=train.csv --dev_file=dev.csv
-        --num_train_steps={max(steps // 4, 1)}"""
+    # So few steps need a higher rate than the fitted one.
+    classify = f"""run_classifier --train_file=train.csv --dev_file=dev.csv --eval_every_steps=0
+        --num_train_steps={max(steps // 4, 1)} --learning_rate=2e-3 --train_batch_size=32"""
     return [
         "prepare_corpus --input_file=docstrings.jsonl --output_file=corpus.txt",
         "train_vocab --input_file=corpus.txt --output_file=vocab.txt --vocab_size=2000",
@@ -101,6 +102,7 @@ def _show_classifiers(folder: Path, held_out: Sequence[tuple[str, str]]) -> None
     print(f"\nThe classifier's accuracy on {len(labels)} held-out sentences:\n")
     for name, accuracy in accuracies.items():
         print(f"{name:20}{accuracy:.1%}")
+    print("\nA few keywords decide this task, so a model can learn it without pre-training.")
     print(f"\n{'predicted':15}{'truth':9}sentence")
     shown = held_out[:6]
     results = loading.load(folder / "classifier").classify([sentence for sentence, _ in shown])

@@ -124,6 +124,8 @@ class Bookkeeper:
             if scores[metric] == state.best.scores[metric]:
                 self._break_tie(state.best, scores)
             verdict = f"the best is {sign * to_beat:.4f}, at step {state.best.step}"
+            if self._is_best():
+                verdict = "as good as the best so far"
         else:
             verdict = "which cannot pick a model"
         _log.info("Step %d: %s %.4f, %s.", state.step, metric, scores[metric], verdict)
