@@ -46,7 +46,7 @@ def curves(data: Path, work: Path) -> None:
         axes.plot(*zip(*run.curve("eval_masked_lm_loss").items(), strict=True), ".-", label=name)
     line = runs["usual start"].scores["frequency_loss"]
     axes.axhline(line, color="black", linestyle=":", label="frequencies alone")
-    axes.set(xlabel="Step", ylabel="Held-out masked-LM loss", xlim=0)
+    axes.set(xlabel="Step", ylabel="Held-out masked-LM loss", xlim=0, ylim=(None, line + 0.2))
     axes.grid(alpha=0.3)
     axes.legend()
     figure.savefig(work / "learning.png", dpi=110)
