@@ -65,14 +65,18 @@ class WholeStepUpdater(Updater):
                 scale = loss_scale.scale if loss_scale else 1.0
                 inputs = self.inputs(step, scale)
                 if self._run_step is None:
-                    specs = [[signature(inputs[0])] * len(inputs), tf.TensorSpec([3])]
-                    self._run_step = tf.function(
-                        self._step, None if self._static_shapes else specs, autograph=False
-                    )
+                    self._run_step = self._trace_step(inputs)
                 rows.append(self._run_step(inputs, self.factors(step, scale)))
                 if loss_scale:
                     loss_scale.note_success()
         return rows
+
+    def _trace_step(self, inputs: Sequence[Mapping[str, Any]]) -> Any:
+        step = tf.function(self._step, autograph=False)
+        if self._static_shapes:
+            return step
+        # Looking up a function's trace hashes all the variables that it uses, on every call.
+        return step.get_concrete_function([signature(inputs[0])] * len(inputs), tf.TensorSpec([3]))
 
     @staticmethod
     def factors(step: Step, scale: float) -> np.ndarray:

@@ -91,12 +91,15 @@ def test_200_steps_of_squad_compile_one_trace_for_few_shapes(run, tmp_path):
     flags = {**MODEL, "bert_config_file": tmp_path / "config.json", "output_dir": tmp_path / "run"}
     flags |= {"train_file": tmp_path / "rows.json", "num_train_steps": 200, "compile": "whole_step"}
     flags |= {"max_seq_length": 64, "doc_stride": 24, "max_query_length": 8}
-    with mock.patch.object(
-        WholeStepUpdater, "inputs", autospec=True, side_effect=WholeStepUpdater.inputs
-    ) as calls:
+
+    def watch(name):
+        method = getattr(WholeStepUpdater, name)
+        return mock.patch.object(WholeStepUpdater, name, autospec=True, side_effect=method)
+
+    with watch("inputs") as calls, watch("replica_gradients") as traces:
         run("run_squad", flags)
     parts = [call.args[1].parts[0] for call in calls.call_args_list]
     # XLA compiles a trace once for each set of shapes.
-    assert calls.call_args.args[0]._run_step.experimental_get_tracing_count() == 1
+    assert traces.call_count == 1
     assert len({tuple(array.shape for array in each.values()) for each in parts}) <= MOST_SHAPES
     assert len(parts) == 200 and len({np.count_nonzero(x["input_mask"]) for x in parts}) > 50
