@@ -25,6 +25,7 @@ from .tasks.answer.results import Answer as Answer
 from .tasks.classify.explanation import Explanation as Explanation
 from .tasks.classify.explanation import WordWeight as WordWeight
 from .tasks.classify.results import Classification as Classification
+from .tasks.embed.results import Hit as Hit
 from .tasks.pretrain.results import Filling as Filling
 from .tasks.tag.results import Entity as Entity
 from .tasks.tag.results import Tagging as Tagging

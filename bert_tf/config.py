@@ -6,6 +6,7 @@ import reprlib
 from typing import Any
 
 from bert_tf.errors import UserError
+from bert_tf.families import Family, family_of
 from bert_tf.io import files
 from bert_tf.options import PathName
 
@@ -46,7 +47,10 @@ ARCHITECTURE = {
 
 @dataclasses.dataclass(frozen=True)
 class BertConfig:
-    """The fields of `bert_config.json`; `hidden_act` is one of `ACTIVATIONS`."""
+    """The fields of `bert_config.json`; `hidden_act` is one of `ACTIVATIONS`.
+
+    `model_type` names the family. The first token has position `position_offset`.
+    """
 
     vocab_size: int
     hidden_size: int = 768
@@ -60,6 +64,9 @@ class BertConfig:
     type_vocab_size: int = 2
     initializer_range: float = 0.02
     layer_norm_eps: float = 1e-12
+    classifier_dropout: float = 0.1
+    model_type: str = "bert"
+    position_offset: int = 0
 
     def __post_init__(self) -> None:
         for name, most in ARCHITECTURE.items():
@@ -73,6 +80,7 @@ class BertConfig:
             "attention_probs_dropout_prob",
             "initializer_range",
             "layer_norm_eps",
+            "classifier_dropout",
         ):
             value = getattr(self, name)
             if not isinstance(value, int | float) or not 0 <= value < 1:
@@ -84,6 +92,22 @@ class BertConfig:
             )
         if self.hidden_act not in ACTIVATIONS:
             raise UserError(f"hidden_act must be one of {ACTIVATIONS}, not {self.hidden_act!r}.")
+        family_of(self.model_type)
+        if not 0 <= self.position_offset < self.max_position_embeddings:
+            raise UserError("pad_token_id leaves none of the max_position_embeddings to use.")
+
+    @property
+    def family(self) -> Family:
+        return family_of(self.model_type)
+
+    @property
+    def usable_positions(self) -> int:
+        """The most tokens in a sequence."""
+        return self.max_position_embeddings - self.position_offset
+
+    def takes_segment(self, segment_id: int) -> bool:
+        """A family without segments passes over them."""
+        return segment_id < self.type_vocab_size or not self.family.has_segments
 
     @classmethod
     def from_size(cls, size: str, vocab_size: int) -> "BertConfig":
@@ -122,7 +146,8 @@ def _check_memory(config: BertConfig) -> None:
 
 
 def _read_fields(content: dict[str, Any], hugging_face: bool) -> dict[str, Any]:
-    supported = {"model_type": "bert", "position_embedding_type": "absolute", "is_decoder": False}
+    content = _in_bert_spelling(content)
+    supported = {"position_embedding_type": "absolute", "is_decoder": False}
     for key, expected in supported.items():
         if content.get(key, expected) != expected:
             raise UserError(f"{key} is {content[key]!r}; only {expected!r} is supported.")
@@ -142,8 +167,27 @@ def _read_fields(content: dict[str, Any], hugging_face: bool) -> dict[str, Any]:
     return fields
 
 
+def _in_bert_spelling(content: dict[str, Any]) -> dict[str, Any]:
+    family = family_of(content.get("model_type", "bert"))
+    spelt = {**family.config_defaults}
+    spelt |= {key: value for key, value in content.items() if key not in family.config_keys}
+    spelt |= {ours: content[own] for ours, own in family.config_keys.items() if own in content}
+    if spelt.get("classifier_dropout") is None:
+        spelt.pop("classifier_dropout", None)
+    padding = content.get("pad_token_id", 1)
+    if family.skips_positions and type(padding) is not int:
+        raise UserError(f"pad_token_id must be a whole number, not {reprlib.repr(padding)}.")
+    return {**spelt, "position_offset": padding + 1 if family.skips_positions else 0}
+
+
 def google_json(config: BertConfig) -> dict[str, Any]:
+    """The original knows only BERT, so another family keeps its own spelling."""
+    if config.model_type != "bert":
+        return hugging_face_json(config)
     content = dataclasses.asdict(config)
+    del content["model_type"], content["position_offset"]
+    if config.classifier_dropout == BertConfig.classifier_dropout:
+        del content["classifier_dropout"]
     if config.hidden_act.startswith("gelu"):
         content["hidden_act"] = "gelu"
     if config.hidden_act == "gelu_erf":
@@ -154,12 +198,15 @@ def google_json(config: BertConfig) -> dict[str, Any]:
 
 def hugging_face_json(config: BertConfig) -> dict[str, Any]:
     name = next(k for k, v in _HUGGING_FACE_ACTIVATIONS.items() if v == config.hidden_act)
-    return {**dataclasses.asdict(config), "hidden_act": name, "model_type": "bert"}
+    content, keys = {**dataclasses.asdict(config), "hidden_act": name}, config.family.config_keys
+    if offset := content.pop("position_offset"):
+        content["pad_token_id"] = offset - 1
+    return {own: value for key, value in content.items() if (own := keys.get(key, key))}
 
 
 def architecture_differences(first: BertConfig, second: BertConfig) -> list[str]:
     return [
         f"{name} {getattr(first, name)} against {getattr(second, name)}"
-        for name in ARCHITECTURE
+        for name in ("model_type", *ARCHITECTURE, "position_offset")
         if getattr(first, name) != getattr(second, name)
     ]

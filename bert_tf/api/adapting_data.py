@@ -9,7 +9,7 @@ from typing import Any
 
 from bert_tf.checkpoints import source
 from bert_tf.checkpoints.plan import plan_model
-from bert_tf.checkpoints.tokenizer_files import save_tokenizer
+from bert_tf.checkpoints.tokenizer_files import save_tokenizer, tokens_to_add
 from bert_tf.config import SIZES
 from bert_tf.corpus import preparing, vocab_training
 from bert_tf.corpus.preparing import CorpusSummary
@@ -25,6 +25,7 @@ from bert_tf.records.masking import LONGEST_SEQUENCE
 from bert_tf.records.options import RecordOptions
 from bert_tf.tasks.pretrain import texts
 from bert_tf.tasks.pretrain.baseline import LEAST_TOKENS_TO_LEARN
+from bert_tf.tasks.pretrain.reading import has_next_sentence
 from bert_tf.training.options import RunOptions
 
 _log = get_logger(__name__)
@@ -40,7 +41,7 @@ _PAIRINGS = 3
 _DECISIVE = (
     *ReadOptions.describe(),
     *("language", "vocab_size", "max_seq_length", "do_lower_case", "strip_accents", "do_eval"),
-    "normalize_nfc",
+    *("normalize_nfc", "add_tokens"),
 )
 
 
@@ -108,6 +109,7 @@ def prepare(options: TextOptions, insist: bool) -> TextRecords:
     with files.claimed(summary_file.parent) as scratch:
         inputs = _find_inputs(options, scratch)
         made_from = {name: getattr(options, name) for name in _DECISIVE}
+        made_from["add_tokens"] = tokens_to_add(options.add_tokens)
         made_from["input_file"] = _fingerprint(inputs)
         if source.earlier_run(options.folder):
             return _of_the_earlier_run(summary_file, made_from, options)
@@ -166,9 +168,13 @@ def _make(
         plan = plan_model(options, options.folder)
         if plan.tokenizer is None:
             raise UserError("The model comes with no vocabulary. Give --vocab_file.")
-        length = min(length, plan.config.max_position_embeddings)
+        length = min(length, plan.config.usable_positions)
         plan.check_length(options.max_seq_length or length, "--max_seq_length")
-        save_tokenizer(plan.tokenizer, vocab_file)
+        vocab_file = save_tokenizer(plan.tokenizer, folder)
+        if not has_next_sentence(plan.config, plan.tokenizer):
+            if options.nsp_weight:
+                raise UserError("This model has no next-sentence task. Leave out --nsp_weight.")
+            options = options.replace(nsp_weight=0.0)
     length = options.max_seq_length or length
 
     corpus = _write_corpus(options, inputs, folder / "corpus.txt")
@@ -187,6 +193,7 @@ def _make(
         "eval_fraction": _held_out_share(corpus) if options.do_eval else None,
         "random_seed": options.random_seed,
         "num_workers": options.num_workers,
+        "add_tokens": options.add_tokens,
     }
     records = make_records(RecordOptions.from_arguments(record_options))
     _log.info("%r", records)

@@ -3,13 +3,15 @@
 import dataclasses
 import importlib.util
 import os
+import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from bert_tf.api.model_files import ModelFileOptions, find_files
-from bert_tf.checkpoints import hub, source
+from bert_tf.checkpoints import family_names, hub, source
 from bert_tf.errors import UserError, name_some
 from bert_tf.io import files
+from bert_tf.io.remote import RemotePath
 from bert_tf.logs import get_logger
 from bert_tf.options import REQUIRED, Options, PathName, option
 from bert_tf.tasks import registry
@@ -98,7 +100,7 @@ def save(trained: Trained, output_dir: PathName) -> Path:
     if folder.is_file():
         raise UserError(f"--output_dir: {folder} is a file. Name a folder.")
     present = {path.name for path in folder.glob("[!.]*")}
-    is_saved_model = hub.WEIGHTS_FILE in present and present <= set(hugging_face.WRITTEN_FILES)
+    is_saved_model = hub.WEIGHTS_FILE in present and all(map(hugging_face.is_written, present))
     if present and not is_saved_model:
         raise UserError(
             f"--output_dir: {folder} holds {name_some(sorted(present))}, which is not a saved "
@@ -111,6 +113,12 @@ def save(trained: Trained, output_dir: PathName) -> Path:
     with files.filling(folder.resolve()) as draft:
         weights, heads = trained.weights(), registry.known_heads()
         folders.write_hugging_face(_describe(trained), weights, heads, draft, card)
+        outdated = present - {path.name for path in draft.iterdir()}
+    for path in (folder / name for name in outdated):  # Of another kind of model.
+        if path.is_file():
+            path.unlink()
+        elif not isinstance(path, RemotePath):
+            shutil.rmtree(path, ignore_errors=True)
     return folder
 
 
@@ -152,6 +160,13 @@ def _write_graph(trained: Trained, folder: Path, options: FormatOptions) -> "Com
 
     if trained.precision != "float32":
         raise UserError("Only a model in float32 can be exported as a graph. Load it so.")
+    tokenizer = trained.task.tokenizer
+    takes_text = options.format == "saved_model" and options.inputs == "text"
+    if takes_text and (tokenizer.vocabulary.added or not tokenizer.is_wordpiece):
+        raise UserError(
+            "A graph can hold only a WordPiece tokenizer without added tokens. Give --inputs=ids "
+            "or --format=onnx, and tokenize with the tokenizer.json that comes with either."
+        )
     exporter = trained.task.exporter(trained.runner)
     if options.format == "onnx":
         from bert_tf.export import onnx_file
@@ -160,7 +175,7 @@ def _write_graph(trained: Trained, folder: Path, options: FormatOptions) -> "Com
     else:
         from bert_tf.export import saved_model
 
-        comparison = saved_model.export(exporter, folder, from_text=options.inputs == "text")
+        comparison = saved_model.export(exporter, folder, from_text=takes_text)
         folder /= "assets.extra"
     folders.write_beside_graph(_describe(trained), trained.task.max_seq_length, folder)
     return comparison
@@ -171,7 +186,8 @@ def _write_weights(trained: Trained, folder: Path, options: FormatOptions) -> "C
     from bert_tf.export.probes import Comparison
 
     _warn_of_losses(trained)
-    weights = trained.weights()
+    family = trained.task.config.family
+    weights = family_names.stored_part(trained.weights(), family, trained.head_config())
     if options.format == "google":
         folders.write_google(_describe(trained), weights, folder)
     else:

@@ -40,7 +40,7 @@ def extract_features(options: FeatureOptions) -> int:
     if options.use_tpu:
         _log.warning("--use_tpu has no effect: features are made on this machine.")
     model = GivenModel(options.init_checkpoint, "init_checkpoint", options)
-    positions, depth = model.config.max_position_embeddings, model.config.num_hidden_layers
+    positions, depth = model.config.usable_positions, model.config.num_hidden_layers
     options = options.with_defaults(
         max_seq_length=min(options.max_seq_length, positions), layers=[-1, -2, -3, -4][:depth]
     )

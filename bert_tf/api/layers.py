@@ -5,6 +5,7 @@ from bert_tf.modeling.heads import ClassificationHead
 from bert_tf.modeling.layers import Embeddings, EncoderBlock, Pooler, SelfAttention
 from bert_tf.tasks.answer.model import BertReader
 from bert_tf.tasks.classify.model import BertClassifier
+from bert_tf.tasks.embed import model as _embedding_model  # noqa: F401  (to register its class)
 from bert_tf.tasks.pretrain.model import BertPretrainer, MaskedLMHead
 from bert_tf.tasks.tag.model import BertTagger
 

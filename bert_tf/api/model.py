@@ -1,7 +1,6 @@
 """What `bert_tf.load` and `bert_tf.train` return."""
 
 import functools
-import numbers
 import typing
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -10,21 +9,24 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 import numpy as np
 
 from bert_tf import logs
-from bert_tf.api import arguments, exporting
+from bert_tf.api import arguments, exporting, searching
 from bert_tf.api.exporting import ExportSummary, FormatOptions
 from bert_tf.config import BertConfig
 from bert_tf.data.rows import Data, as_rows_or_paths
 from bert_tf.errors import UserError, name_some
 from bert_tf.options import PathName
+from bert_tf.runtime.runner import Runner
 from bert_tf.tasks.answer.results import Answer
 from bert_tf.tasks.classify import occlusion
 from bert_tf.tasks.classify.explanation import Explanation
 from bert_tf.tasks.classify.results import Classification
 from bert_tf.tasks.classify.task import ClassifyTask
+from bert_tf.tasks.contrast.task import ContrastTask
+from bert_tf.tasks.embed.results import Hit
 from bert_tf.tasks.embed.task import Pooling
 from bert_tf.tasks.pretrain.results import Filling
 from bert_tf.tasks.tag.results import Tagging
-from bert_tf.tasks.task import TrainableTask
+from bert_tf.tasks.task import Task, TrainableTask
 from bert_tf.tasks.trained import Trained
 from bert_tf.text.tokenizer import Tokenizer
 from bert_tf.training import evaluation
@@ -142,26 +144,97 @@ class LoadedModel:
     def fill_mask(self, text: Collection[str], top_k: int = 5) -> list[list[Filling]]: ...
     def fill_mask(self, text: Any, top_k: int = 5) -> Any:
         """The `top_k` likeliest tokens for the first [MASK], best first; then for the next."""
-        if not isinstance(top_k, numbers.Integral) or top_k < 1:
-            raise UserError(f"top_k must be a whole number above 0, not {top_k!r}.")
+        searching.check_top_k(top_k)
         return self._serve("fill_mask", text, top_k=top_k)
 
     @overload
-    def embed(self, texts: Iterator[_Text], pooling: Pooling = "mean") -> Iterator[np.ndarray]: ...
+    def embed(
+        self,
+        texts: Iterator[_Text],
+        pooling: Pooling | None = None,
+        *,
+        prompt: str | None = None,
+        prompt_name: str | None = None,
+    ) -> Iterator[np.ndarray]: ...
     @overload
-    def embed(self, texts: _Text | Collection[_Text], pooling: Pooling = "mean") -> np.ndarray: ...
-    def embed(self, texts: Any, pooling: Pooling = "mean") -> Any:
-        """The last layer's mean over all tokens, or its [CLS] vector. A list gives one array."""
-        if pooling not in typing.get_args(Pooling):
+    def embed(
+        self,
+        texts: _Text | Collection[_Text],
+        pooling: Pooling | None = None,
+        *,
+        prompt: str | None = None,
+        prompt_name: str | None = None,
+    ) -> np.ndarray: ...
+    def embed(
+        self,
+        texts: Any,
+        pooling: Pooling | None = None,
+        *,
+        prompt: str | None = None,
+        prompt_name: str | None = None,
+    ) -> Any:
+        """The model's own vectors, or else the last layer's mean. A list gives one array.
+
+        `pooling` asks for the plain mean or the [CLS] vector, whatever the model says. `prompt` is
+        put before each text, and `prompt_name` picks one of the model's own.
+        """
+        if pooling not in (None, *typing.get_args(Pooling)):
             raise UserError(f"pooling is {' or '.join(typing.get_args(Pooling))}, not {pooling!r}.")
-        vectors = self._serve("embed", texts, pooling=pooling)
+        task, runner = self._trained.embedder(pooling)
+        size = task.size
+        vectors = self._serve_with(task.with_prompt(prompt, prompt_name), runner, texts)
         if isinstance(vectors, list):
-            return np.array(vectors, np.float32).reshape(-1, self.config.hidden_size)
+            return np.array(vectors, np.float32).reshape(-1, size)
         return vectors
+
+    @overload
+    def search(  # type: ignore[overload-overlap]
+        self,
+        queries: str,
+        corpus: Iterable[str] | np.ndarray,
+        top_k: int = 10,
+        *,
+        query_prompt: str | None = None,
+        document_prompt: str | None = None,
+    ) -> list[Hit]: ...
+    @overload
+    def search(
+        self,
+        queries: Iterable[str],
+        corpus: Iterable[str] | np.ndarray,
+        top_k: int = 10,
+        *,
+        query_prompt: str | None = None,
+        document_prompt: str | None = None,
+    ) -> list[list[Hit]]: ...
+    def search(
+        self,
+        queries: Any,
+        corpus: Any,
+        top_k: int = 10,
+        *,
+        query_prompt: str | None = None,
+        document_prompt: str | None = None,
+    ) -> Any:
+        """Each query's `top_k` hits, the best first. The prompts are by default the model's own.
+
+        `corpus` is texts or, to search them more than once, the array that `embed` made of them.
+        """
+        searcher = searching.Searcher(self._trained, query_prompt, document_prompt)
+        return searching.search(searcher, queries, corpus, top_k)
+
+    def rerank(self, query: str, texts: Iterable[str], *, label: str | None = None) -> list[Hit]:
+        """A hit for each text, the best first. A cross-encoder reads the query with each.
+
+        `label` is the class that means relevant, for a classifier whose labels are not 0 and 1.
+        """
+        return searching.rerank(self._trained, query, texts, label)
 
     def _serve(self, method: str, given: Any, **settings: Any) -> Any:
         task, runner = self._trained.serving(method)
-        task = task.with_settings(**settings)
+        return self._serve_with(task.with_settings(**settings), runner, given)
+
+    def _serve_with(self, task: Task, runner: Runner, given: Any) -> Any:
         predict = functools.partial(task.results, runner)
         return arguments.serve(
             given, task.is_one_input(given), task.example_of, predict, task.finish_call
@@ -174,8 +247,8 @@ class LoadedModel:
         scored, such as `label_column`. After `train` they are by default as in that call.
         """
         task = self._trained.task
-        if not isinstance(task, TrainableTask):
-            raise UserError(f"{self._trained.name} has no trained head, and so nothing to score.")
+        if not isinstance(task, TrainableTask):  # An encoder alone is scored by its vectors.
+            task = ContrastTask(task.config, task.tokenizer, task.settings)
         checked = task.evaluation_options.from_arguments({**self._evaluation_defaults, **options})
         with logs.showing_progress():
             by_set = task.evaluate(self._trained.runner, as_rows_or_paths(data, "data"), checked)

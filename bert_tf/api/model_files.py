@@ -83,7 +83,7 @@ def find_files(name: PathName, flag: str | None, options: ModelFileOptions) -> M
         settings |= {
             n: getattr(options, n) for n in SettingOptions.describe() if n in options.given
         }
-        length, positions = options.max_seq_length, config.max_position_embeddings
+        length, positions = options.max_seq_length, config.usable_positions
         if length is not None and not _SHORTEST_SEQUENCE <= length <= positions:
             raise UserError(
                 f"--max_seq_length is {length}, but this model takes {_SHORTEST_SEQUENCE} to "
@@ -111,7 +111,9 @@ def _find_tokenizer(model: ModelSource, config: BertConfig, options: ModelFileOp
     if options.vocab_file:
         path = tokenizer_files.find_vocab_file(options.vocab_file)
     if path is None:
-        raise UserError(f"{model.name} has no vocab.txt. Restore it, or give --vocab_file.")
+        raise UserError(
+            f"{model.name} has no vocab.txt or tokenizer.json. Restore it, or give --vocab_file."
+        )
     beside = model.folder / "vocab.txt"
     casing_file = tokenizer_files.casing_file(beside)
     if is_ours and beside.exists() and options.do_lower_case is None and not casing_file.exists():

@@ -22,7 +22,7 @@ from bert_tf.io import files
 from bert_tf.logs import get_logger
 from bert_tf.options import PathName, option
 from bert_tf.tasks import registry
-from bert_tf.tasks.embed.task import Pooling
+from bert_tf.tasks.embed.task import EmbedTask, Pooling
 from bert_tf.tasks.pretrain.task import USUAL_TOP_K
 
 _log = get_logger(__name__)
@@ -50,8 +50,14 @@ class PredictOptions(TableOptions, LoadOptions):
     text_pair_column: Column | None = option(
         None, "The column or field of the second text or the context."
     )
-    pooling: Pooling = option("mean", "How --task=embed makes one vector of a text's tokens.")
+    pooling: Pooling | None = option(
+        None,
+        "Have --task=embed give the plain mean of a text's tokens, or its [CLS] vector. By default "
+        "it gives the model's own vector, which for most BERTs is that mean.",
+    )
     top_k: int = option(USUAL_TOP_K, "The number of tokens to propose for each [MASK].", 1)
+    prompt: str | None = option(None, "What --task=embed puts before each text.")
+    prompt_name: str | None = option(None, "The name of one of the model's own prompts.")
 
     def check(self) -> None:
         super().check()
@@ -71,7 +77,12 @@ def predict(options: PredictOptions) -> int:
         files.check_outputs([target], [source] if source else [])
     trained = GivenModel(options.model, "model", options).load()
     task, runner = trained.serving((options.task or trained.task.method).lower())
-    task = task.with_settings(pooling=options.pooling, top_k=options.top_k)
+    if task.method == EmbedTask.method:
+        embedder, runner = trained.embedder(options.pooling)
+        task = embedder.with_prompt(options.prompt, options.prompt_name)
+    elif for_vectors := sorted(options.given & {"prompt", "prompt_name"}):
+        raise UserError(f"--{for_vectors[0]} needs --task=embed.")
+    task = task.with_settings(top_k=options.top_k)
     columns, wanted = ColumnNames.of(options), task.text_columns
     if wanted and columns.text_column and len(wanted) != 1 + bool(columns.text_pair_column):
         raise UserError(f"The model takes {len(wanted)} text(s). Check --text_pair_column.")

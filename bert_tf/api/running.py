@@ -121,6 +121,7 @@ class Run:
             flagfile=flagfile.describe_run(setup.task.command, options, setup.plan),
             known_heads=registry.known_heads(),
             initialize=setup.initialize,
+            fit_head=setup.fit_head,
         )
         state = loop.train(job, cluster)
         gc.collect()  # Frees the model that was trained, and Adam's moments.

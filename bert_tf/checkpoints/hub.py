@@ -3,9 +3,12 @@
 import contextlib
 import functools
 import re
+import shlex
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from bert_tf.config import BertConfig
 from bert_tf.errors import UserError
 from bert_tf.io import files
 from bert_tf.logs import get_logger
@@ -15,7 +18,15 @@ _log = get_logger(__name__)
 WEIGHTS_FILE = "model.safetensors"
 VOCAB_FILES = ("vocab.txt", "tokenizer.json")  # transformers 5 writes only the second.
 SHARD_INDEX_FILE = "model.safetensors.index.json"
-_CONFIG_FILES = ("config.json", "tokenizer_config.json")
+PICKLE_FILES = "pytorch_model*.bin"
+_DESCRIPTION_FILES = (
+    *VOCAB_FILES,
+    *("tokenizer_config.json", "added_tokens.json", "special_tokens_map.json"),
+    *("modules.json", "sentence_*_config.json", "config_sentence_transformers.json"),
+    "[0-9]_*/config.json",
+)
+_WEIGHT_FILES = (WEIGHTS_FILE, SHARD_INDEX_FILE, "model-*.safetensors", f"[0-9]_*/{WEIGHTS_FILE}")
+_RETRY_SECONDS = (1, 2, 4, 8)
 
 
 class HubUnreachableError(UserError):
@@ -23,7 +34,8 @@ class HubUnreachableError(UserError):
 
 
 def looks_like_model_name(name: str) -> bool:
-    """`owner/model` or `model`, unless that is more likely a mistyped path."""
+    """`owner/model` or `model`, with any `@revision`, unless it is more likely a mistyped path."""
+    name = name.partition("@")[0]
     return (
         bool(re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name))
         and not re.search(r"\.(txt|json|safetensors|ckpt.*)$", name)
@@ -35,25 +47,57 @@ def shard_names(index: Path) -> list[str]:
     return sorted(set(files.read_json(index).get("weight_map", {}).values()))
 
 
+def how_to_convert(folder: str) -> str:
+    """`folder` is Python's expression for where the pickle files are."""
+    code = (
+        "import pathlib, huggingface_hub, safetensors.torch, torch; "
+        f"folder = pathlib.Path({folder}); "
+        "[safetensors.torch.save_file({name: tensor.contiguous().clone() "
+        f'for file in part.glob("{PICKLE_FILES}") '
+        'for name, tensor in torch.load(file, "cpu", weights_only=True).items()}, '
+        f'part / "{WEIGHTS_FILE}") '
+        f'for part in {{file.parent for file in folder.rglob("{PICKLE_FILES}")}}]'
+    )
+    return (
+        "Pickle files (.bin) are never loaded, since they can run code. Where torch and "
+        f"transformers are installed, this converts them: python -c {shlex.quote(code)}"
+    )
+
+
 def download(name: str, with_weights: bool) -> Path:
     """The cache folder with the model's files. A model that is already there needs no network."""
-    folder = _snapshot(name, (*_CONFIG_FILES, *VOCAB_FILES), None, _has_description)
-    if not _has_description(folder):
+    repository, _, revision = name.partition("@")
+    folder = _snapshot(name, revision or None, ["config.json"], _has_config)
+    if not _has_config(folder):
         raise _no_such_model(name)
     if with_weights:
-        weight_files = (WEIGHTS_FILE, SHARD_INDEX_FILE, "model-*.safetensors")
-        # The folder is named after its revision, which the weights must have too.
-        if not _has_weights(_snapshot(name, weight_files, folder.name, _has_weights)):
-            raise UserError(
-                f"{name} has no {WEIGHTS_FILE}, or it could not be fetched. Pickle files (.bin) "
-                "are never loaded: convert it with transformers' save_pretrained."
-            )
+        try:
+            BertConfig.from_file(folder / "config.json")
+        except UserError as error:
+            reason = error.shell_message.removeprefix(f"{folder / 'config.json'}: ")
+            raise UserError(f"{name}: {reason}") from None
+    # The folder is named after its revision, which all other files must have too.
+    if not _has_vocabulary(_snapshot(name, folder.name, _DESCRIPTION_FILES, _has_vocabulary)):
+        raise UserError(f"{name} has no vocab.txt and no tokenizer.json.")
+    if with_weights and not _has_weights(_snapshot(name, folder.name, _WEIGHT_FILES, _has_weights)):
+        local = repository.rpartition("/")[2]
+        fetch = (
+            f'huggingface_hub.snapshot_download("{repository}", revision="{folder.name}", '
+            f'local_dir="{local}", allow_patterns=["*.json", "*.txt", "*{PICKLE_FILES}"])'
+        )
+        raise UserError(
+            f"{name} has no {WEIGHTS_FILE}. A converted copy in ./{local} would do. "
+            + how_to_convert(fetch)
+        )
     return folder
 
 
-def _has_description(folder: Path) -> bool:
-    has_vocabulary = any((folder / file).exists() for file in VOCAB_FILES)
-    return has_vocabulary and (folder / "config.json").exists()
+def _has_config(folder: Path) -> bool:
+    return (folder / "config.json").exists()
+
+
+def _has_vocabulary(folder: Path) -> bool:
+    return any((folder / file).exists() for file in VOCAB_FILES)
 
 
 def _has_weights(folder: Path) -> bool:
@@ -64,30 +108,82 @@ def _has_weights(folder: Path) -> bool:
 
 
 def _snapshot(
-    name: str, patterns: Sequence[str], revision: str | None, suffices: Callable[[Path], bool]
+    name: str, revision: str | None, patterns: Sequence[str], suffices: Callable[[Path], bool]
 ) -> Path:
     import httpx2
-    from huggingface_hub import errors, snapshot_download
+    from huggingface_hub import errors, get_cached_repo_tree, snapshot_download
 
-    fetch = functools.partial(snapshot_download, name, revision=revision)
+    repository = name.partition("@")[0]
+    fetch = functools.partial(
+        snapshot_download, repository, revision=revision, allow_patterns=list(patterns)
+    )
     try:
-        with contextlib.suppress(errors.LocalEntryNotFoundError):
-            # This fails too if an interrupted download has left out one of the configs.
-            cached = Path(str(fetch(allow_patterns=list(_CONFIG_FILES), local_files_only=True)))
-            if suffices(cached):
+        with contextlib.suppress(
+            errors.LocalEntryNotFoundError, errors.CachedRepoTreeNotFoundError
+        ):
+            # Only with the list of the model's files does a missing one come to light.
+            get_cached_repo_tree(repository, revision=revision)
+            if suffices(cached := Path(str(fetch(local_files_only=True)))):
                 return cached
-        _log.info("Downloading %s from huggingface.co.", name)
-        return Path(str(fetch(allow_patterns=list(patterns))))
+        if WEIGHTS_FILE in patterns:
+            _log.info("Downloading %s from huggingface.co.", name)
+        return Path(str(_with_retries(fetch)))
     except errors.HFValidationError:
         raise UserError(f"{name} is not a file or folder here, nor a valid model name.") from None
     except (errors.EntryNotFoundError, errors.HfHubHTTPError, httpx2.HTTPError) as error:
-        response = getattr(error, "response", getattr(error.__cause__, "response", None))
-        if response is not None and response.status_code in (401, 403, 404):
-            raise _no_such_model(name) from None
-        raise HubUnreachableError(
-            f"{name} is not a file or folder here, it is not cached, and huggingface.co cannot "
-            "be reached. Check the network, or give a local folder."
-        ) from None
+        raise _explain(name, error) from None
+
+
+def _with_retries(fetch: Callable[[], object]) -> object:
+    for seconds in _RETRY_SECONDS:
+        try:
+            return fetch()
+        except OSError as error:
+            status = _status(error)
+            if status != 429 and status < 500:
+                raise
+            _log.warning("huggingface.co answers %d. Trying again in %g s.", status, seconds)
+            time.sleep(seconds)
+    return fetch()
+
+
+def _causes(error: BaseException | None) -> list[BaseException]:
+    return [error, *_causes(error.__cause__)] if error else []
+
+
+def _status(error: Exception) -> int:
+    """The Hub's answer, or 0 if there was none."""
+    responses = (getattr(cause, "response", None) for cause in _causes(error))
+    return next((int(response.status_code) for response in responses if response is not None), 0)
+
+
+def _explain(name: str, error: Exception) -> UserError:
+    from huggingface_hub import errors
+
+    repository, _, revision = name.partition("@")
+    kinds, status = set(map(type, _causes(error))), _status(error)
+    if errors.GatedRepoError in kinds:
+        return UserError(
+            f"{repository} is gated. Ask for access at huggingface.co/{repository}, and log in "
+            "with `hf auth login`."
+        )
+    if errors.RevisionNotFoundError in kinds and revision:
+        return UserError(f"{repository} has no revision {revision!r} on huggingface.co.")
+    if status == 403:
+        return UserError(
+            f"huggingface.co forbids {name} (403). Check your token's permissions, and any proxy."
+        )
+    if status in (401, 404):
+        return _no_such_model(name)
+    if status:
+        cause = "limits the rate of your requests" if status == 429 else "has a fault"
+        return HubUnreachableError(
+            f"{name} could not be fetched: huggingface.co {cause} ({status}). Try again later."
+        )
+    return HubUnreachableError(
+        f"{name} is not a file or folder here, it is not cached in full, and huggingface.co cannot "
+        "be reached. Check the network, or give a local folder."
+    )
 
 
 def _no_such_model(name: str) -> UserError:

@@ -1,40 +1,73 @@
 """Model folders in Hugging Face's layout, with safetensors weights."""
 
 import errno
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import ml_dtypes  # noqa: F401  (teaches NumPy the bfloat16 that some files are stored in)
+import numpy as np
 import safetensors
 import safetensors.numpy
 
-from bert_tf.checkpoints import hub, names, source
+from bert_tf.checkpoints import family_names, hub, names, sentence_modules, source
+from bert_tf.checkpoints.sentence_modules import Pipeline
 from bert_tf.checkpoints.source import CARD_FILE
 from bert_tf.checkpoints.tokenizer_files import save_tokenizer
 from bert_tf.config import BertConfig, hugging_face_json
 from bert_tf.errors import UserError
+from bert_tf.families import family_of
 from bert_tf.io import files
 from bert_tf.io.remote import RemotePath
+from bert_tf.logs import get_logger
 from bert_tf.text.tokenizer import Tokenizer
 
-WRITTEN_FILES = (CARD_FILE, hub.WEIGHTS_FILE, "config.json", "tokenizer_config.json", "vocab.txt")
+_log = get_logger(__name__)
+
+_WRITTEN_FILES = (
+    *(CARD_FILE, hub.WEIGHTS_FILE, "config.json", source.TOKENIZER_CONFIG_FILE),
+    *hub.VOCAB_FILES,
+    *sentence_modules.WRITTEN_FILES,
+)
+
+
+def is_written(name: str) -> bool:
+    """Whether a saved model may have a file or folder of this name."""
+    return name in _WRITTEN_FILES or bool(re.fullmatch(r"\d_(Pooling|Dense)", name))
 
 
 def read(folder: Path, heads: Sequence[names.Head]) -> names.Weights:
     shards = [hub.WEIGHTS_FILE]
     if not (folder / hub.WEIGHTS_FILE).exists():
         shards = hub.shard_names(folder / hub.SHARD_INDEX_FILE)
-    weights = {}
-    for shard in shards:
-        try:
-            if isinstance(folder, RemotePath):
-                weights.update(safetensors.numpy.load((folder / shard).read_bytes()))
-            else:
-                weights.update(safetensors.numpy.load_file(folder / shard))
-        except (safetensors.SafetensorError, FileNotFoundError) as error:
-            raise UserError(f"{folder / shard} is damaged or missing ({error}).") from None
-    return names.from_hugging_face(weights, heads)
+    stored = {name: w for shard in shards for name, w in _read_file(folder / shard).items()}
+    config = files.read_json(folder / "config.json") if (folder / "config.json").exists() else {}
+    stored = family_names.as_bert(stored, family_of(config.get("model_type", "bert")))
+    return names.from_hugging_face(stored, heads) | _read_dense_layers(folder)
+
+
+def _read_dense_layers(folder: Path) -> names.Weights:
+    pipeline, weights = sentence_modules.read(folder), {}
+    if pipeline and pipeline.dense:
+        folders = sentence_modules.dense_folders(folder)
+        for path, (kernel, bias) in zip(folders, pipeline.dense_names(), strict=True):
+            stored = _read_file(path / hub.WEIGHTS_FILE)
+            if "linear.weight" not in stored:
+                raise UserError(f"{path / hub.WEIGHTS_FILE} lacks linear.weight.")
+            weights[kernel.google] = stored["linear.weight"].T
+            no_bias = np.zeros(len(stored["linear.weight"]), np.float32)
+            weights[bias.google] = stored.get("linear.bias", no_bias)
+    return weights
+
+
+def _read_file(path: Path) -> names.Weights:
+    try:
+        if isinstance(path, RemotePath):
+            return safetensors.numpy.load(path.read_bytes())
+        return safetensors.numpy.load_file(path)
+    except (safetensors.SafetensorError, FileNotFoundError) as error:
+        raise UserError(f"{path} is damaged or missing ({error}).") from None
 
 
 def write(
@@ -50,15 +83,41 @@ def write(
     with files.atomic_folder(folder) as draft:
         content = {**hugging_face_json(config), **head_config}
         if tokenizer:
-            content["pad_token_id"] = tokenizer.vocabulary.ids.get("[PAD]", 0)
+            content.setdefault("pad_token_id", tokenizer.vocabulary.pad_id)
             content[source.VOCAB_TOKENS] = len(tokenizer.vocabulary)
-            save_tokenizer(tokenizer, draft / "vocab.txt", config.max_position_embeddings)
+            save_tokenizer(tokenizer, draft, config.usable_positions)
+        if sentence_modules.SETTING in content.get(source.INPUTS, ()):
+            content[source.INPUTS] = _write_pipeline(draft, content[source.INPUTS], weights, config)
         files.write_json(draft / "config.json", content)
         if card:
             files.write_text(draft / CARD_FILE, card)
-        path, renamed = draft / hub.WEIGHTS_FILE, names.to_hugging_face(weights, heads)
-        try:
-            safetensors.numpy.save_file(renamed, path, {"format": "pt"})
-        except safetensors.SafetensorError as error:
-            raise OSError(errno.EIO, str(error), str(folder)) from error
-        path.chmod((draft / "config.json").stat().st_mode)  # safetensors leaves it private.
+        own = {name: w for name, w in weights.items() if not name.startswith(names.EMBEDDING)}
+        own = names.to_hugging_face(family_names.stored_part(own, config.family, content), heads)
+        _write_file(family_names.as_family(own, config.family, content), draft / hub.WEIGHTS_FILE)
+
+
+def _write_pipeline(
+    folder: Path, settings: Mapping[str, Any], weights: names.Weights, config: BertConfig
+) -> dict[str, Any]:
+    """Returns the settings that are left for `config.json`."""
+    pipeline = Pipeline.of(settings)
+    if pipeline.unsupported:
+        _log.warning("The copy lacks the model's own pooling: %s", pipeline.unsupported)
+        return dict(settings)
+    length = settings.get("max_seq_length") or pipeline.max_seq_length or config.usable_positions
+    sentence_modules.write(
+        folder, pipeline, config.hidden_size, min(length, config.usable_positions)
+    )
+    for name, (kernel, bias) in zip(pipeline.dense_folders(), pipeline.dense_names(), strict=True):
+        matrix = np.ascontiguousarray(weights[kernel.google].T)
+        layer = {"linear.weight": matrix, "linear.bias": weights[bias.google]}
+        _write_file(layer, folder / name / hub.WEIGHTS_FILE)
+    return {key: value for key, value in settings.items() if key != sentence_modules.SETTING}
+
+
+def _write_file(weights: names.Weights, path: Path) -> None:
+    try:
+        safetensors.numpy.save_file(weights, path, {"format": "pt"})
+    except safetensors.SafetensorError as error:
+        raise OSError(errno.EIO, str(error), str(path.parent)) from error
+    path.chmod(path.with_name("config.json").stat().st_mode)  # safetensors leaves it private.

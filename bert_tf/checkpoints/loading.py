@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from bert_tf.checkpoints import google, hugging_face, label_rows, names
+from bert_tf.checkpoints import google, growing, hugging_face, label_rows, names
+from bert_tf.checkpoints.plan import ModelPlan
 from bert_tf.checkpoints.source import ModelSource
 from bert_tf.errors import UserError, name_some
 from bert_tf.logs import get_logger
 
 _log = get_logger(__name__)
 
-_PRETRAINING_HEADS = ("cls/predictions/", "cls/seq_relationship/")
+_PRETRAINING_HEADS = ("cls/predictions/", names.NEXT_SENTENCE)
 
 
 def read_weights(source: ModelSource, heads: Sequence[names.Head]) -> names.Weights:
@@ -67,10 +68,16 @@ def warm_start(
     source: ModelSource,
     known_heads: Sequence[names.Head],
     quietly: bool = False,
+    plan: ModelPlan | None = None,
 ) -> list[str]:
-    """Loads weights only. Returns the names of those that stay random, in whole or in part."""
+    """Loads weights only. Returns the names of those that stay random, in whole or in part.
+
+    They get the new tokens and positions of a `plan`.
+    """
     variables = names.named_variables(model, head)
     weights = read_weights(source, known_heads)
+    if plan:
+        weights = growing.grown(weights, plan)
     unused = sorted(weights.keys() - variables.keys())
     new_labels = _arrange_rows(weights, variables, head, source, labels)
     new = check_fit(variables, weights, source.name, may_lack_head=True)
@@ -79,7 +86,7 @@ def warm_start(
     if not quietly:
         _log.info("Loaded %d weights from %s.", len(loaded), source.name)
         _report_unused(unused, known_heads)
-        _report_new(new, head)
+        _report_new(new, head, model.config.model_type == "bert")
         if new_labels:
             _log.info("The head keeps its known labels' rows. New: %s.", name_some(new_labels, 12))
     return [*new, *head.labelled] if new_labels else new
@@ -119,12 +126,14 @@ def _report_unused(unused: Sequence[str], known_heads: Sequence[names.Head]) -> 
         _log.log(level, "Not used by this model: %s.", name_some(others, 7))
 
 
-def _report_new(new: Sequence[str], head: names.Head) -> None:
-    is_new = [name.google in new for name in head.names]
+def _report_new(new: Sequence[str], head: names.Head, is_bert: bool) -> None:
+    """Only BERT comes with a trained pooler and a next-sentence head."""
+    own = [n for n in head.names if is_bert or not n.google.startswith(names.NEXT_SENTENCE)]
+    is_new = [name.google in new for name in own]
     if any(is_new):
         part = "A new head" if all(is_new) else "Part of the head"
         _log.info("%s starts from random weights.", part)
-    if any(name.startswith(names.POOLER) for name in new):
+    if any(name.startswith(names.POOLER) for name in new) and is_bert:
         _log.info("The pooler starts from random weights.")
 
 

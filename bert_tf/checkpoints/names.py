@@ -8,11 +8,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bert_tf import families
+
 Weights = dict[str, np.ndarray]
 
 MOMENT_SUFFIXES = ("/adam_m", "/adam_v")
 STEP_NAME = "global_step"
 POOLER = "bert/pooler/"
+NEXT_SENTENCE = "cls/seq_relationship/"
+EMBEDDING = "embedding/"  # The dense layers that follow pooling.
+WORDS = "bert/embeddings/word_embeddings"
+POSITIONS = "bert/embeddings/position_embeddings"
+WORD_BIAS = "cls/predictions/output_bias"
 
 
 class WeightName(NamedTuple):
@@ -27,7 +34,7 @@ class WeightName(NamedTuple):
 class Head:
     """How a task's own weights are stored. Finding the first of `names` identifies the head.
 
-    `architectures` are the classes of transformers that have it, the usual one first.
+    `architectures` are BERT's classes in transformers that have it, the usual one first.
     `labelled` has Google's names for the weights with a row for each label.
     """
 
@@ -36,7 +43,7 @@ class Head:
     labelled: tuple[str, ...] = ()
 
     def is_named_by(self, head_config: dict[str, Any]) -> bool:
-        return bool(set(self.architectures) & set(head_config.get("architectures") or ()))
+        return bool(set(self.architectures) & families.bert_classes(head_config))
 
     def is_in(self, weights: Weights) -> bool:
         return bool(self.names) and self.names[0].google in weights
@@ -72,9 +79,10 @@ def _table(attribute: str, name: str) -> WeightName:
     )
 
 
+_SEGMENTS = _table("segments", "token_type_embeddings")
 _ENCODER = [
     _table("words", "word_embeddings"),
-    _table("segments", "token_type_embeddings"),
+    _SEGMENTS,
     _table("positions", "position_embeddings"),
     *layer_norm_names("embeddings", "bert/embeddings"),
     *dense_names("pooler.projection", "bert/pooler/dense"),
@@ -115,6 +123,7 @@ def named_variables(model: Any, head: Head) -> dict[str, Any]:
         name.google: operator.attrgetter(name.attribute)(layer)
         for layer, names in parts
         for name in names
+        if name is not _SEGMENTS or encoder.config.family.has_segments
     }
 
 
@@ -142,16 +151,15 @@ def from_hugging_face(weights: Weights, heads: Sequence[Head]) -> Weights:
     """A name that several heads use goes to the first. An unknown one stays, to be reported."""
     converted = {}
     for stored_name, array in weights.items():
-        name = re.sub(r"^(?=embeddings\.|encoder\.|pooler\.)", "bert.", stored_name)
-        name = name.replace("LayerNorm.gamma", "LayerNorm.weight")
+        name = stored_name.replace("LayerNorm.gamma", "LayerNorm.weight")
         name = name.replace("LayerNorm.beta", "LayerNorm.bias")
         matches = (entry for entry in _candidates(name, heads) if entry.hugging_face == name)
         name = next((entry.google for entry in matches), name)
         converted[name] = array.T if name.endswith("/kernel") else array
     converted.pop("bert.embeddings.position_ids", None)  # 0, 1, 2, ...: not a weight.
     for copy, name in (
-        ("cls.predictions.decoder.weight", "bert/embeddings/word_embeddings"),
-        ("cls.predictions.decoder.bias", "cls/predictions/output_bias"),
+        ("cls.predictions.decoder.weight", WORDS),
+        ("cls.predictions.decoder.bias", WORD_BIAS),
     ):
         # Tied weights are stored under either name, or both.
         if copy in converted and np.array_equal(

@@ -1,22 +1,23 @@
 """Settles which config, tokenizer and starting weights a run uses, without TensorFlow."""
 
 import dataclasses
+from array import array
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
 from bert_tf.checkpoints import source, tokenizer_files
 from bert_tf.checkpoints.source import ModelSource
-from bert_tf.checkpoints.tokenizer_files import Casing, CasingOptions
+from bert_tf.checkpoints.tokenizer_files import Casing, TokenizerOptions, read_vocabulary
 from bert_tf.config import BertConfig, architecture_differences
 from bert_tf.errors import UserError
 from bert_tf.io import files
 from bert_tf.options import PathName, option
 from bert_tf.text.tokenizer import Tokenizer
-from bert_tf.text.vocabulary import Vocabulary
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ModelOptions(CasingOptions):
+class ModelOptions(TokenizerOptions):
     init_checkpoint: PathName | None = option(
         None,
         "The starting weights: a checkpoint prefix or folder, an output_dir, or a Hugging Face "
@@ -29,24 +30,35 @@ class ModelOptions(CasingOptions):
         None, "The architecture by its size, in place of a config file."
     )
     vocab_file: PathName | None = option(
-        None, "The vocabulary: a vocab.txt, or the folder or name of a model that has one."
+        None, "The vocabulary: a vocab.txt or a tokenizer.json, or a model's folder or name."
+    )
+    max_position_embeddings: int | None = option(
+        None,
+        "Let the model take sequences of so many tokens. New positions start as copies of the old.",
+        minimum=1,
+        maximum=100_000,
     )
 
 
 @dataclasses.dataclass(frozen=True)
 class ModelPlan:
-    """Pre-training can do without a tokenizer: its records are already ids."""
+    """Pre-training can do without a tokenizer: its records are already ids.
+
+    `new_tokens` has, for each token that `init` lacks, the pieces that it cut that word into.
+    """
 
     config: BertConfig
     tokenizer: Tokenizer | None
     init: ModelSource | None
+    new_tokens: Mapping[int, list[int]] = dataclasses.field(default_factory=dict)
+    adds_positions: bool = False
 
     def check_length(self, length: int, origin: str) -> None:
-        positions = self.config.max_position_embeddings
+        positions = self.config.usable_positions
         if length > positions:
             raise UserError(
                 f"{origin} is {length}, but the model has only {positions} positions "
-                "(max_position_embeddings). Use shorter sequences."
+                "(max_position_embeddings). Use shorter sequences, or train it with more."
             )
 
 
@@ -62,15 +74,52 @@ def plan_model(
         init = source.locate(options.init_checkpoint, "init_checkpoint")
     models = [model for model in (init, source.earlier_run(output_dir)) if model]
     tokenizer = _choose_tokenizer(options, models, output_dir, records_vocab_file, records_casing)
-    config = _choose_config(options, models, tokenizer)
+    new_tokens = _new_tokens(tokenizer, init, options)
+    config = _grown(_choose_config(options, models, tokenizer), options, new_tokens)
+    # A run that has begun may have grown its start, by flags that are not given again.
+    may_grow = len(models) > 1 or bool(new_tokens or options.max_position_embeddings)
     for model in models:
-        _check_architecture(config, model, lower_layers_suffice=model is init)
+        _check_architecture(config, model, model is init, may_grow)
     if tokenizer and len(tokenizer.vocabulary) > config.vocab_size:
         raise UserError(
             f"The vocabulary has {len(tokenizer.vocabulary)} tokens, but the model's vocab_size is "
             f"{config.vocab_size}. Give the --vocab_file that belongs to this model."
         )
-    return ModelPlan(config, tokenizer, init)
+    return ModelPlan(config, tokenizer, init, new_tokens, bool(options.max_position_embeddings))
+
+
+def _new_tokens(
+    tokenizer: Tokenizer | None, init: ModelSource | None, options: ModelOptions
+) -> dict[int, list[int]]:
+    if not (tokenizer and tokenizer.vocabulary.added):
+        return {}
+    vocab_file = init.vocab_file if init else None
+    if not vocab_file and options.vocab_file:
+        vocab_file = tokenizer_files.find_vocab_file(options.vocab_file)
+    if not vocab_file:
+        return {}
+    before = tokenizer_files.read_like(tokenizer, vocab_file)
+    return {
+        token.id: array("i", before.encode_after_space(token.content)).tolist()
+        for token in tokenizer.vocabulary.added
+        if token.id >= len(before.vocabulary)
+    }
+
+
+def _grown(
+    config: BertConfig, options: ModelOptions, new_tokens: Mapping[int, list[int]]
+) -> BertConfig:
+    positions = options.max_position_embeddings or config.usable_positions
+    if positions < config.usable_positions and options.init_checkpoint:
+        raise UserError(
+            f"--max_position_embeddings={positions}, but the model has {config.usable_positions} "
+            "already. For shorter sequences, give --max_seq_length."
+        )
+    return dataclasses.replace(
+        config,
+        vocab_size=max(config.vocab_size, max(new_tokens, default=0) + 1),
+        max_position_embeddings=positions + config.position_offset,
+    )
 
 
 def _choose_tokenizer(
@@ -85,6 +134,8 @@ def _choose_tokenizer(
         candidates.insert(0, tokenizer_files.find_vocab_file(options.vocab_file))
     if not candidates and records_vocab_file:
         candidates.append(records_vocab_file)
+    if not candidates and options.add_tokens:
+        raise UserError("--add_tokens needs a vocabulary to add to. Give --vocab_file.")
     if not candidates:
         return None
     # An earlier run's own casing goes before that of what it started from.
@@ -93,8 +144,13 @@ def _choose_tokenizer(
         [records_casing or Casing(), *map(tokenizer_files.stored_casing, own + candidates)]
     )
     tokenizer = tokenizer_files.load_tokenizer(candidates[0], options.casing, stored)
+    if own and (begun := read_vocabulary(own[0])).added:  # A run keeps the tokens that it added.
+        tokens = tokenizer.vocabulary.tokens
+        if begun.tokens[: len(tokens)] == tokens:
+            tokenizer = tokenizer_files.read_like(tokenizer, own[0])
+    tokenizer = tokenizer_files.with_added_tokens(tokenizer, options.add_tokens)
     for other in candidates[1:]:
-        theirs, ours = Vocabulary.from_file(other).tokens, tokenizer.vocabulary.tokens
+        theirs, ours = read_vocabulary(other).tokens, tokenizer.vocabulary.tokens
         # Filling the [unused] slots is the usual way to add words to a published model.
         changed = [old for old, new in zip(theirs, ours, strict=False) if old != new]
         if len(ours) < len(theirs) or not all(old.startswith("[unused") for old in changed):
@@ -140,10 +196,21 @@ def _choose_config(
     return config
 
 
-def _check_architecture(config: BertConfig, model: ModelSource, lower_layers_suffice: bool) -> None:
+def _check_architecture(
+    config: BertConfig, model: ModelSource, is_start: bool, may_grow: bool
+) -> None:
+    """Of the model that a run starts from, the lower layers suffice."""
     theirs = model.config() or config
-    if lower_layers_suffice and config.num_hidden_layers < theirs.num_hidden_layers:
+    if is_start and config.num_hidden_layers < theirs.num_hidden_layers:
         theirs = dataclasses.replace(theirs, num_hidden_layers=config.num_hidden_layers)
+    if is_start and may_grow:
+        theirs = dataclasses.replace(
+            theirs,
+            vocab_size=max(theirs.vocab_size, config.vocab_size),
+            max_position_embeddings=max(
+                theirs.max_position_embeddings, config.max_position_embeddings
+            ),
+        )
     if differences := architecture_differences(config, theirs):
         raise UserError(
             f"This model differs from {model.config_file}: {'; '.join(differences)}. "

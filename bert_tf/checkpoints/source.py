@@ -2,13 +2,14 @@
 
 import dataclasses
 import itertools
+import json
 import os
 import re
 import reprlib
 from pathlib import Path
 from typing import Any
 
-from bert_tf.checkpoints import hub
+from bert_tf.checkpoints import hub, sentence_modules
 from bert_tf.config import BertConfig
 from bert_tf.errors import UserError
 from bert_tf.io import files
@@ -44,7 +45,14 @@ class ModelSource:
     @property
     def origin(self) -> str:
         """The same however the user spelt it."""
-        return self.name if self.downloaded else str((self.prefix or self.folder).resolve())
+        if self.downloaded:
+            return self.name.partition("@")[0]
+        return str((self.prefix or self.folder).resolve())
+
+    @property
+    def revision(self) -> str | None:
+        """The commit of a model from the Hub."""
+        return self.folder.name if self.downloaded else None
 
     @property
     def config_file(self) -> Path | None:
@@ -78,7 +86,10 @@ class ModelSource:
         """Hugging Face's `config.json`, or what a run's checkpoint has stored for it."""
         if self.prefix:
             return dict(read_state(self.prefix).get("head", {}))
-        return _read_head_config(self.config_file) if self.config_file else {}
+        content = _read_head_config(self.config_file) if self.config_file else {}
+        if pipeline := sentence_modules.read(self.folder):
+            content[INPUTS] = sentence_modules.with_pipeline(content.get(INPUTS) or {}, pipeline)
+        return content | sentence_modules.cross_encoder_config(self.folder)
 
 
 def _read_head_config(path: Path) -> dict[str, Any]:
@@ -199,7 +210,7 @@ def _in_folder(name: str, folder: Path, where: str, with_weights: bool) -> Model
         raise UserError(f"{where}{folder} has several checkpoints. Name one, like {prefixes[0]}.")
     advice = ""
     if any(folder.glob("*.bin")):
-        advice = " Pickle files (.bin) are never loaded: convert it to safetensors."
+        advice = " " + hub.how_to_convert(json.dumps(str(folder), ensure_ascii=False))
     raise UserError(f"{where}{folder} has no checkpoint and no {hub.WEIGHTS_FILE}.{advice}")
 
 

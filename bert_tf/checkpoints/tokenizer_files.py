@@ -1,18 +1,24 @@
-"""A model's tokenizer on disk: `vocab.txt` and the casing in `tokenizer_config.json`."""
+"""A model's tokenizer on disk: `vocab.txt` or `tokenizer.json`, and `tokenizer_config.json`."""
 
 import dataclasses
+import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from bert_tf.checkpoints import hub, source
+from bert_tf.checkpoints import hub, source, wordpiece_files
 from bert_tf.errors import UserError
-from bert_tf.io import files
+from bert_tf.io import decoding, files
 from bert_tf.logs import get_logger
 from bert_tf.options import Options, PathName, option
+from bert_tf.text.library_tokenizer import LibraryTokenizer
 from bert_tf.text.tokenizer import Tokenizer
 from bert_tf.text.vocabulary import Vocabulary
 
 _log = get_logger(__name__)
+
+VOCAB_FILE, DEFINITION_FILE = hub.VOCAB_FILES
+_MOST_ADDED_TOKENS = 20_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +39,7 @@ def nfc_option() -> Any:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class CasingOptions(Options):
+class TokenizerOptions(Options):
     do_lower_case: bool | None = option(
         None, "Lower-case the text. By default as the model or the vocabulary has it."
     )
@@ -41,6 +47,10 @@ class CasingOptions(Options):
         None, "Remove accents. By default they are removed when the text is lower-cased."
     )
     normalize_nfc: bool | None = nfc_option()
+    add_tokens: PathName | Sequence[PathName] | None = option(
+        None,
+        "Words that each become one token: joined by commas, or in a .txt file with one a line.",
+    )
 
     @property
     def casing(self) -> Casing:
@@ -54,7 +64,7 @@ def find_vocab_file(name: PathName) -> Path:
         return path
     found = source.locate(name, "vocab_file", with_weights=False).vocab_file
     if found is None:
-        raise UserError(f"--vocab_file: {name} has no vocab.txt.")
+        raise UserError(f"--vocab_file: {name} has no vocab.txt and no tokenizer.json.")
     return found
 
 
@@ -65,19 +75,97 @@ def casing_file(vocab_file: Path) -> Path:
     return vocab_file.with_name(f"{vocab_file.stem}.{source.TOKENIZER_CONFIG_FILE}")
 
 
-def stored_casing(vocab_file: Path) -> Casing:
+def _read_beside(vocab_file: Path, name: str) -> dict[str, Any]:
+    """Another file of the tokenizer. It is empty if there is none."""
+    path = vocab_file.with_name(name)
+    return files.read_json(path) if vocab_file.name in hub.VOCAB_FILES and path.exists() else {}
+
+
+def _read_settings(vocab_file: Path) -> dict[str, Any]:
     path = casing_file(vocab_file)
-    content = files.read_json(path) if path.exists() else {}
-    if content.get("tokenize_chinese_chars") is False:
-        raise UserError(f"{path}: tokenize_chinese_chars false is not supported.")
+    settings = _read_beside(vocab_file, "special_tokens_map.json")
+    if kind := _read_beside(vocab_file, "config.json").get("tokenizer_class"):
+        settings["tokenizer_class"] = kind
+    return settings | (files.read_json(path) if path.exists() else {})
+
+
+def stored_casing(vocab_file: Path) -> Casing:
+    content = _read_settings(vocab_file)
+    if vocab_file.name == DEFINITION_FILE and "do_lower_case" not in content:
+        normalizer = wordpiece_files.bert_normalizer(files.read_json(vocab_file)) or {}
+        return Casing(normalizer.get("lowercase"), normalizer.get("strip_accents"))
     return Casing(
         content.get("do_lower_case"), content.get("strip_accents"), content.get("normalize_nfc")
     )
 
 
+def read_vocabulary(vocab_file: Path) -> Vocabulary:
+    """With its added tokens."""
+    found = _read(vocab_file)
+    return found.vocabulary if isinstance(found, LibraryTokenizer) else found
+
+
+def read_like(tokenizer: Tokenizer, vocab_file: Path) -> Tokenizer:
+    """Another vocabulary, with this tokenizer's casing."""
+    found = _read(vocab_file)
+    if isinstance(found, LibraryTokenizer):
+        return found
+    return Tokenizer(
+        found, tokenizer.do_lower_case, tokenizer.strip_accents, tokenizer.normalize_nfc
+    )
+
+
+def _read(vocab_file: Path) -> Vocabulary | LibraryTokenizer:
+    try:
+        return _read_as_stated(vocab_file)
+    except UserError:
+        raise
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise UserError(
+            f"The tokenizer's files in {vocab_file.parent} are malformed ({error!r})."
+        ) from None
+
+
+def _read_as_stated(vocab_file: Path) -> Vocabulary | LibraryTokenizer:
+    settings, definition = _read_settings(vocab_file), _read_beside(vocab_file, DEFINITION_FILE)
+    vocabulary = None if vocab_file.name == DEFINITION_FILE else Vocabulary.from_file(vocab_file)
+    pieces = (definition.get("model") or {}).get("vocab") or {}
+    if vocabulary and len(pieces) not in (len(vocabulary.ids), len(set(vocabulary.lines))):
+        definition = {}  # It belongs to another vocabulary.
+    if (definition or not vocabulary) and not wordpiece_files.bert_normalizer(definition):
+        try:
+            return LibraryTokenizer(json.dumps(definition), settings)
+        except UserError as error:
+            path = vocab_file.with_name(DEFINITION_FILE)
+            raise UserError(f"{path} cannot be used: {error.shell_message}.") from None
+    wordpiece_files.check_reproducible(settings, casing_file(vocab_file))
+    return wordpiece_files.with_added_tokens(
+        vocabulary or Vocabulary.from_file(vocab_file),
+        settings,
+        definition,
+        _read_beside(vocab_file, "added_tokens.json"),
+        vocab_file.parent,
+    )
+
+
 def load_tokenizer(vocab_file: Path, asked: Casing, stored: Casing | None = None) -> Tokenizer:
+    found = _read(vocab_file)
+    if isinstance(found, Vocabulary):
+        return _with_casing(found, vocab_file, asked, stored)
+    for name, value in vars(asked).items():
+        if value not in (None, getattr(found, name)):
+            raise UserError(
+                f"--{name} is for WordPiece, but {vocab_file.with_name(DEFINITION_FILE)} "
+                "normalizes text in its own way. Leave it out."
+            )
+    _log.info("Vocabulary of %d tokens, from %s.", len(found.vocabulary), DEFINITION_FILE)
+    return found
+
+
+def _with_casing(
+    vocabulary: Vocabulary, vocab_file: Path, asked: Casing, stored: Casing | None
+) -> Tokenizer:
     """Casing comes from the user, else from what was stored, else from the vocabulary."""
-    vocabulary = Vocabulary.from_file(vocab_file)
     stored = stored or stored_casing(vocab_file)
     if asked.do_lower_case and vocabulary.is_cased and not stored.do_lower_case:
         raise UserError(
@@ -106,14 +194,61 @@ def load_tokenizer(vocab_file: Path, asked: Casing, stored: Casing | None = None
     return tokenizer
 
 
-def save_tokenizer(tokenizer: Tokenizer, vocab_file: Path, max_length: int | None = None) -> None:
-    content: dict[str, object] = {
+def tokens_to_add(given: PathName | Sequence[PathName] | None) -> list[str]:
+    if given is None or isinstance(given, list | tuple):
+        words = list(map(str, given or ()))
+    elif not isinstance(given, str) or given.endswith(".txt"):
+        path = files.match_files(str(given), "add_tokens")[0]
+        words = [line for _, line in decoding.read_lines(path, None)]
+    else:
+        words = files.split_commas(given)
+    words = list(dict.fromkeys(filter(None, map(str.strip, words))))
+    if given and not words:
+        raise UserError("--add_tokens names no token.")
+    if len(words) > _MOST_ADDED_TOKENS:
+        raise UserError(
+            f"--add_tokens takes at most {_MOST_ADDED_TOKENS:,}. For more, use train_vocab."
+        )
+    return words
+
+
+def with_added_tokens(
+    tokenizer: Tokenizer, given: PathName | Sequence[PathName] | None
+) -> Tokenizer:
+    if not (words := tokens_to_add(given)):
+        return tokenizer
+    grown = tokenizer.with_tokens(words)
+    count = len(grown.vocabulary.added) - len(tokenizer.vocabulary.added)
+    _log.info("Added %d token(s); %d already had one.", count, len(words) - count)
+    return grown
+
+
+def save_tokenizer(tokenizer: Tokenizer, folder: Path, max_length: int | None = None) -> Path:
+    """Writes all its files, and returns the one to give as `--vocab_file`."""
+    length = {"model_max_length": max_length} if max_length else {}
+    if isinstance(tokenizer, LibraryTokenizer):
+        settings = {**tokenizer.settings, **length}
+        settings.pop("added_tokens_decoder", None)  # tokenizer.json has them, and any new ones.
+        files.write_json(folder / source.TOKENIZER_CONFIG_FILE, settings)
+        files.write_text(folder / DEFINITION_FILE, tokenizer.definition)
+        (folder / VOCAB_FILE).unlink(missing_ok=True)
+        return folder / DEFINITION_FILE
+    definition = json.dumps(wordpiece_files.definition_of(tokenizer), ensure_ascii=False)
+    files.write_text(folder / DEFINITION_FILE, definition)
+    save_wordpiece(tokenizer, folder / VOCAB_FILE, **length)
+    return folder / VOCAB_FILE
+
+
+def save_wordpiece(tokenizer: Tokenizer, vocab_file: Path, **other_settings: object) -> None:
+    settings = {
         "do_lower_case": tokenizer.do_lower_case,
         "strip_accents": tokenizer.strip_accents,
         "normalize_nfc": tokenizer.normalize_nfc,
         "tokenizer_class": "BertTokenizer",
+        **other_settings,
     }
-    if max_length:
-        content["model_max_length"] = max_length
-    files.write_json(casing_file(vocab_file), content)
+    if tokenizer.vocabulary.added:
+        entries = wordpiece_files.added_entries(tokenizer.vocabulary)
+        settings["added_tokens_decoder"] = {str(entry.pop("id")): entry for entry in entries}
+    files.write_json(casing_file(vocab_file), settings)
     tokenizer.vocabulary.save(vocab_file)

@@ -13,7 +13,7 @@ from bert_tf.api.features import FeatureOptions, extract_features
 from bert_tf.api.model_files import ModelFileOptions, SettingOptions
 from bert_tf.api.predicting import PredictOptions, predict
 from bert_tf.api.using import model_option
-from bert_tf.cli import demo, explaining
+from bert_tf.cli import demo, explaining, searching
 from bert_tf.corpus.preparing import CorpusOptions
 from bert_tf.corpus.vocab_training import VocabOptions
 from bert_tf.errors import UserError
@@ -75,6 +75,11 @@ def all_commands() -> dict[str, Command]:
         "predict": Command(
             "Run a model on a file or a pipe, and write JSON Lines.", PredictOptions, predict
         ),
+        "search": Command(
+            "Find the documents in a file that best match each query.",
+            searching.SearchFlags,
+            searching.run,
+        ),
         "explain": Command(
             "Show which words pushed a classifier to its answer.",
             explaining.ExplainFlags,
@@ -111,12 +116,12 @@ def _adapt(**flags: Any) -> None:
 
 def _fill_mask(**flags: Any) -> None:
     options = FillMaskFlags.from_arguments(flags)
-    if MASK not in options.text:
+    if MASK not in options.text and "<mask>" not in options.text:
         raise UserError(f"--text has no {MASK} to fill.")
     model = loading.load(options.model, **_part_of(flags, ModelFileOptions))
     fillings = model.fill_mask(options.text, options.top_k)
     for number, group in itertools.groupby(fillings, lambda filling: filling.mask):
-        if options.text.count(MASK) > 1:
+        if fillings[-1].mask:
             print(f"{MASK} {number}")
         for filling in group:
             print(f"{filling.score:.4f}  {filling.token}")

@@ -5,7 +5,7 @@ import dataclasses
 from pathlib import Path
 
 from bert_tf import startup
-from bert_tf.checkpoints.tokenizer_files import casing_file, save_tokenizer
+from bert_tf.checkpoints.tokenizer_files import casing_file, save_wordpiece
 from bert_tf.corpus import word_counts
 from bert_tf.io import files
 from bert_tf.io.decoding import EncodingOptions
@@ -86,7 +86,7 @@ def train_vocab(options: VocabOptions) -> VocabSummary:
     mixed = word_counts.mix(counts, options.sampling_exponent)
     vocabulary = learn_vocabulary(mixed, options.vocab_size)
     tokenizer = Tokenizer(vocabulary, lower, strip, options.normalize_nfc)
-    save_tokenizer(tokenizer, output)
+    save_wordpiece(tokenizer, output)
     coverage = {}
     for name, words in zip(files.split_patterns(options.input_file), counts, strict=True):
         if not words:

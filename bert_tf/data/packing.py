@@ -37,6 +37,10 @@ class Shapes:
     trimmed: bool = False
     fixed: FixedShape | None = None
 
+    @property
+    def for_training(self) -> bool:
+        return self.few or self.fixed is not None
+
     def slots(self, used: int, step: int) -> int:
         """The size of a list with `used` entries. With `few` shapes it is a multiple of `step`."""
         if self.fixed:

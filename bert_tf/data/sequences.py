@@ -57,17 +57,21 @@ class Sequences:
             yield self.take(np.arange(start, min(start + batch_size, len(self))))
 
     def forever(self, batch_size: int, skip: int, seed: int | None) -> Iterator[Arrays]:
-        """Full batches, from `skip` examples in. With a seed each epoch has its own order."""
-        first_epoch, skip = divmod(skip, len(self))
-        waiting = np.zeros(0, np.int64)
-        for epoch in itertools.count(first_epoch):
-            order = np.arange(len(self))
-            if seed is not None:
-                np.random.default_rng([seed, epoch]).shuffle(order)
-            waiting, skip = np.concatenate([waiting, order[skip:]]), 0
-            while len(waiting) >= batch_size:
-                yield self.take(waiting[:batch_size])
-                waiting = waiting[batch_size:]
+        return map(self.take, batch_members(len(self), batch_size, skip, seed))
+
+
+def batch_members(count: int, batch_size: int, skip: int, seed: int | None) -> Iterator[np.ndarray]:
+    """Full batches for ever, from `skip` examples in. With a seed each epoch has its own order."""
+    first_epoch, skip = divmod(skip, count)
+    waiting = np.zeros(0, np.int64)
+    for epoch in itertools.count(first_epoch):
+        order = np.arange(count)
+        if seed is not None:
+            np.random.default_rng([seed, epoch]).shuffle(order)
+        waiting, skip = np.concatenate([waiting, order[skip:]]), 0
+        while len(waiting) >= batch_size:
+            yield waiting[:batch_size]
+            waiting = waiting[batch_size:]
 
 
 def _as_bytes(ids: Sequence[int]) -> bytes:
@@ -79,6 +83,8 @@ class SequenceList:
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._cls, self._sep = (_as_bytes([n]) for n in (vocabulary.cls_id, vocabulary.sep_id))
+        self._between = self._sep * vocabulary.template.separators
+        self._marks_second_text = bool(vocabulary.template.second_segment_id)
         self.owners: list[int] = []
         # One buffer takes much less time and memory than an array for each sequence.
         self._ids = bytearray()
@@ -104,11 +110,12 @@ class SequenceList:
 
     def add_bytes(self, owner: int, segments: Sequence[bytes]) -> None:
         """Takes segments as `Tokenizer.encode_to_bytes` gives them."""
-        sequence = self._cls + self._sep.join(segments) + self._sep
+        sequence = self._cls + self._between.join(segments) + self._sep
         self.owners.append(owner)
         self._ids += sequence
         self._lengths.append(len(sequence) // ID_BYTES)
-        self._first_segment_lengths.append(len(segments[0]) // ID_BYTES + 2)
+        first = len(segments[0]) // ID_BYTES + 2
+        self._first_segment_lengths.append(first if self._marks_second_text else self._lengths[-1])
 
     def extend(self, other: "SequenceList") -> None:
         self.owners += other.owners
@@ -117,11 +124,12 @@ class SequenceList:
         self._first_segment_lengths += other._first_segment_lengths
         self._token_targets += other._token_targets
 
-    def mark_all_tokens(self) -> None:
-        self._token_targets = [np.zeros(length, int) for length in self._lengths]
-
-    def mark_first_tokens(self) -> None:
-        self._token_targets = [np.array([0] + [NOT_READ] * (n - 1)) for n in self._lengths]
+    def mark_tokens_from(self, first: int) -> None:
+        """In each sequence. Its last token is always marked."""
+        self._token_targets = [
+            np.where(np.arange(length) < min(first, length - 1), NOT_READ, 0)
+            for length in self._lengths
+        ]
 
     def finish(self, targets: np.ndarray | None = None) -> Sequences:
         """`targets` has an entry for each sequence."""

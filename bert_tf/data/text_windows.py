@@ -72,8 +72,9 @@ class _WindowMaker:
         """`part` is its first example's number, and its examples."""
         first, examples = part
         made, encoded = _Windows(SequenceList(self.tokenizer.vocabulary)), []
+        template = self.tokenizer.vocabulary.template
         for number, texts in enumerate(examples, first):
-            room = self.max_seq_length - 1 - len(texts)
+            room = self.max_seq_length - template.special_tokens(len(texts))
             if room < len(texts):
                 raise UserError(
                     f"--max_seq_length={self.max_seq_length} leaves no room for the texts."
@@ -131,8 +132,8 @@ def make_windows(
     return windows_of_all, truncated
 
 
-def check_pairs(config: BertConfig) -> None:
-    if config.type_vocab_size < 2:
+def check_pairs(config: BertConfig, tokenizer: Tokenizer) -> None:
+    if not config.takes_segment(tokenizer.vocabulary.template.second_segment_id):
         raise UserError("This model cannot read pairs of texts: its type_vocab_size is 1.")
 
 

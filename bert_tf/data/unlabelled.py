@@ -35,11 +35,12 @@ _Lines = Iterable[list[tuple[int, str]]]
 
 
 class Input(NamedTuple):
-    """`id` is the row's own, if it has one."""
+    """`id` and `title` are the row's own, if it has them."""
 
     line: int
     texts: tuple[str, ...]
     id: Any = None
+    title: Any = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -179,7 +180,7 @@ class InputReader:
                 if any(isinstance(value, list | dict) for value in values):
                     raise UserError(f"{where}: {' and '.join(names)} must be text.")
                 texts = tuple("" if value is None else str(value) for value in values)
-                return Input(number, texts, plain.get("id"))
+                return Input(number, texts, plain.get("id"), plain.get("title"))
         wanted = " and ".join(filter(None, self._asked() or self.trained_on or ())) or "text"
         raise UserError(
             f"{where}: no field {wanted}. Name yours with --text_column and --text_pair_column: "
@@ -207,9 +208,14 @@ class InputReader:
             titles = [plain_name(table.header[number]) for number in reversed(texts)]
             if any(role and plain_name(role) == t for role, t in zip(roles, titles, strict=True)):
                 texts = texts[::-1]
-        ids = [n for n, title in enumerate(table.header or ()) if plain_name(title) == "id"]
+        header = list(map(plain_name, table.header or ()))
+        extras = [header.index(name) if name in header else None for name in ("id", "title")]
         yield from _in_groups(
-            Input(line, tuple(cells[n] for n in texts), cells[ids[0]] if ids else None)
+            Input(
+                line,
+                tuple(cells[n] for n in texts),
+                *(None if n is None else cells[n] for n in extras),
+            )
             for line, cells in table.rows
         )
 

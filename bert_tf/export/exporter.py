@@ -76,11 +76,15 @@ class WholeTextExporter(Exporter):
     def merge_windows(self, outputs: Outputs, owners: tf.Tensor) -> Outputs:
         """`from_ids` for each window, to the outputs for each of their `owners`."""
 
+    def prepared(self, texts: tuple[tf.Tensor, ...]) -> tuple[tf.Tensor, ...]:
+        """The texts as the tokenizer is to get them."""
+        return texts
+
     def text_signatures(self) -> list[Callable[..., Outputs]]:
         count = len(self.task.text_columns or ())
         if count == 2:
             return [self.pairs]
-        if count == 1 or self.task.config.type_vocab_size == 1:
+        if count == 1 or not self.task.config.takes_segment(1):
             return [self.texts]
         return [self.texts, self.pairs]
 
@@ -93,7 +97,7 @@ class WholeTextExporter(Exporter):
 
     def _whole_texts(self, *texts: tf.Tensor) -> Outputs:
         segments, owners, truncated = graph_windows.text_windows(
-            list(map(self.graph_tokenizer.encode, texts)),
+            list(map(self.graph_tokenizer.encode, self.prepared(texts))),
             self.task.max_seq_length - 1 - len(texts),
             self.task.long_text,
         )

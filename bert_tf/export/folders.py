@@ -10,6 +10,7 @@ import numpy as np
 from bert_tf.checkpoints import google, hugging_face, names, source
 from bert_tf.checkpoints.tokenizer_files import save_tokenizer
 from bert_tf.config import BertConfig, google_json, hugging_face_json
+from bert_tf.errors import UserError
 from bert_tf.io import files
 from bert_tf.logs import get_logger
 from bert_tf.text.tokenizer import Tokenizer
@@ -28,7 +29,7 @@ class Description:
 
 def write_beside_graph(model: Description, max_seq_length: int, folder: Path) -> None:
     """What a program needs to use a graph: the vocabulary, casing, labels and length."""
-    save_tokenizer(model.tokenizer, folder / "vocab.txt", max_seq_length)
+    save_tokenizer(model.tokenizer, folder, max_seq_length)
     content = {**hugging_face_json(model.config), **model.head_config}
     files.write_json(folder / "config.json", content)
 
@@ -46,6 +47,11 @@ def write_hugging_face(
 
 
 def write_google(model: Description, weights: names.Weights, folder: Path) -> None:
+    if model.config.model_type != "bert" or not model.tokenizer.is_wordpiece:
+        raise UserError(
+            "Google's format holds only BERT with a WordPiece vocabulary. Give "
+            "--format=huggingface or --format=onnx."
+        )
     prefix, tensors = folder / "bert_model.ckpt", dict[str, Any](weights)
     if step := model.head_config.get(names.STEP_NAME):
         tensors[names.STEP_NAME] = np.int64(step)
@@ -53,7 +59,7 @@ def write_google(model: Description, weights: names.Weights, folder: Path) -> No
     state = {"format_version": source.STATE_FORMAT_VERSION, "head": model.head_config}
     files.write_json(source.state_file(prefix), state)
     files.write_json(folder / source.GOOGLE_CONFIG_FILE, google_json(model.config))
-    save_tokenizer(model.tokenizer, folder / "vocab.txt")
+    save_tokenizer(model.tokenizer, folder)
     _warn_of_what_the_original_ignores(model.config, model.tokenizer)
 
 
@@ -63,6 +69,7 @@ def _warn_of_what_the_original_ignores(config: BertConfig, tokenizer: Tokenizer)
         f"layer_norm_eps {config.layer_norm_eps}": config.layer_norm_eps != 1e-12,
         "strip_accents apart from casing": tokenizer.strip_accents != tokenizer.do_lower_case,
         "normalize_nfc": tokenizer.normalize_nfc,
+        "added tokens": bool(tokenizer.vocabulary.added),
     }
     if found := [feature for feature, used in lacking.items() if used]:
         _log.warning(

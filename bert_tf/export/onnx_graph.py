@@ -85,6 +85,10 @@ class OnnxGraph:
         """What a `ClassificationHead` gives."""
         return self.exact_dense(inputs, head.kernel.numpy().T, head.bias)
 
+    def activation(self, name: str, node: str) -> str:
+        kind, attributes = _ACTIVATIONS[name]
+        return self.op(kind, node, **attributes)
+
     def as_float(self, node: str) -> str:
         return self.op("Cast", node, to=TensorProto.FLOAT)
 
@@ -97,9 +101,13 @@ class OnnxGraph:
         layer = self._exporter.encoder.embeddings
         length = self.op("Gather", self.op("Shape", "input_ids"), 1)
         words = self.op("Gather", layer.words.numpy(), "input_ids")
+        table = layer.positions.numpy()[self._config.position_offset :]
+        positions = self.op("Gather", table, self.op("Range", 0, length, 1))
+        self.sensitive.append(positions)
+        if not self._config.family.has_segments:
+            return self._normalize(layer, words, positions)
         segments = self.op("Gather", layer.segments.numpy(), "segment_ids")
-        positions = self.op("Gather", layer.positions.numpy(), self.op("Range", 0, length, 1))
-        self.sensitive += [segments, positions]
+        self.sensitive.append(segments)
         return self._normalize(layer, self.op("Add", words, positions), segments)
 
     def _block(self, block: Any, hidden: str, penalty: str, only_cls: bool) -> str:
@@ -120,6 +128,5 @@ class OnnxGraph:
             context, hidden = (self.op("Gather", each, [0], axis=1) for each in (context, hidden))
         first, second = block.attention_output, block.feed_forward_output
         hidden = self._normalize(first, self._dense(context, first.projection), hidden)
-        kind, attributes = _ACTIVATIONS[self._config.hidden_act]
-        wide = self.op(kind, self._dense(hidden, block.intermediate), **attributes)
+        wide = self.activation(self._config.hidden_act, self._dense(hidden, block.intermediate))
         return self._normalize(second, self._dense(wide, second.projection), hidden)

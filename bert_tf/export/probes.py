@@ -38,6 +38,8 @@ def id_batches(exporter: Exporter) -> list[dict[str, np.ndarray]]:
     """A padded batch, and each of the longest and the shortest alone."""
     task = exporter.task
     texts = examples(exporter, len(task.text_columns or ()) or 1)
+    if prompt := getattr(task, "prompt", ""):
+        texts = [(prompt + first, *others) for first, *others in texts]
     sequences = make_windows(texts, task.tokenizer, task.max_seq_length, task.long_text)[0].finish()
     order = np.argsort(np.diff(sequences.starts))
     batches = map(sequences.take, (order[: len(_SENTENCES) - 1], order[:1], order[-1:]))

@@ -230,6 +230,8 @@ def filling(path: Path) -> Iterator[Path]:
         with atomic_folder(scratch / "new") as draft:
             yield draft
         for entry in (scratch / "new").iterdir():
+            if entry.is_dir():  # Only an empty folder can be replaced.
+                shutil.rmtree(path / entry.name, ignore_errors=True)
             entry.replace(path / entry.name)
 
 

@@ -14,7 +14,7 @@ from bert_tf.modeling.base import BertLayer, dropout_seed, serializable, truncat
 class ClassificationHead(BertLayer):
     """Vectors [..., hidden] to float32 logits [..., num_labels].
 
-    The defaults are the original classifier's, which hold whatever the config says.
+    The defaults are the original classifier's.
     """
 
     def __init__(
@@ -59,6 +59,10 @@ class LabellingModel(BertLayer, keras.Model):
     def __init__(self, config: BertConfig, num_labels: int, **kwargs: Any) -> None:
         self.num_labels = num_labels
         super().__init__(config, **kwargs)
+
+    def labelling_head(self, name: str) -> Any:
+        rate = self.config.classifier_dropout
+        return self.part(ClassificationHead, name, num_labels=self.num_labels, dropout_prob=rate)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "num_labels": self.num_labels}

@@ -23,7 +23,8 @@ class Embeddings(BertLayer):
             return self.float32_weight(name, (entries, config.hidden_size), self.initializer())
 
         self.words = table("word_embeddings", config.vocab_size)
-        self.segments = table("token_type_embeddings", config.type_vocab_size)
+        if config.family.has_segments:
+            self.segments = table("token_type_embeddings", config.type_vocab_size)
         self.positions = table("position_embeddings", config.max_position_embeddings)
         self.gamma, self.beta = self.layer_norm_weights()
         self.seeds = keras.random.SeedGenerator()
@@ -36,15 +37,16 @@ class Embeddings(BertLayer):
         training: bool | None = None,
         seed: tf.Tensor | None = None,
     ) -> tf.Tensor:
-        if segment_ids is None:
-            segment_ids = tf.zeros_like(input_ids)
+        total = tf.gather(self.words.value, input_ids)
+        if self.config.family.has_segments:
+            if segment_ids is None:
+                segment_ids = tf.zeros_like(input_ids)
+            total += tf.gather(self.segments.value, segment_ids)
         if position_ids is None:
             position_ids = tf.range(tf.shape(input_ids)[1])[None]
-        total = (
-            tf.gather(self.words.value, input_ids)
-            + tf.gather(self.segments.value, segment_ids)
-            + tf.gather(self.positions.value, position_ids)
-        )
+        if self.config.position_offset:
+            position_ids += self.config.position_offset
+        total += tf.gather(self.positions.value, position_ids)
         hidden = kernels.normalize_and_drop(
             total,
             self.gamma,
@@ -181,10 +183,11 @@ class EncoderBlock(BertLayer):
 
 @serializable
 class Pooler(BertLayer):
-    """The [CLS] vectors [examples, hidden] through a dense layer and tanh."""
+    """The [CLS] vectors [examples, hidden] through a dense layer and tanh (in DistilBERT, ReLU)."""
 
     def make_parts(self) -> None:
         self.projection = self.dense("dense", self.config.hidden_size, self.config.hidden_size)
 
     def call(self, first_tokens: tf.Tensor) -> tf.Tensor:
-        return tf.tanh(self.projection(first_tokens))
+        activation = keras.activations.get(self.config.family.pooler_activation)
+        return activation(self.projection(first_tokens))

@@ -74,7 +74,8 @@ class Records:
                 ("token", shard.largest_id, "vocab_size"),
                 ("segment", shard.largest_segment, "type_vocab_size"),
             ):
-                if largest >= getattr(config, size):
+                is_read = kind == "token" or config.family.has_segments
+                if is_read and largest >= getattr(config, size):
                     raise UserError(
                         f"{shard.path} holds {kind} id {largest}, but the model's {size} is "
                         f"{getattr(config, size)}. The records were made for another model."

@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from bert_tf.checkpoints.tokenizer_files import find_vocab_file, load_tokenizer
+from bert_tf.checkpoints.tokenizer_files import find_vocab_file, load_tokenizer, with_added_tokens
+from bert_tf.errors import UserError
 from bert_tf.io import files
 from bert_tf.records import local_runner, replay, summary
 from bert_tf.records.documents import CorpusFile, corpus_files, sample_sentences
 from bert_tf.records.notes import RecordNotes
 from bert_tf.records.options import RecordOptions
 from bert_tf.records.shards import Shards, drafts_of, name_shards
+from bert_tf.text.tokenizer import Tokenizer
 
 
 def make_records(options: RecordOptions) -> summary.RecordsSummary:
@@ -17,8 +19,8 @@ def make_records(options: RecordOptions) -> summary.RecordsSummary:
     vocab_file = find_vocab_file(options.vocab_file)
     shards = name_shards(options.output_file, options.num_shards, options.eval_fraction > 0)
     files.check_outputs(shards.all, [vocab_file, *(f.path for f in corpus)])
-    tokenizer = load_tokenizer(vocab_file, options.casing)
-    options = options.replace(tokenizer=tokenizer)
+    tokenizer = with_added_tokens(load_tokenizer(vocab_file, options.casing), options.add_tokens)
+    options = _for_tokenizer(options, tokenizer)
     notes = RecordNotes(
         vocab_file=str(vocab_file.absolute()),
         vocab_fingerprint=tokenizer.vocabulary.fingerprint,
@@ -32,6 +34,18 @@ def make_records(options: RecordOptions) -> summary.RecordsSummary:
         counts = _run(corpus, options, shards, notes, scratch)
     summary.warn_if_wrong(counts, options, sample_sentences(corpus, options.encoding))
     return summary.summarise(counts, shards, options)
+
+
+def _for_tokenizer(options: RecordOptions, tokenizer: Tokenizer) -> RecordOptions:
+    if options.replay_original and not tokenizer.is_wordpiece:
+        raise UserError("--replay_original needs a WordPiece vocabulary, as the original does.")
+    if not tokenizer.vocabulary.template.second_segment_id:
+        options = options.with_defaults(sentence_pairs=False)
+        if options.sentence_pairs:
+            raise UserError(
+                "This vocabulary's model has no next-sentence task. Leave out --sentence_pairs."
+            )
+    return options.replace(tokenizer=tokenizer)
 
 
 def _run(

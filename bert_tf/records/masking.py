@@ -69,7 +69,7 @@ class Masker:
 @functools.lru_cache(maxsize=1)
 def _is_later_piece(vocabulary: Vocabulary) -> np.ndarray:
     # One more entry, for the ids of a model that is larger than its vocabulary.
-    return np.array([token.startswith("##") for token in (*vocabulary.tokens, "")])
+    return np.array([*map(vocabulary.continues_word, vocabulary.tokens), False])
 
 
 @functools.lru_cache(maxsize=1)

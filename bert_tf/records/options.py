@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Literal
 
-from bert_tf.checkpoints.tokenizer_files import CasingOptions
+from bert_tf.checkpoints.tokenizer_files import TokenizerOptions
 from bert_tf.errors import UserError
 from bert_tf.io.decoding import EncodingOptions
 from bert_tf.options import (
@@ -27,7 +27,7 @@ SAMPLING_HELP = (
 
 
 @dataclasses.dataclass(frozen=True)
-class RecordOptions(CasingOptions, EncodingOptions):
+class RecordOptions(TokenizerOptions, EncodingOptions):
     input_file: Patterns = option(
         REQUIRED,
         "Text with a sentence a line and a blank line between documents: names, globs or folders, "
@@ -50,7 +50,9 @@ class RecordOptions(CasingOptions, EncodingOptions):
     )
     random_seed: int = seed_option()
     sentence_pairs: bool = option(
-        True, "Put two texts in each record. False puts one, for training with --nsp_weight=0."
+        True,
+        "Put two texts in each record. False puts one, for training with --nsp_weight=0, and is "
+        "the default for the vocabularies of RoBERTa and XLM-R.",
     )
     eval_fraction: float = option(
         0.0, "The share of documents to hold out. Their records go to OUTPUT_FILE.eval.", 0, 1

@@ -52,8 +52,8 @@ def tokenize_bundle(
     bundle: Bundle, options: RecordOptions
 ) -> tuple[BundleEntry, bytes, collections.Counter[str]]:
     tokenizer, counts = options.tokenizer, collections.Counter[str]()
-    encode = tokenizer.encode_to_bytes
-    if options.do_whole_word_mask:
+    encode = tokenizer.encode_after_space
+    if options.do_whole_word_mask and tokenizer.is_wordpiece:
         ideographs, segmented = count_ideographs("\n".join(s.text for s in bundle.stretches))
         counts["segmented" if segmented else "unsegmented"] = ideographs
         if segmented:

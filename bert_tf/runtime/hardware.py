@@ -9,6 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from bert_tf.checkpoints.names import encoder_of
 from bert_tf.errors import UserError
 
 LESS_MEMORY = (
@@ -56,7 +57,7 @@ def check_memory(model: Any, rows: int, length: int) -> None:
     # A lower bound: what the backward pass needs from each layer's forward pass.
     per_token = 8 * config.hidden_size + 2 * config.intermediate_size
     per_token += 2 * config.num_attention_heads * length
-    layers = 1 if model.encoder.recompute_activations else config.num_hidden_layers
+    layers = 1 if encoder_of(model).recompute_activations else config.num_hidden_layers
     needed = rows * length * per_token * (layers - 0.5) * bytes_per_value
     if needed > limit:
         raise UserError(

@@ -1,11 +1,13 @@
 """The tasks, and which of them a stored model serves. A new task needs only its entry here."""
 
 from bert_tf.checkpoints import names
-from bert_tf.checkpoints.source import ModelSource
+from bert_tf.checkpoints.sentence_modules import Pipeline
+from bert_tf.checkpoints.source import INPUTS, ModelSource
 from bert_tf.errors import UserError
 from bert_tf.logs import get_logger
 from bert_tf.tasks.answer.task import AnswerTask
 from bert_tf.tasks.classify.task import ClassifyTask
+from bert_tf.tasks.contrast.task import ContrastTask
 from bert_tf.tasks.embed.task import EmbedTask
 from bert_tf.tasks.pretrain.task import PretrainTask
 from bert_tf.tasks.tag.task import TagTask
@@ -14,7 +16,7 @@ from bert_tf.tasks.task import Task, TrainableTask
 _log = get_logger(__name__)
 
 # A model that has several heads, and does not say which it is for, serves the last.
-TASKS: list[type[Task]] = [PretrainTask, ClassifyTask, TagTask, AnswerTask, EmbedTask]
+TASKS: list[type[Task]] = [PretrainTask, ClassifyTask, TagTask, AnswerTask, ContrastTask, EmbedTask]
 
 
 def trainable_tasks() -> dict[str, type[TrainableTask]]:
@@ -32,6 +34,8 @@ def known_heads() -> list[names.Head]:
 def task_of(model: ModelSource, weights: names.Weights) -> type[Task]:
     """By the class that its config names, else by its weights. An encoder alone embeds."""
     config = model.head_config()
+    if Pipeline.of(config.get(INPUTS) or {}).dense:
+        return EmbedTask
     for task in TASKS:
         if kind := task.unsupported_head(config, weights):
             _log.warning("%s: a head with %s is not supported; only embed is.", model.name, kind)
@@ -42,6 +46,6 @@ def task_of(model: ModelSource, weights: names.Weights) -> type[Task]:
                 return task
             # Some published encoders keep the class name of the model that they were cut from.
             if task is not PretrainTask:
-                kind = task.head.architectures[0]
+                kind = config["architectures"][0]
                 raise UserError(f"{model.name} is a {kind}, but lacks that head's weights.")
     return next((task for task in reversed(TASKS) if task.head.is_in(weights)), EmbedTask)

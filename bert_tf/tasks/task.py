@@ -81,7 +81,7 @@ class Task(abc.ABC):
 
     @property
     def max_seq_length(self) -> int:
-        return int(self.settings.get("max_seq_length", self.config.max_position_embeddings))
+        return int(self.settings.get("max_seq_length", self.config.usable_positions))
 
     @property
     def long_text(self) -> str:
@@ -113,9 +113,16 @@ class Task(abc.ABC):
         # The original's checkpoints do not name their labels.
         self.labels = tuple(named or map(str, range(count)))
 
+    @property
+    def architecture(self) -> str:
+        """BERT's class in transformers for this model."""
+        return self.head.architectures[0]
+
     def head_config(self) -> dict[str, Any]:
         """What Hugging Face's `config.json` says beyond the encoder."""
-        content: dict[str, Any] = {"architectures": [self.head.architectures[0]]}
+        content: dict[str, Any] = {
+            "architectures": [self.config.family.architecture(self.architecture)]
+        }
         if self.labels:
             content |= label_config(self.labels)
         if self.settings:
@@ -200,8 +207,8 @@ class Task(abc.ABC):
 class Setup:
     """What a task has made ready for a run.
 
-    `write_predictions` is for `--do_predict`, and `initialize` changes a new model's random
-    weights. `review` warns of a poor result: it gets the held-out scores of a run that has trained
+    `write_predictions` is for `--do_predict`. `initialize` and `fit_head` are those of a
+    `Job`. `review` warns of a poor result: it gets the held-out scores of a run that has trained
     to its end, or else that run's last training metrics, and the lines of its `metrics.jsonl`.
     """
 
@@ -212,6 +219,7 @@ class Setup:
     validation: Validation | None
     write_predictions: Callable[[Runner], None] | None = None
     initialize: Callable[[Any], None] | None = None
+    fit_head: Callable[[Any], names.Weights] | None = None
     review: Callable[[Mapping[str, float], Sequence[Mapping[str, float]]], None] | None = None
 
 
@@ -245,7 +253,6 @@ class TrainableTask(Task):
 
 def label_config(labels: Sequence[str]) -> dict[str, Any]:
     return {
-        "classifier_dropout": 0.1,
         "id2label": dict(enumerate(labels)),
         "label2id": {label: number for number, label in enumerate(labels)},
     }

@@ -1,7 +1,7 @@
 """A trained model in memory: its task, its Keras model, and all that saving it again needs."""
 
 import dataclasses
-import functools
+import hashlib
 import zlib
 from collections.abc import Mapping
 from typing import Any
@@ -22,7 +22,7 @@ from bert_tf.text.tokenizer import Tokenizer
 
 _log = get_logger(__name__)
 
-_KEPT_FROM_CONFIG = ("finetuning_task", "classifier_dropout")
+_KEPT_FROM_CONFIG = ("finetuning_task", "sbert_ce_default_activation_function")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,6 +68,7 @@ class Trained:
         self.card = found.source.card()
         self._stored_config, self._stored_names = found.source.head_config(), set(stored)
         self._checksums: dict[str, int] = {}
+        self._embedders: dict[str | None, tuple[EmbedTask, Runner]] = {}
 
     def _sort_out_unused(self, weights: names.Weights) -> names.Weights:
         """Returns the weights of other heads, which a saved copy carries along."""
@@ -78,7 +79,7 @@ class Trained:
                 f"{self.name} has more layers than its config says: {name_some(deeper, 1)}."
             )
         # Beside an encoder alone lies only a head that we cannot run. It would be misread later.
-        kept = known if self.task.head.names else []
+        kept = [] if self.task.method == EmbedTask.method else known
         self.left_out = [name for name in unused if name not in kept]
         if unknown := [name for name in unused if name not in known]:
             _log.warning("%s: not used by this model: %s.", self.name, name_some(unknown))
@@ -88,17 +89,20 @@ class Trained:
     def encoder(self) -> Any:
         return names.encoder_of(self.model)
 
-    @functools.cached_property
-    def _embedding(self) -> tuple[Task, Runner]:
-        task = EmbedTask(self.task.config, self.task.tokenizer, self.task.settings)
-        return task, Runner(task, self.encoder)
+    def embedder(self, pooling: str | None = None) -> tuple[EmbedTask, Runner]:
+        """A runner traces its task, so each way of pooling has one of its own."""
+        if pooling not in self._embedders:
+            task = EmbedTask(self.task.config, self.task.tokenizer, self.task.settings)
+            task = task.with_settings(pooling=pooling)
+            self._embedders[pooling] = task, Runner(task, self.encoder)
+        return self._embedders[pooling]
 
     def serving(self, method: str) -> tuple[Task, Runner]:
         """Every model serves the task of its head, and embeds."""
         if method == self.task.method:
             return self.task, self.runner
         if method == EmbedTask.method:
-            return self._embedding
+            return self.embedder()
         wanted = registry.by_method()[method]
         serves = " and ".join(dict.fromkeys((self.task.method, EmbedTask.method)))
         advice = ""
@@ -124,6 +128,18 @@ class Trained:
             if name in wanted
         }
         return {**own, **self._other_heads}
+
+    def fingerprint(self) -> str:
+        """Of all that decides its vectors."""
+        task, _ = self.embedder()
+        used = {
+            n: v for n, v in self._variables.items() if n.startswith(("bert/", names.EMBEDDING))
+        }
+        weights = {n: _checksum(v) for n, v in used.items() if not n.startswith(names.POOLER)}
+        settings = (task.pipeline.pooling, task.pipeline.normalize, task.pipeline.do_lower_case)
+        reading = (task.tokenizer, task.tokenizer.vocabulary.fingerprint, task.long_text)
+        facts = (weights, list(map(repr, (*settings, *reading))), task.max_seq_length)
+        return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
     def head_config(self) -> dict[str, Any]:
         content = self.task.head_config()

@@ -1,11 +1,12 @@
 """WordPiece tokenization with the original's ids."""
 
 from array import array
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from bert_tf.logs import get_logger
 from bert_tf.text import composing, unknown_words
+from bert_tf.text.added_tokens import AddedToken, AddedTokenFinder, is_spaced_word
 from bert_tf.text.vocabulary import Vocabulary
 from bert_tf.text.words import WordSplitter, split_chunks
 
@@ -46,6 +47,8 @@ class Tokenizer:
     `normalize_nfc` first composes letters that are written in parts, which the original does not.
     """
 
+    is_wordpiece = True
+
     def __init__(
         self,
         vocabulary: Vocabulary,
@@ -58,7 +61,9 @@ class Tokenizer:
         self.strip_accents = self.do_lower_case if strip_accents is None else strip_accents
         self.normalize_nfc = normalize_nfc
         self._splitter = WordSplitter(self.do_lower_case, self.strip_accents)
-        self._later_ids = {t[2:]: i for t, i in vocabulary.ids.items() if t.startswith("##")}
+        self._added = AddedTokenFinder(vocabulary.added, self._splitter)
+        self._first_ids = {t: i for t, i in vocabulary.ids.items() if i < len(vocabulary.lines)}
+        self._later_ids = {t[2:]: i for t, i in self._first_ids.items() if t.startswith("##")}
         self._longest_piece = max(map(len, vocabulary.tokens))
         self._cache = _ChunkCache(self._encode_chunk)
 
@@ -85,19 +90,40 @@ class Tokenizer:
 
     def encode_to_bytes(self, text: str) -> bytes:
         """The ids as native int32, which is the quick way into NumPy."""
-        return b"".join(map(self._cache.__getitem__, split_chunks(self._composed(text))))
+        text = self._composed(text)
+        if not self.vocabulary.added:
+            return self._encode_plain(text)
+        return b"".join(
+            self._encode_plain(text[start:end]) if id_ is None else array("i", [id_]).tobytes()
+            for start, end, id_ in self._added.split(text)
+        )
+
+    def encode_after_space(self, text: str) -> bytes:
+        """As `encode_to_bytes`, for a word or a sentence in the midst of a text."""
+        return self.encode_to_bytes(text)
+
+    def sequence_length(self, texts: Sequence[str]) -> int:
+        """The tokens that a text or a pair needs to be read whole."""
+        special = self.vocabulary.template.special_tokens(len(texts))
+        return special + sum(len(self.encode(text)) for text in texts)
+
+    def spell(self, token_id: int) -> str:
+        """A token as it is shown to people."""
+        return self.vocabulary.tokens[token_id]
 
     def tokenize_with_offsets(self, text: str) -> list[Token]:
         return [token for word in self.tokens_by_word(text) for token in word]
 
     def tokens_by_word(self, text: str) -> Iterator[list[Token]]:
-        for word, spans in self._located_words(text):
-            tokens, start = [], 0
-            for number, end in self._pieces(word):
-                piece = self.vocabulary.tokens[number]
-                tokens.append(Token(piece, number, spans[start][0], spans[end - 1][1]))
-                start = end
-            yield tokens
+        composed = self._composed(text)
+        words = self._words_and_added_tokens(composed)
+        if composed == text:
+            return words
+        origins = composing.origins(text)
+        return (
+            [t._replace(start=origins[t.start][0], end=origins[t.end - 1][1]) for t in word]
+            for word in words
+        )
 
     def tokenize_with_masks(self, text: str) -> list[Token]:
         """As `tokenize_with_offsets`, but "[MASK]" in the text is the mask token."""
@@ -109,19 +135,44 @@ class Tokenizer:
             tokens.append(Token(MASK, self.vocabulary.mask_id, start - len(MASK), start))
         return tokens[:-1]
 
+    def with_tokens(self, words: Sequence[str]) -> "Tokenizer":
+        """A copy in which each of these is one token."""
+        added, size = list(self.vocabulary.added), len(self.vocabulary)
+        # Words that differ only in what casing removes would be one and the same token.
+        distinct = {self._splitter.normalize(word): word for word in map(self._composed, words)}
+        for word in distinct.values():
+            if not self.is_one_token(word):
+                number = self.vocabulary.ids.get(word, size)
+                added.append(AddedToken(word, number, single_word=is_spaced_word(word)))
+                size += number == size
+        vocabulary = Vocabulary(self.vocabulary.lines, added)
+        return Tokenizer(vocabulary, self.do_lower_case, self.strip_accents, self.normalize_nfc)
+
+    def is_one_token(self, word: str) -> bool:
+        ids = array("i", self.encode_after_space(word))
+        return len(ids) == 1 and ids[0] != self.vocabulary.unk_id
+
     def _composed(self, text: str) -> str:
         return composing.compose(text) if self.normalize_nfc else text
 
-    def _located_words(self, text: str) -> Iterator[tuple[str, list[tuple[int, int]]]]:
-        composed = self._composed(text)
-        words = self._splitter.located_words(composed)
-        if composed == text:
-            return words
-        origins = composing.origins(text)
-        return (
-            (word, [(origins[start][0], origins[end - 1][1]) for start, end in spans])
-            for word, spans in words
-        )
+    def _words_and_added_tokens(self, text: str) -> Iterator[list[Token]]:
+        for start, end, number in self._added.split(text):
+            if number is not None:
+                yield [Token(self.vocabulary.tokens[number], number, start, end)]
+                continue
+            for word, spans in self._splitter.located_words(text[start:end]):
+                yield self._word_tokens(word, spans, start)
+
+    def _word_tokens(self, word: str, spans: list[tuple[int, int]], shift: int) -> list[Token]:
+        tokens, start = [], 0
+        for number, end in self._pieces(word):
+            piece = self.vocabulary.tokens[number]
+            tokens.append(Token(piece, number, shift + spans[start][0], shift + spans[end - 1][1]))
+            start = end
+        return tokens
+
+    def _encode_plain(self, text: str) -> bytes:
+        return b"".join(map(self._cache.__getitem__, split_chunks(text)))
 
     def _encode_chunk(self, chunk: str) -> bytes:
         words = self._splitter.chunk_words(chunk)
@@ -133,7 +184,7 @@ class Tokenizer:
         if len(word) > LONGEST_WORD:
             return unknown
         pieces = []
-        start, ids = 0, self.vocabulary.ids
+        start, ids = 0, self._first_ids
         while start < len(word):
             for end in range(min(len(word), start + self._longest_piece), start, -1):
                 if word[start:end] in ids:

@@ -4,23 +4,42 @@ import functools
 import hashlib
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from bert_tf.errors import UserError, name_some
 from bert_tf.io import decoding, files
 from bert_tf.logs import get_logger
+from bert_tf.text.added_tokens import AddedToken
 
 _log = get_logger(__name__)
 
 SPECIAL_TOKENS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 
 
-class Vocabulary:
-    """A token's id is its line number, from 0. Of repeated tokens the last wins."""
+class Template(NamedTuple):
+    """How two texts make a sequence: [CLS] A, so many [SEP], then B [SEP] in that segment."""
 
-    def __init__(self, tokens: Iterable[str]) -> None:
+    separators: int = 1
+    second_segment_id: int = 1
+
+    def special_tokens(self, texts: int) -> int:
+        return 2 + self.separators * (texts - 1)
+
+
+class Vocabulary:
+    """A token's id is its line number, from 0. Of repeated tokens the last wins.
+
+    `added` are the tokens that are never cut. Those that have no line follow the others.
+    """
+
+    template = Template()
+
+    def __init__(self, tokens: Iterable[str], added: Iterable[AddedToken] = ()) -> None:
         # Some published tokens hold U+2028, which `strip` removes; a saved copy must keep it.
-        self._lines = tuple(tokens)
-        self.tokens = tuple(line.strip() for line in self._lines)
+        self.lines = tuple(tokens)
+        self.added = tuple(sorted(added, key=lambda token: token.id))
+        self.tokens = tuple(line.strip() for line in self.lines)
+        self.tokens += tuple(token.content for token in self.added if token.id >= len(self.lines))
         self.ids = {token: number for number, token in enumerate(self.tokens)}
         missing = [token for token in SPECIAL_TOKENS[1:] if token not in self.ids]
         if missing:
@@ -31,6 +50,7 @@ class Vocabulary:
         self.unk_id, self.cls_id, self.sep_id, self.mask_id = (
             self.ids[token] for token in SPECIAL_TOKENS[1:]
         )
+        self.pad_id = self.ids.get("[PAD]", 0)
 
     def __repr__(self) -> str:
         return f"<Vocabulary of {len(self):,} tokens>"
@@ -56,12 +76,17 @@ class Vocabulary:
         return vocabulary
 
     def save(self, path: str | Path) -> None:
-        files.write_text(files.named_path(path), "".join(f"{line}\n" for line in self._lines))
+        files.write_text(files.named_path(path), "".join(f"{line}\n" for line in self.lines))
+
+    def continues_word(self, token: str) -> bool:
+        return token.startswith("##")
 
     @functools.cached_property
     def is_cased(self) -> bool:
         """Whether its words have capitals. Markers such as [CLS] and <S> do not count."""
-        words = [t for t in self.tokens if t.lower() != t.upper() and t[0] not in "[<"]
+        words = [
+            t for t in self.tokens[: len(self.lines)] if t.lower() != t.upper() and t[0] not in "[<"
+        ]
         return sum(word != word.lower() for word in words) > 0.01 * len(words)
 
     @functools.cached_property
@@ -78,14 +103,9 @@ def _lines(path: Path) -> list[str]:
 
 
 def _hugging_face_tokens(path: Path) -> list[str]:
-    content = files.read_json(path)
-    model = content.get("model") or {}
+    model = files.read_json(path).get("model") or {}
     if not model.get("vocab") or model.get("continuing_subword_prefix") != "##":
         raise UserError(f"{path} is not a WordPiece tokenizer. Give a BERT model.")
-    if added := [
-        t["content"] for t in content.get("added_tokens", ()) if t["content"] not in model["vocab"]
-    ]:
-        raise UserError(f"{path} has added tokens, which are not supported: {name_some(added)}.")
     by_id = {number: token for token, number in model["vocab"].items()}
     # A token that vocab.txt had twice leaves a gap.
     return [by_id.get(number, f"[gap{number}]") for number in range(max(by_id) + 1)]

@@ -58,28 +58,28 @@ class WordSplitter:
         return [word for chunk in split_chunks(text) for word in self.chunk_words(chunk)]
 
     def chunk_words(self, chunk: str) -> list[str]:
-        return _split_punctuation(self._normalize(chunk))
+        return _split_punctuation(self.normalize(chunk))
 
     def located_words(self, text: str) -> Iterator[tuple[str, list[tuple[int, int]]]]:
         """Each word, with the span of `text` that each of its characters came from."""
         for match in _CHUNK_WITH_CONTROLS.finditer(text):
-            spans, done = self._origins(match[0], match.start()), 0
+            spans, done = self.origins(match[0], match.start()), 0
             for word in self.chunk_words(match[0]):
                 yield word, spans[done : done + len(word)]
                 done += len(word)
 
-    def _origins(self, chunk: str, start: int) -> list[tuple[int, int]]:
+    def origins(self, chunk: str, start: int) -> list[tuple[int, int]]:
         if chunk.isascii() and chunk.isprintable():
             return [(index, index + 1) for index in range(start, start + len(chunk))]
         spans: list[tuple[int, int]] = []
         for index, character in enumerate(chunk, start):
-            produced = len(self._normalize(character))
+            produced = len(self.normalize(character))
             spans += [(index, index + 1)] * produced
             if not produced and spans and not _is_dropped(character):
                 spans[-1] = (spans[-1][0], index + 1)  # An accent stays with its letter.
         return spans
 
-    def _normalize(self, chunk: str) -> str:
+    def normalize(self, chunk: str) -> str:
         if not chunk.isprintable() or "\ufffd" in chunk:
             chunk = "".join(c for c in chunk if not _is_dropped(c))
         if self.do_lower_case:

@@ -31,6 +31,7 @@ class Bookkeeper:
         self._folder = job.options.folder
         self._runner: Runner | None = None
         self._reporter: Reporter
+        self._head_fitted_at: int | None = None
         self._drawn = time.perf_counter()
 
     @contextlib.contextmanager
@@ -85,6 +86,7 @@ class Bookkeeper:
 
     def _save_checkpoint(self) -> None:
         job, state = self._job, self._state
+        self._fit_head()
         if self._updater.loss_scale:
             state.loss_scale = dataclasses.asdict(self._updater.loss_scale)
         run_folder.save_description(self._folder, job.plan)
@@ -113,6 +115,7 @@ class Bookkeeper:
 
     def _validate(self, validation: Validation) -> dict[str, float]:
         state, metric = self._state, validation.metric
+        self._fit_head()
         scores = all_scores(validation.evaluate(self._runner_with_current_weights()))
         sign = -1 if metric.endswith("loss") else 1
         to_beat = sign * state.best.scores[metric] if state.best else -math.inf
@@ -136,6 +139,14 @@ class Bookkeeper:
         if "eval_loss" not in scores or scores["eval_loss"] < best.scores["eval_loss"]:
             best.step, best.scores = self._state.step, scores
 
+    def _fit_head(self) -> None:
+        job = self._job
+        if job.fit_head and self._head_fitted_at != self._state.step:
+            variables = names.named_variables(self._updater.model, job.task.head)
+            for name, weight in job.fit_head(self._runner_with_current_weights().model).items():
+                variables[name].assign(weight)
+            self._head_fitted_at = self._state.step
+
     def _runner_with_current_weights(self) -> Runner:
         """It has a float32 model on one device, whatever strategy and precision train."""
         task = self._job.task
@@ -149,6 +160,7 @@ class Bookkeeper:
 
     def _save_model(self) -> None:
         job, state, model = self._job, self._state, self._updater.model
+        self._fit_head()
         # Views, where `numpy()` would copy: saving must not set the run's peak memory.
         weights = {
             name: _as_array(name, weight.value)

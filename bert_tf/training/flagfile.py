@@ -7,6 +7,7 @@ from typing import Any
 
 from bert_tf.checkpoints import hub
 from bert_tf.checkpoints.plan import ModelPlan
+from bert_tf.checkpoints.tokenizer_files import tokens_to_add
 from bert_tf.data.rows import Rows
 from bert_tf.io import files
 from bert_tf.options import Option
@@ -23,6 +24,8 @@ def describe_run(command: str, options: RunOptions, plan: ModelPlan) -> str:
             strip_accents=plan.tokenizer.strip_accents,
             normalize_nfc=plan.tokenizer.normalize_nfc,
         )
+    if plan.init and plan.init.revision:
+        options = options.replace(init_checkpoint=f"{plan.init.origin}@{plan.init.revision}")
     # An action that was inferred is inferred again, from the files that are given then.
     inferred = {"do_train", "do_eval", "do_predict"} - options.given
     lines = [f"# bert-tf {command}: the flags of this run."]
@@ -41,6 +44,8 @@ def describe_run(command: str, options: RunOptions, plan: ModelPlan) -> str:
 def _spell(option: Option, value: Any) -> str:
     if isinstance(value, bool):
         return str(value).lower()
+    if option.name == "add_tokens" and not str(value).endswith(".txt"):
+        return ",".join(tokens_to_add(value))
     if option.is_path and value:
         if option.name in _MAY_NAME_A_MODEL and _names_a_published_model(os.fspath(value)):
             return os.fspath(value)

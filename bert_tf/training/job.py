@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from bert_tf.checkpoints.names import Head
+from bert_tf.checkpoints.names import Head, Weights
 from bert_tf.checkpoints.plan import ModelPlan
 from bert_tf.data.packing import Arrays
 from bert_tf.runtime.runner import Runner
@@ -51,7 +51,10 @@ class Validation:
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    """`initialize` changes a new model's random weights. It is not called for stored ones."""
+    """`initialize` changes a new model's random weights. It is not called for stored ones.
+
+    `fit_head` takes the model, and gives the weights of a head that gradients do not train.
+    """
 
     task: Objective
     plan: ModelPlan
@@ -62,6 +65,7 @@ class Job:
     # Any of them may be in the checkpoint that training starts from.
     known_heads: Sequence[Head]
     initialize: Callable[[Any], None] | None = None
+    fit_head: Callable[[Any], Weights] | None = None
 
     @property
     def schedule(self) -> Schedule:

@@ -114,7 +114,8 @@ def _load_weights(job: Job, updater: Updater, fresh: RunState) -> RunState:
     if state is None:
         if init := job.plan.init:
             _log.info("Warm start from %s: Adam's moments and the step start at zero.", init.name)
-            loading.warm_start(updater.model, job.task.head, job.task.labels, init, job.known_heads)
+            head, labels = job.task.head, job.task.labels
+            loading.warm_start(updater.model, head, labels, init, job.known_heads, plan=job.plan)
         else:
             _log.info("Starting from random weights.")
             if job.initialize:

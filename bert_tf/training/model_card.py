@@ -31,12 +31,14 @@ def describe(job: Job, state: "RunState", model: Any) -> str:
     facts = {
         "Task": job.task.title,
         "Labels": ", ".join(job.task.labels),
+        "Family": config.family.title,
         "Size": f"{config.num_hidden_layers} layers of {config.hidden_size}, "
         f"{model.count_params():,} weights",
         "Vocabulary": tokenizer
         and f"{len(tokenizer.vocabulary):,} tokens; do_lower_case {tokenizer.do_lower_case}, "
         f"strip_accents {tokenizer.strip_accents}, normalize_nfc {tokenizer.normalize_nfc}",
         "Started from": start or "Random weights, or a checkpoint in the run's folder",
+        "Revision": state.identity.get("revision"),
         "Training data": f"{job.data.examples:,} examples of up to "
         f"{job.data.max_seq_length} tokens",
         "Updates": f"{state.step:,} of {schedule.num_train_steps:,}, "

@@ -13,11 +13,19 @@ from bert_tf.runtime.runner import Forward
 
 @dataclasses.dataclass(frozen=True)
 class LossTerm:
-    """Adds coefficient * sum(loss * weights) / (sum(weights) + epsilon) to the total."""
+    """Adds coefficient * sum(loss * weights) / (sum(weights) + epsilon) to the total.
+
+    With `of_whole_batch` the loss compares all of a batch's sequences. Each part then has one loss,
+    the whole batch's, and the gradient that comes through its own sequences.
+    """
 
     weights_key: str
     coefficient: float = 1.0
     epsilon: float = 0.0
+    of_whole_batch: bool = False
+
+    def gradient_factor(self, batches: Sequence[Arrays]) -> float:
+        return self.coefficient / (1 if self.of_whole_batch else self.denominator(batches))
 
     def denominator(self, batches: Sequence[Arrays]) -> float:
         return sum(float(np.sum(batch[self.weights_key])) for batch in batches) + self.epsilon

@@ -10,14 +10,13 @@ from typing import Any
 import filelock
 import numpy as np
 
-from bert_tf.checkpoints import google, hugging_face, loading, names, source
+from bert_tf.checkpoints import google, hub, hugging_face, loading, names, source
 from bert_tf.checkpoints.plan import ModelPlan
-from bert_tf.checkpoints.tokenizer_files import save_tokenizer
+from bert_tf.checkpoints.tokenizer_files import read_vocabulary, save_tokenizer
 from bert_tf.config import BertConfig, google_json
 from bert_tf.errors import UserError
 from bert_tf.io import files
 from bert_tf.logs import get_logger
-from bert_tf.text.vocabulary import Vocabulary
 from bert_tf.training.objective import Objective
 
 _log = get_logger(__name__)
@@ -77,11 +76,12 @@ def lock(folder: Path) -> Iterator[None]:
 
 def identity(task: Objective, plan: ModelPlan, folder: Path) -> dict[str, Any]:
     """What an `output_dir` that is used again must agree with."""
-    from_elsewhere = plan.init and not source.lies_in(plan.init, folder)
+    start = plan.init if plan.init and not source.lies_in(plan.init, folder) else None
     return {
         "task": task.title,
         "labels": list(task.labels),
-        "init_checkpoint": plan.init.origin if plan.init and from_elsewhere else None,
+        "init_checkpoint": start and start.origin,
+        "revision": start and start.revision,
     }
 
 
@@ -104,6 +104,8 @@ def check_identity(folder: Path, identity: Mapping[str, Any]) -> None:
             advice = "Give another --output_dir"
             if key == "init_checkpoint":
                 advice += ", or leave --init_checkpoint out to go on with that run"
+            elif key == "revision":
+                advice += f", or --init_checkpoint={identity['init_checkpoint']}@{stored[key]}"
             raise UserError(
                 f"{folder} holds a run with other {key.replace('_', ' ')}: "
                 f"{stored[key]}, not {value}. {advice}."
@@ -115,15 +117,16 @@ def check_room(folder: Path, plan: ModelPlan) -> None:
     theirs = [
         path
         for path in (folder / source.MODEL_FOLDER).glob("[!.]*")
-        if path.name not in hugging_face.WRITTEN_FILES
+        if not hugging_face.is_written(path.name)
     ]
     if (folder / source.MODEL_FOLDER).is_file():
         theirs.append(folder / source.MODEL_FOLDER)
-    vocab_file, config_file = folder / "vocab.txt", folder / source.GOOGLE_CONFIG_FILE
+    config_file = folder / source.GOOGLE_CONFIG_FILE
     if not source.numbered_checkpoints(folder):
         tokens = plan.tokenizer and plan.tokenizer.vocabulary.tokens
-        if tokens and vocab_file.exists() and Vocabulary.from_file(vocab_file).tokens != tokens:
-            theirs.append(vocab_file)
+        for path in (folder / name for name in hub.VOCAB_FILES):
+            if tokens and path.exists() and read_vocabulary(path).tokens != tokens:
+                theirs.append(path)
         if config_file.exists() and BertConfig.from_file(config_file) != plan.config:
             theirs.append(config_file)
     if theirs:
@@ -193,7 +196,7 @@ def clear_drafts(folder: Path) -> None:
 def save_description(folder: Path, plan: ModelPlan) -> None:
     files.write_json(folder / source.GOOGLE_CONFIG_FILE, google_json(plan.config))
     if plan.tokenizer:
-        save_tokenizer(plan.tokenizer, folder / "vocab.txt", plan.config.max_position_embeddings)
+        save_tokenizer(plan.tokenizer, folder, plan.config.usable_positions)
 
 
 def save_checkpoint(folder: Path, variables: Mapping[str, Any], state: RunState, keep: int) -> None:

@@ -14,6 +14,7 @@ from bert_tf.runtime import hardware
 from bert_tf.runtime.runner import signature
 from bert_tf.training.objective import Objective
 from bert_tf.training.optimizer import CLIP_NORM, AdamWeightDecay
+from bert_tf.training.whole_batch import VectorSharing
 
 _LOSS_SCALE_PATIENCE = 2000
 
@@ -44,12 +45,15 @@ class LossScale:
 class Updater:
     """Make it in the strategy's scope, like the model."""
 
+    compiles_whole_steps = False
+
     def __init__(self, task: Objective, model: Any, strategy: tf.distribute.Strategy) -> None:
         self._task, self.model, self._strategy = task, model, strategy
         variables = named_variables(model, task.head)
         self._weights = {name: weight.value for name, weight in variables.items()}
         self.optimizer = AdamWeightDecay(self._weights, strategy)
         self.loss_scale = LossScale() if model.compute_dtype == "float16" else None
+        self._sharing = VectorSharing(task, model, strategy, self.compiles_whole_steps)
         self._run_replicas: Any = None
         self._sum_replicas = tf.function(self._all_reduce, autograph=False)
         self._add = tf.function(self._add_on_replicas, autograph=False)
@@ -92,11 +96,13 @@ class Updater:
     def inputs(self, step: Step, scale: float) -> list[Arrays]:
         """Each part with its seed, and what turns its loss sums into shares of the whole loss."""
         terms = self._task.loss_terms.values()
-        factors = [scale * term.coefficient / term.denominator(step.parts) for term in terms]
-        return [
+        factors = [scale * term.gradient_factor(step.parts) for term in terms]
+        parts = [
             {**part, "seed": np.array(seed), "loss_factors": np.array(factors, np.float32)}
             for part, seed in zip(step.parts, step.seeds, strict=True)
         ]
+        compares_parts = len(parts) > 1 and any(term.of_whole_batch for term in terms)
+        return self._sharing.share(parts) if compares_parts else parts
 
     def metrics(self, step: Step, sums: Mapping[str, Any], norm: float) -> dict[str, float]:
         terms = self._task.loss_terms

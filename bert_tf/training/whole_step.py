@@ -22,6 +22,8 @@ from bert_tf.training.step import LossScale, Step, Updater
 class WholeStepUpdater(Updater):
     """With `static_shapes`, which a TPU needs, each shape is traced as well as compiled."""
 
+    compiles_whole_steps = True
+
     def __init__(
         self,
         task: Objective,

@@ -8,6 +8,7 @@ import numpy as np
 
 from bert_tf.config import BertConfig
 from bert_tf.data.sequences import SequenceList, Sequences
+from bert_tf.data.text_windows import check_pairs
 from bert_tf.errors import UserError
 from bert_tf.text.tokenizer import Tokenizer
 
@@ -28,22 +29,25 @@ def encode(
     config: BertConfig, tokenizer: Tokenizer, texts: Sequence[str]
 ) -> tuple[Sequences, list[str]]:
     """The sequence, and its tokens as they are shown: an unknown one with what it stands for."""
-    vocabulary, shown = tokenizer.vocabulary, ["[CLS]"]
-    if len(texts) > config.type_vocab_size:
-        raise UserError("--text_pair: this model's type_vocab_size is 1.")
+    if len(texts) == 2:
+        check_pairs(config, tokenizer)
+    vocabulary, sequences = tokenizer.vocabulary, SequenceList(tokenizer.vocabulary)
     segments = [tokenizer.tokenize_with_masks(text) for text in texts]
-    for text, tokens in zip(texts, segments, strict=True):
-        for piece, number, start, end in tokens:
-            shown.append(
-                f"{piece} {text[start:end][:12]}" if number == vocabulary.unk_id else piece
-            )
-        shown.append("[SEP]")
-    most = min(MOST_TOKENS, config.max_position_embeddings)
+    sequences.add(0, [[token.id for token in tokens] for tokens in segments])
+    unknown = (
+        text[token.start : token.end][:12]
+        for text, tokens in zip(texts, segments, strict=True)
+        for token in tokens
+        if token.id == vocabulary.unk_id
+    )
+    shown = [
+        tokenizer.spell(number) + (f" {next(unknown)}" if number == vocabulary.unk_id else "")
+        for number in sequences.token_ids[0]
+    ]
+    most = min(MOST_TOKENS, config.usable_positions)
     if len(shown) > most:
         raise UserError(f"--text makes {len(shown)} tokens; {most} can be shown. Shorten it.")
-    sequence = SequenceList(vocabulary)
-    sequence.add(0, [[token.id for token in tokens] for tokens in segments])
-    return sequence.finish(), shown
+    return sequences.finish(), shown
 
 
 def measure(encoder: Any, sequence: Sequences) -> np.ndarray:

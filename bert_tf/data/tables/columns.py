@@ -54,10 +54,10 @@ def choose_columns(
     if labelled and options.label_column:
         whole = _by_name(table, options.label_column) is not None
         names = [options.label_column] if whole else files.split_commas(options.label_column)
-        labels = tuple(_find(table, name, "label_column") for name in names)
+        labels = tuple(find_column(table, name, "label_column") for name in names)
     texts = _text_columns(table, options, labels, trained_on, labelled)
     if labelled and not labels:
-        labels = (_infer_label(table, texts),)
+        labels = (infer_label(table, texts),)
     if len({*texts, *labels}) < len(texts) + len(labels):
         raise UserError(
             f"{table.source}: one column is named twice. Check --text_column and --label_column."
@@ -73,7 +73,7 @@ def choose_columns(
     )
     if len(texts) == 1 and not options.text_column and not trained_on:
         for number in set(range(table.width)) - {*texts, *labels}:
-            if number not in table.nested and _holds_texts(table.column(number)):
+            if number not in table.nested and holds_texts(table.column(number)):
                 _log.warning(
                     "%s: column %s is not read. --text_pair_column would add it.",
                     table.source,
@@ -109,7 +109,7 @@ def _by_name(table: Table, name: str) -> int | None:
     return None
 
 
-def _find(table: Table, name: str, flag: str) -> int:
+def find_column(table: Table, name: str, flag: str) -> int:
     if (number := _by_name(table, name)) is not None:
         return number
     if name.isdecimal() and int(name) < table.width:
@@ -142,7 +142,7 @@ def _text_columns(
             numbers = list(map(int, asked.values()))
             return tuple(map(sorted(numbers).index, numbers))
     if asked and (labelled or table.header or numbered):
-        return tuple(_find(table, name, flag) for flag, name in asked.items())
+        return tuple(find_column(table, name, flag) for flag, name in asked.items())
 
     pairs = tables.PAIR_NAMES if count != 1 else []
     singles = [(name,) for name in tables.TEXT_NAMES] if count != 2 else []
@@ -153,7 +153,7 @@ def _text_columns(
         if len(whole) == 1:
             return whole.pop()
     free = [number for number in range(table.width) if number not in (*labels, *table.answers)]
-    guessed = [number for number in free if _holds_texts(table.column(number))]
+    guessed = [number for number in free if holds_texts(table.column(number))]
     if not labelled and table.width == (count or 1):
         guessed = free
     if len(guessed) not in ((count,) if count else (1, 2)):
@@ -168,7 +168,7 @@ def _text_columns(
     return tuple(guessed)
 
 
-def _holds_texts(cells: Sequence[str]) -> bool:
+def holds_texts(cells: Sequence[str]) -> bool:
     sample = [cell for cell in cells[:: len(cells) // 2000 + 1] if cell.strip()]
     if not sample:
         return False
@@ -176,7 +176,7 @@ def _holds_texts(cells: Sequence[str]) -> bool:
     return words >= 8 or (words >= 2 and 2 * len(set(sample)) > len(sample))
 
 
-def _infer_label(table: Table, texts: tuple[int, ...]) -> int:
+def infer_label(table: Table, texts: tuple[int, ...]) -> int:
     names = [plain_name(name) for name in table.header or [""] * table.width]
     taken = {*texts, *label_studio.bookkeeping_columns(names)}
     others = [number for number in table.answers or range(table.width) if number not in taken]
@@ -186,7 +186,7 @@ def _infer_label(table: Table, texts: tuple[int, ...]) -> int:
     possible = [
         number
         for number in others
-        if names[number] not in tables.ID_NAMES and _may_hold_labels(table.column(number))
+        if names[number] not in tables.ID_NAMES and may_hold_labels(table.column(number))
     ]
     if len(others) == 1:
         cells = table.column(others[0])
@@ -200,8 +200,8 @@ def _infer_label(table: Table, texts: tuple[int, ...]) -> int:
     return possible[0]
 
 
-def _may_hold_labels(cells: Sequence[str]) -> bool:
+def may_hold_labels(cells: Sequence[str]) -> bool:
     values = [cell.strip() for cell in cells if cell.strip()]
     all_differ = len(set(values)) == len(values) > 3
     fractions = all(map(tables.is_number, values)) and not all(map(str.isdecimal, values))
-    return len(set(values)) > 1 and (fractions or not all_differ) and not _holds_texts(values)
+    return len(set(values)) > 1 and (fractions or not all_differ) and not holds_texts(values)

@@ -65,11 +65,15 @@ class AnswerTask(FineTuningTask):
         """A model from elsewhere has the defaults of `run_squad`."""
         return self.settings.get(name, getattr(AnswerOptions, name))
 
+    def _room(self, max_seq_length: int) -> int:
+        """The tokens that the question and the context share."""
+        return max_seq_length - self.tokenizer.vocabulary.template.special_tokens(2)
+
     @property
     def window_sizes(self) -> WindowSizes:
         length, query_length = self.max_seq_length, self._setting("max_query_length")
-        if query_length + 3 >= length:  # A loaded model was asked for shorter sequences.
-            query_length = (length - 3) // 2
+        if query_length >= self._room(length):  # A loaded model was asked for shorter sequences.
+            query_length = self._room(length) // 2
         return WindowSizes(length, self._setting("doc_stride"), query_length)
 
     @property
@@ -85,7 +89,7 @@ class AnswerTask(FineTuningTask):
 
     def read_splits(self, options: AnswerOptions, stored: Mapping[str, Any]) -> Splits:
         """Without a dev file, the questions to predict are scored if they have answers."""
-        if options.max_seq_length <= options.max_query_length + 3:
+        if self._room(options.max_seq_length) <= options.max_query_length:
             raise UserError(
                 f"--max_seq_length={options.max_seq_length} leaves no room for the context beside "
                 f"--max_query_length={options.max_query_length}. Raise the one or lower the other."
@@ -121,7 +125,7 @@ class AnswerTask(FineTuningTask):
     # From examples to results.
 
     def encode(self, examples: Sequence[Question], title: str | None = None) -> Encoded:
-        text_windows.check_pairs(self.config)
+        text_windows.check_pairs(self.config, self.tokenizer)
         sequences, windowed = windows.encode_questions(
             examples, self.tokenizer, self.window_sizes, title
         )

@@ -53,12 +53,13 @@ def encode_questions(
     # A context's questions follow one another.
     tokenize = functools.lru_cache(1)(functools.partial(_locate_tokens, tokenizer))
     pairs, targets, windowed, out_of_reach = SequenceList(tokenizer.vocabulary), [], [], 0
+    separators = tokenizer.vocabulary.template.separators
     for number, question in enumerate(questions):
         ids, characters = tokenize(question.context)
         whole_query = tokenizer.encode(question.text)
         query = whole_query[: sizes.max_query_length]
         first, last = _answer_tokens(characters, question.span)
-        windows = list(_slide(len(ids), len(query), sizes))
+        windows = list(_slide(len(ids), 1 + len(query) + separators, sizes))
         holding = [window.start <= first <= last < window.end for window in windows]
         out_of_reach += bool(question.span) and not any(holding)
         for window, holds in zip(windows, holding, strict=True):
@@ -101,10 +102,11 @@ def _answer_tokens(characters: np.ndarray, span: tuple[int, int] | None) -> tupl
     return int(first), int(np.searchsorted(characters[:, 0], span[1])) - 1
 
 
-def _slide(tokens: int, query_tokens: int, sizes: WindowSizes) -> Iterator[Window]:
-    room, start = sizes.max_seq_length - query_tokens - 3, 0
+def _slide(tokens: int, position: int, sizes: WindowSizes) -> Iterator[Window]:
+    """`position` is that of the context's first token in a sequence."""
+    room, start = sizes.max_seq_length - position - 1, 0
     while True:
-        yield Window(start, min(start + room, tokens), query_tokens + 2)
+        yield Window(start, min(start + room, tokens), position)
         if start + room >= tokens:
             return
         start += min(room, sizes.doc_stride)

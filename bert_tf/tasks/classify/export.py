@@ -31,7 +31,8 @@ class ClassifierExporter(WholeTextExporter):
     def add_onnx_head(self, graph: "OnnxGraph", hidden: str, is_token: str) -> None:
         pooler = self.encoder.pooler.projection
         first = graph.op("Gather", hidden, 0, axis=1)
-        pooled = graph.op("Tanh", graph.exact_dense(first, pooler.kernel.numpy(), pooler.bias))
+        pooled = graph.exact_dense(first, pooler.kernel.numpy(), pooler.bias)
+        pooled = graph.activation(self.task.config.family.pooler_activation, pooled)
         logits = graph.head_logits(pooled, self.model.classifier)
         if not self.task.labels:
             graph.output("score", graph.op("Gather", logits, 0, axis=1))

@@ -6,7 +6,7 @@ import tensorflow as tf
 from bert_tf.modeling import kernels
 from bert_tf.modeling.base import serializable
 from bert_tf.modeling.encoder import BertEncoder, Tensors, model_inputs
-from bert_tf.modeling.heads import ClassificationHead, LabellingModel
+from bert_tf.modeling.heads import LabellingModel
 from bert_tf.modeling.kernels import child_seed
 
 
@@ -16,7 +16,7 @@ class BertClassifier(LabellingModel):
 
     def make_parts(self) -> None:
         self.encoder = self.part(BertEncoder, "bert")
-        self.classifier = self.part(ClassificationHead, "classifier", num_labels=self.num_labels)
+        self.classifier = self.labelling_head("classifier")
 
     def call(
         self, inputs: Tensors, training: bool | None = None, seed: tf.Tensor | None = None

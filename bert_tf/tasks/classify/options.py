@@ -25,6 +25,7 @@ _ONLY_FOR_TABLES = (
     "header",
     "sheet",
     "defaults",
+    "few_shot",
 )
 
 
@@ -46,6 +47,11 @@ class ClassifyOptions(LabelledTableOptions, HoldOutOptions):
     )
     class_weights: Literal["none", "balanced"] = option(
         "none", "With balanced, rare classes weigh more, so that all have the same share."
+    )
+    few_shot: bool = option(
+        False,
+        "For a few examples a class: tune an embedding model to tell the classes apart, and fit a "
+        "head on it. Nothing is held out unless you give --dev_fraction.",
     )
     long_text: LongText = option("truncate", "What to read of a text that is too long.")
     task_name: str | None = option(
@@ -69,6 +75,11 @@ class ClassifyOptions(LabelledTableOptions, HoldOutOptions):
     @property
     def uses_own_data(self) -> bool:
         return not self.task_name
+
+    @property
+    def held_out_share(self) -> float:
+        keeps_all = self.few_shot and "dev_fraction" not in self.given
+        return 0.0 if keeps_all else super().held_out_share
 
     def possible_actions(self) -> dict[str, bool]:
         if self.task_name:  # Its test set is large and has no labels, so it is not a default.

@@ -1,13 +1,15 @@
 """The classification task."""
 
-from collections.abc import Hashable, Mapping, Sequence
+import math
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bert_tf.checkpoints import names
-from bert_tf.checkpoints.source import ModelSource
+from bert_tf import families
+from bert_tf.checkpoints import names, sentence_modules
+from bert_tf.checkpoints.source import INPUTS, ModelSource
 from bert_tf.data import packing, text_windows
 from bert_tf.data.examples import Examples
 from bert_tf.data.packing import Arrays, Shapes
@@ -28,7 +30,7 @@ from bert_tf.tasks.classify.results import (
 from bert_tf.tasks.classify.review import ClassifierReviewer
 from bert_tf.tasks.fine_tuning.splits import Splits
 from bert_tf.tasks.fine_tuning.task import FineTuningTask, Role
-from bert_tf.tasks.task import Encoded, Predictions, label_config
+from bert_tf.tasks.task import Encoded, Predictions, Setup, label_config
 from bert_tf.training.evaluation import Evaluation
 
 if TYPE_CHECKING:
@@ -59,6 +61,8 @@ class ClassifyTask(FineTuningTask):
 
     # A regressor has no `labels`. Until the labels are known there is no `problem_type`.
     problem_type = ""
+    # Whether a regressor's score goes through a sigmoid when it ranks texts.
+    _squashes_relevance = False
     class_weights: np.ndarray | None = None
     _metrics: Sequence[str] = ()
     _reader: TableReader | None = None
@@ -77,7 +81,7 @@ class ClassifyTask(FineTuningTask):
 
     @classmethod
     def unsupported_head(cls, head_config: Mapping[str, Any], weights: names.Weights) -> str | None:
-        if "BertForMultipleChoice" in (head_config.get("architectures") or ()):
+        if "BertForMultipleChoice" in families.bert_classes(head_config):
             return "multiple choice"
         is_regressor = head_config.get("problem_type") == "regression"
         if is_regressor and len(weights.get("output_weights", ())) > 1:
@@ -97,14 +101,27 @@ class ClassifyTask(FineTuningTask):
         else:
             self.use_labels(LabelSet(stated or "single_label", self.labels))
         self.title = config.get("finetuning_task") or self.title
+        self._squashes_relevance = sentence_modules.squashes_scores(config, INPUTS in config)
+
+    def relevance(self, score: float) -> float:
+        return 0.5 + 0.5 * math.tanh(score / 2) if self._squashes_relevance else score
 
     def head_config(self) -> dict[str, Any]:
         content = super().head_config()
         if self.problem_type == "regression":
+            content |= sentence_modules.activation_config(self._squashes_relevance)
             return {**content, **label_config(["LABEL_0"]), "problem_type": "regression"}
         return {**content, "problem_type": f"{self.problem_type}_classification"}
 
     # Labelled data.
+
+    @classmethod
+    def prepare(cls, options: Any, scratch: Path, start_devices: Callable[[], object]) -> Setup:
+        from bert_tf.tasks.classify.few_shot import FewShotTask
+
+        if options.few_shot and cls is not FewShotTask:
+            return FewShotTask.prepare(options, scratch, start_devices)
+        return super().prepare(options, scratch, start_devices)
 
     def read_splits(self, options: ClassifyOptions, stored: Mapping[str, Any]) -> Splits:
         if not options.task_name:
@@ -165,7 +182,7 @@ class ClassifyTask(FineTuningTask):
     def encode(self, examples: Sequence[LabelledTexts], title: str | None = None) -> Encoded:
         texts = [example.texts for example in examples]
         if any(len(each) == 2 for each in texts):
-            text_windows.check_pairs(self.config)
+            text_windows.check_pairs(self.config, self.tokenizer)
         windows, truncated = text_windows.make_windows(
             texts, self.tokenizer, self.max_seq_length, self.long_text, title
         )
@@ -173,8 +190,7 @@ class ClassifyTask(FineTuningTask):
         return Encoded(examples, windows.finish(targets), truncated)
 
     def whole_lengths(self, examples: Sequence[LabelledTexts]) -> list[int]:
-        encode = self.tokenizer.encode
-        return [1 + sum(len(encode(text)) + 1 for text in each.texts) for each in examples]
+        return [self.tokenizer.sequence_length(each.texts) for each in examples]
 
     def _targets(self, examples: Sequence[LabelledTexts]) -> np.ndarray:
         """An example without a label gets zeros, and a loss that nobody reads."""

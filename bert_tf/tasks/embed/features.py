@@ -47,7 +47,7 @@ class FeatureWriter:
             windows, truncated = text_windows.make_windows(
                 chunk, self._tokenizer, self._max_seq_length, "truncate"
             )
-            windows.mark_all_tokens()
+            windows.mark_tokens_from(0)
             self.truncated += sum(truncated)
             for ids, outputs in zip(windows.token_ids, runner.run(windows.finish()), strict=True):
                 features = [
@@ -69,5 +69,5 @@ class FeatureWriter:
             return (line,)
         if not self._tokenizer.encode(pair[2]):
             return (pair[1],)
-        text_windows.check_pairs(self._encoder.config)
+        text_windows.check_pairs(self._encoder.config, self._tokenizer)
         return pair.groups()

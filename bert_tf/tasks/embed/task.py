@@ -1,18 +1,24 @@
 """The embedding task: the last layer's vectors, pooled for each text."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
 from bert_tf.checkpoints import names
+from bert_tf.checkpoints.sentence_modules import Pipeline, with_pipeline
+from bert_tf.config import BertConfig
 from bert_tf.data import packing, text_windows
-from bert_tf.data.packing import Arrays, Shapes
+from bert_tf.data.packing import NOT_READ, Arrays, Shapes
+from bert_tf.data.sequences import SequenceList
 from bert_tf.data.text_windows import Texts
+from bert_tf.errors import UserError, name_some
 from bert_tf.logs import get_logger
 from bert_tf.runtime.runner import Runner
 from bert_tf.tasks import inputs
 from bert_tf.tasks.task import Encoded, Task
+from bert_tf.text.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -25,6 +31,8 @@ Pooling = Literal["mean", "cls"]
 
 
 class EmbedTask(Task):
+    """It follows the model's own pipeline, unless the setting `pooling` asks for a plain one."""
+
     method = "embed"
     title = "embeddings"
     head = names.Head(architectures=("BertModel",))
@@ -33,18 +41,102 @@ class EmbedTask(Task):
     # Each call counts in a copy of the task, which `with_settings` makes.
     _texts = _cut_texts = 0
 
-    def encode(self, examples: Sequence[Texts], title: str | None = None) -> Encoded:
-        """The tokens that it marks are the ones to average."""
-        if any(len(texts) == 2 for texts in examples):
-            text_windows.check_pairs(self.config)
-        windows, truncated = text_windows.make_windows(
-            examples, self.tokenizer, self.max_seq_length, self.long_text, title
+    def __init__(
+        self, config: BertConfig, tokenizer: Tokenizer | None, settings: Mapping[str, Any]
+    ) -> None:
+        super().__init__(config, tokenizer, settings)
+        self._name_dense_layers()
+
+    def use_pipeline(self, pipeline: Pipeline) -> None:
+        self.settings = with_pipeline(self.settings, pipeline)
+        self._name_dense_layers()
+
+    def _name_dense_layers(self) -> None:
+        dense = tuple(name for layer in self.own_pipeline.dense_names() for name in layer)
+        self.head = dataclasses.replace(self.head, names=dense)
+
+    @property
+    def own_pipeline(self) -> Pipeline:
+        return Pipeline.of(self.settings)
+
+    @property
+    def pipeline(self) -> Pipeline:
+        if pooling := self.settings.get("pooling"):
+            return Pipeline(pooling=[pooling])
+        if reason := self.own_pipeline.unsupported:
+            raise UserError(
+                "This model's own vectors cannot be made, though --pooling=mean gives others: "
+                + reason
+            )
+        return self.own_pipeline
+
+    @property
+    def max_seq_length(self) -> int:
+        own = None if self.settings.get("pooling") else self.own_pipeline.max_seq_length
+        positions = self.config.usable_positions
+        return int(self.settings.get("max_seq_length", min(own or positions, positions)))
+
+    @property
+    def size(self) -> int:
+        return self.pipeline.sizes(self.config.hidden_size)[-1]
+
+    @property
+    def prompt(self) -> str:
+        """What is put before each text."""
+        if (given := self.settings.get("prompt")) is not None:
+            return str(given)
+        return self.pipeline.prompts.get(self.pipeline.default_prompt_name or "", "")
+
+    def with_prompt(self, prompt: str | None, prompt_name: str | None = None) -> Self:
+        prompts = self.own_pipeline.prompts
+        if prompt is not None and prompt_name is not None:
+            raise UserError("Give --prompt or --prompt_name, not both.")
+        if prompt_name is not None:
+            if prompt_name not in prompts:
+                known = name_some(list(map(repr, prompts)), 12) or "none"
+                raise UserError(f"--prompt_name: the model has no {prompt_name!r}. It has {known}.")
+            prompt = prompts[prompt_name]
+        return self.with_settings(
+            prompt=None if prompt is None else inputs.as_text(prompt, "prompt")
         )
-        if self.settings.get("pooling") == "cls":
-            windows.mark_first_tokens()
-        else:
-            windows.mark_all_tokens()
+
+    def for_role(self, role: Literal["query", "document"], prompt: str | None = None) -> Self:
+        """With the model's own prompt for queries or documents, unless one is given."""
+        known = ("query",) if role == "query" else ("document", "passage", "corpus")
+        own = (self.own_pipeline.prompts[n] for n in known if self.own_pipeline.prompts.get(n))
+        return self.with_prompt(next(own, None) if prompt is None else prompt)
+
+    @property
+    def unpooled_tokens(self) -> int:
+        """Some models leave the prompt out of their pooling, and [CLS] with it."""
+        if self.pipeline.include_prompt or not self.prompt:
+            return 0
+        return 1 + len(self.tokenizer.encode(self.as_read([("",)])[0][0]))
+
+    def as_read(self, examples: Sequence[Texts]) -> list[Texts]:
+        """With the prompt, and in lower case if the pipeline says so."""
+        prompt, spell = self.prompt, str.lower if self.pipeline.do_lower_case else str
+        return [tuple(map(spell, (prompt + first, *others))) for first, *others in examples]
+
+    def encode(self, examples: Sequence[Texts], title: str | None = None) -> Encoded:
+        windows, truncated = self.windows(examples, title)
         return Encoded(examples, windows.finish(), truncated)
+
+    def windows(
+        self, examples: Sequence[Texts], title: str | None
+    ) -> tuple[SequenceList, list[bool]]:
+        """The tokens that it marks are the ones to pool."""
+        if any(len(texts) == 2 for texts in examples):
+            text_windows.check_pairs(self.config, self.tokenizer)
+        windows, truncated = text_windows.make_windows(
+            self.as_read(examples),
+            self.tokenizer,
+            self.max_seq_length,
+            self.long_text,
+            title,
+        )
+        windows.mark_tokens_from(self.unpooled_tokens)
+        return windows, truncated
 
     def results(self, runner: Runner, examples: Sequence[Texts]) -> list[np.ndarray]:
         encoded = self.encode(examples)
@@ -63,26 +155,28 @@ class EmbedTask(Task):
 
     def build_model(self, dtype: str) -> Any:
         from bert_tf.modeling.encoder import BertEncoder
+        from bert_tf.tasks.embed.model import DenseEncoder
 
-        return BertEncoder(self.config, dtype=dtype)
+        if not self.own_pipeline.dense:
+            return BertEncoder(self.config, dtype=dtype)
+        sizes = self.own_pipeline.sizes(self.config.hidden_size)
+        return DenseEncoder(self.config, sizes, dtype=dtype)
 
     def pack(self, examples: Arrays, shapes: Shapes) -> Arrays:
-        batch = packing.pack(examples, shapes)
-        owners, positions = packing.marked_tokens(examples, batch)
-        return {**batch, "positions": positions, "owners": owners}
+        return pack_for_pooling(examples, shapes)
 
     def outputs(
         self, model: Any, batch: Mapping[str, "tf.Tensor"], seed: "tf.Tensor | None"
     ) -> dict[str, "tf.Tensor"]:
-        import tensorflow as tf
+        from bert_tf.tasks.embed.model import embed_packed
 
-        from bert_tf.modeling.encoder import model_inputs
-
-        vectors = model(model_inputs(batch), batch["positions"])["sequence_output"]
-        return {"vectors": tf.math.segment_mean(tf.cast(vectors, tf.float32), batch["owners"])}
+        return {"vectors": embed_packed(model, self.pipeline, batch, seed)}
 
     def decode(self, example: Texts, details: bool, outputs: list[Arrays]) -> np.ndarray:
-        return np.asarray(np.concatenate([window["vectors"] for window in outputs]).mean(axis=0))
+        vector = np.concatenate([window["vectors"] for window in outputs]).mean(axis=0)
+        if len(outputs) > 1 and self.pipeline.normalize:
+            vector /= np.linalg.norm(vector)
+        return np.asarray(vector)
 
     @property
     def text_columns(self) -> None:
@@ -101,3 +195,13 @@ class EmbedTask(Task):
         from bert_tf.tasks.embed.export import EmbeddingExporter
 
         return EmbeddingExporter(self, runner)
+
+
+def pack_for_pooling(examples: Arrays, shapes: Shapes) -> Arrays:
+    """Adds what `model.pool` needs to know of the tokens that `token_targets` marks."""
+    batch = packing.pack(examples, shapes)
+    owners, positions = packing.marked_tokens(examples, batch)
+    token_owners = np.full(batch["input_ids"].shape, -1, np.int32)
+    token_owners.flat[positions] = owners
+    first = batch["cls_positions"] + np.argmax(examples["token_targets"] != NOT_READ, axis=1)
+    return {**batch, "token_owners": token_owners, "first_pooled": first.astype(np.int32)}

@@ -60,6 +60,37 @@ def fit(
     return options
 
 
+def fit_contrastive(
+    options: FineTuningOptions, config: BertConfig, train_size: int, is_embedder: bool
+) -> FineTuningOptions:
+    """For a loss that compares examples. An embedding model has less to learn, and more to lose."""
+    rate = min(5e-5 * (_BASE_WIDTH / config.hidden_size) ** 1.5, 1e-3) / (3 if is_embedder else 1)
+    epochs = _FEWEST_UPDATES * options.train_batch_size / train_size
+    return _with_schedule(options, rate, min(max(round(epochs), 1), 10), train_size)
+
+
+def fit_few_shot(
+    options: FineTuningOptions, config: BertConfig, train_size: int
+) -> FineTuningOptions:
+    rate = min(5e-5 * (_BASE_WIDTH / config.hidden_size) ** 1.5, 1e-3)
+    epochs = _FEWEST_UPDATES * options.train_batch_size / train_size
+    return _with_schedule(options, rate, min(max(round(epochs), 1), 50), train_size)
+
+
+def _with_schedule(
+    options: FineTuningOptions, rate: float, epochs: float, train_size: int
+) -> FineTuningOptions:
+    options = options.with_defaults(
+        learning_rate=float(f"{rate:.2g}"),
+        adam_bias_correction=True,
+        num_train_epochs=float(epochs),
+    )
+    steps = options.steps_for(train_size)
+    options = options.with_defaults(log_steps=min(math.ceil(steps / _EVALUATIONS), 100))
+    _report(options)
+    return options
+
+
 def _batch_size(options: FineTuningOptions, train_size: int) -> int:
     """Few examples gain from more updates, and long ones need the memory."""
     parts = options.gradient_accumulation_steps * options.num_cpu_replicas

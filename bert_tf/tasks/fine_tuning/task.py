@@ -3,16 +3,16 @@
 import abc
 import contextlib
 import functools
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Protocol
 
 from bert_tf.checkpoints import source
 from bert_tf.checkpoints.plan import ModelPlan, plan_model
 from bert_tf.checkpoints.source import ModelSource
 from bert_tf.data.examples import Examples
+from bert_tf.data.packing import Arrays
 from bert_tf.data.rows import DATA_FLAG, Rows, Source
-from bert_tf.data.sequences import Sequences
 from bert_tf.errors import UserError
 from bert_tf.logs import get_logger
 from bert_tf.options import Patterns
@@ -34,6 +34,17 @@ Role = Literal["train", "dev", "test"]
 
 _FEW_UPDATES = 30
 _SAMPLE_FOR_LENGTH = 1000
+
+
+class Batches(Protocol):
+    """Training examples. `forever` gives full batches of them, from `skip` examples in."""
+
+    def __len__(self) -> int: ...
+
+    @property
+    def fingerprint(self) -> str: ...
+
+    def forever(self, batch_size: int, skip: int, seed: int | None) -> Iterator[Arrays]: ...
 
 
 class FineTuningTask(TrainableTask):
@@ -81,6 +92,12 @@ class FineTuningTask(TrainableTask):
     ) -> None:
         raise UserError(f"{self.command} writes no predictions. Use predict on the trained model.")
 
+    def batches(self, encoded: Encoded, options: Any) -> Batches:
+        return encoded.sequences
+
+    def fit_defaults(self, options: Any, train_size: int, dev_size: int) -> Any:
+        return defaults.fit(options, self.config, train_size, dev_size)
+
     def head_config(self) -> dict[str, Any]:
         return {**super().head_config(), "finetuning_task": self.title}
 
@@ -94,13 +111,13 @@ class FineTuningTask(TrainableTask):
         if model and not options.do_train:
             stored = model.head_config().get(source.INPUTS, {})
         options = options.with_defaults(**{n: stored[n] for n in cls.remembered if n in stored})
-        longest = min(options.max_seq_length, plan.config.max_position_embeddings)
+        longest = min(options.max_seq_length, plan.config.usable_positions)
         options = options.with_defaults(max_seq_length=longest)
         plan.check_length(options.max_seq_length, "--max_seq_length")
 
         settings = {**stored, **{name: getattr(options, name) for name in cls.remembered}}
         task = cls(plan.config, plan.tokenizer, settings)
-        task._start_from(model, options)
+        options = task.start_from(model, options)
         begun = _settings_of_begun_run(options.folder) if options.do_train else {}
         split_seed = begun.get("split_seed", begun.get("random_seed", options.random_seed))
         data = task._read_all(options.replace(random_seed=split_seed), stored)
@@ -123,14 +140,15 @@ class FineTuningTask(TrainableTask):
 
     def _set_up(self, data: Splits, options: Any, plan: ModelPlan, split_seed: int) -> Setup:
         is_fitted = options.uses_own_data and options.defaults == "fitted"
-        encoded = None
+        batches = None
         if data.train:
             if is_fitted:
                 options = self._with_fitting_length(data.train, options)
             encoded = self.encode(data.train.items, f"Training data ({data.train.source})")
+            batches = self.batches(encoded, options)
         held_out = HeldOut(self, data, options)
-        if encoded and is_fitted:
-            options = defaults.fit(options, self.config, len(encoded.sequences), held_out.dev_size)
+        if batches and is_fitted:
+            options = self.fit_defaults(options, len(batches), held_out.dev_size)
 
         review = report = None
         reviewer = self.reviewer() if options.uses_own_data else None
@@ -147,7 +165,7 @@ class FineTuningTask(TrainableTask):
             self,
             options,
             plan,
-            _training_data(encoded.sequences, options, split_seed, review) if encoded else None,
+            _training_data(batches, options, split_seed, review) if batches else None,
             validation,
             held_out.write_predictions if data.test else None,
             review=review.warn if review else None,
@@ -158,13 +176,13 @@ class FineTuningTask(TrainableTask):
     ) -> FineTuningOptions:
         sample = train.items[:: len(train) // _SAMPLE_FOR_LENGTH + 1]
         if "max_seq_length" not in options.given and (lengths := self.whole_lengths(sample)):
-            length = min(defaults.fitting_length(lengths), self.config.max_position_embeddings)
+            length = min(defaults.fitting_length(lengths), self.config.usable_positions)
             options = options.replace(max_seq_length=length)
             self.settings["max_seq_length"] = length
         return options
 
-    def _start_from(self, model: ModelSource | None, options: FineTuningOptions) -> None:
-        """Without --do_train, a model that is known to have another head is refused."""
+    def start_from(self, model: ModelSource | None, options: Any) -> Any:
+        """Returns the options to go on with. Without --do_train, another head is refused."""
         if model and self.head.is_named_by(model.head_config()):
             self.earlier_model = model
             if not options.do_train:
@@ -177,6 +195,7 @@ class FineTuningTask(TrainableTask):
                     f"{model.name} is a {kinds[0]}, with no trained head for {self.command}. "
                     "Train one, or give a model that has it."
                 )
+        return options
 
     def read_splits(self, options: Any, stored: Mapping[str, Any]) -> Splits:
         """`stored` are the settings of a model that is used without training."""
@@ -220,32 +239,32 @@ def _settings_of_begun_run(folder: Path) -> dict[str, Any]:
 
 
 def _training_data(
-    sequences: Sequences, options: Any, split_seed: int, review: Review | None
+    batches: Batches, options: Any, split_seed: int, review: Review | None
 ) -> TrainingData:
     settings = {"split_seed": split_seed}
     if options.uses_own_data:
         settings["defaults"] = options.defaults
     return TrainingData(
         batches=functools.partial(
-            sequences.forever, options.train_batch_size, seed=options.shuffle_seed
+            batches.forever, options.train_batch_size, seed=options.shuffle_seed
         ),
-        examples=len(sequences),
+        examples=len(batches),
         max_seq_length=options.max_seq_length,
-        fingerprint=sequences.fingerprint,
+        fingerprint=batches.fingerprint,
         may_change=False,
-        schedule=_schedule(sequences, options),
+        schedule=_schedule(batches, options),
         settings=settings,
         baselines=review.baseline_scores if review else dict,
     )
 
 
-def _schedule(sequences: Sequences, options: FineTuningOptions) -> Schedule:
-    steps = options.steps_for(len(sequences))
+def _schedule(batches: Batches, options: FineTuningOptions) -> Schedule:
+    steps = options.steps_for(len(batches))
     if steps < _FEW_UPDATES and not options.num_train_steps:
         _log.warning(
             "%d examples make only %d update(s), too few to learn from. Raise "
             "--num_train_epochs or lower --train_batch_size.",
-            len(sequences),
+            len(batches),
             steps,
         )
     warmup = int(steps * options.warmup_proportion)

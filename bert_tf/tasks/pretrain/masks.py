@@ -9,7 +9,6 @@ from bert_tf.data.packing import NOT_READ, Arrays
 from bert_tf.data.sequences import SequenceList, Sequences
 from bert_tf.tasks.pretrain.results import Filling
 from bert_tf.text.tokenizer import Token, Tokenizer
-from bert_tf.text.vocabulary import Vocabulary
 
 
 def encode_masks(
@@ -44,16 +43,16 @@ def as_records(examples: Arrays) -> Arrays:
 
 
 def fillings_of(
-    masks: Sequence[Token], logits: np.ndarray, vocabulary: Vocabulary, top_k: int
+    masks: Sequence[Token], logits: np.ndarray, tokenizer: Tokenizer, top_k: int
 ) -> list[Filling]:
     """`logits` is [masks, vocab_size]. The model may have room for more tokens than there are."""
     from scipy import special
 
     fillings = []
-    rows = special.softmax(logits, axis=1)[:, : len(vocabulary)]
+    rows = special.softmax(logits, axis=1)[:, : len(tokenizer.vocabulary)]
     for number, (mask, row) in enumerate(zip(masks, rows, strict=True)):
         best = np.argpartition(-row, min(top_k, len(row)) - 1)[:top_k]
         for token_id in best[np.argsort(-row[best])]:
-            token, score = vocabulary.tokens[token_id], float(row[token_id])
+            token, score = tokenizer.spell(token_id), float(row[token_id])
             fillings.append(Filling(token, score, number, mask.start, mask.end))
     return fillings

@@ -15,7 +15,10 @@ from bert_tf.training.options import EvaluationOptions, RunOptions
 class PretrainEvaluationOptions(EvaluationOptions):
     max_eval_steps: int = option(100, "The most batches to evaluate.", 1)
     nsp_weight: float = option(
-        1.0, "The weight of the next-sentence loss. 0 trains the masked LM alone.", 0
+        1.0,
+        "The weight of the next-sentence loss. 0 trains the masked LM alone, as every family but "
+        "BERT does.",
+        minimum=0,
     )
 
 

@@ -33,11 +33,17 @@ class RecordFiles(NamedTuple):
     counted: list[Path]
 
 
-def find_records(options: PretrainOptions, scratch: Path) -> tuple[ModelPlan, RecordFiles]:
+def find_records(
+    options: PretrainOptions, scratch: Path
+) -> tuple[PretrainOptions, ModelPlan, RecordFiles]:
     matched = _match(options.input_file, "input_file")
     named = _match(options.eval_file, "eval_file")
     train, to_evaluate = _in_use(options, matched, named)
     plan = reading.plan_for_records(options, train + to_evaluate)
+    if not reading.has_next_sentence(plan.config, plan.tokenizer):
+        options = options.with_defaults(nsp_weight=0.0)
+        if options.nsp_weight:
+            raise UserError("This model has no next-sentence task. Leave out --nsp_weight.")
     if isinstance(options.input_file, Rows):
         hold_out = options.evaluates and not options.eval_file
         matched = _maker(options, plan, scratch).make(options.input_file, True, hold_out)
@@ -52,7 +58,7 @@ def find_records(options: PretrainOptions, scratch: Path) -> tuple[ModelPlan, Re
     if options.eval_every_steps and not (named or any(map(is_held_out, matched))):
         raise UserError("--eval_every_steps needs held-out records as --eval_file.")
     counted, _ = _in_use(options.replace(do_train=True), matched, named)
-    return plan, RecordFiles(train, to_evaluate, counted)
+    return options, plan, RecordFiles(train, to_evaluate, counted)
 
 
 def _in_use(
@@ -73,7 +79,7 @@ def _match(data: Patterns | Rows | None, flag: str) -> list[Path]:
 def _maker(options: PretrainOptions, plan: ModelPlan, scratch: Path) -> RecordMaker:
     if plan.tokenizer is None:
         raise UserError("Texts need a vocabulary. Give --vocab_file, or make one with train_vocab.")
-    usual_length = min(RecordOptions.max_seq_length, plan.config.max_position_embeddings)
+    usual_length = min(RecordOptions.max_seq_length, plan.config.usable_positions)
     plan.check_length(options.max_seq_length or usual_length, "--max_seq_length")
     return RecordMaker(
         folder=scratch,

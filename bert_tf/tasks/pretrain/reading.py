@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bert_tf.checkpoints.plan import ModelPlan, plan_model
-from bert_tf.checkpoints.tokenizer_files import Casing
+from bert_tf.checkpoints.tokenizer_files import Casing, read_vocabulary
+from bert_tf.config import BertConfig
 from bert_tf.errors import UserError
 from bert_tf.io import files
 from bert_tf.logs import get_logger
@@ -13,7 +14,6 @@ from bert_tf.records import masking
 from bert_tf.records.notes import RecordNotes, common_notes
 from bert_tf.tasks.pretrain.options import PretrainOptions
 from bert_tf.text.tokenizer import Tokenizer
-from bert_tf.text.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from bert_tf.records.batches import Records
@@ -28,12 +28,18 @@ def plan_for_records(options: PretrainOptions, paths: Sequence[Path]) -> ModelPl
         return plan_model(options, options.folder)
     made_with = files.named_path(notes.vocab_file)
     still_there = made_with.is_file() and (
-        bool(options.vocab_file or options.init_checkpoint)
-        or Vocabulary.from_file(made_with).fingerprint == notes.vocab_fingerprint
+        bool(options.vocab_file or options.init_checkpoint or options.add_tokens)
+        or read_vocabulary(made_with).fingerprint == notes.vocab_fingerprint
     )
     # Records without NFC do not switch a model's off: `check_tokenizer` refuses them.
     casing = Casing(notes.do_lower_case, notes.strip_accents, notes.normalize_nfc or None)
     return plan_model(options, options.folder, made_with if still_there else None, casing)
+
+
+def has_next_sentence(config: BertConfig, tokenizer: Tokenizer | None) -> bool:
+    """Whether the model was made for that task. Only BERT was."""
+    marks_pairs = tokenizer is None or bool(tokenizer.vocabulary.template.second_segment_id)
+    return config.family.has_next_sentence and marks_pairs
 
 
 def check_tokenizer(tokenizer: Tokenizer, paths: Sequence[Path]) -> None:
@@ -43,7 +49,7 @@ def check_tokenizer(tokenizer: Tokenizer, paths: Sequence[Path]) -> None:
     if tokenizer.vocabulary.fingerprint != notes.vocab_fingerprint:
         raise UserError(
             f"{paths[0]} was made with another vocabulary ({notes.vocab_file}) than this model's. "
-            "Make the records with the model as --vocab_file."
+            "Make the records with the model as --vocab_file, and with the same --add_tokens."
         )
     if (tokenizer.do_lower_case, tokenizer.strip_accents) != (
         notes.do_lower_case,

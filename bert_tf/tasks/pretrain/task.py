@@ -25,6 +25,7 @@ from bert_tf.tasks import inputs
 from bert_tf.tasks.embed.task import EmbedTask
 from bert_tf.tasks.pretrain import baseline, masks, preparing, reading, recipe, scores
 from bert_tf.tasks.pretrain.options import PretrainEvaluationOptions, PretrainOptions
+from bert_tf.tasks.pretrain.reading import has_next_sentence
 from bert_tf.tasks.pretrain.results import Filling
 from bert_tf.tasks.pretrain.texts import RecordMaker
 from bert_tf.tasks.task import Encoded, Setup, TrainableTask
@@ -44,7 +45,6 @@ _log = get_logger(__name__)
 USUAL_TOP_K = 5
 # Training compiles kernels for each number of predictions, so that number comes in steps.
 _PREDICTION_STEP = 32
-_NEXT_SENTENCE = "cls/seq_relationship/"
 _MASKED_LM_LOSS = {"masked_lm_loss": LossTerm("masked_lm_weights", epsilon=1e-5)}
 _MASKED_LM_SCORES = ("masked_lm_loss", "masked_lm_accuracy")
 
@@ -62,16 +62,14 @@ class PretrainTask(TrainableTask):
         names=(
             *names.dense_names("masked_lm.transform", "cls/predictions/transform/dense"),
             *names.layer_norm_names("masked_lm", "cls/predictions/transform"),
-            names.WeightName(
-                "masked_lm.bias", "cls/predictions/output_bias", "cls.predictions.bias"
-            ),
-            *names.output_names("next_sentence", _NEXT_SENTENCE, "cls.seq_relationship"),
+            names.WeightName("masked_lm.bias", names.WORD_BIAS, "cls.predictions.bias"),
+            *names.output_names("next_sentence", names.NEXT_SENTENCE, "cls.seq_relationship"),
         ),
     )
     by_token = True
     # Filling masks needs no more than these. `with_next_sentence` adds that task.
     loss_terms: Mapping[str, LossTerm] = _MASKED_LM_LOSS
-    idle_weights: tuple[str, ...] = (names.POOLER, _NEXT_SENTENCE)
+    idle_weights: tuple[str, ...] = (names.POOLER, names.NEXT_SENTENCE)
     _has_next_sentence_head = True
     # In place of the config's rates, which are saved for whoever fine-tunes the model.
     _dropout: float | None = None
@@ -92,11 +90,11 @@ class PretrainTask(TrainableTask):
         return "an output layer apart from the embeddings" if is_untied else None
 
     def adopt_head(self, model: ModelSource, weights: names.Weights | None) -> None:
-        self._has_next_sentence_head = f"{_NEXT_SENTENCE}output_bias" in (weights or ())
+        self._has_next_sentence_head = f"{names.NEXT_SENTENCE}output_bias" in (weights or ())
 
-    def head_config(self) -> dict[str, Any]:
-        architecture = self.head.architectures[0 if self._has_next_sentence_head else 1]
-        return {**super().head_config(), "architectures": [architecture]}
+    @property
+    def architecture(self) -> str:
+        return self.head.architectures[0 if self._has_next_sentence_head else 1]
 
     # Records.
 
@@ -104,7 +102,7 @@ class PretrainTask(TrainableTask):
     def prepare(
         cls, options: PretrainOptions, scratch: Path, start_devices: Callable[[], object]
     ) -> Setup:
-        plan, paths = preparing.find_records(options, scratch)
+        options, plan, paths = preparing.find_records(options, scratch)
         from_scratch = recipe.starts_from_scratch(plan, options.folder)
         options = recipe.with_recipe(options, plan, from_scratch)
         task = cls(plan.config, plan.tokenizer, {}).with_next_sentence(options.nsp_weight)
@@ -154,7 +152,7 @@ class PretrainTask(TrainableTask):
     def evaluate(
         self, runner: Runner, data: Patterns | Rows, options: PretrainEvaluationOptions
     ) -> dict[str, Evaluation]:
-        if not self._has_next_sentence_head:
+        if not (self._has_next_sentence_head and has_next_sentence(self.config, self.tokenizer)):
             options = options.with_defaults(nsp_weight=0.0)
             if options.nsp_weight:
                 raise UserError("The model has no next-sentence head. Give --nsp_weight=0.")
@@ -219,18 +217,21 @@ class PretrainTask(TrainableTask):
             return []
         logits = np.concatenate([window["logits"] for window in outputs])
         top_k = self.settings.get("top_k", USUAL_TOP_K)
-        return masks.fillings_of(details, logits, self.tokenizer.vocabulary, top_k)
+        return masks.fillings_of(details, logits, self.tokenizer, top_k)
 
     # Inputs from users, and results for them.
 
+    def _has_mask(self, text: str) -> bool:
+        return MASK in text or self.tokenizer.spell(self.tokenizer.vocabulary.mask_id) in text
+
     def example_of(self, given: Any, name: str) -> str:
-        if MASK not in inputs.as_text(given, name):
+        if not self._has_mask(inputs.as_text(given, name)):
             raise UserError(f"{name} has no {MASK} to fill.")
         return str(given)
 
     def example_of_row(self, texts: tuple[str, ...], place: str) -> str:
         """A blank line gets no fillings, so that the output keeps in step with the input."""
-        if texts[0].strip() and MASK not in texts[0]:
+        if texts[0].strip() and not self._has_mask(texts[0]):
             raise UserError(f"{place}: no {MASK} to fill. For vectors, give --task=embed.")
         return texts[0]
 

@@ -46,12 +46,12 @@ class RecordMaker:
                 f"{rows} has {corpus.documents} distinct text(s), too few to hold any out. "
                 "Give --eval_file, or --do_eval=false."
             )
-        save_tokenizer(self.tokenizer, folder / "vocab.txt")
+        vocab_file = save_tokenizer(self.tokenizer, folder)
         predictions = math.ceil(self.max_seq_length * RecordOptions.masked_lm_prob)
         options = {
             "input_file": corpus.output_file,
             "output_file": folder / "records",
-            "vocab_file": folder / "vocab.txt",
+            "vocab_file": vocab_file,
             "max_seq_length": self.max_seq_length,
             "max_predictions_per_seq": self.max_predictions_per_seq or predictions,
             "sentence_pairs": self.sentence_pairs,

@@ -5,7 +5,7 @@ import tensorflow as tf
 from bert_tf.modeling import kernels
 from bert_tf.modeling.base import serializable
 from bert_tf.modeling.encoder import BertEncoder, Tensors, model_inputs
-from bert_tf.modeling.heads import ClassificationHead, LabellingModel
+from bert_tf.modeling.heads import LabellingModel
 from bert_tf.modeling.kernels import child_seed
 
 
@@ -18,7 +18,7 @@ class BertTagger(LabellingModel):
 
     def make_parts(self) -> None:
         self.encoder = self.part(BertEncoder, "bert")
-        self.tagger = self.part(ClassificationHead, "tagger", num_labels=self.num_labels)
+        self.tagger = self.labelling_head("tagger")
 
     def call(
         self, inputs: Tensors, training: bool | None = None, seed: tf.Tensor | None = None

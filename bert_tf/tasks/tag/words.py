@@ -2,6 +2,7 @@
 
 import itertools
 import unicodedata
+from array import array
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -21,13 +22,20 @@ def split_words(sentence: Sentence, tokenizer: Tokenizer, joins_words: bool) -> 
     if (text := sentence.running_text) is not None:
         found = tokenizer.tokens_by_word(text)
         words = _joined(text, found) if joins_words else list(found)
-        pieces = [[token.id for token in word] for word in words]
-        return SplitText(text, pieces, [(word[0].start, word[-1].end) for word in words])
-    # A word of nothing but control characters has no pieces, and still wants its tag.
-    pieces = [tokenizer.encode(word) or [tokenizer.vocabulary.unk_id] for word in sentence.words]
+        spans = [(word[0].start, word[-1].end) for word in words]
+        if tokenizer.is_wordpiece:
+            return SplitText(text, [[token.id for token in word] for word in words], spans)
+        # Other tokenizers cut a joined word otherwise than its parts.
+        return SplitText(text, [_pieces(text[a:b], tokenizer) for a, b in spans], spans)
+    pieces = [_pieces(word, tokenizer) for word in sentence.words]
     starts = itertools.accumulate((len(word) + 1 for word in sentence.words), initial=0)
     spans = [(start, end - 1) for start, end in itertools.pairwise(starts)]
     return SplitText(" ".join(sentence.words), pieces, spans)
+
+
+def _pieces(word: str, tokenizer: Tokenizer) -> list[int]:
+    """A word of nothing but control characters has no pieces, and still wants its tag."""
+    return array("i", tokenizer.encode_after_space(word)).tolist() or [tokenizer.vocabulary.unk_id]
 
 
 def _joined(text: str, words: Iterable[list[Token]]) -> list[list[Token]]:

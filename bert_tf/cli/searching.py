@@ -1,0 +1,167 @@
+"""`bert-tf search`: searches a file of documents, and scores the hits against judgements."""
+
+import dataclasses
+import json
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bert_tf.api import searching
+from bert_tf.api.model_files import LoadOptions, find_files
+from bert_tf.api.searching import Searcher
+from bert_tf.api.using import model_option
+from bert_tf.data.tables.table import TableOptions
+from bert_tf.errors import UserError
+from bert_tf.io import files
+from bert_tf.io.remote import RemotePath
+from bert_tf.logs import get_logger, progress_bar
+from bert_tf.options import REQUIRED, PathName, option
+from bert_tf.retrieval import ranking, scores, stored_vectors
+from bert_tf.retrieval.documents import Documents
+from bert_tf.retrieval.qrels import read_qrels
+from bert_tf.tasks.classify.task import ClassifyTask
+from bert_tf.tasks.embed.results import Hit
+from bert_tf.tasks.trained import Trained
+
+_log = get_logger(__name__)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SearchFlags(TableOptions, LoadOptions):
+    model: PathName = model_option()
+    corpus: PathName = option(REQUIRED, "The documents: a text a line, JSON Lines or a table.")
+    query: str | None = option(None, "One text to search for.")
+    queries: PathName | None = option(None, "A file of texts to search for, like --corpus.")
+    qrels: PathName | None = option(
+        None, "Relevance judgements for --queries, as BEIR or TREC has them, to score the search."
+    )
+    top_k: int = option(10, "The number of hits for each query.", 1, 10_000)
+    output_file: PathName | None = option(
+        None, "The JSON Lines to write. Without --qrels, they go to standard output by default."
+    )
+    vectors_file: PathName | None = option(
+        None, "The .npy file that keeps the corpus's vectors. By default it is in ~/.cache/bert-tf."
+    )
+    text_column: str | None = option(None, "The column or field of a document's text.")
+    query_column: str | None = option(None, "The column or field of a query's text.")
+    query_prompt: str | None = option(None, "Put before each query. By default the model's own.")
+    document_prompt: str | None = option(
+        None, "Put before each document. By default the model's own."
+    )
+    reranker: PathName | None = option(None, "A cross-encoder that orders the best hits anew.")
+    rerank_depth: int = option(
+        30, "The number of hits that --reranker reads, and at least --top_k.", 1, 10_000
+    )
+    relevant_label: str | None = option(
+        None, "The label that means relevant, if --reranker is a classifier."
+    )
+
+    def check(self) -> None:
+        super().check()
+        if bool(self.queries) == bool(self.query and self.query.strip()):
+            raise UserError("Give --query or --queries, and not both.")
+        needs = {"qrels": "queries", "rerank_depth": "reranker", "relevant_label": "reranker"}
+        for flag, needed in needs.items():
+            if flag in self.given and needed not in self.given:
+                raise UserError(f"--{flag} needs --{needed}.")
+        if self.vectors_file and isinstance(files.named_path(self.vectors_file), RemotePath):
+            raise UserError("--vectors_file must be on a local disk.")
+
+
+def run(**flags: Any) -> None:
+    options = SearchFlags.from_arguments(flags)
+    corpus = Documents(options.corpus, "corpus", options, options.text_column)
+    ids, texts, judgements = ["1"], [options.query or ""], None
+    if options.queries:
+        queries = Documents(options.queries, "queries", options, options.query_column)
+        if options.qrels:
+            qrels = files.match_files(options.qrels, "qrels")[0]
+            judgements = read_qrels(qrels, queries, corpus, options.encoding)
+            _log.info("%s judges %d of %d queries.", qrels, len(judgements), len(queries))
+        chosen = judgements or range(len(queries))
+        ids, texts = [queries.ids[n] for n in chosen], [queries[n] for n in chosen]
+    if options.output_file:
+        read = filter(None, (options.corpus, options.queries, options.qrels, options.vectors_file))
+        files.check_outputs([files.named_path(options.output_file)], map(files.named_path, read))
+
+    hits = _search(texts, corpus, options)
+    lines = _json_lines(ids, texts, hits, corpus, options.top_k)
+    if options.output_file:
+        with (
+            files.atomic_file(files.named_path(options.output_file)) as draft,
+            draft.open("w", encoding="utf-8", errors="backslashreplace") as file,
+        ):
+            file.writelines(lines)
+    elif options.query:
+        for hit in hits[0][: options.top_k]:
+            start = " ".join(corpus[hit.index].split())[:100]
+            print(f"{hit.score:.4f}  {corpus.ids[hit.index]}  {start}")
+    elif not judgements:
+        sys.stdout.writelines(lines)
+    if judgements:
+        rankings = ([hit.index for hit in each] for each in hits)
+        for name, score in scores.score_rankings(rankings, judgements.values()).items():
+            print(f"{name} = {score:.4f}")
+
+
+def _search(queries: Sequence[str], corpus: Documents, options: SearchFlags) -> list[list[Hit]]:
+    found, reranker = find_files(options.model, "model", options), _load_reranker(options)
+    trained = Trained(found, options.precision)
+    searcher = Searcher(trained, options.query_prompt, options.document_prompt)
+    blocks = ranking.in_blocks(_corpus_vectors(trained, searcher, corpus, options))
+    reranked = max(options.rerank_depth, options.top_k) if reranker else 0
+    depth = max(options.top_k, reranked, scores.DEPTH if options.qrels else 0)
+    all_hits = searcher.search(queries, blocks, depth)
+    if reranker:
+        both = list(zip(queries, all_hits, strict=True))
+        for query, hits in progress_bar("Reranking", both, unit="query", delay=1):
+            texts = [corpus[hit.index] for hit in hits[:reranked]]
+            anew = searching.rerank(reranker, query, texts, options.relevant_label)
+            hits[:reranked] = [Hit(hits[hit.index].index, hit.score) for hit in anew]
+    return all_hits
+
+
+def _load_reranker(options: SearchFlags) -> Trained | None:
+    if not options.reranker:
+        return None
+    reranker = Trained(find_files(options.reranker, "reranker", LoadOptions()), options.precision)
+    task = reranker.task
+    if not isinstance(task, ClassifyTask) or len(task.text_columns or ()) == 1:
+        raise UserError(f"--reranker: {reranker.name} does not classify or score pairs of texts.")
+    searching.relevant_label(task, options.relevant_label, "--relevant_label")
+    return reranker
+
+
+def _corpus_vectors(
+    trained: Trained, searcher: Searcher, corpus: Documents, options: SearchFlags
+) -> np.ndarray:
+    task = searcher.for_documents
+    origin = stored_vectors.Origin(
+        trained.fingerprint(),
+        corpus.fingerprint,
+        task.prompt,
+        (len(corpus), task.size),
+        trained.name,
+    )
+    path: Path = files.named_path(options.vectors_file or origin.cache_file)
+    if path.exists():
+        _log.info("Using the vectors in %s.", path)
+    else:
+        _log.info("Embedding %s documents into %s.", f"{len(corpus):,}", path)
+        texts = progress_bar("Embedding", corpus, total=len(corpus), unit="document", delay=1)
+        stored_vectors.write(path, origin, searcher.document_vectors(texts))
+    return stored_vectors.read(path, origin)
+
+
+def _json_lines(
+    ids: Sequence[str], queries: Sequence[str], hits: list[list[Hit]], corpus: Documents, top_k: int
+) -> Iterator[str]:
+    for name, query, found in zip(ids, queries, hits, strict=True):
+        described = [
+            {"id": corpus.ids[hit.index], **vars(hit), "text": corpus[hit.index]}
+            for hit in found[:top_k]
+        ]
+        yield json.dumps({"id": name, "query": query, "hits": described}, ensure_ascii=False) + "\n"

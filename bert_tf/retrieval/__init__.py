@@ -1,0 +1,1 @@
+"""Documents, relevance judgements, exact search and its scores. It knows nothing of models."""

@@ -1,0 +1,66 @@
+"""Exact search: each query against every document, a block at a time."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from bert_tf.errors import UserError
+
+# A block of scores is these two multiplied: 16 MB.
+_QUERIES_AT_ONCE, _DOCUMENTS_AT_ONCE = 256, 16_384
+
+
+class Ranking(NamedTuple):
+    """Both are [queries, hits], the best first. Of equal scores the earlier document is first."""
+
+    indexes: np.ndarray
+    scores: np.ndarray
+
+
+def in_blocks(vectors: np.ndarray) -> Iterator[np.ndarray]:
+    for start in range(0, len(vectors), _DOCUMENTS_AT_ONCE):
+        yield vectors[start : start + _DOCUMENTS_AT_ONCE]
+
+
+def rank(
+    queries: np.ndarray, blocks: Iterable[np.ndarray], top_k: int, similarity: str = "cosine"
+) -> Ranking:
+    """`blocks` are the documents' vectors, in order."""
+    if similarity not in ("cosine", "dot"):
+        raise UserError(f"The model compares by {similarity}; search knows only cosine and dot.")
+    best = Ranking(np.zeros((len(queries), 0), np.int64), np.zeros((len(queries), 0), np.float32))
+    queries, seen = _prepared(queries, similarity), 0
+    for block in blocks:
+        block = _prepared(block, similarity)
+        rows = [slice(n, n + _QUERIES_AT_ONCE) for n in range(0, len(queries), _QUERIES_AT_ONCE)]
+        merged = [
+            _merge(best.indexes[part], best.scores[part], queries[part] @ block.T, seen, top_k)
+            for part in rows
+        ]
+        best, seen = Ranking(*map(np.concatenate, zip(*merged, strict=True))), seen + len(block)
+    return best
+
+
+def _prepared(vectors: np.ndarray, similarity: str) -> np.ndarray:
+    vectors = np.asarray(vectors, np.float32)
+    if not np.isfinite(vectors).all():
+        raise UserError("The vectors hold NaN or infinity.")
+    if similarity == "dot":
+        return vectors
+    return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12))
+
+
+def _merge(
+    indexes: np.ndarray, scores: np.ndarray, new_scores: np.ndarray, first: int, top_k: int
+) -> Ranking:
+    """The best so far, and the scores of the documents from number `first` on."""
+    new_indexes = np.broadcast_to(first + np.arange(new_scores.shape[1]), new_scores.shape)
+    indexes, scores = np.hstack([indexes, new_indexes]), np.hstack([scores, new_scores])
+    count = min(top_k, scores.shape[1])
+    least = np.partition(scores, -count, axis=1)[:, -count, None]
+    # All that tie for the last place stay in, so that the earliest of them wins.
+    rows, columns = np.nonzero(scores >= least)
+    order = np.lexsort((-scores[rows, columns], rows))
+    kept = columns[order][np.searchsorted(rows, np.arange(len(scores)))[:, None] + np.arange(count)]
+    return Ranking(np.take_along_axis(indexes, kept, 1), np.take_along_axis(scores, kept, 1))

@@ -1,0 +1,158 @@
+"""The task that trains embeddings. The model that it makes is served by `EmbedTask`."""
+
+import dataclasses
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bert_tf.checkpoints import sentence_modules
+from bert_tf.checkpoints.sentence_modules import Pipeline
+from bert_tf.checkpoints.source import INPUTS, ModelSource
+from bert_tf.data.examples import Examples
+from bert_tf.data.packing import Arrays, Shapes
+from bert_tf.data.rows import Source
+from bert_tf.errors import UserError
+from bert_tf.runtime.runner import Runner
+from bert_tf.tasks.contrast.batches import ContrastBatches
+from bert_tf.tasks.contrast.examples import Example, LabelledText, Query
+from bert_tf.tasks.contrast.options import ContrastDataOptions, ContrastOptions
+from bert_tf.tasks.contrast.reading import ExampleReader
+from bert_tf.tasks.contrast.texts import Texts
+from bert_tf.tasks.embed.task import EmbedTask, pack_for_pooling
+from bert_tf.tasks.fine_tuning import defaults
+from bert_tf.tasks.fine_tuning.splits import Splits
+from bert_tf.tasks.fine_tuning.task import FineTuningTask, Role
+from bert_tf.tasks.task import Encoded, Predictions, Setup
+from bert_tf.training.evaluation import Evaluation
+from bert_tf.training.objective import LossTerm
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+CONTRAST_LOSS = {"loss": LossTerm("batch_weight", of_whole_batch=True)}
+_SCALE = 20.0
+
+
+class ContrastTask(FineTuningTask, EmbedTask):
+    name = "embed"
+    command = "run_embedding"
+    summary = "Train embeddings for search or similarity."
+    run_options, evaluation_options = ContrastOptions, ContrastDataOptions
+    data_options = {"data": "train_file", "dev": "dev_file"}
+    loss_terms = CONTRAST_LOSS
+
+    _reader: ExampleReader | None = None
+    _metric = ""
+    _training_examples: Sequence[Example] = ()
+    # Whether the model that training starts from was already made for embeddings.
+    _is_embedder = False
+
+    @classmethod
+    def prepare(cls, options: Any, scratch: Path, start_devices: Callable[[], object]) -> Setup:
+        setup = super().prepare(options, scratch, start_devices)
+        if not (setup.validation and setup.train):
+            return setup
+        validation = setup.validation
+        with_initial = dataclasses.replace(validation, initial_metrics=[validation.metric])
+        return dataclasses.replace(setup, validation=with_initial)
+
+    def start_from(self, model: ModelSource | None, options: ContrastOptions) -> ContrastOptions:
+        """Any model will do. One that has a pipeline keeps it."""
+        if model is None and not options.do_train:
+            raise UserError(f"{options.folder} has no trained model. Give --init_checkpoint.")
+        stored = model.head_config().get(INPUTS, {}) if model else {}
+        self._is_embedder, pipeline = sentence_modules.SETTING in stored, Pipeline.of(stored)
+        if self._is_embedder:
+            length = EmbedTask(self.config, self.tokenizer, stored).max_seq_length
+            options = options.with_defaults(max_seq_length=length)
+        self.use_pipeline(_as_asked(pipeline, options))
+        self.settings |= {"max_seq_length": options.max_seq_length, "long_text": "truncate"}
+        return options
+
+    def read(self, source: Source, role: Role, options: ContrastDataOptions) -> Examples[Example]:
+        self._reader = self._reader or ExampleReader(options)
+        return self._reader.read(source)
+
+    def stratum(self, example: Example) -> Hashable:
+        if isinstance(example, Query):
+            return 0
+        return example.label if isinstance(example, LabelledText) else example.score
+
+    def settle_labels(self, data: Splits, options: Any) -> None:
+        self._training_examples = data.train.items if data.train else ()
+        for examples in reversed(data.dev.values()):  # The first set picks the best model.
+            texts = Texts(examples.items, whole_corpus=False)
+            texts.check_scorable(examples.source)
+            self._metric = texts.metric
+
+    def whole_lengths(self, examples: Sequence[Example]) -> list[int]:
+        if self._is_embedder:
+            return []
+        texts = Texts(examples, whole_corpus=False)
+        return [self.tokenizer.sequence_length([text]) for text in texts.second or texts.first]
+
+    def encode(self, examples: Sequence[Any], title: str | None = None) -> Encoded:
+        """It has a sequence for each distinct text, and the `Texts` as its one detail."""
+        texts = Texts(examples, whole_corpus=examples is not self._training_examples)
+        task = self.with_settings(long_text="truncate")
+        first = task.for_role("query") if texts.kind is Query else task
+        windows, _ = first.windows([(text,) for text in texts.first], title)
+        if texts.second:
+            documents = [(text,) for text in texts.second]
+            windows.extend(
+                task.for_role("document").windows(documents, f"{title}, second texts")[0]
+            )
+        return Encoded(examples, windows.finish(), [texts])
+
+    def batches(self, encoded: Encoded, options: ContrastOptions) -> ContrastBatches:
+        batches: ContrastBatches = encoded.details[0].batches(encoded.sequences)
+        batches.check_batch_size(options.train_batch_size)
+        return batches
+
+    def fit_defaults(self, options: Any, train_size: int, dev_size: int) -> Any:
+        return defaults.fit_contrastive(options, self.config, train_size, self._is_embedder)
+
+    def pack(self, examples: Arrays, shapes: Shapes) -> Arrays:
+        batch = pack_for_pooling(examples, shapes)
+        return {**batch, **contrast_targets(examples)} if shapes.for_training else batch
+
+    def outputs(
+        self, model: Any, batch: Mapping[str, "tf.Tensor"], seed: "tf.Tensor | None"
+    ) -> dict[str, "tf.Tensor"]:
+        from bert_tf.tasks.contrast import losses
+
+        return losses.outputs(super().outputs(model, batch, seed)["vectors"], batch, _SCALE)
+
+    def predict(
+        self,
+        runner: Runner,
+        encoded: Encoded,
+        batch_size: int | None = None,
+        title: str | None = None,
+    ) -> Predictions:
+        return Predictions([], runner.run(encoded.sequences, batch_size, title))
+
+    @property
+    def metric(self) -> str:
+        return self._metric
+
+    def score(self, encoded: Encoded, predictions: Predictions, batch_size: int) -> Evaluation:
+        vectors = np.concatenate([output["vectors"] for output in predictions.outputs])
+        return Evaluation(encoded.details[0].score(vectors, self.pipeline.similarity))
+
+
+def contrast_targets(examples: Arrays) -> Arrays:
+    return {"targets": examples["targets"], "batch_weight": np.ones(1, np.float32)}
+
+
+def _as_asked(pipeline: Pipeline, options: ContrastOptions) -> Pipeline:
+    if options.pooling and (pipeline.unsupported or [options.pooling] != list(pipeline.pooling)):
+        pipeline = Pipeline(pooling=[options.pooling])
+    asked = {"query": options.query_prompt, "document": options.document_prompt}
+    prompts = {**pipeline.prompts, **{name: p for name, p in asked.items() if p is not None}}
+    pipeline = dataclasses.replace(pipeline, prompts=prompts)
+    if options.do_train:  # The losses go by cosines.
+        return dataclasses.replace(pipeline, normalize=True, similarity="cosine")
+    return pipeline

@@ -1,0 +1,126 @@
+"""The distinct texts of a set of examples. Each becomes one sequence, and later one vector."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from bert_tf.data.sequences import Sequences
+from bert_tf.errors import UserError
+from bert_tf.retrieval import ranking
+from bert_tf.retrieval import scores as ranking_scores
+from bert_tf.tasks.classify.scores import compute_metric
+from bert_tf.tasks.contrast import batches
+from bert_tf.tasks.contrast.examples import LabelledText, Query, ScoredPair, identity
+
+
+class Texts:
+    """`first` and `second` give each text's number. Only queries have second texts apart."""
+
+    def __init__(self, examples: Sequence[Any], whole_corpus: bool) -> None:
+        self.examples, self.kind = examples, type(examples[0])
+        first, second = [example.text for example in examples], []
+        if self.kind is ScoredPair:
+            first += [example.other for example in examples]
+        if self.kind is Query:
+            second = [text for each in examples for text in (*each.positives, *each.negatives)]
+            if whole_corpus and examples[0].corpus:
+                second = list(examples[0].corpus)
+        self.first = {text: number for number, text in enumerate(dict.fromkeys(first))}
+        self.second = {text: n for n, text in enumerate(dict.fromkeys(second), len(self.first))}
+
+    def _identities(self) -> np.ndarray:
+        """For each sequence, a number that it shares with its duplicates."""
+        keys = list(map(identity, itertools.chain(self.first, self.second)))
+        numbers = {key: number for number, key in enumerate(keys)}
+        return np.array([numbers[key] for key in keys])
+
+    def batches(self, sequences: Sequences) -> batches.ContrastBatches:
+        if self.kind is LabelledText:
+            numbers = self._identities()[[self.first[each.text] for each in self.examples]]
+            labels = [example.label for example in self.examples]
+            return batches.LabelledBatches(sequences, numbers, labels)
+        if self.kind is ScoredPair:
+            return batches.ScoredBatches(sequences, self._pairs(), self._scores())
+        triplets = [
+            (self.first[query.text], self.second[positive], negative)
+            for query in self.examples
+            for positive, negative in _with_negatives(
+                query.positives, [self.second[text] for text in query.negatives] or [-1]
+            )
+        ]
+        return batches.QueryBatches(sequences, np.array(triplets), self._identities())
+
+    def _pairs(self) -> np.ndarray:
+        return np.array([(self.first[pair.text], self.first[pair.other]) for pair in self.examples])
+
+    def _scores(self) -> np.ndarray:
+        return np.array([pair.score for pair in self.examples])
+
+    @property
+    def metric(self) -> str:
+        return "eval_spearman" if self.kind is ScoredPair else "eval_ndcg_at_10"
+
+    def score(self, vectors: np.ndarray, similarity: str) -> dict[str, float]:
+        if self.kind is ScoredPair:
+            units = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+            cosines = units[self._pairs()].prod(axis=1).sum(axis=1)
+            names = ("spearman", "pearson")
+            found = {name: compute_metric(name, self._scores(), cosines) for name in names}
+        elif self.kind is Query:
+            found = self._score_queries(vectors, similarity)
+        else:
+            found = self._score_labels(vectors, similarity)
+        return {f"eval_{name}": score for name, score in found.items()}
+
+    def _score_queries(self, vectors: np.ndarray, similarity: str) -> dict[str, float]:
+        """Each query searches its corpus, or else the second texts of all queries."""
+        queries = vectors[[self.first[query.text] for query in self.examples]]
+        if corpus := self.examples[0].corpus:
+            documents = vectors[[self.second[text] for text in corpus]]
+            relevances = [query.relevance for query in self.examples]
+        else:
+            documents = vectors[len(self.first) :]
+            relevances = [
+                {self.second[text] - len(self.first): 1.0 for text in query.positives}
+                for query in self.examples
+            ]
+        found = ranking.rank(
+            queries, ranking.in_blocks(documents), ranking_scores.DEPTH, similarity
+        )
+        return ranking_scores.score_rankings(found.indexes.tolist(), relevances)
+
+    def _score_labels(self, vectors: np.ndarray, similarity: str) -> dict[str, float]:
+        """Each text searches the others for those of its label."""
+        vectors = vectors[[self.first[example.text] for example in self.examples]]
+        members = self._members()
+        asking = [n for n, example in enumerate(self.examples) if len(members[example.label]) > 1]
+        depth = ranking_scores.DEPTH + 1
+        found = ranking.rank(vectors[asking], ranking.in_blocks(vectors), depth, similarity)
+        return ranking_scores.score_rankings(
+            (row[row != n].tolist() for n, row in zip(asking, found.indexes, strict=True)),
+            (
+                {other: 1.0 for other in members[self.examples[n].label] if other != n}
+                for n in asking
+            ),
+        )
+
+    def _members(self) -> dict[str, list[int]]:
+        members: dict[str, list[int]] = {}
+        for number, example in enumerate(self.examples):
+            members.setdefault(example.label, []).append(number)
+        return members
+
+    def check_scorable(self, source: object) -> None:
+        if self.kind is LabelledText and len(self._members()) == len(self.examples):
+            raise UserError(
+                f"No two held-out texts of {source} have the same label, so there is nothing to "
+                "score. Give more as --dev_file, or --dev_fraction=0."
+            )
+
+
+def _with_negatives(positives: Sequence[str], negatives: Sequence[int]) -> list[tuple[str, int]]:
+    """Each positive and each negative is used at least once."""
+    count = max(len(positives), len(negatives))
+    return [(positives[n % len(positives)], negatives[n % len(negatives)]) for n in range(count)]
