@@ -13,6 +13,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 ORACLE = ROOT / "tests/data/oracle"
 INPUTS = ROOT / "tests/data/inputs"
+TRANSFORMERS = ROOT / "tests/data/transformers"
 
 MODEL = {"bert_config_file": ORACLE / "bert_config.json", "vocab_file": ORACLE / "vocab.txt"}
 # The run that made oracle/trained.

@@ -7,9 +7,8 @@ import pytest
 import safetensors.numpy
 
 import bert_tf
-from tests.support import ROOT
+from tests.support import TRANSFORMERS
 
-MODELS = ROOT / "tests/data/transformers"
 # The task that each class serves, and our name for each of its outputs. None is the only output.
 HEADS = {
     "BertForPreTraining": (
@@ -35,8 +34,8 @@ HEADS = {
 
 @pytest.mark.parametrize("architecture", HEADS)
 def test_the_outputs_are_those_of_transformers(architecture):
-    model, (task, our_names) = bert_tf.load(MODELS / architecture), HEADS[architecture]
-    expected = json.loads((MODELS / architecture / "expected.json").read_text())
+    model, (task, our_names) = bert_tf.load(TRANSFORMERS / architecture), HEADS[architecture]
+    expected = json.loads((TRANSFORMERS / architecture / "expected.json").read_text())
     ids, segments = (np.array(rows) for rows in expected["inputs"].values())
     every_position = np.arange(ids.shape[1])[None]
     found = model.keras_model(
@@ -51,7 +50,7 @@ def test_the_outputs_are_those_of_transformers(architecture):
 
 @pytest.mark.parametrize("architecture", HEADS)
 def test_we_write_the_names_that_transformers_wrote(architecture, run, tmp_path):
-    folder = MODELS / architecture
+    folder = TRANSFORMERS / architecture
     run("export", {"model": folder, "format": "huggingface", "output_dir": tmp_path})
     theirs, ours = (
         safetensors.numpy.load_file(each / "model.safetensors") for each in (folder, tmp_path)

@@ -18,6 +18,7 @@ TINY = {
     "create_pretraining_data": ["--max_seq_length=64", "--num_workers=1"],
     "run_pretraining": ["--num_train_steps=2", "--num_warmup_steps=1", "--precision=float32"],
     "run_classifier": ["--precision=float32"],
+    "run_embedding": ["--num_train_steps=2", "--precision=float32"],
 }
 SENTENCES = ["Die Fähre fährt früh.", "Das Brot ist schön.", "Es regnet am 3. Mai.", "Wir warten."]
 
@@ -29,6 +30,7 @@ def follow(capsys, monkeypatch, run, tmp_path, toy):
     def follow_page(page, languages=("sh", "python"), containing=""):
         text, printed = (ROOT / page).read_text("utf-8"), []
         text = text.replace("$MODEL", str(toy("pretrained")))
+        text = text.replace("sentence-transformers/all-MiniLM-L6-v2", str(toy("pretrained")))
         for language, block in re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL):
             if language not in languages or containing not in block:
                 continue
@@ -101,6 +103,24 @@ def test_the_encoder_in_a_model_of_ones_own(follow):
     [printed] = follow("docs/using.md", ["python"], containing="model.fit")
     first, second = (float(epoch.split()[-1]) for epoch in printed.split("Epoch")[1:])
     assert second < first
+
+
+def test_embeddings_and_search(follow, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(Path("cache").absolute()))
+    rows = [json.dumps({"_id": n, "text": text}) + "\n" for n, text in enumerate(SENTENCES)]
+    for name in ("corpus.jsonl", "queries.jsonl"):
+        Path(name).write_text("".join(rows))
+    Path("qrels.tsv").write_text("1\t1\t1\n")
+    pairs = (
+        f"{first},{second}\n" for first, second in zip(SENTENCES, SENTENCES[::-1], strict=True)
+    )
+    Path("pairs.csv").write_text("query,positive\n" + "".join(pairs), "utf-8")
+    [printed] = follow("docs/embeddings.md", ["python"], containing="model.search")
+    assert "ferry" in printed and "bread" in printed
+    follow("docs/embeddings.md", ["sh"], containing="bert-tf search")
+    follow("docs/embeddings.md", ["sh"], containing="run_embedding")
+    assert json.loads(Path("hits.jsonl").read_text("utf-8"))["hits"][0]["id"] == "1"
+    assert Path("embedder/model/modules.json").exists()
 
 
 def test_the_example_script(capsys, monkeypatch, tmp_path):
