@@ -1,0 +1,1 @@
+"""Other families, embeddings, search and few-shot training, against their own libraries."""
