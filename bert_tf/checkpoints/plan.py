@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from bert_tf.checkpoints import source, tokenizer_files
+from bert_tf.checkpoints.sentence_modules import Pipeline
 from bert_tf.checkpoints.source import ModelSource
 from bert_tf.checkpoints.tokenizer_files import Casing, TokenizerOptions, read_vocabulary
 from bert_tf.config import BertConfig, architecture_differences
@@ -39,6 +40,11 @@ class ModelOptions(TokenizerOptions):
         maximum=100_000,
     )
 
+    @property
+    def wants_mean_in_cls(self) -> bool:
+        """Whether a head on the [CLS] vector should see the mean of all the tokens."""
+        return False
+
 
 @dataclasses.dataclass(frozen=True)
 class ModelPlan:
@@ -52,6 +58,7 @@ class ModelPlan:
     init: ModelSource | None
     new_tokens: Mapping[int, list[int]] = dataclasses.field(default_factory=dict)
     adds_positions: bool = False
+    adds_averaging_block: bool = False
 
     def check_length(self, length: int, origin: str) -> None:
         positions = self.config.usable_positions
@@ -76,8 +83,11 @@ def plan_model(
     tokenizer = _choose_tokenizer(options, models, output_dir, records_vocab_file, records_casing)
     new_tokens = _new_tokens(tokenizer, init, options)
     config = _grown(_choose_config(options, models, tokenizer), options, new_tokens)
+    averages = options.wants_mean_in_cls and init is not None and not _pools_by_cls(init)
+    if averages and len(models) == 1:
+        config = dataclasses.replace(config, num_hidden_layers=config.num_hidden_layers + 1)
     # A run that has begun may have grown its start, by flags that are not given again.
-    may_grow = len(models) > 1 or bool(new_tokens or options.max_position_embeddings)
+    may_grow = len(models) > 1 or bool(new_tokens or options.max_position_embeddings or averages)
     for model in models:
         _check_architecture(config, model, model is init, may_grow)
     if tokenizer and len(tokenizer.vocabulary) > config.vocab_size:
@@ -85,7 +95,12 @@ def plan_model(
             f"The vocabulary has {len(tokenizer.vocabulary)} tokens, but the model's vocab_size is "
             f"{config.vocab_size}. Give the --vocab_file that belongs to this model."
         )
-    return ModelPlan(config, tokenizer, init, new_tokens, bool(options.max_position_embeddings))
+    adds_positions = bool(options.max_position_embeddings)
+    return ModelPlan(config, tokenizer, init, new_tokens, adds_positions, averages)
+
+
+def _pools_by_cls(model: ModelSource) -> bool:
+    return list(Pipeline.of(model.head_config().get(source.INPUTS) or {}).pooling) == ["cls"]
 
 
 def _new_tokens(
@@ -201,7 +216,7 @@ def _check_architecture(
 ) -> None:
     """Of the model that a run starts from, the lower layers suffice."""
     theirs = model.config() or config
-    if is_start and config.num_hidden_layers < theirs.num_hidden_layers:
+    if is_start and config.num_hidden_layers <= theirs.num_hidden_layers + int(may_grow):
         theirs = dataclasses.replace(theirs, num_hidden_layers=config.num_hidden_layers)
     if is_start and may_grow:
         theirs = dataclasses.replace(

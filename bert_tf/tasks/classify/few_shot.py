@@ -1,7 +1,8 @@
 """`--few_shot`: contrastive tuning and then a fitted head, after SetFit (Tunstall et al., 2022).
 
-It tunes the [CLS] vector, and folds a logistic regression into the pooler and the output layer. So
-the result is an ordinary classifier, for every program that reads one.
+The model gets a last block that averages its tokens into [CLS], and a logistic regression
+is folded into the pooler and the output layer. So the result is an ordinary classifier, for every
+program that reads one.
 """
 
 import dataclasses
@@ -28,8 +29,8 @@ from bert_tf.tasks.task import Encoded, Setup
 if TYPE_CHECKING:
     import tensorflow as tf
 
-_SCALE = 20.0
-_INVERSE_PENALTY = 100.0  # For vectors whose length is 1 on average.
+_SCALE = 15.0
+_INVERSE_PENALTY = 10.0  # For vectors whose length is 1 on average.
 # The pooler only shrinks the vector into where its activation is nearly straight.
 _SHRINKING = 0.05
 _STRAIGHT_PARTS: dict[str, tuple[float, Callable[[np.ndarray], np.ndarray]]] = {

@@ -77,6 +77,10 @@ class ClassifyOptions(LabelledTableOptions, HoldOutOptions):
         return not self.task_name
 
     @property
+    def wants_mean_in_cls(self) -> bool:
+        return self.few_shot and self.do_train
+
+    @property
     def held_out_share(self) -> float:
         keeps_all = self.few_shot and "dev_fraction" not in self.given
         return 0.0 if keeps_all else super().held_out_share

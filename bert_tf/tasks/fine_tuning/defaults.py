@@ -16,6 +16,7 @@ _SHARE_READ_WHOLE = 0.95
 _FEW_EXAMPLES = 2000
 _FEWEST_UPDATES = 100
 _EVALUATIONS = 10
+_EMBEDDER_CAUTION = 5  # The rate is divided by it for a model that already embeds well.
 _CHOSEN = (
     "learning_rate",
     "adam_bias_correction",
@@ -38,14 +39,14 @@ def fit(
     options: FineTuningOptions, config: BertConfig, train_size: int, dev_size: int
 ) -> FineTuningOptions:
     """Fills in the options that the user did not give. The sizes count sequences."""
-    # A narrow model knows less than BERT-Base, and needs larger updates and more of them.
-    need = (_BASE_WIDTH / config.hidden_size) ** 1.5
     options = options.with_defaults(train_batch_size=_batch_size(options, train_size))
-    rate = min(5e-5 * need, 1e-3) / (2 if options.train_batch_size < 32 else 1)
+    rate = _usual_rate(config) / (2 if options.train_batch_size < 32 else 1)
     options = options.with_defaults(
         learning_rate=float(f"{rate:.2g}"),
         adam_bias_correction=True,
-        num_train_epochs=_epochs(train_size / options.train_batch_size, 500 * need, config),
+        num_train_epochs=_epochs(
+            train_size / options.train_batch_size, 500 * _need(config), config
+        ),
     )
     steps = options.steps_for(train_size)
     options = options.with_defaults(log_steps=min(math.ceil(steps / _EVALUATIONS), 100))
@@ -64,7 +65,7 @@ def fit_contrastive(
     options: FineTuningOptions, config: BertConfig, train_size: int, is_embedder: bool
 ) -> FineTuningOptions:
     """For a loss that compares examples. An embedding model has less to learn, and more to lose."""
-    rate = min(5e-5 * (_BASE_WIDTH / config.hidden_size) ** 1.5, 1e-3) / (3 if is_embedder else 1)
+    rate = _usual_rate(config) / (_EMBEDDER_CAUTION if is_embedder else 1)
     epochs = _FEWEST_UPDATES * options.train_batch_size / train_size
     return _with_schedule(options, rate, min(max(round(epochs), 1), 10), train_size)
 
@@ -72,9 +73,18 @@ def fit_contrastive(
 def fit_few_shot(
     options: FineTuningOptions, config: BertConfig, train_size: int
 ) -> FineTuningOptions:
-    rate = min(5e-5 * (_BASE_WIDTH / config.hidden_size) ** 1.5, 1e-3)
+    rate = _usual_rate(config) / _EMBEDDER_CAUTION
     epochs = _FEWEST_UPDATES * options.train_batch_size / train_size
     return _with_schedule(options, rate, min(max(round(epochs), 1), 50), train_size)
+
+
+def _need(config: BertConfig) -> float:
+    """A narrow model knows less than BERT-Base, and needs larger updates and more of them."""
+    return float((_BASE_WIDTH / config.hidden_size) ** 1.5)
+
+
+def _usual_rate(config: BertConfig) -> float:
+    return min(5e-5 * _need(config), 1e-3)
 
 
 def _with_schedule(
