@@ -10,7 +10,7 @@ from bert_tf.retrieval.documents import Documents
 from bert_tf.retrieval.qrels import read_qrels
 from bert_tf.retrieval.scores import score_rankings
 
-_PEER_BATCH_SIZE = 8  # On a CPU it is faster than its default of 32.
+_PEER_BATCH_SIZE = 2  # On two cores, the fastest of 1, 2, 4, 8 and its default of 32.
 
 
 def run(setting: Setting) -> None:

@@ -1,6 +1,7 @@
 """The tiny BERT learns from inference triplets, and is scored on STS-B's dev set."""
 
 import collections
+import csv
 import json
 import sys
 
@@ -45,8 +46,8 @@ def _triplets(setting: Setting) -> list[dict[str, str]]:
     folder = setting.data / "nli-sample"
     lines = (folder / "mnli-dev-matched.jsonl").read_text("utf-8").splitlines()
     rows = [(row["premise"], row["hypothesis"], row["label"]) for row in map(json.loads, lines)]
-    for line in (folder / "snli-dev.tsv").read_text("utf-8").splitlines()[1:]:
-        premise, hypothesis, number = line.split("\t")
+    lines = (folder / "snli-dev.tsv").read_text("utf-8").splitlines()[1:]
+    for premise, hypothesis, number in csv.reader(lines, delimiter="\t"):
         rows.append((premise, hypothesis, _SNLI_LABELS.get(number)))
     by_premise: dict[str, dict[str, str]] = collections.defaultdict(dict)
     for premise, hypothesis, label in rows:

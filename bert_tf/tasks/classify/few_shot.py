@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     import tensorflow as tf
 
 _SCALE = 15.0
-_INVERSE_PENALTY = 10.0  # For vectors whose length is 1 on average.
+_INVERSE_PENALTY = 30.0  # For vectors whose length is 1 on average.
 # The pooler only shrinks the vector into where its activation is nearly straight.
 _SHRINKING = 0.05
 _STRAIGHT_PARTS: dict[str, tuple[float, Callable[[np.ndarray], np.ndarray]]] = {
