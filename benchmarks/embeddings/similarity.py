@@ -10,7 +10,7 @@ from benchmarks.speed.stopwatch import watch
 
 _TINY = "google/bert_uncased_L-2_H-128_A-2"
 _SNLI_LABELS = {"0": "entailment", "2": "contradiction"}
-_RATE, _EPOCHS = 7.3e-4, 1  # What run_embedding chooses by itself.
+_RATE, _EPOCHS = 3.7e-4, 1  # What run_embedding chooses by itself.
 
 
 def run(setting: Setting) -> None:

@@ -30,12 +30,13 @@ class Shapes:
     """How freely a batch may be shaped: at will, in `few` ways, or in one `fixed` way.
 
     `trimmed` shortens the rows of `few` shapes as far as their number allows. That halves the
-    padding, for about three times as many shapes.
+    padding, for about three times as many shapes. Untrimmed rows come in multiples of `rows_step`.
     """
 
     few: bool = False
     trimmed: bool = False
     fixed: FixedShape | None = None
+    rows_step: int = 1
 
     @property
     def for_training(self) -> bool:
@@ -84,7 +85,7 @@ def _best_layout(lengths: list[int], shapes: Shapes) -> tuple[int, list[list[int
             if len(tighter := fill_rows(lengths, length - _TRIM_STEP)) > len(rows):
                 break
             length, rows = length - _TRIM_STEP, tighter
-        return length, rows
+        return length, rows if shapes.trimmed else rows + [[]] * (-len(rows) % shapes.rows_step)
     candidates = range(longest, longest + 64, 8)
     layouts = [(length, fill_rows(lengths, length)) for length in candidates]
     return min(layouts, key=lambda layout: layout[0] * len(layout[1]))

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 CONTRAST_LOSS = {"loss": LossTerm("batch_weight", of_whole_batch=True)}
 _SCALE = 20.0
+_ROWS_STEP = 4  # These runs are short, so compiling fewer shapes repays a little more padding.
 
 
 class ContrastTask(FineTuningTask, EmbedTask):
@@ -115,7 +116,7 @@ class ContrastTask(FineTuningTask, EmbedTask):
         return defaults.fit_contrastive(options, self.config, train_size, self._is_embedder)
 
     def pack(self, examples: Arrays, shapes: Shapes) -> Arrays:
-        batch = pack_for_pooling(examples, shapes)
+        batch = pack_for_pooling(examples, dataclasses.replace(shapes, rows_step=_ROWS_STEP))
         return {**batch, **contrast_targets(examples)} if shapes.for_training else batch
 
     def outputs(

@@ -65,7 +65,7 @@ def fit_contrastive(
     options: FineTuningOptions, config: BertConfig, train_size: int, is_embedder: bool
 ) -> FineTuningOptions:
     """For a loss that compares examples. An embedding model has less to learn, and more to lose."""
-    rate = _usual_rate(config) / (_EMBEDDER_CAUTION if is_embedder else 1)
+    rate = _usual_rate(config) / (_EMBEDDER_CAUTION if is_embedder else 2)
     epochs = _FEWEST_UPDATES * options.train_batch_size / train_size
     return _with_schedule(options, rate, min(max(round(epochs), 1), 10), train_size)
 
