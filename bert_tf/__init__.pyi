@@ -5,8 +5,10 @@ from .api.layers import BertClassifier as BertClassifier
 from .api.layers import BertEncoder as BertEncoder
 from .api.layers import BertPretrainer as BertPretrainer
 from .api.layers import BertReader as BertReader
+from .api.layers import BertSeq2Seq as BertSeq2Seq
 from .api.layers import BertTagger as BertTagger
 from .api.layers import ClassificationHead as ClassificationHead
+from .api.layers import DecoderBlock as DecoderBlock
 from .api.layers import Embeddings as Embeddings
 from .api.layers import EncoderBlock as EncoderBlock
 from .api.layers import MaskedLMHead as MaskedLMHead
@@ -26,6 +28,7 @@ from .tasks.classify.explanation import Explanation as Explanation
 from .tasks.classify.explanation import WordWeight as WordWeight
 from .tasks.classify.results import Classification as Classification
 from .tasks.embed.results import Hit as Hit
+from .tasks.generate.results import Generation as Generation
 from .tasks.pretrain.results import Filling as Filling
 from .tasks.tag.results import Entity as Entity
 from .tasks.tag.results import Tagging as Tagging

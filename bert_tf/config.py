@@ -32,12 +32,17 @@ _HUGGING_FACE_ACTIVATIONS = {
 }
 ACTIVATIONS = ("gelu_tanh", "gelu_erf", *_PLAIN_ACTIVATIONS)
 
+_MOST_LAYERS = 1_000
+# Neither spelling has a key for these, so they are written only where they are not the default.
+_OUR_OWN = ("position_embeddings", "decoder_layers", "shares_embeddings")
+_SHARES_EMBEDDINGS = "bert_tf_shares_embeddings"
+
 # The fields that give weights their meaning, and the most that each may be. The others may change
 # from run to run.
 ARCHITECTURE = {
     "vocab_size": 10_000_000,
     "hidden_size": 1_000_000,
-    "num_hidden_layers": 1_000,
+    "num_hidden_layers": _MOST_LAYERS,
     "num_attention_heads": 1_000_000,
     "intermediate_size": 1_000_000,
     "max_position_embeddings": 1_000_000,
@@ -50,6 +55,8 @@ class BertConfig:
     """The fields of `bert_config.json`; `hidden_act` is one of `ACTIVATIONS`.
 
     `model_type` names the family. The first token has position `position_offset`.
+    `position_embeddings` is "learned" or "sinusoidal". A decoder has the encoder's sizes, and with
+    `shares_embeddings` its table of words.
     """
 
     vocab_size: int
@@ -67,6 +74,9 @@ class BertConfig:
     classifier_dropout: float = 0.1
     model_type: str = "bert"
     position_offset: int = 0
+    position_embeddings: str = "learned"
+    decoder_layers: int = 0
+    shares_embeddings: bool = True
 
     def __post_init__(self) -> None:
         for name, most in ARCHITECTURE.items():
@@ -95,6 +105,12 @@ class BertConfig:
         family_of(self.model_type)
         if not 0 <= self.position_offset < self.max_position_embeddings:
             raise UserError("pad_token_id leaves none of the max_position_embeddings to use.")
+        if self.position_embeddings not in ("learned", "sinusoidal"):
+            raise UserError("position_embeddings must be learned or sinusoidal.")
+        if type(self.decoder_layers) is not int or not 0 <= self.decoder_layers <= _MOST_LAYERS:
+            raise UserError(f"decoder_layers must be a whole number from 0 to {_MOST_LAYERS:,}.")
+        if self.decoder_layers and self.model_type != "bert":
+            raise UserError(f"Only a BERT can have a decoder, but this is {self.family.title}.")
 
     @property
     def family(self) -> Family:
@@ -125,7 +141,10 @@ class BertConfig:
             path.name == "config.json" and any(path.parent.glob("*.safetensors"))
         )
         try:
-            config = cls(**_read_fields(content, hugging_face))
+            if content.get("model_type") == "encoder-decoder":
+                config = _of_both_halves(content)
+            else:
+                config = cls(**_read_fields(content, hugging_face))
             _check_memory(config)
         except UserError as error:
             raise UserError(f"{path}: {error.shell_message}") from None
@@ -135,7 +154,8 @@ class BertConfig:
 def _check_memory(config: BertConfig) -> None:
     """Wherever a model trains, its float32 weights pass through this machine's memory."""
     rows = config.vocab_size + config.max_position_embeddings + config.type_vocab_size
-    rows += config.num_hidden_layers * (4 * config.hidden_size + 2 * config.intermediate_size)
+    layers = config.num_hidden_layers + config.decoder_layers
+    rows += layers * (4 * config.hidden_size + 2 * config.intermediate_size)
     size = 4 * rows * config.hidden_size
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     if size > memory:
@@ -143,6 +163,30 @@ def _check_memory(config: BertConfig) -> None:
             f"the weights alone would take {size / 1e9:,.1f} GB, and this machine has "
             f"{memory / 1e9:,.1f} GB of memory. Check the sizes."
         )
+
+
+def _of_both_halves(content: dict[str, Any]) -> BertConfig:
+    halves = content.get("encoder"), content.get("decoder")
+    if not (isinstance(halves[0], dict) and isinstance(halves[1], dict)):
+        raise UserError("an encoder-decoder needs the configs of its encoder and its decoder.")
+    for key in ("is_decoder", "add_cross_attention", "tie_word_embeddings"):
+        if not halves[1].get(key, key == "tie_word_embeddings"):
+            raise UserError(f"the decoder's {key} is false; only true is supported.")
+    encoder, decoder = (
+        BertConfig(**_read_fields(half, hugging_face=True))
+        for half in (halves[0], {**halves[1], "is_decoder": False})
+    )
+    alike = {"model_type", *ARCHITECTURE, "hidden_act", "layer_norm_eps"} - {"num_hidden_layers"}
+    if differing := sorted(n for n in alike if getattr(encoder, n) != getattr(decoder, n)):
+        raise UserError(
+            f"the encoder and the decoder differ in {', '.join(differing)}. They may differ only "
+            "in their number of layers."
+        )
+    # transformers keeps two tables, which part ways if it trains them.
+    shares = bool(content.get(_SHARES_EMBEDDINGS)) and "transformers_version" not in content
+    return dataclasses.replace(
+        encoder, decoder_layers=decoder.num_hidden_layers, shares_embeddings=shares
+    )
 
 
 def _read_fields(content: dict[str, Any], hugging_face: bool) -> dict[str, Any]:
@@ -180,11 +224,16 @@ def _in_bert_spelling(content: dict[str, Any]) -> dict[str, Any]:
     return {**spelt, "position_offset": padding + 1 if family.skips_positions else 0}
 
 
+def _written_fields(config: BertConfig) -> dict[str, Any]:
+    fields = dataclasses.asdict(config).items()
+    return {k: v for k, v in fields if k not in _OUR_OWN or v != getattr(BertConfig, k)}
+
+
 def google_json(config: BertConfig) -> dict[str, Any]:
     """The original knows only BERT, so another family keeps its own spelling."""
     if config.model_type != "bert":
         return hugging_face_json(config)
-    content = dataclasses.asdict(config)
+    content = _written_fields(config)
     del content["model_type"], content["position_offset"]
     if config.classifier_dropout == BertConfig.classifier_dropout:
         del content["classifier_dropout"]
@@ -197,11 +246,25 @@ def google_json(config: BertConfig) -> dict[str, Any]:
 
 
 def hugging_face_json(config: BertConfig) -> dict[str, Any]:
+    if config.decoder_layers:
+        encoder = hugging_face_json(without_decoder(config))
+        decoder = {**encoder, "num_hidden_layers": config.decoder_layers}
+        return {
+            "model_type": "encoder-decoder",
+            "is_encoder_decoder": True,
+            "encoder": encoder,
+            "decoder": {**decoder, "is_decoder": True, "add_cross_attention": True},
+            _SHARES_EMBEDDINGS: config.shares_embeddings,
+        }
     name = next(k for k, v in _HUGGING_FACE_ACTIVATIONS.items() if v == config.hidden_act)
-    content, keys = {**dataclasses.asdict(config), "hidden_act": name}, config.family.config_keys
+    content, keys = {**_written_fields(config), "hidden_act": name}, config.family.config_keys
     if offset := content.pop("position_offset"):
         content["pad_token_id"] = offset - 1
     return {own: value for key, value in content.items() if (own := keys.get(key, key))}
+
+
+def without_decoder(config: BertConfig) -> BertConfig:
+    return dataclasses.replace(config, decoder_layers=0, shares_embeddings=True)
 
 
 def architecture_differences(first: BertConfig, second: BertConfig) -> list[str]:

@@ -95,6 +95,8 @@ _ROBERTA = Family(
     skips_positions=True,
 )
 
+ENCODER_DECODER = "EncoderDecoderModel"  # Its class has no family's prefix.
+
 # By the `model_type` of their config.
 FAMILIES = {
     "bert": Family("BERT", "Bert", "bert", has_next_sentence=True),
@@ -115,9 +117,10 @@ def family_of(model_type: object) -> Family:
 
 def bert_classes(config: Mapping[str, Any]) -> set[str]:
     """The `architectures` of a `config.json`, each as BERT's class for the same job."""
-    return {
+    classes = config.get("architectures") or ()
+    return {ENCODER_DECODER} & set(classes) | {
         "Bert" + name.removeprefix(family.class_prefix)
-        for name in config.get("architectures") or ()
+        for name in classes
         for family in FAMILIES.values()
         if name.startswith(family.class_prefix)
     }

@@ -17,6 +17,10 @@ def load(
     version_2_with_negative: bool | None = None,
     null_score_diff_threshold: float | None = None,
     max_answer_length: int | None = None,
+    max_target_length: int | None = None,
+    num_beams: int | None = None,
+    length_penalty: float | None = None,
+    no_repeat_ngram_size: int | None = None,
     precision: Literal["float32", "bfloat16"] = "float32",
     bert_config_file: PathName | None = None,
     vocab_file: PathName | None = None,
@@ -25,8 +29,8 @@ def load(
 ) -> LoadedModel:
     """Loads an output_dir, a Google checkpoint, or a Hugging Face folder or model name.
 
-    The first five options and the last are as in training, unless given. The three before the last
-    are for a checkpoint that comes without those files.
+    The options before `precision`, and the last, are as in training unless given. The three after
+    it are for a checkpoint that comes without those files.
     """
     options = LoadOptions.from_arguments(
         {
@@ -35,6 +39,10 @@ def load(
             "version_2_with_negative": version_2_with_negative,
             "null_score_diff_threshold": null_score_diff_threshold,
             "max_answer_length": max_answer_length,
+            "max_target_length": max_target_length,
+            "num_beams": num_beams,
+            "length_penalty": length_penalty,
+            "no_repeat_ngram_size": no_repeat_ngram_size,
             "precision": precision,
             "bert_config_file": bert_config_file,
             "vocab_file": vocab_file,

@@ -24,6 +24,8 @@ from bert_tf.tasks.classify.task import ClassifyTask
 from bert_tf.tasks.contrast.task import ContrastTask
 from bert_tf.tasks.embed.results import Hit
 from bert_tf.tasks.embed.task import Pooling
+from bert_tf.tasks.generate.options import SearchOptions
+from bert_tf.tasks.generate.results import Generation
 from bert_tf.tasks.pretrain.results import Filling
 from bert_tf.tasks.tag.results import Tagging
 from bert_tf.tasks.task import Task, TrainableTask
@@ -135,6 +137,60 @@ class LoadedModel:
         if isinstance(question, str) and isinstance(context, str):
             return self._serve("answer", (question, context))
         return self._serve("answer", arguments.in_step(question, context))
+
+    @overload
+    def generate(  # type: ignore[overload-overlap]
+        self,
+        texts: str,
+        num_beams: int | None = None,
+        max_length: int | None = None,
+        *,
+        length_penalty: float | None = None,
+        no_repeat_ngram_size: int | None = None,
+    ) -> Generation: ...
+    @overload
+    def generate(
+        self,
+        texts: Iterator[str],
+        num_beams: int | None = None,
+        max_length: int | None = None,
+        *,
+        length_penalty: float | None = None,
+        no_repeat_ngram_size: int | None = None,
+    ) -> Iterator[Generation]: ...
+    @overload
+    def generate(
+        self,
+        texts: Collection[str],
+        num_beams: int | None = None,
+        max_length: int | None = None,
+        *,
+        length_penalty: float | None = None,
+        no_repeat_ngram_size: int | None = None,
+    ) -> list[Generation]: ...
+    def generate(
+        self,
+        texts: Any,
+        num_beams: int | None = None,
+        max_length: int | None = None,
+        *,
+        length_penalty: float | None = None,
+        no_repeat_ngram_size: int | None = None,
+    ) -> Any:
+        """The best output that a search with `num_beams` finds, of up to `max_length` tokens.
+
+        What is not given is as the model was saved: usually 4 beams, and a length that fits its
+        training targets.
+        """
+        options = SearchOptions.from_arguments(
+            {
+                "num_beams": num_beams,
+                "max_target_length": max_length,
+                "length_penalty": length_penalty,
+                "no_repeat_ngram_size": no_repeat_ngram_size,
+            }
+        )
+        return self._serve("generate", texts, **options.search_settings)
 
     @overload
     def fill_mask(self, text: str, top_k: int = 5) -> list[Filling]: ...  # type: ignore[overload-overlap]
@@ -252,7 +308,7 @@ class LoadedModel:
         checked = task.evaluation_options.from_arguments({**self._evaluation_defaults, **options})
         with logs.showing_progress():
             by_set = task.evaluate(self._trained.runner, as_rows_or_paths(data, "data"), checked)
-            evaluation.log_warnings(by_set)
+            evaluation.log_remarks(by_set)
         return evaluation.as_reported(evaluation.all_scores(by_set), self._trained.step)
 
     def save(self, output_dir: PathName) -> Path:

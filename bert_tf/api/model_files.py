@@ -12,6 +12,7 @@ from bert_tf.errors import UserError
 from bert_tf.io import files
 from bert_tf.logs import get_logger
 from bert_tf.options import Options, PathName, option
+from bert_tf.tasks.generate.options import SearchOptions
 from bert_tf.tasks.trained import ModelFiles
 from bert_tf.text.tokenizer import Tokenizer
 
@@ -37,7 +38,7 @@ class ModelFileOptions(Options):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class SettingOptions(Options):
+class SettingOptions(SearchOptions):
     """Each overrides the setting that a model was trained with."""
 
     max_seq_length: int | None = option(

@@ -159,13 +159,16 @@ class Run:
         if self.options.do_train:
             model_card.add_scores(folder, scores)
         for suffix, each in by_set.items():
+            if each.notes:
+                notes = "".join(f"{note}\n" for note in each.notes)
+                files.write_text(folder / f"eval_signatures{suffix}.txt", notes)
             if each.breakdown and not self.options.is_temporary:
                 label_reports.write_report(each.breakdown, folder / f"eval_report{suffix}.txt")
                 with optional_picture(folder / f"confusion_matrix{suffix}.png") as path:
                     label_reports.draw_matrix(each.breakdown, path)
         if validation.report:
             validation.report()
-        evaluation.log_warnings(by_set)
+        evaluation.log_remarks(by_set)
         return reported
 
 

@@ -1,30 +1,59 @@
-"""Gives a stored model the weights for new tokens, new positions, or a block that averages."""
+"""Gives a stored model the weights for what a run adds: tokens, positions, a block or a decoder."""
 
 import numpy as np
 
 from bert_tf.checkpoints import names
 from bert_tf.checkpoints.plan import ModelPlan
 from bert_tf.config import BertConfig
+from bert_tf.sinusoids import sinusoids
 
 _DROWNING = 8.0  # Applied twice, it leaves little of the residual beside the mean.
 
 
 def grown(weights: names.Weights, plan: ModelPlan) -> names.Weights:
-    """A new token starts as the mean of its former pieces, and the positions repeat."""
-    config, changed = plan.config, {}
-    for name in weights.keys() & {names.WORDS, names.WORD_BIAS} if plan.new_tokens else ():
-        stored = weights[name].astype(np.float32)
-        new_rows = np.zeros((max(config.vocab_size - len(stored), 0), *stored.shape[1:]), "f4")
-        changed[name] = np.concatenate([stored, new_rows])
-        for number, pieces in plan.new_tokens.items():
-            changed[name][number] = stored[pieces or slice(None)].mean(axis=0)
-    if plan.adds_positions and names.POSITIONS in weights:
-        unused, used = np.split(weights[names.POSITIONS], [config.position_offset])
-        repeated = used[np.arange(config.usable_positions) % len(used)]
-        changed[names.POSITIONS] = np.concatenate([unused, repeated])
+    config, weights = plan.config, dict(weights)
+    for name, stored in weights.items():
+        if plan.new_tokens and name.endswith((names.WORDS, names.WORD_BIAS)):
+            weights[name] = _with_new_tokens(stored.astype(np.float32), plan)
+        elif plan.adds_positions and name.endswith(names.POSITIONS):
+            weights[name] = _with_new_positions(stored, config)
     if plan.adds_averaging_block:
-        changed |= _averaging_block(config)
-    return {**weights, **changed}
+        weights |= _averaging_block(config)
+    if config.decoder_layers and names.DECODER + names.POSITIONS not in weights:
+        weights |= _decoder_from_encoder(weights, config)
+    return weights
+
+
+def _with_new_tokens(stored: np.ndarray, plan: ModelPlan) -> np.ndarray:
+    """A new token starts as the mean of its former pieces."""
+    new_rows = np.zeros((max(plan.config.vocab_size - len(stored), 0), *stored.shape[1:]), "f4")
+    table = np.concatenate([stored, new_rows])
+    for number, pieces in plan.new_tokens.items():
+        table[number] = stored[pieces or slice(None)].mean(axis=0)
+    return table
+
+
+def _with_new_positions(stored: np.ndarray, config: BertConfig) -> np.ndarray:
+    """Learned positions repeat."""
+    if config.position_embeddings == "sinusoidal":
+        return sinusoids(config.max_position_embeddings, config.hidden_size)
+    unused, used = np.split(stored, [config.position_offset])
+    return np.concatenate([unused, used[np.arange(config.usable_positions) % len(used)]])
+
+
+def _decoder_from_encoder(weights: names.Weights, config: BertConfig) -> names.Weights:
+    """All but cross-attention (Rothe et al., 2020). A shallower one takes evenly spaced layers."""
+    copies = {
+        name: array
+        for name, array in weights.items()
+        if name.startswith(("bert/embeddings/", "cls/predictions/"))
+        and not (name == names.WORDS and config.shares_embeddings)
+    }
+    layers = np.linspace(0, config.num_hidden_layers - 1, config.decoder_layers).round()
+    for number, original in enumerate(layers.astype(int)):
+        old, new = f"bert/encoder/layer_{original}/", f"bert/encoder/layer_{number}/"
+        copies |= {n.replace(old, new): array for n, array in weights.items() if n.startswith(old)}
+    return {names.DECODER + name: array for name, array in copies.items()}
 
 
 def _averaging_block(config: BertConfig) -> names.Weights:

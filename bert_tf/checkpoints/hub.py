@@ -23,7 +23,7 @@ _DESCRIPTION_FILES = (
     *VOCAB_FILES,
     *("tokenizer_config.json", "added_tokens.json", "special_tokens_map.json"),
     *("modules.json", "sentence_*_config.json", "config_sentence_transformers.json"),
-    "[0-9]_*/config.json",
+    *("[0-9]_*/config.json", "generation_config.json"),
 )
 _WEIGHT_FILES = (WEIGHTS_FILE, SHARD_INDEX_FILE, "model-*.safetensors", f"[0-9]_*/{WEIGHTS_FILE}")
 _RETRY_SECONDS = (1, 2, 4, 8)

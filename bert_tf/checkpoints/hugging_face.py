@@ -11,7 +11,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from bert_tf.checkpoints import family_names, hub, names, sentence_modules, source
+from bert_tf.checkpoints import encoder_decoder, family_names, hub, names, sentence_modules, source
 from bert_tf.checkpoints.sentence_modules import Pipeline
 from bert_tf.checkpoints.source import CARD_FILE
 from bert_tf.checkpoints.tokenizer_files import save_tokenizer
@@ -28,6 +28,7 @@ _log = get_logger(__name__)
 _WRITTEN_FILES = (
     *(CARD_FILE, hub.WEIGHTS_FILE, "config.json", source.TOKENIZER_CONFIG_FILE),
     *hub.VOCAB_FILES,
+    encoder_decoder.GENERATION_FILE,
     *sentence_modules.WRITTEN_FILES,
 )
 
@@ -43,6 +44,8 @@ def read(folder: Path, heads: Sequence[names.Head]) -> names.Weights:
         shards = hub.shard_names(folder / hub.SHARD_INDEX_FILE)
     stored = {name: w for shard in shards for name, w in _read_file(folder / shard).items()}
     config = files.read_json(folder / "config.json") if (folder / "config.json").exists() else {}
+    if encoder_decoder.is_described_by(config):
+        return encoder_decoder.from_stored(stored, heads, folder)
     stored = family_names.as_bert(stored, family_of(config.get("model_type", "bert")))
     return names.from_hugging_face(stored, heads) | _read_dense_layers(folder)
 
@@ -91,6 +94,12 @@ def write(
         files.write_json(draft / "config.json", content)
         if card:
             files.write_text(draft / CARD_FILE, card)
+        if config.decoder_layers:
+            settings, pad_id = content[source.INPUTS], content.get("pad_token_id")
+            generation = encoder_decoder.generation_config(settings, pad_id)
+            files.write_json(draft / encoder_decoder.GENERATION_FILE, generation)
+            _write_file(encoder_decoder.to_stored(weights, heads), draft / hub.WEIGHTS_FILE)
+            return
         own = {name: w for name, w in weights.items() if not name.startswith(names.EMBEDDING)}
         own = names.to_hugging_face(family_names.stored_part(own, config.family, content), heads)
         _write_file(family_names.as_family(own, config.family, content), draft / hub.WEIGHTS_FILE)

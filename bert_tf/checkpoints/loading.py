@@ -121,6 +121,9 @@ def _report_unused(unused: Sequence[str], known_heads: Sequence[names.Head]) -> 
     """Fine-tuning always leaves the pre-training heads behind, so they are no news."""
     of_heads = {name.google for head in known_heads for name in head.names}
     expected = {name for name in of_heads if name.startswith(_PRETRAINING_HEADS)}
+    if names.DECODER + names.POSITIONS in unused:
+        _log.info("Its decoder is not used by this model.")
+        expected |= {name for name in unused if name.startswith(names.DECODER)}
     if others := [name for name in unused if name not in expected]:
         level = logging.INFO if of_heads.issuperset(others) else logging.WARNING
         _log.log(level, "Not used by this model: %s.", name_some(others, 7))
@@ -133,7 +136,9 @@ def _report_new(new: Sequence[str], head: names.Head, is_bert: bool) -> None:
     if any(is_new):
         part = "A new head" if all(is_new) else "Part of the head"
         _log.info("%s starts from random weights.", part)
-    if any(name.startswith(names.POOLER) for name in new) and is_bert:
+    if any("/crossattention/" in name for name in new):
+        _log.info("The decoder starts as a copy of the encoder, with random cross-attention.")
+    elif any(name.startswith(names.POOLER) for name in new) and is_bert:
         _log.info("The pooler starts from random weights.")
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 import operator
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ STEP_NAME = "global_step"
 POOLER = "bert/pooler/"
 NEXT_SENTENCE = "cls/seq_relationship/"
 EMBEDDING = "embedding/"  # The dense layers that follow pooling.
+DECODER = "decoder/"  # What follows it is named as in a BERT with a masked-LM head.
 WORDS = "bert/embeddings/word_embeddings"
 POSITIONS = "bert/embeddings/position_embeddings"
 WORD_BIAS = "cls/predictions/output_bias"
@@ -80,32 +81,57 @@ def _table(attribute: str, name: str) -> WeightName:
 
 
 _SEGMENTS = _table("segments", "token_type_embeddings")
-_ENCODER = [
-    _table("words", "word_embeddings"),
+_WORDS = _table("words", "word_embeddings")
+_EMBEDDINGS = [
+    _WORDS,
     _SEGMENTS,
     _table("positions", "position_embeddings"),
     *layer_norm_names("embeddings", "bert/embeddings"),
-    *dense_names("pooler.projection", "bert/pooler/dense"),
 ]
+_ENCODER = [*_EMBEDDINGS, *dense_names("pooler.projection", "bert/pooler/dense")]
+
+
+def _attention_names(attribute: str, scope: str) -> list[WeightName]:
+    return [
+        *dense_names(f"{attribute}.query", f"{scope}/self/query"),
+        *dense_names(f"{attribute}.key", f"{scope}/self/key"),
+        *dense_names(f"{attribute}.value", f"{scope}/self/value"),
+        *dense_names(f"{attribute}_output.projection", f"{scope}/output/dense"),
+        *layer_norm_names(f"{attribute}_output", f"{scope}/output"),
+    ]
+
+
 _BLOCK = [
-    *dense_names("attention.query", "attention/self/query"),
-    *dense_names("attention.key", "attention/self/key"),
-    *dense_names("attention.value", "attention/self/value"),
-    *dense_names("attention_output.projection", "attention/output/dense"),
-    *layer_norm_names("attention_output", "attention/output"),
+    *_attention_names("attention", "attention"),
     *dense_names("intermediate", "intermediate/dense"),
     *dense_names("feed_forward_output.projection", "output/dense"),
     *layer_norm_names("feed_forward_output", "output"),
 ]
+_DECODER_BLOCK = [*_BLOCK, *_attention_names("cross_attention", "crossattention")]
+MASKED_LM = (
+    *dense_names("masked_lm.transform", "cls/predictions/transform/dense"),
+    *layer_norm_names("masked_lm", "cls/predictions/transform"),
+    WeightName("masked_lm.bias", WORD_BIAS, "cls.predictions.bias"),
+)
 
 
-def _block_names(number: int) -> Iterator[WeightName]:
-    for attribute, google, hugging_face in _BLOCK:
-        yield WeightName(
+def in_decoder(entries: Iterable[WeightName]) -> list[WeightName]:
+    return [WeightName(a, DECODER + google, f"decoder.{theirs}") for a, google, theirs in entries]
+
+
+def _block_names(number: int, block: Sequence[WeightName] = _BLOCK) -> list[WeightName]:
+    return [
+        WeightName(
             attribute,
             f"bert/encoder/layer_{number}/{google}",
             f"bert.encoder.layer.{number}.{hugging_face}",
         )
+        for attribute, google, hugging_face in block
+    ]
+
+
+def _decoder_block_names(number: int) -> list[WeightName]:
+    return in_decoder(_block_names(number, _DECODER_BLOCK))
 
 
 def encoder_of(model: Any) -> Any:
@@ -117,7 +143,11 @@ def named_variables(model: Any, head: Head) -> dict[str, Any]:
     """The Keras variables of an encoder and its head, by Google's names."""
     encoder = encoder_of(model)
     parts: list[tuple[Any, Sequence[WeightName]]] = [(encoder, _ENCODER)]
-    parts += [(block, list(_block_names(n))) for n, block in enumerate(encoder.blocks)]
+    parts += [(block, _block_names(n)) for n, block in enumerate(encoder.blocks)]
+    if decoder := getattr(model, "decoder", None):
+        own = [n for n in _EMBEDDINGS if n is not _WORDS or not model.config.shares_embeddings]
+        parts.append((decoder, in_decoder(own)))
+        parts += [(block, _decoder_block_names(n)) for n, block in enumerate(decoder.blocks)]
     parts.append((model, head.names))
     return {
         name.google: operator.attrgetter(name.attribute)(layer)
@@ -129,9 +159,9 @@ def named_variables(model: Any, head: Head) -> dict[str, Any]:
 
 def _candidates(name: str, heads: Sequence[Head]) -> list[WeightName]:
     """The entries that may have this name, in either spelling."""
-    if block := re.match(r"bert[./]encoder[./]layer[._](\d+)", name):
-        return list(_block_names(int(block[1])))
-    return _ENCODER + [entry for head in heads for entry in head.names]
+    if block := re.match(r"(decoder[./])?bert[./]encoder[./]layer[._](\d+)", name):
+        return _decoder_block_names(int(block[2])) if block[1] else _block_names(int(block[2]))
+    return [*_ENCODER, *in_decoder(_EMBEDDINGS), *(entry for head in heads for entry in head.names)]
 
 
 def is_known(name: str, heads: Sequence[Head]) -> bool:
@@ -156,10 +186,13 @@ def from_hugging_face(weights: Weights, heads: Sequence[Head]) -> Weights:
         matches = (entry for entry in _candidates(name, heads) if entry.hugging_face == name)
         name = next((entry.google for entry in matches), name)
         converted[name] = array.T if name.endswith("/kernel") else array
-    converted.pop("bert.embeddings.position_ids", None)  # 0, 1, 2, ...: not a weight.
+    for half in ("", "decoder."):
+        converted.pop(f"{half}bert.embeddings.position_ids", None)  # 0, 1, 2, ...: not a weight.
     for copy, name in (
         ("cls.predictions.decoder.weight", WORDS),
         ("cls.predictions.decoder.bias", WORD_BIAS),
+        ("decoder.cls.predictions.decoder.weight", DECODER + WORDS),
+        ("decoder.cls.predictions.decoder.bias", DECODER + WORD_BIAS),
     ):
         # Tied weights are stored under either name, or both.
         if copy in converted and np.array_equal(

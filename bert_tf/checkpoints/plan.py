@@ -10,7 +10,7 @@ from bert_tf.checkpoints import source, tokenizer_files
 from bert_tf.checkpoints.sentence_modules import Pipeline
 from bert_tf.checkpoints.source import ModelSource
 from bert_tf.checkpoints.tokenizer_files import Casing, TokenizerOptions, read_vocabulary
-from bert_tf.config import BertConfig, architecture_differences
+from bert_tf.config import BertConfig, architecture_differences, without_decoder
 from bert_tf.errors import UserError
 from bert_tf.io import files
 from bert_tf.options import PathName, option
@@ -44,6 +44,10 @@ class ModelOptions(TokenizerOptions):
     def wants_mean_in_cls(self) -> bool:
         """Whether a head on the [CLS] vector should see the mean of all the tokens."""
         return False
+
+    def adapted(self, config: BertConfig, has_weights: bool) -> BertConfig:
+        """The architecture that this kind of run makes of the named one."""
+        return without_decoder(config)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,6 +87,7 @@ def plan_model(
     tokenizer = _choose_tokenizer(options, models, output_dir, records_vocab_file, records_casing)
     new_tokens = _new_tokens(tokenizer, init, options)
     config = _grown(_choose_config(options, models, tokenizer), options, new_tokens)
+    config = options.adapted(config, has_weights=bool(models))
     averages = options.wants_mean_in_cls and init is not None and not _pools_by_cls(init)
     if averages and len(models) == 1:
         config = dataclasses.replace(config, num_hidden_layers=config.num_hidden_layers + 1)

@@ -9,7 +9,8 @@ import reprlib
 from pathlib import Path
 from typing import Any
 
-from bert_tf.checkpoints import hub, sentence_modules
+from bert_tf import families
+from bert_tf.checkpoints import encoder_decoder, hub, sentence_modules
 from bert_tf.config import BertConfig
 from bert_tf.errors import UserError
 from bert_tf.io import files
@@ -87,6 +88,10 @@ class ModelSource:
         if self.prefix:
             return dict(read_state(self.prefix).get("head", {}))
         content = _read_head_config(self.config_file) if self.config_file else {}
+        if encoder_decoder.is_described_by(content):
+            content["architectures"] = [families.ENCODER_DECODER]
+            settings = encoder_decoder.read_settings(self.folder, content)
+            content[INPUTS] = {**(content.get(INPUTS) or {}), **settings}
         if pipeline := sentence_modules.read(self.folder):
             content[INPUTS] = sentence_modules.with_pipeline(content.get(INPUTS) or {}, pipeline)
         return content | sentence_modules.cross_encoder_config(self.folder)

@@ -74,6 +74,7 @@ def fill_rows(lengths: Sequence[int], row_length: int) -> list[list[int]]:
 
 
 def _best_layout(lengths: list[int], shapes: Shapes) -> tuple[int, list[list[int]]]:
+    """The length of a row, and the example numbers in each."""
     if fixed := shapes.fixed:
         rows = fill_rows(lengths, fixed.row_length)
         return fixed.row_length, rows + [[]] * (fixed.rows - len(rows))
@@ -98,9 +99,13 @@ def pack(examples: Mapping[str, np.ndarray], shapes: Shapes) -> Arrays:
     each, `position_ids` start again for each, and `cls_positions` [examples] says where each
     starts, counting along all rows.
     """
+    lengths = np.count_nonzero(examples["input_mask"], axis=1).tolist()
+    return pack_as(examples, *_best_layout(lengths, shapes))
+
+
+def pack_as(examples: Mapping[str, np.ndarray], row_length: int, rows: list[list[int]]) -> Arrays:
     real = examples["input_mask"] != 0
     lengths = real.sum(axis=1).tolist()
-    row_length, rows = _best_layout(lengths, shapes)
     starts = np.zeros(len(lengths), np.int32)
     numbers = np.zeros(len(lengths), np.int32)
     for row_number, row in enumerate(rows):

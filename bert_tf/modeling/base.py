@@ -105,10 +105,12 @@ class BertLayer(keras.layers.Layer):
         layer.build((None, inputs))
         return layer
 
-    def float32_weight(self, name: str, shape: tuple[int, ...], initializer: Any) -> keras.Variable:
+    def float32_weight(
+        self, name: str, shape: tuple[int, ...], initializer: Any, trainable: bool = True
+    ) -> keras.Variable:
         """A weight that mixed precision does not cast when it is read."""
         return self.add_weight(
-            name=name, shape=shape, initializer=initializer, dtype="float32", autocast=False
+            shape, initializer, "float32", trainable=trainable, autocast=False, name=name
         )
 
     def layer_norm_weights(self) -> tuple[keras.Variable, keras.Variable]:

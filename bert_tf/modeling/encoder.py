@@ -98,9 +98,18 @@ class BertEncoder(BertLayer, keras.Model):
 
 def make_attention_mask(inputs: Tensors) -> tf.Tensor:
     """[rows, length, length]: a token sees its own example, and padding sees the row's first."""
-    # As floats, since TensorFlow would compare a GPU's int32 tensors on the host.
-    example = tf.cast(inputs.get("input_mask", tf.ones_like(inputs["input_ids"])), tf.float32)
-    return tf.maximum(example, 1.0)[:, :, None] == example[:, None, :]
+    examples = example_numbers(inputs)
+    return same_example(examples, examples)
+
+
+def example_numbers(inputs: Tensors, prefix: str = "") -> tf.Tensor:
+    """As floats, since TensorFlow would compare a GPU's int32 tensors on the host."""
+    ones = tf.ones_like(inputs[f"{prefix}input_ids"])
+    return tf.cast(inputs.get(f"{prefix}input_mask", ones), tf.float32)
+
+
+def same_example(queries: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:
+    return tf.maximum(queries, 1.0)[:, :, None] == keys[:, None, :]
 
 
 def row_starts(input_ids: tf.Tensor) -> tf.Tensor:

@@ -134,7 +134,7 @@ def attention_weights(
     scale: float,
     rate: float,
 ) -> tf.Tensor:
-    """Scores [rows, heads, length, length] and a mask [rows, length, length] to probabilities."""
+    """Scores [rows, heads, queries, keys] and a mask [rows, queries, keys] to probabilities."""
     penalty = tf.where(attention_mask[:, None], 0.0, -10000.0)
     weights = tf.nn.softmax(tf.cast(scores, tf.float32) * scale + penalty)
     return tf.cast(dropout(weights, seed, rate), scores.dtype)
@@ -175,3 +175,12 @@ def cross_entropy(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
     logits = tf.cast(logits, tf.float32)
     is_label = tf.range(tf.shape(logits)[-1]) == labels[:, None]
     return tf.reduce_logsumexp(logits, -1) - tf.reduce_sum(tf.where(is_label, logits, 0.0), -1)
+
+
+@fused
+def smoothed_cross_entropy(logits: tf.Tensor, labels: tf.Tensor, *, smoothing: float) -> tf.Tensor:
+    """As `cross_entropy`, with that share of each label spread evenly over all the classes."""
+    logits = tf.cast(logits, tf.float32)
+    is_label = tf.cast(tf.range(tf.shape(logits)[-1]) == labels[:, None], tf.float32)
+    shares = is_label * (1 - smoothing) + smoothing / logits.shape[-1]
+    return tf.reduce_logsumexp(logits, -1) - tf.reduce_sum(shares * logits, -1)

@@ -1,4 +1,4 @@
-"""The parts of the encoder.
+"""The parts of the encoder, from which the decoder is built too.
 
 Every `call` takes `training` and `seed`. A seed (a uint32 scalar) fixes the dropout masks and
 lets XLA fuse the arithmetic between the matrix products; leave it out in a model of your own.
@@ -10,11 +10,17 @@ import tensorflow as tf
 from bert_tf.modeling import kernels
 from bert_tf.modeling.base import BertLayer, TokenDense, dropout_seed, leading_sizes, serializable
 from bert_tf.modeling.kernels import child_seed
+from bert_tf.sinusoids import sinusoids
+
+# What attention looks at: its keys and its values, each [rows, heads, length, head size].
+Memory = tuple[tf.Tensor, tf.Tensor]
 
 
 @serializable
 class Embeddings(BertLayer):
     """Word, segment and position ids [rows, length] to vectors [rows, length, hidden]."""
+
+    has_words = True
 
     def make_parts(self) -> None:
         config = self.config
@@ -22,10 +28,16 @@ class Embeddings(BertLayer):
         def table(name: str, entries: int) -> keras.Variable:
             return self.float32_weight(name, (entries, config.hidden_size), self.initializer())
 
-        self.words = table("word_embeddings", config.vocab_size)
+        if self.has_words:
+            self.words = table("word_embeddings", config.vocab_size)
         if config.family.has_segments:
             self.segments = table("token_type_embeddings", config.type_vocab_size)
-        self.positions = table("position_embeddings", config.max_position_embeddings)
+        if config.position_embeddings == "sinusoidal":
+            waves = sinusoids(config.max_position_embeddings, config.hidden_size)
+            fixed = keras.initializers.Constant(waves)
+            self.positions = self.float32_weight("position_embeddings", waves.shape, fixed, False)
+        else:
+            self.positions = table("position_embeddings", config.max_position_embeddings)
         self.gamma, self.beta = self.layer_norm_weights()
         self.seeds = keras.random.SeedGenerator()
 
@@ -37,7 +49,19 @@ class Embeddings(BertLayer):
         training: bool | None = None,
         seed: tf.Tensor | None = None,
     ) -> tf.Tensor:
-        total = tf.gather(self.words.value, input_ids)
+        return self.with_table(self.words, input_ids, segment_ids, position_ids, training, seed)
+
+    def with_table(
+        self,
+        words: keras.Variable,
+        input_ids: tf.Tensor,
+        segment_ids: tf.Tensor | None,
+        position_ids: tf.Tensor | None,
+        training: bool | None,
+        seed: tf.Tensor | None,
+    ) -> tf.Tensor:
+        """The table of words may be another layer's."""
+        total = tf.gather(words.value, input_ids)
         if self.config.family.has_segments:
             if segment_ids is None:
                 segment_ids = tf.zeros_like(input_ids)
@@ -63,7 +87,9 @@ class Embeddings(BertLayer):
 class SelfAttention(BertLayer):
     """Multi-head attention over [rows, length, hidden], before the output projection.
 
-    `visible` is the attention mask [rows, length, length]: the keys that each query may see.
+    `visible` is the attention mask [rows, queries, keys]: the keys that each query may see. With a
+    `memory` from `remember`, it looks at those tokens instead of its own: at another sequence, or
+    at a cache of the tokens so far.
     """
 
     def make_parts(self) -> None:
@@ -79,9 +105,10 @@ class SelfAttention(BertLayer):
         visible: tf.Tensor,
         training: bool | None = None,
         seed: tf.Tensor | None = None,
+        memory: Memory | None = None,
     ) -> tf.Tensor:
-        weights = self.probabilities(hidden, visible, training, seed)
-        context = tf.matmul(weights, self._by_head(self.value, hidden))
+        memory = memory or self.remember(hidden)
+        context = tf.matmul(self.probabilities(hidden, visible, training, seed, memory), memory[1])
         context = tf.transpose(context, [0, 2, 1, 3])
         return tf.reshape(context, [*leading_sizes(hidden), self.config.hidden_size])
 
@@ -91,9 +118,10 @@ class SelfAttention(BertLayer):
         visible: tf.Tensor,
         training: bool | None = None,
         seed: tf.Tensor | None = None,
+        memory: Memory | None = None,
     ) -> tf.Tensor:
         """How much each query takes from each key: [rows, heads, queries, keys]."""
-        query, key = (self._by_head(each, hidden) for each in (self.query, self.key))
+        query, (key, _) = self._by_head(self.query, hidden), memory or self.remember(hidden)
         return kernels.attention_weights(
             tf.matmul(query, key, transpose_b=True),
             visible,
@@ -103,13 +131,16 @@ class SelfAttention(BertLayer):
             fuse=seed is not None,
         )
 
+    def remember(self, hidden: tf.Tensor) -> Memory:
+        return self._by_head(self.key, hidden), self._by_head(self.value, hidden)
+
     def _by_head(self, projection: TokenDense, hidden: tf.Tensor) -> tf.Tensor:
         heads = self.config.num_attention_heads
         shape = [*leading_sizes(hidden), heads, self.config.hidden_size // heads]
         return tf.transpose(tf.reshape(projection.call(hidden), shape), [0, 2, 1, 3])
 
 
-class _ResidualOutput(BertLayer):
+class ResidualOutput(BertLayer):
     """Dense, dropout, add the residual, LayerNorm: how both halves of a block end."""
 
     def input_size(self) -> int:
@@ -140,7 +171,7 @@ class _ResidualOutput(BertLayer):
         )
 
 
-class _FeedForwardOutput(_ResidualOutput):
+class _FeedForwardOutput(ResidualOutput):
     def input_size(self) -> int:
         return self.config.intermediate_size
 
@@ -150,20 +181,30 @@ def gather_tokens(hidden: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
     return tf.gather(tf.reshape(hidden, [-1, hidden.shape[-1]]), positions)
 
 
+class Block(BertLayer):
+    """What an encoder's layer and a decoder's both have."""
+
+    def make_parts(self) -> None:
+        config = self.config
+        self.attention = self.part(SelfAttention, "attention")
+        self.attention_output = self.part(ResidualOutput, "attention_output")
+        self.intermediate = self.dense("intermediate", config.hidden_size, config.intermediate_size)
+        self.feed_forward_output = self.part(_FeedForwardOutput, "output")
+
+    def feed_forward(
+        self, hidden: tf.Tensor, training: bool | None, seed: tf.Tensor | None
+    ) -> tf.Tensor:
+        wide = self.intermediate.activated(hidden, self.config.hidden_act, fuse=seed is not None)
+        return self.feed_forward_output(wide, hidden, training=training, seed=seed)
+
+
 @serializable
-class EncoderBlock(BertLayer):
+class EncoderBlock(Block):
     """One transformer layer, [rows, length, hidden] to the same.
 
     With `positions` [n] the result is [n, hidden]: what follows attention works token by token,
     so the last block need only run it for the tokens that a head reads.
     """
-
-    def make_parts(self) -> None:
-        config = self.config
-        self.attention = self.part(SelfAttention, "attention")
-        self.attention_output = self.part(_ResidualOutput, "attention_output")
-        self.intermediate = self.dense("intermediate", config.hidden_size, config.intermediate_size)
-        self.feed_forward_output = self.part(_FeedForwardOutput, "output")
 
     def call(
         self,
@@ -177,8 +218,7 @@ class EncoderBlock(BertLayer):
         if positions is not None:
             context, hidden = gather_tokens(context, positions), gather_tokens(hidden, positions)
         hidden = self.attention_output(context, hidden, training=training, seed=child_seed(seed, 1))
-        wide = self.intermediate.activated(hidden, self.config.hidden_act, fuse=seed is not None)
-        return self.feed_forward_output(wide, hidden, training=training, seed=child_seed(seed, 2))
+        return self.feed_forward(hidden, training, child_seed(seed, 2))
 
 
 @serializable

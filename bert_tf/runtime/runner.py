@@ -1,7 +1,7 @@
 """Runs a model without dropout. Every evaluation and every prediction goes through here."""
 
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -48,8 +48,7 @@ class Runner:
         self, sequences: Sequences, batch_size: int | None = None, title: str | None = None
     ) -> list[Arrays]:
         """Each sequence's rows of each output, in their order. A `title` gets a progress bar."""
-        batch_size = batch_size or _batch_size_for_device()
-        batches = list(_by_length(np.diff(sequences.starts), batch_size * TOKENS_AN_EXAMPLE))
+        batches = batches_by_length(np.diff(sequences.starts), batch_size)
         results: dict[int, Arrays] = {}
         for chosen in progress_bar(title, batches, unit="batch") if title else batches:
             examples = sequences.take(chosen)
@@ -103,8 +102,9 @@ def _batch_size_for_device() -> int:
     return GPU_BATCH_SIZE if tf.config.get_visible_devices("GPU") else USUAL_BATCH_SIZE
 
 
-def _by_length(lengths: np.ndarray, batch_tokens: int) -> Iterator[np.ndarray]:
+def batches_by_length(lengths: np.ndarray, batch_size: int | None) -> list[np.ndarray]:
     """Rows are as long as their longest sequence, and attention's work grows with them."""
+    batch_tokens = (batch_size or _batch_size_for_device()) * TOKENS_AN_EXAMPLE
     order = np.argsort(-lengths, kind="stable")
     batches = (np.cumsum(lengths[order]) - 1) // batch_tokens
-    yield from filter(len, np.split(order, np.flatnonzero(np.diff(batches)) + 1))
+    return list(filter(len, np.split(order, np.flatnonzero(np.diff(batches)) + 1)))

@@ -9,6 +9,7 @@ from bert_tf.tasks.answer.task import AnswerTask
 from bert_tf.tasks.classify.task import ClassifyTask
 from bert_tf.tasks.contrast.task import ContrastTask
 from bert_tf.tasks.embed.task import EmbedTask
+from bert_tf.tasks.generate.task import GenerateTask
 from bert_tf.tasks.pretrain.task import PretrainTask
 from bert_tf.tasks.tag.task import TagTask
 from bert_tf.tasks.task import Task, TrainableTask
@@ -16,7 +17,15 @@ from bert_tf.tasks.task import Task, TrainableTask
 _log = get_logger(__name__)
 
 # A model that has several heads, and does not say which it is for, serves the last.
-TASKS: list[type[Task]] = [PretrainTask, ClassifyTask, TagTask, AnswerTask, ContrastTask, EmbedTask]
+TASKS: list[type[Task]] = [
+    PretrainTask,
+    ClassifyTask,
+    TagTask,
+    AnswerTask,
+    GenerateTask,
+    ContrastTask,
+    EmbedTask,
+]
 
 
 def trainable_tasks() -> dict[str, type[TrainableTask]]:

@@ -74,7 +74,9 @@ class Trained:
         """Returns the weights of other heads, which a saved copy carries along."""
         unused = sorted(weights.keys() - self._variables.keys())
         known = [name for name in unused if names.is_known(name, registry.known_heads())]
-        if deeper := [name for name in known if not names.is_head(name)]:
+        if deeper := [
+            name for name in known if not names.is_head(name.removeprefix(names.DECODER))
+        ]:
             raise UserError(
                 f"{self.name} has more layers than its config says: {name_some(deeper, 1)}."
             )

@@ -39,11 +39,15 @@ class Breakdown:
 
 @dataclasses.dataclass(frozen=True)
 class Evaluation:
-    """`warning` is for a finished model. Early in training it would be a false alarm."""
+    """`warning` is for a finished model. Early in training it would be a false alarm.
+
+    `notes` say how the scores were computed.
+    """
 
     scores: dict[str, float]
     breakdown: Breakdown | None = None
     warning: str | None = None
+    notes: Sequence[str] = ()
 
 
 def all_scores(evaluations: Mapping[str, Evaluation]) -> dict[str, float]:
@@ -54,7 +58,9 @@ def all_scores(evaluations: Mapping[str, Evaluation]) -> dict[str, float]:
     return scores
 
 
-def log_warnings(evaluations: Mapping[str, Evaluation]) -> None:
+def log_remarks(evaluations: Mapping[str, Evaluation]) -> None:
+    for note in dict.fromkeys(note for each in evaluations.values() for note in each.notes):
+        _log.info("%s", note)
     for warning in dict.fromkeys(filter(None, (each.warning for each in evaluations.values()))):
         _log.warning("%s", warning)
 

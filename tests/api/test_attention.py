@@ -23,7 +23,8 @@ def folder(run, tmp_path, toy):
 def measured(loaded):
     model = loaded("pairs")
     sequence, tokens = attention.encode(model.config, model.tokenizer, [TEXT, PAIR])
-    return attention.Attention([TEXT, PAIR], tokens, attention.measure(model.encoder, sequence))
+    weights = attention.within_text(model.encoder, sequence)
+    return attention.Attention([TEXT, PAIR], tokens, tokens, weights)
 
 
 def test_the_weights_are_a_softmax_of_the_scores(loaded, measured):

@@ -14,6 +14,7 @@ def write(attention: Attention, path: Path) -> None:
     data = {
         "texts": list(attention.texts),
         "tokens": attention.tokens,
+        "seen_tokens": attention.seen_tokens,
         "layers": fixed_point.shape[0],
         "heads": fixed_point.shape[1],
         "weights": base64.b64encode(fixed_point.tobytes()).decode(),

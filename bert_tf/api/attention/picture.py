@@ -23,11 +23,11 @@ def draw(attention: Attention, layers: Sequence[int], heads: Sequence[int], path
     from matplotlib.colors import PowerNorm
     from matplotlib.figure import Figure
 
-    tokens, fonts = _legible(attention.tokens)
-    size, step = len(tokens), len(tokens) + _GAP
-    fitting = _LARGEST_SIDE // (step * _SMALLEST_CELL)
-    if max(len(layers), len(heads)) > fitting:
-        layers, heads = layers[-fitting:], heads[:fitting]
+    (tokens, seen_tokens), fonts = _legible(attention.tokens, attention.seen_tokens)
+    row_step, column_step = len(tokens) + _GAP, len(seen_tokens) + _GAP
+    rows, columns = (_LARGEST_SIDE // (step * _SMALLEST_CELL) for step in (row_step, column_step))
+    if len(layers) > rows or len(heads) > columns:
+        layers, heads = layers[-rows:], heads[:columns]
         _log.warning(
             "The picture has room for layers %s and heads %s only; --layers and --heads choose "
             "others. The page has all.",
@@ -37,7 +37,7 @@ def draw(attention: Attention, layers: Sequence[int], heads: Sequence[int], path
     # One image for the whole grid: an axes for each of 144 maps would take a minute.
     maps = attention.weights[np.ix_(layers, heads)]
     maps = np.pad(maps, ((0, 0), (0, 0), (0, _GAP), (0, _GAP)), constant_values=np.nan)
-    grid = maps.transpose(0, 2, 1, 3).reshape(len(layers) * step, -1)[:-_GAP, :-_GAP]
+    grid = maps.transpose(0, 2, 1, 3).reshape(len(layers) * row_step, -1)[:-_GAP, :-_GAP]
     cell = np.clip(900 // max(grid.shape), _SMALLEST_CELL, _LARGEST_CELL)
     width, height = np.array(grid.shape[::-1]) * cell / _DOTS_PER_INCH
 
@@ -45,15 +45,18 @@ def draw(attention: Attention, layers: Sequence[int], heads: Sequence[int], path
     axes = figure.add_axes((0, 0, 1, 1), frameon=False)
     image = axes.imshow(grid, cmap="viridis", norm=PowerNorm(0.5, 0, 1), interpolation="nearest")
     style = {"family": fonts, "size": min(cell * 0.62, 12), "parse_math": False}
-    for axis, numbers, turn in ((axes.yaxis, layers, 0), (axes.xaxis, heads, 90)):
-        places = (step * np.arange(len(numbers))[:, None] + np.arange(size)).ravel()
-        axis.set_ticks(places, tokens * len(numbers), rotation=turn, **style)
+    sides = (axes.yaxis, tokens, layers, 0), (axes.xaxis, seen_tokens, heads, 90)
+    for axis, labels, numbers, turn in sides:
+        starts = (len(labels) + _GAP) * np.arange(len(numbers))
+        places = (starts[:, None] + np.arange(len(labels))).ravel()
+        axis.set_ticks(places, labels * len(numbers), rotation=turn, **style)
     axes.tick_params(length=0)
     axes.set(xlabel="Token attended to", ylabel="Token that attends")
     for place, head in enumerate(heads):
-        axes.text(step * place + size / 2 - 0.5, -0.8, f"Head {head}", ha="center", va="bottom")
+        middle = column_step * place + len(seen_tokens) / 2 - 0.5
+        axes.text(middle, -0.8, f"Head {head}", ha="center", va="bottom")
     for place, layer in enumerate(layers):
-        right, middle = grid.shape[1] - 0.2, step * place + size / 2 - 0.5
+        right, middle = grid.shape[1] - 0.2, row_step * place + len(tokens) / 2 - 0.5
         axes.text(right, middle, f"Layer {layer}", rotation=270, ha="left", va="center")
     key = figure.add_axes(
         (1 + 0.45 / width, 1 - min(3 / height, 1), 0.15 / width, min(3 / height, 1))
@@ -63,12 +66,15 @@ def draw(attention: Attention, layers: Sequence[int], heads: Sequence[int], path
         figure.savefig(draft, format="png", bbox_inches="tight")
 
 
-def _legible(tokens: Sequence[str]) -> tuple[list[str], list[str]]:
-    fonts, lacking = fonts_for("".join(tokens))
+def _legible(*sides: Sequence[str]) -> tuple[list[list[str]], list[str]]:
+    fonts, lacking = fonts_for("".join(token for tokens in sides for token in tokens))
     if lacking:
         _log.warning(
             "No installed font has %s, so the picture shows those tokens by their place. For "
             "Chinese, install Noto Sans CJK (on Debian: fonts-noto-cjk).",
             name_some(sorted(lacking)),
         )
-    return [f"({n})" if lacking & set(token) else token for n, token in enumerate(tokens)], fonts
+    return [
+        [f"({n})" if lacking & set(token) else token for n, token in enumerate(tokens)]
+        for tokens in sides
+    ], fonts

@@ -22,7 +22,11 @@ class AttentionOptions(ModelFileOptions):
         REQUIRED, f"The text. With --text_pair it may have {weights.MOST_TOKENS} tokens."
     )
     _: dataclasses.KW_ONLY
-    text_pair: str | None = option(None, "A second text, which follows the first.")
+    text_pair: str | None = option(
+        None,
+        "A second text, which follows the first. For a model that generates, it is a target to "
+        "show in place of the model's own.",
+    )
     output_dir: PathName = option(".", "The folder for attention.png and attention.html.")
     layers: Numbers | None = option(
         None, "The layers in the picture, counted from 0 and joined by commas. By default all."
@@ -39,12 +43,18 @@ def plot_attention(options: AttentionOptions) -> tuple[Path, Path]:
         GivenModel(options.model, "model", options),
         files.named_path(options.output_dir),
     )
-    depth, width = model.config.num_hidden_layers, model.config.num_attention_heads
+    config = model.config
+    depth, width = config.decoder_layers or config.num_hidden_layers, config.num_attention_heads
     layers = [number % depth for number in read_numbers(options.layers, "layers", depth)]
     heads = [number % width for number in read_numbers(options.heads, "heads", width)]
     texts = [text for text in (options.text, options.text_pair) if text is not None]
-    sequence, tokens = weights.encode(model.config, model.tokenizer, texts)
-    attention = weights.Attention(texts, tokens, weights.measure(model.load().encoder, sequence))
+    if config.decoder_layers:
+        sequence, tokens = weights.encode(config, model.tokenizer, texts[:1])
+        attention = weights.from_target_to_source(model.load(), sequence, tokens, texts)
+    else:
+        sequence, tokens = weights.encode(config, model.tokenizer, texts)
+        found = weights.within_text(model.load().encoder, sequence)
+        attention = weights.Attention(texts, tokens, tokens, found)
     picture_file, page_file = folder / "attention.png", folder / "attention.html"
     picture.draw(attention, layers, heads, picture_file)
     page.write(attention, page_file)

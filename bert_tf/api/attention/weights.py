@@ -10,6 +10,10 @@ from bert_tf.config import BertConfig
 from bert_tf.data.sequences import SequenceList, Sequences
 from bert_tf.data.text_windows import check_pairs
 from bert_tf.errors import UserError
+from bert_tf.tasks.generate import running
+from bert_tf.tasks.generate.task import GenerateTask
+from bert_tf.tasks.trained import Trained
+from bert_tf.text.detokenizing import detokenize
 from bert_tf.text.tokenizer import Tokenizer
 
 # The page grows with the square of this: to 6 MB for BERT-Base.
@@ -18,10 +22,14 @@ MOST_TOKENS = 128
 
 @dataclasses.dataclass(frozen=True)
 class Attention:
-    """`weights` is [layers, heads, from token, to token]; each row adds up to 1."""
+    """`weights` is [layers, heads, from token, to token]; each row adds up to 1.
+
+    Attention goes from `tokens` to `seen_tokens`, which in an encoder are the same.
+    """
 
     texts: Sequence[str]
     tokens: list[str]
+    seen_tokens: list[str]
     weights: np.ndarray
 
 
@@ -50,6 +58,35 @@ def encode(
     return sequences.finish(), shown
 
 
-def measure(encoder: Any, sequence: Sequences) -> np.ndarray:
-    by_layer = encoder.attention_weights(sequence.take(np.arange(1)))
+def within_text(encoder: Any, sequence: Sequences) -> np.ndarray:
+    return _stacked(encoder.attention_weights(sequence.take(np.arange(1))))
+
+
+def from_target_to_source(
+    trained: Trained, source: Sequences, shown: list[str], texts: Sequence[str]
+) -> Attention:
+    """What each target token looked at as it was written. Without a target, it is generated."""
+    task = trained.task
+    assert isinstance(task, GenerateTask)
+    rules, vocabulary = task.rules, task.tokenizer.vocabulary
+    if len(texts) == 2:
+        ids = [*task.tokenizer.encode(texts[1]), rules.end_id]
+    else:
+        [found] = running.search(trained.runner, source, rules, None, None)
+        ids = [int(n) for n in found["output_ids"] if n >= 0]
+        texts = [*texts, detokenize(vocabulary, ids)]
+        ids += [] if found["reached_max_length"] else [rules.end_id]
+    if len(ids) > (most := min(MOST_TOKENS, task.config.usable_positions)):
+        raise UserError(
+            f"The target has {len(ids)} tokens; {most} can be shown. Give a shorter --text_pair."
+        )
+    inputs = {
+        **source.take(np.arange(1)),
+        "decoder_input_ids": np.array([[rules.start_id, *ids[:-1]]], np.int32),
+    }
+    tokens = [task.tokenizer.spell(n) if n < len(vocabulary) else "?" for n in ids]
+    return Attention(texts, tokens, shown, _stacked(trained.model.source_weights(inputs)))
+
+
+def _stacked(by_layer: Sequence[Any]) -> np.ndarray:
     return np.stack([weights[0].numpy() for weights in by_layer]).astype(np.float32)

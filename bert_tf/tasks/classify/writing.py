@@ -44,7 +44,7 @@ def text_titles(examples: Examples[LabelledTexts]) -> tuple[str, ...]:
 def with_other_columns(
     header: list[str],
     rows: Sequence[Sequence[Any]],
-    examples: Examples[LabelledTexts],
+    examples: Examples[Any],
     indexes: Sequence[int],
 ) -> tuple[list[str], list[list[Any]]]:
     """Adds ids, dates and whatever else stood beside the examples at `indexes`."""

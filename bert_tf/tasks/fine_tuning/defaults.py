@@ -78,6 +78,23 @@ def fit_few_shot(
     return _with_schedule(options, rate, min(max(round(epochs), 1), 50), train_size)
 
 
+def fit_generating(
+    options: FineTuningOptions, config: BertConfig, train_size: int, dev_size: int, is_new: bool
+) -> FineTuningOptions:
+    """A decoder has much to learn, even if it starts from a BERT. Each evaluation searches."""
+    if train_size >= 10 * _FEW_EXAMPLES and options.max_seq_length <= _LENGTHS[0]:
+        options = options.with_defaults(train_batch_size=64)
+    else:
+        options = options.with_defaults(train_batch_size=_batch_size(options, train_size))
+    rate = min(0.4 / config.hidden_size, 2e-3) if is_new else 2 * _usual_rate(config)
+    updates_an_epoch = train_size / options.train_batch_size
+    epochs = _epochs(updates_an_epoch, 10_000 if is_new else 1000 * _need(config), config)
+    if dev_size:
+        steps = options.with_defaults(num_train_epochs=epochs).steps_for(train_size)
+        options = options.with_defaults(eval_every_steps=math.ceil(steps / 5))
+    return _with_schedule(options, rate, epochs, train_size)
+
+
 def _need(config: BertConfig) -> float:
     """A narrow model knows less than BERT-Base, and needs larger updates and more of them."""
     return float((_BASE_WIDTH / config.hidden_size) ** 1.5)

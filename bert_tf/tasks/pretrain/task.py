@@ -60,9 +60,7 @@ class PretrainTask(TrainableTask):
     head = names.Head(
         architectures=("BertForPreTraining", "BertForMaskedLM"),
         names=(
-            *names.dense_names("masked_lm.transform", "cls/predictions/transform/dense"),
-            *names.layer_norm_names("masked_lm", "cls/predictions/transform"),
-            names.WeightName("masked_lm.bias", names.WORD_BIAS, "cls.predictions.bias"),
+            *names.MASKED_LM,
             *names.output_names("next_sentence", names.NEXT_SENTENCE, "cls.seq_relationship"),
         ),
     )

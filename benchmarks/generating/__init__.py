@@ -1,0 +1,1 @@
+"""Translation and summaries: their scores, and their speed against transformers."""

@@ -1,0 +1,101 @@
+"""Sources with their targets: served in batches, and packed so that both lie in the same row."""
+
+import dataclasses
+import hashlib
+from collections.abc import Iterator
+
+import numpy as np
+
+from bert_tf.data import packing
+from bert_tf.data.packing import Arrays, Shapes
+from bert_tf.data.sequences import Sequences, batch_members
+
+DECODER_KEYS = ("decoder_input_ids", "decoder_input_mask", "decoder_position_ids")
+
+# Training compiles kernels for each shape, so sizes come in steps.
+_ROWS_STEP, _LENGTH_STEP, _LABEL_STEP = 4, 8, 64
+_SHORT_ROW = 64  # Longer rows are easier to fill evenly, and cost more in attention.
+_FIXED_ROOM = 1.1
+
+
+@dataclasses.dataclass(frozen=True)
+class Pairs:
+    """Each target's `owners` entry is the number of its source, which may have several."""
+
+    sources: Sequences
+    targets: Sequences
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    @property
+    def fingerprint(self) -> str:
+        both = self.sources.fingerprint + self.targets.fingerprint
+        return hashlib.sha256(both.encode() + self.targets.owners.tobytes()).hexdigest()[:16]
+
+    def take(self, chosen: np.ndarray) -> Arrays:
+        targets = self.targets.take(chosen)
+        return {
+            **self.sources.take(self.targets.owners[chosen]),
+            # The decoder reads a target without its [SEP], and predicts it without its [CLS].
+            "decoder_input_ids": targets["input_ids"][:, :-1],
+            "decoder_input_mask": targets["input_mask"][:, 1:],
+            "labels": targets["input_ids"][:, 1:],
+        }
+
+    def forever(self, batch_size: int, skip: int, seed: int | None) -> Iterator[Arrays]:
+        return map(self.take, batch_members(len(self), batch_size, skip, seed))
+
+
+def pack(examples: Arrays, shapes: Shapes) -> Arrays:
+    """`label_positions` says where the decoder predicts each of `labels`, along all its rows."""
+    real = examples["decoder_input_mask"] != 0
+    lengths = np.stack([examples["input_mask"].sum(axis=1), real.sum(axis=1)], axis=1)
+    rows, fullest = _even_rows(lengths, _row_count(lengths[:, 0], shapes))
+    source_length, target_length = _row_lengths(fullest, shapes)
+    targets = {
+        "input_ids": examples["decoder_input_ids"],
+        "input_mask": real,
+        "segment_ids": np.zeros_like(real),
+    }
+    packed = packing.pack_as(targets, target_length, rows)
+    owners, places = np.nonzero(real)
+    slots = shapes.slots(len(owners), _LABEL_STEP)
+    positions = packed["cls_positions"][owners] + places
+    return {
+        **packing.pack_as(examples, source_length, rows),
+        **{key: packed[key.removeprefix("decoder_")] for key in DECODER_KEYS},
+        "label_positions": packing.in_slots(positions, slots, np.int32),
+        "labels": packing.in_slots(examples["labels"][real], slots, np.int32),
+        "label_weights": packing.in_slots(np.ones(len(owners)), slots, np.float32),
+    }
+
+
+def _row_count(source_lengths: np.ndarray, shapes: Shapes) -> int:
+    if shapes.fixed:
+        return shapes.fixed.rows
+    count = max(int(source_lengths.sum() // max(source_lengths.max(), _SHORT_ROW)), 1)
+    return count - count % _ROWS_STEP if count > 2 * _ROWS_STEP else count
+
+
+def _even_rows(lengths: np.ndarray, count: int) -> tuple[list[list[int]], list[int]]:
+    """`lengths` is [examples, 2]. The largest go first, each to the row that stays the emptiest.
+
+    Also returns the most source tokens and the most target tokens in a row.
+    """
+    rows: list[list[int]] = [[] for _ in range(count)]
+    loads, shares = np.zeros((count, 2), int), 1 / lengths.sum(axis=0)
+    for example in np.argsort(-(lengths * shares).max(axis=1), kind="stable").tolist():
+        row = ((loads + lengths[example]) * shares).max(axis=1).argmin()
+        rows[row].append(example)
+        loads[row] += lengths[example]
+    return rows, loads.max(axis=0).tolist()
+
+
+def _row_lengths(needed: list[int], shapes: Shapes) -> list[int]:
+    if fixed := shapes.fixed:  # Roomy enough for most batches. For the others, both grow.
+        lengths = np.array([fixed.row_length, fixed.slots / fixed.rows]) * _FIXED_ROOM
+        while (lengths < needed).any():
+            lengths *= 1.5
+        needed = np.ceil(lengths).astype(int).tolist()
+    return [n + -n % _LENGTH_STEP if shapes.for_training else n for n in needed]

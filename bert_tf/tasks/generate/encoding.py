@@ -1,0 +1,78 @@
+"""Sources and targets as token sequences, with a report of what they lose."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from bert_tf.data.sequences import Sequences
+from bert_tf.data.text_windows import make_windows
+from bert_tf.logs import get_logger
+from bert_tf.tasks.generate.options import SearchRules
+from bert_tf.tasks.generate.results import Example
+from bert_tf.text.tokenizer import Tokenizer, warn_if_often_unknown
+from bert_tf.text.words import WordSplitter
+
+_log = get_logger(__name__)
+
+_SAMPLE = 50_000
+_LENGTH_STEP = 16
+_OFTEN_ACCENTED = 0.05
+
+
+def encode_sources(
+    examples: Sequence[Example], tokenizer: Tokenizer, max_seq_length: int, title: str | None
+) -> tuple[Sequences, list[bool]]:
+    """Also says which were cut."""
+    sources = [example.source for example in examples]
+    title = title and f"{title}, sources"
+    return _encode(sources, tokenizer, max_seq_length, title, f"--max_seq_length={max_seq_length}")
+
+
+def encode_targets(
+    examples: Sequence[Example], tokenizer: Tokenizer, rules: SearchRules, title: str | None
+) -> Sequences:
+    """Each one's owner is its example."""
+    targets = [target for example in examples for target in example.targets]
+    limit, title = rules.max_target_length, title and f"{title}, targets"
+    sequences, _ = _encode(targets, tokenizer, limit + 1, title, f"--max_target_length={limit}")
+    sequences.token_ids[sequences.starts[:-1]] = rules.start_id
+    sequences.token_ids[sequences.starts[1:] - 1] = rules.end_id
+    owners = np.repeat(np.arange(len(examples)), [len(example.targets) for example in examples])
+    return dataclasses.replace(sequences, owners=owners)
+
+
+def _encode(
+    texts: Sequence[str], tokenizer: Tokenizer, length: int, title: str | None, limit: str
+) -> tuple[Sequences, list[bool]]:
+    windows, cut = make_windows([(text,) for text in texts], tokenizer, length, "truncate")
+    sequences = windows.finish()
+    if title:
+        tokens = len(sequences.token_ids) - 2 * len(texts)
+        _log.info("%s: %d texts, %.1f tokens on average.", title, len(texts), tokens / len(texts))
+        if any(cut):
+            _log.warning("%s: %s cuts %d of %d texts.", title, limit, sum(cut), len(texts))
+        unknown = np.count_nonzero(sequences.token_ids == tokenizer.vocabulary.unk_id)
+        warn_if_often_unknown(tokenizer, int(unknown), tokens, title, texts)
+    return sequences, cut
+
+
+def fitting_length(tokenizer: Tokenizer, targets: Sequence[str]) -> int:
+    """Somewhat more than the longest of these targets needs."""
+    sample = [*targets[:: len(targets) // _SAMPLE + 1], max(targets, key=len)]
+    length = int(1.25 * max(tokenizer.sequence_length([target]) for target in sample))
+    return length + -length % _LENGTH_STEP
+
+
+def warn_of_lost_accents(tokenizer: Tokenizer, targets: Sequence[str]) -> None:
+    if not tokenizer.strip_accents:
+        return
+    stripping, keeping = WordSplitter(False, True), WordSplitter(False, False)
+    sample = targets[:: len(targets) // 1000 + 1]
+    accented = sum(stripping.normalize(text) != keeping.normalize(text) for text in sample)
+    if accented > _OFTEN_ACCENTED * len(sample):
+        _log.warning(
+            "%.0f%% of the targets have accents, which this vocabulary removes, so outputs will "
+            "lack them. A cased model keeps them.",
+            100 * accented / len(sample),
+        )

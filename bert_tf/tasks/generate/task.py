@@ -1,0 +1,291 @@
+"""The task that generates a text for a text."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bert_tf import families
+from bert_tf.checkpoints import names, source
+from bert_tf.checkpoints.source import ModelSource
+from bert_tf.config import BertConfig
+from bert_tf.data.examples import Examples
+from bert_tf.data.packing import Arrays, Shapes
+from bert_tf.data.rows import Source
+from bert_tf.errors import UserError
+from bert_tf.io import files
+from bert_tf.logs import get_logger
+from bert_tf.runtime.runner import Runner
+from bert_tf.tasks import inputs
+from bert_tf.tasks.fine_tuning import defaults, splits
+from bert_tf.tasks.fine_tuning.splits import Splits
+from bert_tf.tasks.fine_tuning.task import FineTuningTask, Role
+from bert_tf.tasks.generate import batches, encoding, reading, running, scores, starting, writing
+from bert_tf.tasks.generate.batches import Pairs
+from bert_tf.tasks.generate.options import (
+    GenerateOptions,
+    PairEvaluationOptions,
+    PairOptions,
+    SearchRules,
+)
+from bert_tf.tasks.generate.results import Example, Generation
+from bert_tf.tasks.task import Encoded, Predictions, Setup
+from bert_tf.text.detokenizing import detokenize
+from bert_tf.text.tokenizer import Tokenizer
+from bert_tf.training.evaluation import Evaluation
+from bert_tf.training.objective import LossTerm
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+    from bert_tf.export.exporter import Exporter
+
+_log = get_logger(__name__)
+
+_USUAL_TARGET_LENGTH = 128
+
+
+@dataclasses.dataclass(frozen=True)
+class EncodedPairs(Encoded):
+    """Its `details` say which sources were cut. Examples to predict have no `pairs`."""
+
+    pairs: Pairs | None
+
+
+class GenerateTask(FineTuningTask):
+    name = method = "generate"
+    title = "text generation"
+    command = "run_seq2seq"
+    summary = "Translate or summarise: train an encoder with a decoder."
+    run_options, evaluation_options = GenerateOptions, PairEvaluationOptions
+    text_fields = ("source",)
+    head = names.Head((families.ENCODER_DECODER,), tuple(names.in_decoder(names.MASKED_LM)))
+    idle_weights = (names.POOLER,)
+    loss_terms = {"loss": LossTerm("label_weights")}
+
+    _label_smoothing = 0.0
+    _is_new = False
+    _served = _cut_off = 0  # Outputs in a user's call, which has its own copy of the task.
+    _training: Pairs | None = None
+    _test: Mapping[str, Examples[Example]] = {}
+
+    def __init__(
+        self, config: BertConfig, tokenizer: Tokenizer | None, settings: Mapping[str, Any]
+    ) -> None:
+        super().__init__(config, tokenizer, settings)
+        if not config.decoder_layers:
+            raise UserError("The model has a decoder's weights, but its config has no decoder.")
+        if not self.tokenizer.is_wordpiece:
+            raise UserError("Only a model with a WordPiece vocabulary can generate.")
+
+    @property
+    def rules(self) -> SearchRules:
+        vocabulary, positions = self.tokenizer.vocabulary, self.config.usable_positions
+        usual = SearchRules(vocabulary.cls_id, vocabulary.sep_id, _USUAL_TARGET_LENGTH)
+        rules = usual._replace(**{n: self.settings[n] for n in usual._fields if n in self.settings})
+        if max(rules.start_id, rules.end_id) >= self.config.vocab_size:
+            raise UserError("The model's decoder_start_token_id or eos_token_id is no token's.")
+        return rules._replace(
+            max_target_length=min(rules.max_target_length, positions),
+            length_penalty=float(rules.length_penalty),
+        )
+
+    def head_config(self) -> dict[str, Any]:
+        rules = self.rules
+        return {
+            **super().head_config(),
+            "architectures": [self.architecture],
+            "decoder_start_token_id": rules.start_id,
+            "eos_token_id": rules.end_id,
+            source.INPUTS: {**self.settings, **rules._asdict()},
+        }
+
+    # Labelled data.
+
+    @classmethod
+    def prepare(cls, options: Any, scratch: Path, start_devices: Callable[[], object]) -> Setup:
+        has_vocabulary = options.vocab_file or options.init_checkpoint
+        is_sized = options.do_train and (options.bert_size or options.bert_config_file)
+        planned = options
+        if is_sized and not has_vocabulary and not source.earlier_run(options.folder):
+            train_file = splits.one_source(options, "train_file")
+            examples, _ = _read_labelled(train_file, "train_target_file", options)
+            start_devices()
+            vocab_file = starting.learn_vocabulary(examples.items, options, scratch)
+            planned = options.replace(vocab_file=vocab_file)
+        setup = super().prepare(planned, scratch, start_devices)
+        assert isinstance(setup.task, GenerateTask)
+        options = setup.options.replace(vocab_file=options.vocab_file)
+        return dataclasses.replace(setup, options=options, initialize=setup.task._initialize)
+
+    def _initialize(self, model: Any) -> None:
+        assert self._training
+        starting.initialize(model, self._training.targets.token_ids)
+
+    def start_from(self, model: ModelSource | None, options: GenerateOptions) -> Any:
+        options = super().start_from(model, options)
+        self.settings |= options.search_settings
+        self._label_smoothing = options.label_smoothing
+        self._is_new = not options.init_checkpoint and not _began_from_a_model(options.folder)
+        return options
+
+    def read(self, source: Source, role: Role, options: PairOptions) -> Examples[Example]:
+        if role == "test":
+            return reading.read_sources(source, options, (self.text_columns or [None])[0])
+        flag = f"{role}_target_file"
+        if isinstance(options, PairEvaluationOptions):
+            flag = "target_file"
+            self.settings |= options.search_settings
+        examples, column = _read_labelled(source, flag, options)
+        if role == "train":
+            self.settings["text_columns"] = [column]
+        return examples
+
+    def settle_labels(self, data: Splits, options: Any) -> None:
+        self._test = data.test
+        if len(data.dev) > 1 and getattr(options, "dev_target_file", None):
+            raise UserError("--dev_target_file goes with one --dev_file. For several, use tables.")
+        if data.train:
+            targets = [target for example in data.train.items for target in example.targets]
+            encoding.warn_of_lost_accents(self.tokenizer, targets)
+            self.settings.setdefault(
+                "max_target_length", encoding.fitting_length(self.tokenizer, targets)
+            )
+
+    def whole_lengths(self, examples: Sequence[Example]) -> list[int]:
+        return [self.tokenizer.sequence_length([example.source]) for example in examples]
+
+    def batches(self, encoded: Encoded, options: Any) -> Pairs:
+        assert isinstance(encoded, EncodedPairs) and encoded.pairs
+        self._training = encoded.pairs
+        return encoded.pairs
+
+    def fit_defaults(self, options: Any, train_size: int, dev_size: int) -> Any:
+        return defaults.fit_generating(options, self.config, train_size, dev_size, self._is_new)
+
+    # From examples to results.
+
+    def encode(self, examples: Sequence[Example], title: str | None = None) -> EncodedPairs:
+        sources, cut = encoding.encode_sources(examples, self.tokenizer, self.max_seq_length, title)
+        pairs = None
+        if any(example.targets for example in examples):
+            pairs = Pairs(
+                sources, encoding.encode_targets(examples, self.tokenizer, self.rules, title)
+            )
+        return EncodedPairs(examples, sources, cut, pairs)
+
+    def build_model(self, dtype: str) -> Any:
+        from bert_tf.tasks.generate.model import BertSeq2Seq
+
+        return BertSeq2Seq(self.config, dtype=dtype)
+
+    def pack(self, examples: Arrays, shapes: Shapes) -> Arrays:
+        return batches.pack(examples, shapes)
+
+    def outputs(
+        self, model: Any, batch: Mapping[str, "tf.Tensor"], seed: "tf.Tensor | None"
+    ) -> dict[str, "tf.Tensor"]:
+        """A batch with targets gets their losses, and one with rules for a search its result."""
+        from bert_tf.tasks.generate.model import outputs
+        from bert_tf.tasks.generate.search import search
+
+        if "labels" in batch:
+            return outputs(model, batch, seed, self._label_smoothing)
+        rules = SearchRules(*(batch[name] for name in SearchRules._fields))
+        return search(model, {key: batch[key] for key in running.SOURCE_KEYS}, rules)
+
+    def predict(
+        self,
+        runner: Runner,
+        encoded: Encoded,
+        batch_size: int | None = None,
+        title: str | None = None,
+    ) -> Predictions:
+        """Where there are targets, the outputs have each one's loss."""
+        assert isinstance(encoded, EncodedPairs)
+        found = running.search(runner, encoded.sequences, self.rules, batch_size, title)
+        results = [
+            self.decode(example, cut, [each])
+            for example, cut, each in zip(encoded.examples, encoded.details, found, strict=True)
+        ]
+        losses = running.losses(runner, encoded.pairs, batch_size) if encoded.pairs else []
+        return Predictions(results, losses)
+
+    def decode(self, example: Example, details: bool, outputs: list[Arrays]) -> Generation:
+        [found] = outputs
+        text = detokenize(self.tokenizer.vocabulary, found["output_ids"].astype(int).tolist())
+        return Generation(text, float(found["score"]), details, bool(found["reached_max_length"]))
+
+    def results(self, runner: Runner, examples: Sequence[Example]) -> list[Generation]:
+        results = super().results(runner, examples)
+        self._served += len(results)
+        self._cut_off += sum(result.reached_max_length for result in results)
+        return results
+
+    def finish_call(self) -> None:
+        if self._cut_off:
+            _log.warning("%s", self._cut_off_warning(self._cut_off, self._served))
+
+    def _cut_off_warning(self, count: int, total: int) -> str:
+        return (
+            f"{count} of {total} output(s) were cut off at {self.rules.max_target_length} tokens. "
+            "Raise --max_target_length or, if they repeat themselves, give --no_repeat_ngram_size."
+        )
+
+    @property
+    def metric(self) -> str:
+        return "eval_chrf"  # Unlike BLEU, it is steady for short outputs and for poor ones.
+
+    def score(self, encoded: Encoded, predictions: Predictions, batch_size: int) -> Evaluation:
+        texts = [result.text for result in predictions.results]
+        targets = [example.targets for example in encoded.examples]
+        evaluation = scores.score(texts, targets, self.tokenizer.do_lower_case)
+        losses = np.concatenate([output["loss"] for output in predictions.outputs])
+        evaluation.scores["eval_loss"] = float(losses.mean())
+        cut_off = sum(result.reached_max_length for result in predictions.results)
+        warning = self._cut_off_warning(cut_off, len(texts)) if cut_off else None
+        return dataclasses.replace(evaluation, warning=warning)
+
+    def write_predictions(
+        self, folder: Path, suffix: str, encoded: Encoded, predictions: Predictions
+    ) -> None:
+        writing.write_predictions(folder, self._test[suffix], predictions.results)
+        if cut_off := sum(result.reached_max_length for result in predictions.results):
+            _log.warning("%s", self._cut_off_warning(cut_off, len(predictions.results)))
+
+    # Inputs from users.
+
+    @property
+    def text_columns(self) -> Sequence[str]:
+        return list(self.settings.get("text_columns", [""]))
+
+    def example_of(self, given: Any, name: str) -> Example:
+        return Example(inputs.as_text(given, name))
+
+    def exporter(self, runner: Runner) -> "Exporter":
+        from bert_tf.tasks.generate.export import GeneratorExporter
+
+        return GeneratorExporter(self, runner)
+
+
+def _read_labelled(data: Source, flag: str, options: PairOptions) -> tuple[Examples[Example], str]:
+    """`flag` may name a file of targets. Also returns the name of the sources' column."""
+    if not (given := getattr(options, flag)):
+        return reading.read_pairs(data, options, flag)
+    targets, *others = files.match_files(given, flag)
+    if others:
+        raise UserError(f"--{flag} takes one file, but {targets} and {others[0]} both match.")
+    return reading.read_aligned(data, targets, options.encoding), ""
+
+
+def _began_from_a_model(folder: Path) -> bool:
+    """A run that goes on need not be given its start again."""
+    checkpoints = list(source.numbered_checkpoints(folder).values())
+    with contextlib.suppress(source.DamagedCheckpointError):
+        return bool(
+            checkpoints and source.read_state(checkpoints[0])["identity"]["init_checkpoint"]
+        )
+    return False
