@@ -197,7 +197,7 @@ def _with_casing(
 def tokens_to_add(given: PathName | Sequence[PathName] | None) -> list[str]:
     if given is None or isinstance(given, list | tuple):
         words = list(map(str, given or ()))
-    elif not isinstance(given, str) or given.endswith(".txt"):
+    elif not isinstance(given, str) or given.lower().endswith(".txt"):
         path = files.match_files(str(given), "add_tokens")[0]
         words = [line for _, line in decoding.read_lines(path, None)]
     else:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from bert_tf.data.rows import Rows, Source, place
+from bert_tf.data.tables.table import plain_name
 from bert_tf.errors import UserError
 from bert_tf.io import decoding
 from bert_tf.retrieval.documents import Documents
@@ -14,6 +15,8 @@ from bert_tf.retrieval.documents import Documents
 Judgements = dict[int, dict[int, float]]
 
 _LAYOUT = "a query's id, a document's id and the relevance"
+# How the plain names of those three columns may start.
+_NAMES = (("query", "qid", "topic"), ("corpus", "doc", "pid"), ("score", "rel", "label"))
 
 
 def read_qrels(
@@ -21,14 +24,14 @@ def read_qrels(
 ) -> Judgements:
     """Queries to which no document is relevant are left out."""
     judgements: Judgements = {}
-    for count, (number, cells) in enumerate(_rows(source, encoding)):
+    for count, (number, cells) in enumerate(_in_usual_order(source, encoding)):
         where = place(source, number)
         if len(cells) == 4:  # TREC has a second column that means nothing.
             del cells[1]
         if len(cells) not in (2, 3):
             raise UserError(f"{where}: it has {len(cells)} field(s), not {_LAYOUT}.")
         query, document, relevance = [*cells, "1"][:3]
-        is_number = re.fullmatch(r"-?\d+(\.\d*)?", relevance)
+        is_number = re.fullmatch(r"-?\d+(\.\d*)?([eE][-+]?\d{1,2})?", relevance)
         is_named = query not in queries.positions and document not in corpus.positions
         if count == 0 and is_named and (len(cells) == 2 or not is_number):
             continue  # The header.
@@ -44,6 +47,19 @@ def read_qrels(
     if not judgements:
         raise UserError(f"{source} calls no document relevant. Each line needs {_LAYOUT}.")
     return judgements
+
+
+def _in_usual_order(source: Source, encoding: str | None) -> Iterator[tuple[int, list[str]]]:
+    """A header that names all three columns says where they are."""
+    rows = list(_rows(source, encoding))
+    if not rows:
+        return
+    header = list(source.records[0]) if isinstance(source, Rows) else rows[0][1]
+    names = list(map(plain_name, header))
+    found = [[n for n, name in enumerate(names) if name.startswith(starts)] for starts in _NAMES]
+    for number, cells in rows:
+        is_named = all(len(each) == 1 and each[0] < len(cells) for each in found)
+        yield number, [cells[column] for [column] in found] if is_named else cells
 
 
 def _rows(source: Source, encoding: str | None) -> Iterator[tuple[int, list[str]]]:

@@ -44,7 +44,7 @@ def describe_run(command: str, options: RunOptions, plan: ModelPlan) -> str:
 def _spell(option: Option, value: Any) -> str:
     if isinstance(value, bool):
         return str(value).lower()
-    if option.name == "add_tokens" and not str(value).endswith(".txt"):
+    if option.name == "add_tokens" and not str(value).lower().endswith(".txt"):
         return ",".join(tokens_to_add(value))
     if option.is_path and value:
         if option.name in _MAY_NAME_A_MODEL and _names_a_published_model(os.fspath(value)):

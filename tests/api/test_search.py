@@ -7,7 +7,10 @@ from sklearn.metrics import ndcg_score
 
 import bert_tf
 from bert_tf import UserError
+from bert_tf.data.tables.table import TableOptions
 from bert_tf.retrieval import documents, ranking, scores
+from bert_tf.retrieval.documents import Documents
+from bert_tf.retrieval.qrels import read_qrels
 from tests.support import TRANSFORMERS
 from tests.toy_models import random_texts
 
@@ -121,3 +124,11 @@ def test_bad_input_is_named(flag, content, message, flags, refusal, tmp_path, mo
     monkeypatch.setattr(documents, "MOST_DOCUMENTS", 100)
     (tmp_path / "bad.txt").write_text(content)
     assert re.search(message, refusal("search", {**flags, flag: tmp_path / "bad.txt"}))
+
+
+def test_a_header_may_put_the_judgements_in_another_order(tmp_path):
+
+    (tmp_path / "texts.txt").write_text("one\ntwo\n")
+    (tmp_path / "qrels.tsv").write_text("score\tcorpus-id\tquery-id\tnote\n2\t2\t1\tchecked\n")
+    texts = Documents(tmp_path / "texts.txt", "corpus", TableOptions())
+    assert read_qrels(tmp_path / "qrels.tsv", texts, texts) == {0: {1: 2.0}}

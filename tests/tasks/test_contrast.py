@@ -168,6 +168,7 @@ def test_few_shot_makes_a_classifier_like_any_other(start, classes, toy, tmp_pat
     start = toy(start) if start == "pretrained" else TRANSFORMERS / start
     options = {"output_dir": tmp_path / "run", "num_train_steps": 40, "learning_rate": 3e-3}
     model = bert_tf.train("classify", rows, init_checkpoint=start, few_shot=True, **options)
+    assert model.config.num_hidden_layers == bert_tf.load(start).config.num_hidden_layers + 1
     assert not model.scores and model.evaluate(rows)["eval_accuracy"] > 0.9
     model.export(tmp_path / "copy", "huggingface")
     for name in ("copy", "run/model.ckpt-40"):
@@ -179,3 +180,10 @@ def test_few_shot_refuses_pairs(toy):
     rows = [{"text": "a", "text_pair": "b", "label": label} for label in "xyxy"]
     with pytest.raises(UserError, match="single texts"):
         bert_tf.train("classify", rows, init_checkpoint=toy("pretrained"), few_shot=True)
+
+
+def test_the_added_block_puts_the_mean_into_cls(toy):
+    options = {"few_shot": True, "num_train_steps": 1, "learning_rate": 0}
+    model = bert_tf.train("classify", LABELLED, init_checkpoint=toy("pretrained"), **options)
+    mean = bert_tf.load(toy("pretrained")).embed("the cold sea", pooling="mean")
+    assert np.corrcoef(model.embed("the cold sea", pooling="cls"), mean)[0, 1] > 0.999
