@@ -30,7 +30,8 @@ def logits(job: dict[str, Any]) -> dict[str, Any]:
 def search(job: dict[str, Any]) -> dict[str, Any]:
     sources = job["sources"]
     MODEL.generate(**_encode(sources[:8]))
-    times, ids = [], {}
+    times = []
+    ids: dict[int, list[int]] = {}
     for size in job["batch_sizes"]:
         start = time.perf_counter()
         order = sorted(range(len(sources)), key=lambda n: len(TOKENIZER.tokenize(sources[n])))

@@ -18,6 +18,7 @@ TINY = {
     "create_pretraining_data": ["--max_seq_length=64", "--num_workers=1"],
     "run_pretraining": ["--num_train_steps=2", "--num_warmup_steps=1", "--precision=float32"],
     "run_classifier": ["--precision=float32"],
+    "run_seq2seq": ["--num_train_steps=1", "--precision=float32", "--eval_every_steps=0"],
     "run_embedding": ["--num_train_steps=2", "--precision=float32"],
 }
 SENTENCES = ["Die Fähre fährt früh.", "Das Brot ist schön.", "Es regnet am 3. Mai.", "Wir warten."]
@@ -31,6 +32,7 @@ def follow(capsys, monkeypatch, run, tmp_path, toy):
         text, printed = (ROOT / page).read_text("utf-8"), []
         text = text.replace("$MODEL", str(toy("pretrained")))
         text = text.replace("sentence-transformers/all-MiniLM-L6-v2", str(toy("pretrained")))
+        text = text.replace("=google/bert_uncased_L-2_H-128_A-2", f"={toy('pretrained')}")
         for language, block in re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL):
             if language not in languages or containing not in block:
                 continue
@@ -121,6 +123,15 @@ def test_embeddings_and_search(follow, monkeypatch):
     follow("docs/embeddings.md", ["sh"], containing="run_embedding")
     assert json.loads(Path("hits.jsonl").read_text("utf-8"))["hits"][0]["id"] == "1"
     assert Path("embedder/model/modules.json").exists()
+
+
+def test_translation_and_summaries(follow):
+    for name in ("train.en", "train.de"):
+        Path(name).write_text("\n".join(SENTENCES), "utf-8")
+    rows = [json.dumps({"abstract": text, "title": text[:8]}) + "\n" for text in SENTENCES]
+    Path("papers.jsonl").write_text("".join(rows))
+    assert len(follow("docs/generating.md")) == 1
+    assert all(Path(name, "eval_signatures.txt").exists() for name in ("translator", "titles"))
 
 
 def test_the_example_script(capsys, monkeypatch, tmp_path):

@@ -103,7 +103,10 @@ def _step(model: BertSeq2Seq, rules: SearchRules, state: _Open, best: _Best) -> 
         return tf.gather(tensor, kept)
 
     return _Open(
-        *map(of_kept, (state.numbers, tf.gather(ids, chosen, batch_dims=1), totals, finished)),
+        numbers=of_kept(state.numbers),
+        ids=of_kept(tf.gather(ids, chosen, batch_dims=1)),
+        totals=of_kept(totals),
+        finished=of_kept(finished),
         caches=tf.nest.map_structure(lambda cache: tf.gather(cache, rows), caches),
         memories=tf.cond(
             tf.size(kept) < count,  # They are large, so they are copied only when they change.

@@ -134,7 +134,7 @@ class GenerateTask(FineTuningTask):
 
     def read(self, source: Source, role: Role, options: PairOptions) -> Examples[Example]:
         if role == "test":
-            return reading.read_sources(source, options, (self.text_columns or [None])[0])
+            return reading.read_sources(source, options, self.text_columns[0])
         flag = f"{role}_target_file"
         if isinstance(options, PairEvaluationOptions):
             flag = "target_file"
@@ -260,7 +260,7 @@ class GenerateTask(FineTuningTask):
 
     @property
     def text_columns(self) -> Sequence[str]:
-        return list(self.settings.get("text_columns", [""]))
+        return list(self.settings.get("text_columns") or [""])
 
     def example_of(self, given: Any, name: str) -> Example:
         return Example(inputs.as_text(given, name))
