@@ -33,6 +33,7 @@ REQUIRED = {
     "create_pretraining_data": "input_file=x output_file=x vocab_file=x",
     "run_pretraining": "input_file=x output_dir=x",
     "run_classifier": "data_dir=x output_dir=x",
+    "run_seq2seq": "output_dir=x",
 }
 
 

@@ -109,7 +109,9 @@ def test_a_fine_tuned_model_stays_in_its_family(family, task, head, tmp_path):
     checkpoint = bert_tf.load(next((tmp_path / "run").glob("*.index")))
     assert checkpoint.config == model.config
     if task == "answer":
-        question = Question(id="0", text="who is cold?", context=CONTEXT, span=(38, 45))
+        question = Question(
+            id="0", text="who is cold?", context=CONTEXT, answers=("The tea",), span=(38, 45)
+        )
         sequences, _ = encode_questions([question], model.tokenizer, WindowSizes(64, 32, 16))
         first, last = sequences.targets[0].astype(int)
         assert list(map(model.tokenizer.spell, sequences.token_ids[first : last + 1])) == [

@@ -74,7 +74,7 @@ def test_a_fresh_process_gets_the_sources_probabilities(loaded, run, tmp_path, t
 def test_other_heads_pass_their_check(kind, run, tmp_path, toy):
     run("export", {"model": toy(kind), "format": "onnx", "output_dir": tmp_path / "onnx"})
     assert {path.name for path in (tmp_path / "onnx").iterdir()} == {
-        *("model.onnx", "config.json", "vocab.txt", "tokenizer_config.json")
+        *("model.onnx", "config.json", "vocab.txt", "tokenizer.json", "tokenizer_config.json")
     }
 
 

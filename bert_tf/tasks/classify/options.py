@@ -25,7 +25,6 @@ _ONLY_FOR_TABLES = (
     "header",
     "sheet",
     "defaults",
-    "few_shot",
 )
 
 
@@ -66,7 +65,7 @@ class ClassifyOptions(LabelledTableOptions, HoldOutOptions):
             raise UserError(
                 "--task_name and --data_dir go together. For your own, give --train_file."
             )
-        for name in _ONLY_FOR_TABLES:
+        for name in (*_ONLY_FOR_TABLES, *["few_shot"] * self.few_shot):
             if self.task_name and name in self.given:
                 raise UserError(
                     f"--{name} is for your own files. Leave out --task_name and --data_dir."

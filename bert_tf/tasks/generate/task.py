@@ -232,7 +232,8 @@ class GenerateTask(FineTuningTask):
     def _cut_off_warning(self, count: int, total: int) -> str:
         return (
             f"{count} of {total} output(s) were cut off at {self.rules.max_target_length} tokens. "
-            "Raise --max_target_length or, if they repeat themselves, give --no_repeat_ngram_size."
+            "Raise --max_target_length (`max_length` in `generate`) or, if they repeat themselves, "
+            "give --no_repeat_ngram_size."
         )
 
     @property
@@ -283,9 +284,7 @@ def _read_labelled(data: Source, flag: str, options: PairOptions) -> tuple[Examp
 
 def _began_from_a_model(folder: Path) -> bool:
     """A run that goes on need not be given its start again."""
-    checkpoints = list(source.numbered_checkpoints(folder).values())
-    with contextlib.suppress(source.DamagedCheckpointError):
-        return bool(
-            checkpoints and source.read_state(checkpoints[0])["identity"]["init_checkpoint"]
-        )
+    for prefix in source.numbered_checkpoints(folder).values():
+        with contextlib.suppress(source.DamagedCheckpointError):
+            return bool(source.read_state(prefix).get("identity", {}).get("init_checkpoint"))
     return False
