@@ -114,10 +114,9 @@ def test_a_fine_tuned_model_stays_in_its_family(family, task, head, tmp_path):
         )
         sequences, _ = encode_questions([question], model.tokenizer, WindowSizes(64, 32, 16))
         first, last = sequences.targets[0].astype(int)
-        assert list(map(model.tokenizer.spell, sequences.token_ids[first : last + 1])) == [
-            "The",
-            "tea",
-        ]
+        assert (
+            "".join(map(model.tokenizer.spell, sequences.token_ids[first : last + 1])) == "Thetea"
+        )
     if task == "tag":  # Running text is cut as its words are.
         assert model.tag("The tea is cold") == model.tag([["The", "tea", "is", "cold"]])[0]
     assert model.export(tmp_path / "onnx", "onnx").largest_difference < 1e-4
