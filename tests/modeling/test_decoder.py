@@ -82,6 +82,17 @@ def test_both_sources_and_targets_fill_their_rows():
     assert min((batch[f"{half}input_mask"] != 0).mean() for half in ("", "decoder_")) > 0.8
 
 
+def test_long_sources_come_in_few_shapes():
+    rng, shapes = np.random.default_rng(0), set()
+    for _ in range(300):
+        source, target = (np.arange(512) < rng.gamma(12, n / 12, (16, 1)) for n in (200, 15))
+        examples = dict.fromkeys(("input_ids", "input_mask", "segment_ids"), source)
+        examples |= dict.fromkeys(("decoder_input_ids", "decoder_input_mask", "labels"), target)
+        batch = batches.pack(examples, Shapes(few=True))
+        shapes.add(batch["input_ids"].shape + batch["decoder_input_ids"].shape)
+    assert len(shapes) < 30
+
+
 @pytest.mark.parametrize("num_beams", [1, 3])
 def test_the_cache_gives_what_the_whole_decoder_does(model, num_beams):
     sources = {key: padded(1)[key] for key in ("input_ids", "input_mask")}

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,9 +14,11 @@ from bert_tf.data.sequences import Sequences, batch_members
 DECODER_KEYS = ("decoder_input_ids", "decoder_input_mask", "decoder_position_ids")
 
 # Training compiles kernels for each shape, so sizes come in steps.
-_ROWS_STEP, _LENGTH_STEP, _LABEL_STEP = 4, 8, 64
+_ROWS_STEP, _LABEL_STEP = 4, 64
+_SHORT_STEPS, _LONG_STEPS = (8, 8), (64, 32)  # For the rows of sources and of targets.
 _SHORT_ROW = 64  # Longer rows are easier to fill evenly, and cost more in attention.
-_FIXED_ROOM = 1.1
+_LONG_ROW = 128
+_ROOM = 1.1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,7 +77,11 @@ def pack(examples: Arrays, shapes: Shapes) -> Arrays:
 def _row_count(source_lengths: np.ndarray, shapes: Shapes) -> int:
     if shapes.fixed:
         return shapes.fixed.rows
-    count = max(int(source_lengths.sum() // max(source_lengths.max(), _SHORT_ROW)), 1)
+    longest, total = int(source_lengths.max()), int(source_lengths.sum())
+    if longest > _LONG_ROW:  # With only one or two examples in a row, some room is always left.
+        count = math.ceil(_ROOM * total / _round_up(longest, _LONG_STEPS[0]))
+        return min(_round_up(count, 2), len(source_lengths))
+    count = max(total // max(longest, _SHORT_ROW), 1)
     return count - count % _ROWS_STEP if count > 2 * _ROWS_STEP else count
 
 
@@ -94,8 +101,13 @@ def _even_rows(lengths: np.ndarray, count: int) -> tuple[list[list[int]], list[i
 
 def _row_lengths(needed: list[int], shapes: Shapes) -> list[int]:
     if fixed := shapes.fixed:  # Roomy enough for most batches. For the others, both grow.
-        lengths = np.array([fixed.row_length, fixed.slots / fixed.rows]) * _FIXED_ROOM
+        lengths = np.array([fixed.row_length, fixed.slots / fixed.rows]) * _ROOM
         while (lengths < needed).any():
             lengths *= 1.5
         needed = np.ceil(lengths).astype(int).tolist()
-    return [n + -n % _LENGTH_STEP if shapes.for_training else n for n in needed]
+    steps = _LONG_STEPS if needed[0] > _LONG_ROW and not shapes.fixed else _SHORT_STEPS
+    return list(map(_round_up, needed, steps)) if shapes.for_training else needed
+
+
+def _round_up(number: int, step: int) -> int:
+    return number + -number % step

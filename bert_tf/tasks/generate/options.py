@@ -7,7 +7,7 @@ from bert_tf.config import BertConfig
 from bert_tf.data.tables.columns import Column
 from bert_tf.data.tables.table import TableOptions
 from bert_tf.errors import UserError
-from bert_tf.options import Options, PathName, option
+from bert_tf.options import Options, PathName, internal, option
 from bert_tf.tasks.fine_tuning.options import HoldOutOptions, LabelledDataOptions
 
 _MOST_BEAMS = 256
@@ -88,6 +88,8 @@ class GenerateOptions(PairOptions, HoldOutOptions):
     label_smoothing: float = option(
         0.1, "The share of each target token that training spreads over all tokens.", 0, 0.9
     )
+    # The training data and its sources' column, if they were read early to learn a vocabulary.
+    already_read: Any = internal(None)
 
     def check(self) -> None:
         super().check()

@@ -112,13 +112,13 @@ class GenerateTask(FineTuningTask):
         planned = options
         if is_sized and not has_vocabulary and not source.earlier_run(options.folder):
             train_file = splits.one_source(options, "train_file")
-            examples, _ = _read_labelled(train_file, "train_target_file", options)
+            examples, column = _read_labelled(train_file, "train_target_file", options)
             start_devices()
             vocab_file = starting.learn_vocabulary(examples.items, options, scratch)
-            planned = options.replace(vocab_file=vocab_file)
+            planned = options.replace(vocab_file=vocab_file, already_read=(examples, column))
         setup = super().prepare(planned, scratch, start_devices)
         assert isinstance(setup.task, GenerateTask)
-        options = setup.options.replace(vocab_file=options.vocab_file)
+        options = setup.options.replace(vocab_file=options.vocab_file, already_read=None)
         return dataclasses.replace(setup, options=options, initialize=setup.task._initialize)
 
     def _initialize(self, model: Any) -> None:
@@ -139,7 +139,8 @@ class GenerateTask(FineTuningTask):
         if isinstance(options, PairEvaluationOptions):
             flag = "target_file"
             self.settings |= options.search_settings
-        examples, column = _read_labelled(source, flag, options)
+        early = getattr(options, "already_read", None) if role == "train" else None
+        examples, column = early or _read_labelled(source, flag, options)
         if role == "train":
             self.settings["text_columns"] = [column]
         return examples
