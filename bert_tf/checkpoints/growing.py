@@ -8,6 +8,7 @@ from bert_tf.config import BertConfig
 from bert_tf.sinusoids import sinusoids
 
 _DROWNING = 8.0  # Applied twice, it leaves little of the residual beside the mean.
+_CROSS_ATTENTION_GAINS = {"self/query": 0.7, "self/key": 0.7, "self/value": 1, "output/dense": 1}
 
 
 def grown(weights: names.Weights, plan: ModelPlan) -> names.Weights:
@@ -42,7 +43,11 @@ def _with_new_positions(stored: np.ndarray, config: BertConfig) -> np.ndarray:
 
 
 def _decoder_from_encoder(weights: names.Weights, config: BertConfig) -> names.Weights:
-    """All but cross-attention (Rothe et al., 2020). A shallower one takes evenly spaced layers."""
+    """After Rothe et al. (2020). A shallower decoder takes evenly spaced layers.
+
+    Cross-attention's projections start as identities. A token then looks at similar source tokens
+    and passes their vectors on, so the model need not learn from scratch to copy a word.
+    """
     copies = {
         name: array
         for name, array in weights.items()
@@ -53,6 +58,8 @@ def _decoder_from_encoder(weights: names.Weights, config: BertConfig) -> names.W
     for number, original in enumerate(layers.astype(int)):
         old, new = f"bert/encoder/layer_{original}/", f"bert/encoder/layer_{number}/"
         copies |= {n.replace(old, new): array for n, array in weights.items() if n.startswith(old)}
+        for projection, gain in _CROSS_ATTENTION_GAINS.items():
+            copies[f"{new}crossattention/{projection}/kernel"] = gain * np.eye(config.hidden_size)
     return {names.DECODER + name: array for name, array in copies.items()}
 
 

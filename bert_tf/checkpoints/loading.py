@@ -137,7 +137,7 @@ def _report_new(new: Sequence[str], head: names.Head, is_bert: bool) -> None:
         part = "A new head" if all(is_new) else "Part of the head"
         _log.info("%s starts from random weights.", part)
     if any("/crossattention/" in name for name in new):
-        _log.info("The decoder starts as a copy of the encoder, with random cross-attention.")
+        _log.info("The decoder starts as a copy of the encoder, with new cross-attention.")
     elif any(name.startswith(names.POOLER) for name in new) and is_bert:
         _log.info("The pooler starts from random weights.")
 

@@ -142,6 +142,8 @@ def test_both_halves_start_from_a_bert(tmp_path):
     for name, weight in read_checkpoint(tmp_path / "model.ckpt-2").items():
         if not any(part in name for part in ("crossattention", "adam", "global_step")):
             np.testing.assert_array_equal(weight, before[name.removeprefix("decoder/")], name)
+        elif name.endswith("crossattention/self/value/kernel"):
+            np.testing.assert_array_equal(weight, np.eye(len(weight)))
 
 
 @pytest.mark.parametrize(

@@ -88,7 +88,7 @@ def fit_generating(
         options = options.with_defaults(train_batch_size=_batch_size(options, train_size))
     rate = min(0.4 / config.hidden_size, 2e-3) if is_new else 2 * _usual_rate(config)
     updates_an_epoch = train_size / options.train_batch_size
-    epochs = _epochs(updates_an_epoch, 10_000 if is_new else 1000 * _need(config), config)
+    epochs = _epochs(updates_an_epoch, 10_000 if is_new else 1000, config)
     if dev_size:
         steps = options.with_defaults(num_train_epochs=epochs).steps_for(train_size)
         options = options.with_defaults(eval_every_steps=math.ceil(steps / 5))
