@@ -132,7 +132,7 @@ def _read_as_stated(vocab_file: Path) -> Vocabulary | LibraryTokenizer:
     pieces = (definition.get("model") or {}).get("vocab") or {}
     if vocabulary and len(pieces) not in (len(vocabulary.ids), len(set(vocabulary.lines))):
         definition = {}  # It belongs to another vocabulary.
-    is_only_vocabulary = definition.keys() == {"model"}
+    is_only_vocabulary = definition.keys() == {"model"} and "[CLS]" in pieces
     is_ours = is_only_vocabulary or wordpiece_files.bert_normalizer(definition)
     if (definition or not vocabulary) and not is_ours:
         try:

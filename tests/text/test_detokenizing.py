@@ -12,7 +12,7 @@ TEXTS = [
     'She said "no", then "yes": why?',
     "Ein Schild sagt „Guten Tag“, um 7:45 sind Ein- und Ausgang 50% zu.",
     "We don't call it 'tea' in l'hôtel…",
-    "基于BERT的方法，效果很好。",
+    "基于BERT的方法，效果很好——真的。",
     "and/or “Python” [sic]",
 ]
 
