@@ -48,7 +48,11 @@ class Shapes:
             step = self.fixed.slots
         elif not self.few:
             step = 1
-        return max(used, 1) + -max(used, 1) % step
+        return round_up(max(used, 1), step)
+
+
+def round_up(number: int, step: int) -> int:
+    return number + -number % step
 
 
 def fill_rows(lengths: Sequence[int], row_length: int) -> list[list[int]]:
@@ -80,7 +84,7 @@ def _best_layout(lengths: list[int], shapes: Shapes) -> tuple[int, list[list[int
         return fixed.row_length, rows + [[]] * (fixed.rows - len(rows))
     longest = max(lengths)
     if shapes.few:
-        length = longest + -longest % _TRAINING_ROW_STEP
+        length = round_up(longest, _TRAINING_ROW_STEP)
         rows = fill_rows(lengths, length)
         while shapes.trimmed and length - _TRIM_STEP >= longest:
             if len(tighter := fill_rows(lengths, length - _TRIM_STEP)) > len(rows):

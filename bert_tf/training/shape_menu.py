@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from bert_tf.data.packing import Arrays, FixedShape, Shapes, fill_rows
+from bert_tf.data.packing import Arrays, FixedShape, Shapes, fill_rows, round_up
 from bert_tf.training.objective import Objective
 
 MOST_SHAPES = 4
@@ -22,13 +22,13 @@ class ShapeMenu:
     """It is chosen for a sample of batches, to hold all of them in the least padding."""
 
     def __init__(self, task: Objective, sample: Iterable[Parts], max_seq_length: int) -> None:
-        self._task, self._longest_row = task, _round_up(max_seq_length, _ROW_STEP)
+        self._task, self._longest_row = task, round_up(max_seq_length, _ROW_STEP)
         batches, slots = [], 0
         for parts in sample:
             batches.append(_lengths(parts))
             slots = max(slots, self._slots([task.pack(part, Shapes(few=True)) for part in parts]))
         self.shapes = [
-            FixedShape(rows, length, _round_up(slots, _SLOT_STEP), max_seq_length)
+            FixedShape(rows, length, round_up(slots, _SLOT_STEP), max_seq_length)
             for rows, length in _least_padding(batches)
         ]
 
@@ -61,7 +61,7 @@ def _least_padding(batches: list[list[list[int]]]) -> list[tuple[int, int]]:
     """Rows and row length of each shape, the smallest first. Each in turn is made the best one."""
     longest = [max(map(max, batch)) for batch in batches]
     spread = np.linspace(min(longest), max(longest) + 4 * _ROW_STEP, _LENGTHS_TRIED)
-    lengths = {_round_up(int(length), _ROW_STEP) for length in (*spread, max(longest))}
+    lengths = {round_up(int(length), _ROW_STEP) for length in (*spread, max(longest))}
     needed = {n: np.array([_rows_needed(batch, n) for batch in batches]) for n in sorted(lengths)}
     options = [(int(r), n) for n, rows in needed.items() for r in np.unique(rows) if r < np.inf]
     # [options, batches]: the tokens that a batch takes in that shape, if it fits.
@@ -81,7 +81,3 @@ def _rows_needed(batch: list[list[int]], row_length: int) -> float:
 
 def _lengths(parts: Parts) -> list[list[int]]:
     return [np.count_nonzero(part["input_mask"], axis=1).tolist() for part in parts]
-
-
-def _round_up(number: int, step: int) -> int:
-    return number + -number % step

@@ -65,7 +65,11 @@ class ClassifyOptions(LabelledTableOptions, HoldOutOptions):
             raise UserError(
                 "--task_name and --data_dir go together. For your own, give --train_file."
             )
-        for name in (*_ONLY_FOR_TABLES, *["few_shot"] * self.few_shot):
+        if self.task_name and self.few_shot:
+            raise UserError(
+                "--few_shot is for your own files. Leave out --task_name and --data_dir."
+            )
+        for name in _ONLY_FOR_TABLES:
             if self.task_name and name in self.given:
                 raise UserError(
                     f"--{name} is for your own files. Leave out --task_name and --data_dir."

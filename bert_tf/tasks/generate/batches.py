@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from bert_tf.data import packing
-from bert_tf.data.packing import Arrays, Shapes
+from bert_tf.data.packing import Arrays, Shapes, round_up
 from bert_tf.data.sequences import Sequences, batch_members
 
 DECODER_KEYS = ("decoder_input_ids", "decoder_input_mask", "decoder_position_ids")
@@ -79,8 +79,8 @@ def _row_count(source_lengths: np.ndarray, shapes: Shapes) -> int:
         return shapes.fixed.rows
     longest, total = int(source_lengths.max()), int(source_lengths.sum())
     if longest > _LONG_ROW:  # With only one or two examples in a row, some room is always left.
-        count = math.ceil(_ROOM * total / _round_up(longest, _LONG_STEPS[0]))
-        return min(_round_up(count, 2), len(source_lengths))
+        count = math.ceil(_ROOM * total / round_up(longest, _LONG_STEPS[0]))
+        return min(round_up(count, 2), len(source_lengths))
     count = max(total // max(longest, _SHORT_ROW), 1)
     return count - count % _ROWS_STEP if count > 2 * _ROWS_STEP else count
 
@@ -106,8 +106,4 @@ def _row_lengths(needed: list[int], shapes: Shapes) -> list[int]:
             lengths *= 1.5
         needed = np.ceil(lengths).astype(int).tolist()
     steps = _LONG_STEPS if needed[0] > _LONG_ROW and not shapes.fixed else _SHORT_STEPS
-    return list(map(_round_up, needed, steps)) if shapes.for_training else needed
-
-
-def _round_up(number: int, step: int) -> int:
-    return number + -number % step
+    return list(map(round_up, needed, steps)) if shapes.for_training else needed

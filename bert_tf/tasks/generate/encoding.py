@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from bert_tf.data.packing import round_up
 from bert_tf.data.sequences import Sequences
 from bert_tf.data.text_windows import make_windows
 from bert_tf.logs import get_logger
@@ -61,7 +62,7 @@ def fitting_length(tokenizer: Tokenizer, targets: Sequence[str]) -> int:
     """Somewhat more than the longest of these targets needs."""
     sample = [*targets[:: len(targets) // _SAMPLE + 1], max(targets, key=len)]
     length = int(1.25 * max(tokenizer.sequence_length([target]) for target in sample))
-    return length + -length % _LENGTH_STEP
+    return round_up(length, _LENGTH_STEP)
 
 
 def warn_of_lost_accents(tokenizer: Tokenizer, targets: Sequence[str]) -> None:
