@@ -9,6 +9,7 @@ from bert_tf.tasks.classify.model import BertClassifier
 from bert_tf.tasks.embed import model as _embedding_model  # noqa: F401  (to register its class)
 from bert_tf.tasks.generate.model import BertSeq2Seq
 from bert_tf.tasks.pretrain.model import BertPretrainer, MaskedLMHead
+from bert_tf.tasks.relate import model as _relation_model  # noqa: F401  (to register its class)
 from bert_tf.tasks.tag.model import BertTagger
 
 __all__ = [

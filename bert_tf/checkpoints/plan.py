@@ -2,7 +2,7 @@
 
 import dataclasses
 from array import array
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -45,6 +45,11 @@ class ModelOptions(TokenizerOptions):
         """Whether a head on the [CLS] vector should see the mean of all the tokens."""
         return False
 
+    @property
+    def markers(self) -> Sequence[str]:
+        """For each id past the vocabulary that this kind of run needs, a word to start it from."""
+        return ()
+
     def adapted(self, config: BertConfig, has_weights: bool) -> BertConfig:
         """The architecture that this kind of run makes of the named one."""
         return without_decoder(config)
@@ -86,7 +91,10 @@ def plan_model(
     models = [model for model in (init, source.earlier_run(output_dir)) if model]
     tokenizer = _choose_tokenizer(options, models, output_dir, records_vocab_file, records_casing)
     new_tokens = _new_tokens(tokenizer, init, options)
-    config = _grown(_choose_config(options, models, tokenizer), options, new_tokens)
+    markers = _markers(tokenizer, options)
+    config = _grown(_choose_config(options, models, tokenizer), options, new_tokens | markers)
+    stored_rows = stored.vocab_size if init and (stored := init.config()) else 0
+    new_tokens |= {number: pieces for number, pieces in markers.items() if number >= stored_rows}
     config = options.adapted(config, has_weights=bool(models))
     averages = options.wants_mean_in_cls and init is not None and not _pools_by_cls(init)
     if averages and len(models) == 1:
@@ -124,6 +132,14 @@ def _new_tokens(
         for token in tokenizer.vocabulary.added
         if token.id >= len(before.vocabulary)
     }
+
+
+def _markers(tokenizer: Tokenizer | None, options: ModelOptions) -> dict[int, list[int]]:
+    """They have rows in the table of embeddings but no spelling, so no text can hold one."""
+    if tokenizer is None:
+        return {}
+    pieces = [array("i", tokenizer.encode_after_space(word)).tolist() for word in options.markers]
+    return dict(enumerate(pieces, len(tokenizer.vocabulary)))
 
 
 def _grown(

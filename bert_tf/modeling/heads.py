@@ -14,7 +14,7 @@ from bert_tf.modeling.base import BertLayer, dropout_seed, serializable, truncat
 class ClassificationHead(BertLayer):
     """Vectors [..., hidden] to float32 logits [..., num_labels].
 
-    The defaults are the original classifier's.
+    The defaults are the original classifier's. `input_size` is for vectors of another size.
     """
 
     def __init__(
@@ -23,15 +23,17 @@ class ClassificationHead(BertLayer):
         num_labels: int,
         dropout_prob: float = 0.1,
         initializer_range: float = 0.02,
+        input_size: int | None = None,
         **kwargs: Any,
     ) -> None:
         self.num_labels = num_labels
         self.dropout_prob = dropout_prob
         self.initializer_range = initializer_range
+        self.input_size = input_size or config.hidden_size
         super().__init__(config, **kwargs)
 
     def make_parts(self) -> None:
-        shape = (self.num_labels, self.config.hidden_size)
+        shape = (self.num_labels, self.input_size)
         initializer = truncated_normal(self.initializer_range)
         self.kernel = self.float32_weight("output_weights", shape, initializer)
         self.bias = self.float32_weight("output_bias", shape[:1], "zeros")
@@ -50,6 +52,7 @@ class ClassificationHead(BertLayer):
             "num_labels": self.num_labels,
             "dropout_prob": self.dropout_prob,
             "initializer_range": self.initializer_range,
+            "input_size": self.input_size,
         }
 
 

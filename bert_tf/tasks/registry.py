@@ -11,6 +11,7 @@ from bert_tf.tasks.contrast.task import ContrastTask
 from bert_tf.tasks.embed.task import EmbedTask
 from bert_tf.tasks.generate.task import GenerateTask
 from bert_tf.tasks.pretrain.task import PretrainTask
+from bert_tf.tasks.relate.task import RelateTask
 from bert_tf.tasks.tag.task import TagTask
 from bert_tf.tasks.task import Task, TrainableTask
 
@@ -21,6 +22,7 @@ TASKS: list[type[Task]] = [
     PretrainTask,
     ClassifyTask,
     TagTask,
+    RelateTask,
     AnswerTask,
     GenerateTask,
     ContrastTask,

@@ -9,7 +9,8 @@ class Result:
     """Its `repr` rounds the numbers, so that it can be read at a glance."""
 
     def __repr__(self) -> str:
-        fields = ", ".join(f"{name}={_rounded(value)!r}" for name, value in vars(self).items())
+        shown = [field.name for field in dataclasses.fields(self) if field.repr]
+        fields = ", ".join(f"{name}={_rounded(getattr(self, name))!r}" for name in shown)
         return f"{type(self).__name__}({fields})"
 
 

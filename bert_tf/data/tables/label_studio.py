@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,12 @@ def is_task(fields: dict[str, Any]) -> bool:
 
 def data_of(task: dict[str, Any]) -> dict[str, Any]:
     return {"id": task.get("id"), **task["data"]}
+
+
+def counting_annotations(task: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Those marked as the ground truth, or else all that were not cancelled."""
+    done = [each for each in task.get("annotations") or () if not each.get("was_cancelled")]
+    return [each for each in done if each.get("ground_truth")] or done
 
 
 def bookkeeping_columns(plain_names: list[str]) -> set[int]:
@@ -75,8 +82,7 @@ def table_of_tasks(path: Path, tasks: Objects, labelled: bool) -> Table:
 def _agreed_answers(where: str, task: dict[str, Any]) -> dict[str, list[str]] | None:
     """None if nobody has annotated the task."""
     try:
-        done = [each for each in task["annotations"] if not each.get("was_cancelled")]
-        answers = [_answers(each) for each in [a for a in done if a.get("ground_truth")] or done]
+        answers = list(map(_answers, counting_annotations(task)))
     except (AttributeError, KeyError, TypeError):
         raise UserError(f"{where}: not an annotation of Label Studio. Export it again.") from None
     if any(each != answers[0] for each in answers):

@@ -21,6 +21,7 @@ LONGEST_LINE = 10_000_000
 MOST_LINES = 20_000_000
 MOST_CHARACTERS = 2_000_000_000
 _TOO_LARGE = "too many to hold in memory. Use a part of it."
+_OLD_OFFICE, _ZIP = b"\xd0\xcf\x11\xe0", b"PK\x03\x04"
 _BETWEEN_OBJECTS = re.compile(r"[\s\[\],\ufeff]*")
 
 
@@ -30,11 +31,10 @@ def read_table(source: Source, options: TableOptions, labelled: bool) -> Table:
     if isinstance(source, Rows):
         return table_of_objects(source, list(enumerate(source.records)))
     path = source
-    with path.open("rb") as file:
-        start = file.read(4)
-    if start == b"\xd0\xcf\x11\xe0":
+    start = _first_bytes(path)
+    if start == _OLD_OFFICE:
         raise UserError(f"{path} is an old or locked Office file. Save it as xlsx or CSV.")
-    if start == b"PK\x03\x04":
+    if start == _ZIP:
         return make_table(path, workbook_rows(path, options.sheet), options)
     if parquet.is_parquet(path):
         return _read_parquet(path)
@@ -48,6 +48,16 @@ def read_table(source: Source, options: TableOptions, labelled: bool) -> Table:
         [(line, fields)] = objects
         return table_of_objects(path, unwrapped(path, line, fields, options.names))
     return table_of_objects(path, objects)
+
+
+def is_binary(path: Path) -> bool:
+    """Whether it is a workbook or Parquet, and so has no lines."""
+    return _first_bytes(path) in (_OLD_OFFICE, _ZIP) or parquet.is_parquet(path)
+
+
+def _first_bytes(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(4)
 
 
 def _read_parquet(path: Path) -> Table:

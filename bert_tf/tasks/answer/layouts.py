@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from bert_tf.data.offsets import first_whole_match
 from bert_tf.data.rows import Rows, Source, place
 from bert_tf.data.tables.reading import json_objects
 from bert_tf.errors import UserError
 from bert_tf.io import decoding
-from bert_tf.tasks.answer.offsets import first_whole_match
 
 _LEVELS = ("data", "paragraphs")
 

@@ -3,11 +3,11 @@
 import dataclasses
 from collections.abc import Sequence
 
+from bert_tf.data import offsets
 from bert_tf.data.examples import Examples
 from bert_tf.data.rows import Rows, Source
 from bert_tf.errors import UserError, name_some
 from bert_tf.logs import get_logger
-from bert_tf.tasks.answer import offsets
 from bert_tf.tasks.answer.layouts import Entry, field, read_entries
 
 _log = get_logger(__name__)

@@ -5,6 +5,7 @@ import html
 import unicodedata
 from collections.abc import Callable
 
+from bert_tf.tasks.highlighting import in_notebook
 from bert_tf.tasks.results import Result
 
 # Orange and blue, which people with any colour vision tell apart.
@@ -55,9 +56,7 @@ class Explanation(Result):
             return f'<span style="color: black; background: rgb{colour}">{word}</span>'
 
         parts = [f"<b>{html.escape(self.heading)}</b>", *self._painted(html.escape, paint)]
-        # These classes keep notebooks from reading dollar signs as mathematics.
-        lines = "".join(f'<p style="white-space: pre-wrap">{part}</p>' for part in parts)
-        return f'<div class="tex2jax_ignore mathjax_ignore">{lines}</div>'
+        return in_notebook("".join(f'<p style="white-space: pre-wrap">{p}</p>' for p in parts))
 
     @property
     def heading(self) -> str:

@@ -5,6 +5,8 @@ import statistics
 
 import numpy as np
 
+from bert_tf.data.annotations.annotation import Span
+from bert_tf.tasks.highlighting import highlighted, in_notebook
 from bert_tf.tasks.results import Result
 from bert_tf.tasks.tag import schemes
 from bert_tf.tasks.tag.words import SplitText
@@ -23,13 +25,17 @@ class Word(Result):
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Entity(Result):
-    """One or more whole words. `score` is the mean of theirs."""
+    """One or more of a tagging's words. `score` is the mean of theirs."""
 
     text: str
     label: str
     score: float
     start: int
     end: int
+
+    @property
+    def span(self) -> Span:
+        return Span(self.start, self.end, self.label)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -38,6 +44,13 @@ class Tagging(Result):
 
     words: tuple[Word, ...]
     entities: tuple[Entity, ...]
+    text: str = dataclasses.field(default="", repr=False, compare=False)
+
+    def _repr_html_(self) -> str:
+        spans = [entity.span for entity in self.entities]
+        if not spans and any(word.tag.upper() != schemes.OUTSIDE for word in self.words):
+            spans = [Span(word.start, word.end, word.tag) for word in self.words]
+        return in_notebook(highlighted(self.text, spans))
 
 
 def tagging_of(
@@ -58,4 +71,4 @@ def tagging_of(
             start, end = words[first].start, words[after - 1].end
             score = statistics.fmean(scores[first:after])
             entities.append(Entity(split.text[start:end], kind, score, start, end))
-    return Tagging(words, tuple(entities))
+    return Tagging(words, tuple(entities), split.text)

@@ -1,4 +1,4 @@
-"""Finds an answer in its context, from a start that may be wrong or count other units."""
+"""Finds an answer or a span in its text, from a start that may be wrong or count other units."""
 
 import re
 import unicodedata
@@ -22,6 +22,10 @@ def from_utf16(start: int, context: str) -> int:
         return start
     units = context[:start].encode("utf-16-le", "surrogatepass")[: 2 * start]
     return len(units.decode("utf-16-le", "surrogatepass"))
+
+
+def to_utf16(start: int, context: str) -> int:
+    return len(context[:start].encode("utf-16-le", "surrogatepass")) // 2
 
 
 def locate(answer: str, start: int, context: str) -> tuple[int, int] | None:

@@ -1,0 +1,1 @@
+"""Texts with character spans and their relations, as annotation tools export them."""

@@ -1,0 +1,124 @@
+"""Writes annotations in a tool's layout, so that it can import them for correcting."""
+
+import bisect
+import itertools
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from bert_tf.data import offsets
+from bert_tf.data.annotations import label_studio
+from bert_tf.data.annotations.annotation import Annotation, Layout, Span
+from bert_tf.io import files
+from bert_tf.logs import get_logger
+from bert_tf.text.words import IDEOGRAPHS
+
+_log = get_logger(__name__)
+
+# What a tool noted of the earlier annotation. Prodigy would pass over a task whose hash it knows.
+_OUTDATED = {"answer", "relations", "_task_hash", "_timestamp", "_annotator_id", "_session_id"}
+_TOKEN = re.compile(rf"[^\W{IDEOGRAPHS}]+|\S")
+
+
+def write_file(folder: Path, annotations: Sequence[Annotation], layout: Layout) -> None:
+    suffix = ".json" if layout.tool == "label_studio" else ".jsonl"
+    path = folder / f"predictions.{layout.tool}{suffix}"
+    with files.atomic_file(path) as draft, draft.open("wb") as file:
+        file.writelines(as_json([annotations], layout))
+    _log.info("Wrote %d records to %s, for correcting.", len(annotations), path)
+
+
+def as_json(groups: Iterable[Sequence[Annotation]], layout: Layout) -> Iterator[bytes]:
+    """JSON Lines, or for Label Studio the one array that it imports."""
+    is_array, separator = layout.tool == "label_studio", ""
+    if is_array:
+        yield b"[\n"
+    for annotation in itertools.chain.from_iterable(groups):
+        line = json.dumps(as_record(annotation, layout), ensure_ascii=False, default=str)
+        yield f"{separator}{line}\n".encode(errors="backslashreplace")
+        separator = "," if is_array else ""
+    if is_array:
+        yield b"]\n"
+
+
+def as_record(found: Annotation, layout: Layout) -> dict[str, Any]:
+    """The record that it came from, with its own spans and relations in place of any others."""
+    spans = [_located(found.text, span, layout) for span in found.spans]
+    if layout.tool == "label_studio":
+        return label_studio.as_task(found, layout, spans)
+    fields, before = found.fields, found.layout or layout
+    if label_studio.is_task(fields):
+        fields = {"id": fields.get("id"), **fields["data"]}
+    replaced = {*_OUTDATED, before.spans_field, before.text_field}
+    record = {name: value for name, value in fields.items() if name not in replaced}
+    record[layout.text_field] = found.text
+    numbers = {span: number for number, span in enumerate(found.spans)}
+    links = [(numbers[head], numbers[tail], label) for head, tail, label in found.links]
+    labelled = [
+        {**each, "label": span.label} for each, span in zip(spans, found.spans, strict=True)
+    ]
+    if layout.tool == "prodigy":
+        record["tokens"] = _tokens(found, layout)
+        _point_at_tokens(labelled, record["tokens"])
+    record[layout.spans_field] = [_span(layout, n, each) for n, each in enumerate(labelled)]
+    if links or layout.tool == "doccano":
+        record["relations"] = [_link(layout, n, *each, labelled) for n, each in enumerate(links)]
+    return record
+
+
+def _located(text: str, span: Span, layout: Layout) -> dict[str, Any]:
+    start, end = (offsets.to_utf16(n, text) if layout.utf16 else n for n in span[:2])
+    return {"start": start, "end": end, "text": text[span.start : span.end]}
+
+
+def _span(layout: Layout, number: int, span: dict[str, Any]) -> Any:
+    start, end, label = span["start"], span["end"], span["label"]
+    if layout.tool == "doccano":
+        return {"id": number, "label": label, "start_offset": start, "end_offset": end}
+    return [start, end, label] if layout.tool == "triples" else span
+
+
+def _link(
+    layout: Layout, number: int, head: int, tail: int, label: str, spans: Sequence[dict[str, Any]]
+) -> Any:
+    if layout.tool == "doccano":
+        return {"id": number, "from_id": head, "to_id": tail, "type": label}
+    if layout.tool == "prodigy":
+        return {
+            "head": spans[head]["token_end"],
+            "child": spans[tail]["token_end"],
+            "head_span": spans[head],
+            "child_span": spans[tail],
+            "label": label,
+        }
+    if layout.tool == "triples":
+        return [head, tail, label]
+    return {"head": spans[head], "tail": spans[tail], "label": label}
+
+
+def _tokens(found: Annotation, layout: Layout) -> list[dict[str, Any]]:
+    """Prodigy takes only spans of whole tokens, so the tokens end wherever a span does."""
+    text = found.text
+    bounds = sorted({0, len(text), *(n for span in found.spans for n in span[:2])})
+    places = [
+        Span(*match.span())
+        for start, end in itertools.pairwise(bounds)
+        for match in _TOKEN.finditer(text, start, end)
+    ]
+    return [
+        {
+            **_located(text, each, layout),
+            "id": number,
+            "ws": text[each.end : each.end + 1].isspace(),
+        }
+        for number, each in enumerate(places)
+    ]
+
+
+def _point_at_tokens(spans: Sequence[dict[str, Any]], tokens: Sequence[dict[str, Any]]) -> None:
+    starts = [token["start"] for token in tokens]
+    for span in spans:
+        span["token_start"] = bisect.bisect_left(starts, span["start"])
+        span["token_end"] = bisect.bisect_left(starts, span["end"]) - 1

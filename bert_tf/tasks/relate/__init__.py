@@ -1,0 +1,1 @@
+"""Finding the directed relation between two spans of a text."""

@@ -1,0 +1,43 @@
+"""The options of `run_relations`."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from bert_tf.data.annotations.units import Offsets, offsets_option
+from bert_tf.data.tables.columns import Column
+from bert_tf.data.tables.table import TableOptions
+from bert_tf.options import option
+from bert_tf.tasks.fine_tuning.options import HoldOutOptions, LabelledDataOptions
+
+USUAL_DISTANCE = 50
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RelationDataOptions(TableOptions, LabelledDataOptions):
+    text_column: Column | None = option(
+        None, "The text's column or field, by name or by number from 0. By default it is inferred."
+    )
+    label_column: Column | None = option(
+        None, "A table's column of relations, or a record's field of spans. By default inferred."
+    )
+    offsets: Offsets = offsets_option()
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RelateOptions(RelationDataOptions, HoldOutOptions):
+    no_relation_label: str | None = option(
+        None,
+        "The label that says that two spans are not related. By default it is one such as Other, "
+        "no_relation or NA.",
+    )
+    max_distance: int = option(
+        USUAL_DISTANCE,
+        "The most tokens between two entities that may be related. It does not bind a pair that "
+        "is marked with <e1> and <e2>.",
+        minimum=0,
+    )
+
+    @property
+    def markers(self) -> Sequence[str]:
+        """A pre-trained model already takes these signs for bounds between words."""
+        return ("$", "$", "#", "#")

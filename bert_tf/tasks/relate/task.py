@@ -1,0 +1,216 @@
+"""The relation task. An example is a text, and each pair of its spans is one sequence."""
+
+import dataclasses
+from collections.abc import Hashable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bert_tf.checkpoints import names
+from bert_tf.data import packing
+from bert_tf.data.examples import Examples
+from bert_tf.data.packing import Arrays, Shapes
+from bert_tf.data.rows import Source
+from bert_tf.errors import UserError, name_some
+from bert_tf.logs import get_logger
+from bert_tf.runtime.runner import Runner
+from bert_tf.tasks.fine_tuning.splits import Splits
+from bert_tf.tasks.fine_tuning.task import FineTuningTask, Role
+from bert_tf.tasks.relate import inputs, reading, scores, writing
+from bert_tf.tasks.relate.encoding import NO_CLASS, PairEncoder
+from bert_tf.tasks.relate.options import USUAL_DISTANCE, RelateOptions, RelationDataOptions
+from bert_tf.tasks.relate.pairs import MARKERS, Pair
+from bert_tf.tasks.relate.passages import Passage
+from bert_tf.tasks.relate.results import Relation, Relations
+from bert_tf.tasks.relate.review import RelationReviewer
+from bert_tf.tasks.relate.schema import Schema
+from bert_tf.tasks.tag.results import Entity, Tagging
+from bert_tf.tasks.task import Encoded, Predictions
+from bert_tf.training.evaluation import Evaluation
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+    from bert_tf.export.exporter import Exporter
+
+_log = get_logger(__name__)
+
+
+class RelateTask(FineTuningTask):
+    name = method = "relate"
+    title = "relation extraction"
+    command = "run_relations"
+    summary = "Find the relations between a text's entities, or the roles in its events."
+    run_options, evaluation_options = RelateOptions, RelationDataOptions
+    remembered = ("max_seq_length", "max_distance")
+    head = names.Head(
+        architectures=("BertForRelationExtraction",),
+        names=names.output_names("relations", "relations/", "relations"),
+        labelled=("relations/output_weights", "relations/output_bias"),
+    )
+    idle_weights = (names.POOLER,)
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.schema = Schema.of_settings(self.settings)
+        self._strange_types: set[str] = set()
+
+    @property
+    def first_marker(self) -> int:
+        return len(self.tokenizer.vocabulary)
+
+    def head_config(self) -> dict[str, Any]:
+        markers = list(range(self.first_marker, self.first_marker + MARKERS))
+        return {**super().head_config(), "bert_tf_marker_ids": markers}
+
+    # Labelled data.
+
+    def read(self, source: Source, role: Role, options: RelationDataOptions) -> Examples[Passage]:
+        return reading.read_passages(source, options, labelled=role != "test")
+
+    def stratum(self, example: Passage) -> Hashable:
+        return example.label or "", *sorted({link.label for link in example.links})
+
+    def settle_labels(self, data: Splits, options: Any) -> None:
+        if data.train:
+            self.schema = Schema.of_data(data.train, options.no_relation_label)
+            self.settings["schema"] = dataclasses.asdict(self.schema)
+            if layout := data.train.items[0].layout:
+                self.settings["layout"] = layout._asdict()
+            self.labels = tuple(self.schema.classes(data.train.items))
+            if len(self.labels) < 2:
+                raise UserError(f"{data.train.source} has only the label {self.labels[0]}.")
+            _log.info("%d classes: %s.", len(self.labels), name_some(self.labels, 25))
+        if not self.labels:
+            raise UserError("The model has no trained relations. Give --train_file.")
+        for examples in data.dev.values():
+            if not any(map(self.schema.actual_links, examples.items)):
+                raise UserError(
+                    f"The held-out part of {examples.source} has no relations to score. Give a "
+                    "--dev_file that has, or --dev_fraction=0."
+                )
+
+    def batches(self, encoded: Encoded, options: Any) -> Any:
+        if not encoded.sequences.targets.any():
+            raise UserError("No related spans are near enough to train on. Raise --max_distance.")
+        return encoded.sequences
+
+    # From examples to results.
+
+    def encode(self, examples: Sequence[Passage], title: str | None = None) -> Encoded:
+        self._warn_of_strange_types(examples)
+        distance = self.settings.get("max_distance", USUAL_DISTANCE)
+        encoder = PairEncoder(
+            self.tokenizer, self.schema, self.labels, self.max_seq_length, distance
+        )
+        return Encoded(examples, *encoder.encode(examples, title))
+
+    def _warn_of_strange_types(self, passages: Sequence[Passage]) -> None:
+        known, found = self.schema.entity_types, {s.label for p in passages for s in p.spans}
+        if known and (strange := found - {"", *known} - self._strange_types):
+            self._strange_types |= strange
+            _log.warning(
+                "Entities of type %s get no relations, since the model was trained on %s.",
+                name_some(sorted(strange)),
+                name_some(known, 12),
+            )
+
+    def build_model(self, dtype: str) -> Any:
+        from bert_tf.tasks.relate.model import BertRelationClassifier
+
+        return BertRelationClassifier(self.config, len(self.labels), self.first_marker, dtype=dtype)
+
+    def pack(self, examples: Arrays, shapes: Shapes) -> Arrays:
+        batch, targets = packing.pack(examples, shapes), examples["targets"]
+        is_marker = examples["input_ids"][:, :, None] == self.first_marker + np.arange(MARKERS)
+        positions = batch["cls_positions"][:, None] + is_marker.argmax(axis=1)
+        return {
+            **batch,
+            "marker_positions": positions.ravel().astype(np.int32),
+            "classes": np.maximum(targets, 0).astype(np.int32),
+            "example_weights": (targets != NO_CLASS).astype(np.float32),
+        }
+
+    def outputs(
+        self, model: Any, batch: Mapping[str, "tf.Tensor"], seed: "tf.Tensor | None"
+    ) -> dict[str, "tf.Tensor"]:
+        from bert_tf.tasks.relate.model import outputs
+
+        return outputs(model, batch, seed)
+
+    def decode(self, example: Passage, details: list[Pair], outputs: list[Arrays]) -> Relations:
+        confidence = dict(zip(example.spans, example.scores, strict=False))
+        entities = {
+            span: Entity(
+                example.text[span.start : span.end],
+                span.label,
+                confidence.get(span, 1.0),
+                *span[:2],
+            )
+            for span in sorted(example.spans)
+        }
+        relations = []
+        for pair, output in zip(details, outputs, strict=True):
+            name, score = self._likeliest_class(pair, output)
+            if link := self.schema.link_of(name, *pair):
+                relations.append(
+                    Relation(entities[link.head], entities[link.tail], link.label, score)
+                )
+        relations.sort(key=lambda relation: relation.link)
+        return Relations(relations, example.text, entities.values())
+
+    def _likeliest_class(self, pair: Pair, output: Arrays) -> tuple[str, float]:
+        """Of those that the pair's types allow."""
+        from scipy import special
+
+        allowed = [self.schema.allows(name, *pair) for name in self.labels]
+        probabilities = special.softmax(np.where(allowed, output["logits"][0], -np.inf))
+        return self.labels[probabilities.argmax()], float(probabilities.max())
+
+    @property
+    def metric(self) -> str:
+        """An export often has relations with a handful of examples, which would sway a mean."""
+        return "eval_micro_f1" if self.schema.signatures else "eval_macro_f1"
+
+    def score(self, encoded: Encoded, predictions: Predictions, batch_size: int) -> Evaluation:
+        predicted = [[relation.link for relation in result] for result in predictions.results]
+        evaluation = scores.score(list(map(self.schema.actual_links, encoded.examples)), predicted)
+        losses = np.array([output["loss"][0] for output in predictions.outputs])
+        is_known = encoded.sequences.targets != NO_CLASS
+        evaluation.scores["eval_loss"] = float(losses[is_known].sum() / max(is_known.sum(), 1))
+        return evaluation
+
+    def write_predictions(
+        self, folder: Path, suffix: str, encoded: Encoded, predictions: Predictions
+    ) -> None:
+        if encoded.examples[0].marked is None:
+            writing.write_annotations(folder, encoded.examples, predictions.results)
+        else:
+            pairs = [pair for [pair] in encoded.details]
+            classes = list(map(self._likeliest_class, pairs, predictions.outputs))
+            writing.write_classes(folder, encoded.examples, classes)
+
+    def reviewer(self) -> RelationReviewer:
+        return RelationReviewer(self)
+
+    # Inputs from users, and results for them.
+
+    def is_one_input(self, given: Any) -> bool:
+        is_pair = isinstance(given, tuple) and len(given) == 2 and isinstance(given[0], str)
+        return isinstance(given, str | Tagging) or (is_pair and not isinstance(given[1], str))
+
+    def example_of(self, given: Any, name: str) -> Passage:
+        return inputs.passage_of(given, name)
+
+    def as_json(self, result: Relations) -> dict[str, Any]:
+        return {
+            "text": result.text,
+            "entities": list(map(dataclasses.asdict, result.entities)),
+            "relations": list(map(dataclasses.asdict, result)),
+        }
+
+    def exporter(self, runner: Runner) -> "Exporter":
+        from bert_tf.tasks.relate.export import RelationExporter
+
+        return RelationExporter(self, runner)
