@@ -33,7 +33,7 @@ def main() -> None:
         numbers += logits[batch["token_targets"] != NOT_READ].argmax(-1).tolist()
     found = (labels[number] for number in numbers)
     predicted = [[next(found) for _ in sentence.words] for sentence in sentences]
-    print(tags.score([sentence.tags for sentence in sentences], predicted, True).scores)
+    print(tags.score(sentences, predicted, True).scores)
 
 
 if __name__ == "__main__":

@@ -30,6 +30,8 @@ from .tasks.classify.results import Classification as Classification
 from .tasks.embed.results import Hit as Hit
 from .tasks.generate.results import Generation as Generation
 from .tasks.pretrain.results import Filling as Filling
+from .tasks.relate.results import Relation as Relation
+from .tasks.relate.results import Relations as Relations
 from .tasks.tag.results import Entity as Entity
 from .tasks.tag.results import Tagging as Tagging
 from .tasks.tag.results import Word as Word

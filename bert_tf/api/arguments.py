@@ -53,9 +53,12 @@ def check_collection(given: Any) -> None:
         )
 
 
-def in_step(questions: Any, contexts: Any) -> Iterable[tuple[Any, Any]]:
-    """Pairs them up. One text on either side goes with all on the other."""
-    many = [side for side in (questions, contexts) if not isinstance(side, str)]
+def in_step(firsts: Any, seconds: Any, as_many: str) -> Iterable[tuple[Any, Any]]:
+    """Pairs them up. One text on either side goes with all on the other.
+
+    `as_many` ends the error for sides that differ in length.
+    """
+    many = [side for side in (firsts, seconds) if not isinstance(side, str)]
     for side in many:
         check_collection(side)
 
@@ -63,10 +66,10 @@ def in_step(questions: Any, contexts: Any) -> Iterable[tuple[Any, Any]]:
         ended = object()
         for found in itertools.zip_longest(*many, fillvalue=ended):
             if any(each is ended for each in found):
-                raise UserError("There must be as many questions as contexts, or one of either.")
+                raise UserError(f"There must be as many {as_many}.")
             yield (
-                questions if isinstance(questions, str) else found[0],
-                contexts if isinstance(contexts, str) else found[-1],
+                firsts if isinstance(firsts, str) else found[0],
+                seconds if isinstance(seconds, str) else found[-1],
             )
 
     return list(pairs()) if all(isinstance(side, Sized) for side in many) else pairs()

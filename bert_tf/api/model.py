@@ -2,7 +2,7 @@
 
 import functools
 import typing
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload
 
@@ -27,7 +27,8 @@ from bert_tf.tasks.embed.task import Pooling
 from bert_tf.tasks.generate.options import SearchOptions
 from bert_tf.tasks.generate.results import Generation
 from bert_tf.tasks.pretrain.results import Filling
-from bert_tf.tasks.tag.results import Tagging
+from bert_tf.tasks.relate.results import Relations
+from bert_tf.tasks.tag.results import Entity, Tagging
 from bert_tf.tasks.task import Task, TrainableTask
 from bert_tf.tasks.trained import Trained
 from bert_tf.text.tokenizer import Tokenizer
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
 
 _Text = str | tuple[str, str]
 _Words = str | list[str]
+_Entities = Tagging | Iterable[Entity | Sequence[Any] | Mapping[str, Any]]
 
 
 class LoadedModel:
@@ -127,6 +129,29 @@ class LoadedModel:
         return self._serve("tag", texts)
 
     @overload
+    def relate(self, text: str | Tagging, entities: _Entities | None = None) -> Relations: ...  # type: ignore[overload-overlap]
+    @overload
+    def relate(
+        self, text: Iterator[str | Tagging], entities: Iterable[_Entities] | None = None
+    ) -> Iterator[Relations]: ...
+    @overload
+    def relate(
+        self, text: Collection[str | Tagging], entities: Iterable[_Entities] | None = None
+    ) -> list[Relations]: ...
+    def relate(self, text: Any, entities: Any = None) -> Any:
+        """The relations among `entities`: a tagger's result, or spans as (start, end, type).
+
+        Without them, `text` is itself a tagger's result, or has one pair in <e1> and <e2>.
+        """
+        if entities is None:
+            return self._serve("relate", text)
+        if isinstance(text, str):
+            return self._serve("relate", (text, entities))
+        return self._serve(
+            "relate", arguments.in_step(text, entities, "texts as lists of entities")
+        )
+
+    @overload
     def answer(self, question: str, context: str) -> Answer: ...  # type: ignore[overload-overlap]
     @overload
     def answer(self, question: Collection[str], context: Collection[str]) -> list[Answer]: ...
@@ -136,7 +161,8 @@ class LoadedModel:
         """Either may be one text, which then goes with each of the others."""
         if isinstance(question, str) and isinstance(context, str):
             return self._serve("answer", (question, context))
-        return self._serve("answer", arguments.in_step(question, context))
+        pairs = arguments.in_step(question, context, "questions as contexts, or one of either")
+        return self._serve("answer", pairs)
 
     @overload
     def generate(  # type: ignore[overload-overlap]

@@ -11,8 +11,12 @@ from typing import IO, Literal
 
 from bert_tf.api.model import LoadedModel
 from bert_tf.api.model_files import LoadOptions
+from bert_tf.api.predictor import Predictor, with_predictions
 from bert_tf.api.signatures import takes
 from bert_tf.api.using import GivenModel, model_option
+from bert_tf.data.annotations import writing
+from bert_tf.data.annotations.layouts import USUAL
+from bert_tf.data.annotations.units import Offsets, offsets_option
 from bert_tf.data.rows import Rows, Source, data_option
 from bert_tf.data.tables.columns import Column, ColumnNames
 from bert_tf.data.tables.table import TableOptions
@@ -24,6 +28,9 @@ from bert_tf.options import PathName, option
 from bert_tf.tasks import registry
 from bert_tf.tasks.embed.task import EmbedTask, Pooling
 from bert_tf.tasks.pretrain.task import USUAL_TOP_K
+from bert_tf.tasks.relate.task import RelateTask
+from bert_tf.tasks.tag.task import TagTask
+from bert_tf.tasks.trained import Trained
 
 _log = get_logger(__name__)
 
@@ -58,6 +65,15 @@ class PredictOptions(TableOptions, LoadOptions):
     top_k: int = option(USUAL_TOP_K, "The number of tokens to propose for each [MASK].", 1)
     prompt: str | None = option(None, "What --task=embed puts before each text.")
     prompt_name: str | None = option(None, "The name of one of the model's own prompts.")
+    tagger: PathName | LoadedModel | None = option(
+        None, "For a relation model: the tagger that first finds the entities in raw text."
+    )
+    output_format: Literal["results", "input", "doccano", "prodigy", "label_studio"] = option(
+        "results",
+        "A tagger or a relation model can also write annotations to correct: for one of these "
+        "tools, or with input in the layout that came in.",
+    )
+    offsets: Offsets = offsets_option()
 
     def check(self) -> None:
         super().check()
@@ -75,39 +91,82 @@ def predict(options: PredictOptions) -> int:
     source, target = _find_input(options), _named_file(options.output_file)
     if target and isinstance(source, Path | None):
         files.check_outputs([target], [source] if source else [])
-    trained = GivenModel(options.model, "model", options).load()
+    predictor = _predictor(options)
+    columns, wanted = ColumnNames.of(options), predictor.task.text_columns
+    if wanted and columns.text_column and len(wanted) != 1 + bool(columns.text_pair_column):
+        raise UserError(f"The model takes {len(wanted)} text(s). Check --text_pair_column.")
+    annotates = options.output_format != "results"
+    keeps_fields = annotates or predictor.reads_entities
+    reader = InputReader(source, options.input_format, options, columns, wanted, keeps_fields)
+    if source is None and sys.stdin.isatty():
+        _log.info("Type a text a line. Ctrl-D ends.")
+
+    with _output(target) as output:
+        if annotates:
+            written = _write_annotations(predictor, reader, options.output_format, output)
+        else:
+            written = _write_results(predictor, reader, output)
+    predictor.task.finish_call()
+    _log.log(logging.INFO if written else logging.WARNING, "Wrote %d prediction(s).", written)
+    return written
+
+
+def _predictor(options: PredictOptions) -> Predictor:
+    model = GivenModel(options.model, "model", options)
+    tagger = options.tagger and GivenModel(options.tagger, "tagger", LoadOptions())
+    trained = model.load()
     task, runner = trained.serving((options.task or trained.task.method).lower())
     if task.method == EmbedTask.method:
         embedder, runner = trained.embedder(options.pooling)
         task = embedder.with_prompt(options.prompt, options.prompt_name)
     elif for_vectors := sorted(options.given & {"prompt", "prompt_name"}):
         raise UserError(f"--{for_vectors[0]} needs --task=embed.")
-    task = task.with_settings(top_k=options.top_k)
-    columns, wanted = ColumnNames.of(options), task.text_columns
-    if wanted and columns.text_column and len(wanted) != 1 + bool(columns.text_pair_column):
-        raise UserError(f"The model takes {len(wanted)} text(s). Check --text_pair_column.")
-    reader = InputReader(source, options.input_format, options, columns, wanted)
-    if source is None and sys.stdin.isatty():
-        _log.info("Type a text a line. Ctrl-D ends.")
+    if options.output_format != "results" and not isinstance(task, TagTask | RelateTask):
+        raise UserError("--output_format needs a tagger or a relation model.")
+    if tagger and not isinstance(task, RelateTask):
+        raise UserError(f"--tagger needs a relation model, but {trained.name} is for {task.title}.")
+    return Predictor(
+        task.with_settings(top_k=options.top_k),
+        runner,
+        _entity_tagger(tagger.load()) if tagger else None,
+        ColumnNames.of(options).text_column,
+        options.offsets,
+    )
 
+
+def _entity_tagger(trained: Trained) -> Predictor:
+    if not (isinstance(trained.task, TagTask) and trained.task.marks_spans):
+        raise UserError(f"--tagger: {trained.name} does not tag entities. Train one that does.")
+    return Predictor(trained.task, trained.runner)
+
+
+def _write_results(predictor: Predictor, reader: InputReader, output: IO[bytes]) -> int:
     written = truncated = 0
-    with _output(target) as output:
-        for rows in reader.groups():
-            examples = [task.example_of_row(row.texts, reader.place(row.line)) for row in rows]
-            for row, result in zip(rows, task.results(runner, examples), strict=True):
-                record = {} if row.id is None else {"id": row.id}
-                record |= dict(zip(task.text_fields, row.texts, strict=False))
-                record |= task.as_json(result)
-                line = json.dumps(record, ensure_ascii=False) + "\n"
-                output.write(line.encode(errors="backslashreplace"))
-                truncated += record.get("truncated", False)
-            output.flush()
-            written += len(rows)
-    task.finish_call()
+    for rows in reader.groups():
+        results = predictor.results(predictor.examples(rows, reader.place))
+        for record in map(predictor.as_record, rows, results):
+            line = json.dumps(record, ensure_ascii=False) + "\n"
+            output.write(line.encode(errors="backslashreplace"))
+            truncated += record.get("truncated", False)
+        output.flush()
+        written += len(rows)
     if truncated:
         _log.warning('%d input(s) were too long to read whole; see "truncated".', truncated)
-    _log.log(logging.INFO if written else logging.WARNING, "Wrote %d prediction(s).", written)
     return written
+
+
+def _write_annotations(
+    predictor: Predictor, reader: InputReader, output_format: str, output: IO[bytes]
+) -> int:
+    """All is read first, since any record may be the one that shows the layout."""
+    rows = [row for group in reader.groups() for row in group]
+    given = predictor.annotations(rows, reader.place, predictor.layout_of(rows), "texts")
+    layout = (given and given[0].layout) or predictor.layout_of(rows)
+    if output_format not in ("input", layout.tool):
+        layout = USUAL[output_format]._replace(utf16=predictor.offsets == "utf16")
+    results = predictor.results(predictor.examples(rows, reader.place))
+    output.writelines(writing.as_json(map(with_predictions, given, results), layout))
+    return len(rows)
 
 
 def _named_file(name: PathName | None) -> Path | None:

@@ -7,7 +7,7 @@ import json
 import re
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -15,7 +15,14 @@ from bert_tf.data.rows import Rows, Source, place
 from bert_tf.data.tables import label_studio
 from bert_tf.data.tables import table as tables
 from bert_tf.data.tables.columns import ColumnNames, choose_columns
-from bert_tf.data.tables.reading import LONGEST_LINE, read_table
+from bert_tf.data.tables.reading import (
+    LONGEST_LINE,
+    is_binary,
+    is_json,
+    json_objects,
+    read_all_lines,
+    read_table,
+)
 from bert_tf.data.tables.table import TableOptions, plain_name
 from bert_tf.errors import UserError
 from bert_tf.io import decoding, parquet, streams
@@ -35,12 +42,13 @@ _Lines = Iterable[list[tuple[int, str]]]
 
 
 class Input(NamedTuple):
-    """`id` and `title` are the row's own, if it has them."""
+    """`id` and `title` are the row's own, if it has them. `fields` is all of a JSON object."""
 
     line: int
     texts: tuple[str, ...]
     id: Any = None
     title: Any = None
+    fields: Mapping[str, Any] | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +56,7 @@ class InputReader:
     """Without a `source` it reads standard input.
 
     `trained_on` names each text that the model takes, with "" for no name; None if not known.
+    With `keeps_fields`, rows in memory and a JSON array are read as objects, and not as a table.
     """
 
     source: Source | None
@@ -55,6 +64,7 @@ class InputReader:
     table_options: TableOptions
     columns: ColumnNames
     trained_on: Sequence[str] | None
+    keeps_fields: bool = False
 
     @property
     def path(self) -> Path | None:
@@ -88,8 +98,8 @@ class InputReader:
             return
         if layout == "auto":
             objects = [bool(_OBJECT.match(line)) for _, line in first if line.strip()]
-            is_json = _OBJECT.match(start) or 2 * sum(objects) > len(objects)
-            layout = "jsonl" if is_json else self._guess_layout(start)
+            has_objects = _OBJECT.match(start) or 2 * sum(objects) > len(objects)
+            layout = "jsonl" if has_objects else self._guess_layout(start)
         if layout != "table":
             yield from self._objects(lines) if layout == "jsonl" else self._texts(lines)
             return
@@ -161,12 +171,17 @@ class InputReader:
             fields = json.loads(line, strict=False)
         except (ValueError, RecursionError) as error:
             raise UserError(f"{where}: not valid JSON ({getattr(error, 'msg', error)}).") from None
-        if isinstance(fields, str):
-            fields = {"text": fields}
-        if not isinstance(fields, dict):
+        return self.input_of(fields, number, where)
+
+    def input_of(self, record: Any, number: int, where: str) -> Input:
+        """`record` is a JSON object or a text."""
+        if isinstance(record, str):
+            record = {"text": record}
+        if not isinstance(record, dict):
             raise UserError(f"{where}: each example must be a JSON object.")
-        if label_studio.is_task(fields):
-            fields = label_studio.data_of(fields)
+        fields = label_studio.data_of(record) if isinstance(record.get("data"), dict) else record
+        if not label_studio.is_task(record):  # A task that has yet to be imported, or just a field.
+            fields = fields | record
         plain = {plain_name(name): value for name, value in fields.items()}
         usual = [*tables.PAIR_NAMES, *((name,) for name in tables.TEXT_NAMES)]
         if self.trained_on:
@@ -180,7 +195,7 @@ class InputReader:
                 if any(isinstance(value, list | dict) for value in values):
                     raise UserError(f"{where}: {' and '.join(names)} must be text.")
                 texts = tuple("" if value is None else str(value) for value in values)
-                return Input(number, texts, plain.get("id"), plain.get("title"))
+                return Input(number, texts, plain.get("id"), plain.get("title"), record)
         wanted = " and ".join(filter(None, self._asked() or self.trained_on or ())) or "text"
         raise UserError(
             f"{where}: no field {wanted}. Name yours with --text_column and --text_pair_column: "
@@ -197,7 +212,18 @@ class InputReader:
             except UserError as error:
                 raise UserError(error.shell_message.replace(str(path), self.name)) from None
 
+    def _whole_objects(self, source: Source) -> list[tuple[int, dict[str, Any]]] | None:
+        if isinstance(source, Rows):
+            return list(enumerate(source.records))
+        if is_binary(source):
+            return None
+        lines = read_all_lines(source, self.table_options.encoding)
+        return list(json_objects(source, lines)) if is_json(source, lines) else None
+
     def _table(self, source: Source) -> Iterator[list[Input]]:
+        if self.keeps_fields and (objects := self._whole_objects(source)):
+            yield from _in_groups(self.input_of(each, n, place(source, n)) for n, each in objects)
+            return
         names = [
             name for name in (*self._asked(), *(self.trained_on or ())) if not name.isdecimal()
         ]

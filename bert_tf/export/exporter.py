@@ -9,6 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from bert_tf.checkpoints import names
+from bert_tf.data.sequences import Sequences
+from bert_tf.data.text_windows import make_windows
 from bert_tf.export import graph_windows
 from bert_tf.runtime.runner import Runner
 
@@ -45,6 +47,18 @@ class Exporter(abc.ABC):
     @abc.abstractmethod
     def expected(self, examples: list[tuple[str, ...]]) -> list[dict[str, Any]]:
         """What those must give for each example, by `results`, which shares no code with them."""
+
+    def as_input(self, text: str) -> str:
+        """Any text, made into one that the model takes."""
+        return text
+
+    def sequences(self, examples: list[tuple[str, ...]]) -> Sequences:
+        """Ids to check `from_ids` on."""
+        task = self.task
+        if prompt := getattr(task, "prompt", ""):
+            examples = [(prompt + first, *others) for first, *others in examples]
+        windows, _ = make_windows(examples, task.tokenizer, task.max_seq_length, task.long_text)
+        return windows.finish()
 
     def comparable(self, outputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """A signature's outputs for one example, with all that `expected` names."""

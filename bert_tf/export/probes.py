@@ -7,7 +7,6 @@ from typing import Self
 import numpy as np
 import tensorflow as tf
 
-from bert_tf.data.text_windows import make_windows
 from bert_tf.errors import UserError
 from bert_tf.export.exporter import INPUT_NAMES, Exporter
 
@@ -30,17 +29,13 @@ def examples(exporter: Exporter, count: int) -> list[tuple[str, ...]]:
     task = exporter.task
     own = [token for token in task.tokenizer.vocabulary.tokens if token.isalpha()]
     words = np.random.default_rng(0).choice(own or ["a"], task.max_seq_length + 5)
-    texts = [*_SENTENCES, " ".join(words)]
+    texts = list(map(exporter.as_input, [*_SENTENCES, " ".join(words)]))
     return [pair[:count] for pair in zip(texts, [*texts[2:], *texts[:2]], strict=True)]
 
 
 def id_batches(exporter: Exporter) -> list[dict[str, np.ndarray]]:
     """A padded batch, and each of the longest and the shortest alone."""
-    task = exporter.task
-    texts = examples(exporter, len(task.text_columns or ()) or 1)
-    if prompt := getattr(task, "prompt", ""):
-        texts = [(prompt + first, *others) for first, *others in texts]
-    sequences = make_windows(texts, task.tokenizer, task.max_seq_length, task.long_text)[0].finish()
+    sequences = exporter.sequences(examples(exporter, len(exporter.task.text_columns or ()) or 1))
     order = np.argsort(np.diff(sequences.starts))
     batches = map(sequences.take, (order[: len(_SENTENCES) - 1], order[:1], order[-1:]))
     return [{name: batch[name].astype(np.int32) for name in INPUT_NAMES} for batch in batches]

@@ -16,6 +16,7 @@ from bert_tf.checkpoints import names, source
 from bert_tf.checkpoints.plan import ModelPlan
 from bert_tf.checkpoints.source import ModelSource
 from bert_tf.config import BertConfig
+from bert_tf.data.annotations.annotation import Layout
 from bert_tf.data.packing import Arrays, Shapes
 from bert_tf.data.rows import Rows
 from bert_tf.data.sequences import Sequences
@@ -87,6 +88,11 @@ class Task(abc.ABC):
     def long_text(self) -> str:
         """What to read of a text or pair that is too long for one sequence."""
         return str(self.settings.get("long_text", "truncate"))
+
+    @property
+    def layout(self) -> Layout | None:
+        """That of the annotation tool whose export it was trained on."""
+        return Layout(**self.settings["layout"]) if "layout" in self.settings else None
 
     def with_settings(self, **settings: Any) -> Self:
         changed = copy.copy(self)
@@ -189,7 +195,7 @@ class Task(abc.ABC):
     @property
     def text_columns(self) -> Sequence[str] | None:
         """The name of each text that it takes from a file: "" for any, and None if not known."""
-        return self.text_fields
+        return (self.layout.text_field,) if self.layout else self.text_fields
 
     def example_of_row(self, texts: tuple[str, ...], place: str) -> Any:
         return self.example_of(texts[0] if len(texts) == 1 else texts, place)

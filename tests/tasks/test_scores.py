@@ -14,13 +14,15 @@ from bert_tf.tasks.classify import writing
 from bert_tf.tasks.classify.labels import LabelSet
 from bert_tf.tasks.classify.results import LabelledTexts
 from bert_tf.tasks.tag import scores as tags
+from bert_tf.tasks.tag.sentences import Sentence
 from bert_tf.training import label_reports as reports
 
 
 def test_an_entity_counts_only_when_it_is_whole_and_of_its_kind():
     actual = [["B-PER", "I-PER", "O", "B-LOC"], ["B-ORG", "B-ORG"]]
     predicted = [["B-PER", "O", "O", "B-LOC"], ["B-ORG", "I-ORG"]]
-    scores = tags.score(actual, predicted, as_spans=True).scores
+    sentences = [Sentence(each, each) for each in actual]
+    scores = tags.score(sentences, predicted, as_spans=True).scores
     expected = {"accuracy": 4 / 6, "precision": 1 / 3, "recall": 1 / 4, "f1": 2 / 7}
     assert scores == pytest.approx({f"eval_{name}": value for name, value in expected.items()})
 

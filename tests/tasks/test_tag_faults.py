@@ -187,12 +187,15 @@ def test_a_space_is_a_character(labelled):
 
 
 @pytest.mark.parametrize("columns", [{}, {"text_column": "text"}, {"label_column": "label"}])
-def test_character_spans_are_refused_without_advice_on_flags(columns, read):
-    prodigy = {"text": "Ada", "tokens": [{"text": "Ada"}], "spans": [{"start": 0, "end": 3}]}
-    for content in ((INPUTS / "tags-character-spans.jsonl").read_text(), json.dumps(prodigy)):
-        with pytest.raises(UserError, match='line 1: .*character spans.*"tokens"') as error:
-            read(content, **columns)
-        assert "_column" not in str(error.value)
+def test_character_spans_are_read(columns, read):
+    first, *_ = read((INPUTS / "tags-character-spans.jsonl").read_text(), **columns)
+    assert first.annotation.spans == ((0, 10, "PER"), (20, 24, "LOC"))
+
+
+def test_a_text_without_spans_or_tags_is_shown_both_forms(read):
+    with pytest.raises(UserError, match='line 1: .*character spans.*"tokens"') as error:
+        read(json.dumps({"text": "Ada left"}))
+    assert "_column" not in str(error.value)
 
 
 @pytest.mark.parametrize(

@@ -16,14 +16,15 @@ def is_task(fields: _Object) -> bool:
     return isinstance(fields.get("data"), Mapping)
 
 
-def layout_of(tasks: Sequence[_Object]) -> Layout:
+def layout_of(tasks: Sequence[_Object]) -> Layout | None:
+    """None if none of them has a span."""
     for task in tasks:
         for key in ("annotations", "predictions"):
             for result in (r for each in _objects(task, key) for r in _objects(each, "result")):
                 if result.get("type") == "labels":
                     tags = result.get("from_name", "label"), result.get("to_name", "text")
                     return Layout("label_studio", tags[0], text_tag=tags[1])
-    return Layout("label_studio", "label")
+    return None
 
 
 def _objects(fields: _Object, key: str) -> list[_Object]:

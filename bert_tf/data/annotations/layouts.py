@@ -18,16 +18,26 @@ USUAL: dict[str, Layout] = {
 _SPANS_FIELDS = ("entities", "spans", "label", "labels", "annotations")
 
 
-def find_layout(records: Sequence[Fields], spans_field: str | None = None) -> Layout | None:
-    """None if nothing in them speaks of spans."""
-    if records and all(map(label_studio.is_task, records)):
-        return label_studio.layout_of(records)
+def find_layout(
+    records: Sequence[Fields], spans_field: str | None = None, usual: Layout | None = None
+) -> Layout | None:
+    """Records that have no spans yet get the `usual` one, unless they are another tool's."""
+    are_tasks = bool(records) and all(map(label_studio.is_task, records))
+    layout = label_studio.layout_of(records) if are_tasks else _of_spans(records, spans_field)
+    if layout:
+        return layout
+    likely = (USUAL["label_studio"] if are_tasks else _without_spans(each) for each in records)
+    layout = next(filter(None, likely), usual)
+    return usual if usual and layout and layout.tool == usual.tool else layout
+
+
+def _of_spans(records: Sequence[Fields], spans_field: str | None) -> Layout | None:
     for fields in records:
         for name in [spans_field] if spans_field else (*_SPANS_FIELDS, *fields):
             items = fields.get(name)
             if isinstance(items, list) and items and (tool := _tool_of(name, items[0])):
                 return Layout(tool, name)
-    return next(filter(None, map(_layout_without_spans, records)), None)
+    return None
 
 
 def _tool_of(field: str, span: Any) -> Tool | None:
@@ -45,7 +55,7 @@ def _tool_of(field: str, span: Any) -> Tool | None:
     return None
 
 
-def _layout_without_spans(fields: Fields) -> Layout | None:
+def _without_spans(fields: Fields) -> Layout | None:
     """Of a record that has not been annotated yet."""
     if "_input_hash" in fields or "spans" in fields:
         return USUAL["prodigy"]

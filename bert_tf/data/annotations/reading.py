@@ -19,6 +19,9 @@ _log = get_logger(__name__)
 # Each with its line, or its row's number.
 Records = Sequence[tuple[int, Fields]]
 
+# How much of a record is read: its text, its spans too, or also their relations.
+Wanted = Literal["texts", "spans", "links"]
+
 _REFUSED = "record(s) were rejected, skipped or never annotated, and are left out"
 _MOVED = "span(s) miss the text that they state, and were moved to it"
 _MISSING = "span(s) are blank or miss the text that they state, and are left out"
@@ -37,13 +40,10 @@ class _Draft(NamedTuple):
 
 @dataclasses.dataclass
 class AnnotationReader:
-    """`place` names a line. `wanted` is how much is read: "links" is the spans and their relations.
-
-    Records that are not `labelled` all stay, since each wants a prediction.
-    """
+    """`place` names a line. Records that are not `labelled` all stay: each wants a prediction."""
 
     place: Callable[[int], str]
-    wanted: Literal["texts", "spans", "links"]
+    wanted: Wanted
     labelled: bool
     text_field: str | None = None
     unit: units.Offsets = "auto"

@@ -26,16 +26,16 @@ def write_file(folder: Path, annotations: Sequence[Annotation], layout: Layout) 
     suffix = ".json" if layout.tool == "label_studio" else ".jsonl"
     path = folder / f"predictions.{layout.tool}{suffix}"
     with files.atomic_file(path) as draft, draft.open("wb") as file:
-        file.writelines(as_json([annotations], layout))
+        file.writelines(as_json(annotations, layout))
     _log.info("Wrote %d records to %s, for correcting.", len(annotations), path)
 
 
-def as_json(groups: Iterable[Sequence[Annotation]], layout: Layout) -> Iterator[bytes]:
+def as_json(annotations: Iterable[Annotation], layout: Layout) -> Iterator[bytes]:
     """JSON Lines, or for Label Studio the one array that it imports."""
     is_array, separator = layout.tool == "label_studio", ""
     if is_array:
         yield b"[\n"
-    for annotation in itertools.chain.from_iterable(groups):
+    for annotation in annotations:
         line = json.dumps(as_record(annotation, layout), ensure_ascii=False, default=str)
         yield f"{separator}{line}\n".encode(errors="backslashreplace")
         separator = "," if is_array else ""

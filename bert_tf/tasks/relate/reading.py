@@ -78,6 +78,12 @@ def read_semeval(path: Path, lines: Sequence[str], labelled: bool) -> list[Passa
     return _with_labels_checked(path, passages)
 
 
+def read_marked_line(line: str, where: str) -> Passage:
+    """It may be a line of SemEval's test file."""
+    sentence = _SEMEVAL_SENTENCE.fullmatch(line)
+    return from_marked(sentence[2] if sentence else line, where)
+
+
 def _read_marked_table(
     source: Source, options: RelationDataOptions, labelled: bool
 ) -> list[Passage]:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import tensorflow as tf
 
+from bert_tf.errors import UserError
 from bert_tf.export import graph_windows
 from bert_tf.export.exporter import Exporter, Outputs
 from bert_tf.tasks.tag import graph as word_graph
@@ -28,11 +29,16 @@ class TaggerExporter(Exporter):
         graph.output("probabilities", graph.op("Softmax", logits), "length", count)
 
     def text_signatures(self) -> list[Callable[..., Outputs]]:
+        if self.task.splitting.splits_words:
+            raise UserError(
+                "This tagger splits words, which a graph's tokenizer cannot do. Give --inputs=ids "
+                "or --format=onnx, or train it with --widen_spans."
+            )
         return [self.tag]
 
     def tag(self, text: tf.Tensor) -> Outputs:
         found = self.graph_tokenizer.locate(text)
-        if self.task.joins_words:
+        if self.task.splitting.joins_words:
             found = word_graph.with_joined_words(found)
         room = self.task.max_seq_length - 2
         windows, window_of, places = word_graph.word_windows(found.ids, room)

@@ -25,7 +25,7 @@ def read_objects(
             where = place(source, line)
             if (text := _running_text(fields, options.text_column)) is not None:
                 if labelled:
-                    raise _no_tag_for_each_word(where)
+                    raise _no_spans_or_tags(where)
                 yield Sentence([], document=document, running_text=_as_text(text))
                 continue
             words = _find_list(fields, options.text_column, WORD_NAMES, where, "text_column")
@@ -38,6 +38,13 @@ def read_objects(
                     raise UserError(f"{where}: {len(words)} words, but {len(tags)} tags.")
             tags = [_as_text(tag).strip() for tag in tags]
             yield Sentence(list(map(_as_text, words)), tags, [line] * len(words), document)
+
+
+def has_words(fields: dict[str, Any], asked: str | None) -> bool:
+    """Whether it has a plain list of words. Prodigy's tokens are objects."""
+    names = [plain_name(asked)] if asked else WORD_NAMES
+    lists = (v for name, v in fields.items() if plain_name(name) in names and isinstance(v, list))
+    return any(items and not any(map(_is_nested, items)) for items in lists)
 
 
 def _running_text(fields: dict[str, Any], asked: str | None) -> str | None:
@@ -58,7 +65,7 @@ def _find_list(
         if name in flat:
             return flat[name]
     if len(flat) < len(lists) and len(flat) < 2:  # No choice of fields would give words and tags.
-        raise _no_tag_for_each_word(where)
+        raise _no_spans_or_tags(where)
     raise UserError(
         f"{where}: no list named {asked or usual[0]!r}. Fill it in, or name yours with --{flag}."
     )
@@ -68,10 +75,11 @@ def _is_nested(item: Any) -> bool:
     return isinstance(item, list | dict)
 
 
-def _no_tag_for_each_word(where: str) -> UserError:
+def _no_spans_or_tags(where: str) -> UserError:
     return UserError(
-        f"{where}: a text with character spans is not read. Give a list of words and a tag for "
-        'each, as in {"tokens": ["Ada", "left"], "tags": ["B-PER", "O"]}.'
+        f"{where}: found neither character spans, as in "
+        '{"text": "Ada left", "label": [[0, 3, "PER"]]}, nor a tag for each word, as in '
+        '{"tokens": ["Ada", "left"], "tags": ["B-PER", "O"]}.'
     )
 
 

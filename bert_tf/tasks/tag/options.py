@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from bert_tf.data.annotations.units import Offsets, offsets_option
 from bert_tf.data.tables.columns import Column
 from bert_tf.options import option
 from bert_tf.tasks.fine_tuning.options import HoldOutOptions, LabelledDataOptions, length_option
@@ -14,6 +15,10 @@ class TaggedDataOptions(LabelledDataOptions):
     )
     label_column: Column | None = option(
         None, "The tags' column or field, by name or by number from 0. By default it is inferred."
+    )
+    offsets: Offsets = offsets_option()
+    widen_spans: bool = option(
+        False, "Widen a character span that starts or ends inside a word to that whole word."
     )
 
 

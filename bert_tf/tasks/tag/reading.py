@@ -1,8 +1,13 @@
-"""Reads words with tags from a file or from rows in memory, and checks the tags."""
+"""Reads words with tags, or texts with spans, from a file or from rows in memory."""
 
 import collections
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import partial
 
+from bert_tf.data.annotations.annotation import Annotation, Layout
+from bert_tf.data.annotations.layouts import find_layout
+from bert_tf.data.annotations.reading import AnnotationReader, Wanted
+from bert_tf.data.annotations.units import Offsets
 from bert_tf.data.examples import Examples
 from bert_tf.data.rows import Rows, Source, place
 from bert_tf.data.tables.columns import ColumnNames
@@ -10,19 +15,57 @@ from bert_tf.data.tables.reading import is_json, json_objects, read_all_lines
 from bert_tf.data.tables.table import count_words
 from bert_tf.errors import UserError
 from bert_tf.logs import get_logger
-from bert_tf.tasks.tag import schemes
+from bert_tf.tasks.tag import schemes, spans
 from bert_tf.tasks.tag.lines import read_lines
-from bert_tf.tasks.tag.objects import read_objects
+from bert_tf.tasks.tag.objects import has_words, read_objects
 from bert_tf.tasks.tag.sentences import Sentence, distinct_tags, with_documents
 
 _log = get_logger(__name__)
 
 
 def read_tagged(
-    source: Source, options: ColumnNames, labelled: bool, encoding: str | None = None
+    source: Source,
+    options: ColumnNames,
+    labelled: bool,
+    encoding: str | None = None,
+    offsets: Offsets = "auto",
+    trained_on: Layout | None = None,
 ) -> Examples[Sentence]:
-    """Tags like B-PER come back as IOB2, and all others as they are."""
-    sentences = list(_read_sentences(source, options, labelled, encoding))
+    """Tags like B-PER come back as IOB2, and all others as they are.
+
+    `trained_on` stands in for the layout of records that have only texts to tag.
+    """
+    lines = [] if isinstance(source, Rows) else read_all_lines(source, encoding)
+    if isinstance(source, Rows):
+        records = list(enumerate(source.records))
+    elif is_json(source, lines):
+        records = list(json_objects(source, lines))
+    else:
+        return _checked(source, list(read_lines(source, lines, options, labelled)), labelled)
+    usual = None if labelled else trained_on
+    layout = find_layout([fields for _, fields in records], options.label_column, usual)
+    if layout is None or any(has_words(fields, options.text_column) for _, fields in records):
+        return _checked(source, list(read_objects(source, records, options, labelled)), labelled)
+    wanted: Wanted = "spans" if labelled else "texts"
+    reader = AnnotationReader(
+        partial(place, source), wanted, labelled, options.text_column, offsets
+    )
+    return _with_spans(source, reader.read(records, layout), labelled)
+
+
+def _with_spans(
+    source: Source, annotations: list[Annotation], labelled: bool
+) -> Examples[Sentence]:
+    annotations = spans.without_overlaps(source, annotations)
+    count = sum(len(each.spans) for each in annotations)
+    if labelled and not count:
+        raise UserError(f"{source} has no accepted spans. Check the export, and --label_column.")
+    _log.info("%s: %s texts, %s spans.", source, f"{len(annotations):,}", f"{count:,}")
+    sentences = [Sentence([], running_text=each.text, annotation=each) for each in annotations]
+    return Examples(source, sentences)
+
+
+def _checked(source: Source, sentences: list[Sentence], labelled: bool) -> Examples[Sentence]:
     words = sum(len(each.words) + len((each.running_text or "").split()) for each in sentences)
     if not words:
         raise UserError(f"{source} has no words.")
@@ -46,17 +89,6 @@ def read_tagged(
     if labelled:
         _warn_of_unread_spans(source, sentences)
     return Examples(source, with_documents(sentences))
-
-
-def _read_sentences(
-    source: Source, options: ColumnNames, labelled: bool, encoding: str | None
-) -> Iterator[Sentence]:
-    if isinstance(source, Rows):
-        return read_objects(source, enumerate(source.records), options, labelled)
-    lines = read_all_lines(source, encoding)
-    if is_json(source, lines):
-        return read_objects(source, json_objects(source, lines), options, labelled)
-    return read_lines(source, lines, options, labelled)
 
 
 def _warn_of_unread_spans(source: Source, sentences: Sequence[Sentence]) -> None:

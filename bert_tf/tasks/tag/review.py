@@ -1,7 +1,7 @@
 """Reviews a tagger: its baseline, its score's interval and its mistakes."""
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 import numpy as np
 
@@ -63,10 +63,12 @@ class TaggerReviewer(Reviewer):
 
     def _counts(self, dev: Sequence[Sentence], predicted: Sequence[Sequence[str]]) -> np.ndarray:
         """[sentences, 3]: how many spans, or else words, are right, predicted and actual."""
-        units = schemes.find_spans if self._marks_spans else enumerate
         counts = []
         for sentence, tags in zip(dev, predicted, strict=True):
-            actual, found = set(units(sentence.tags)), set(units(tags))
+            actual: Set[object] = set(enumerate(sentence.tags))
+            found: Set[object] = set(enumerate(tags))
+            if self._marks_spans:
+                actual, found = sentence.actual_spans(), sentence.spans_of(tags)
             counts.append((len(actual & found), len(found), len(actual)))
         return np.array(counts)
 

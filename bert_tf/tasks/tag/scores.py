@@ -1,17 +1,19 @@
 """Scores tags: whole spans as the CoNLL scorer does, or word by word."""
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from bert_tf.tasks.tag.schemes import Span, find_spans
+from bert_tf.tasks.tag.schemes import Span
+from bert_tf.tasks.tag.sentences import Sentence
 from bert_tf.training.evaluation import Breakdown, Evaluation, precision_recall_f1
 
 _Sentences = Sequence[Sequence[str]]
 
 
-def score(actual: _Sentences, predicted: _Sentences, as_spans: bool) -> Evaluation:
+def score(sentences: Sequence[Sentence], predicted: _Sentences, as_spans: bool) -> Evaluation:
+    actual = [sentence.tags for sentence in sentences]
     pairs = [
         pair for both in zip(actual, predicted, strict=True) for pair in zip(*both, strict=True)
     ]
@@ -19,7 +21,8 @@ def score(actual: _Sentences, predicted: _Sentences, as_spans: bool) -> Evaluati
     if not as_spans:
         tags, numbers = np.unique(pairs, return_inverse=True)
         return Evaluation(scores, Breakdown.of_classes(tags.tolist(), *numbers.reshape(-1, 2).T))
-    true, found = _spans(actual), _spans(predicted)
+    true = _numbered(sentence.actual_spans() for sentence in sentences)
+    found = _numbered(map(Sentence.spans_of, sentences, predicted))
     overall = precision_recall_f1(len(true & found), len(found), len(true))
     scores.update(zip(("eval_precision", "eval_recall", "eval_f1"), overall, strict=True))
     kinds = sorted({span.kind for _, span in true | found})
@@ -30,5 +33,5 @@ def score(actual: _Sentences, predicted: _Sentences, as_spans: bool) -> Evaluati
     return Evaluation(scores, Breakdown.of_counts(kinds, *counts) if kinds else None)
 
 
-def _spans(sentences: _Sentences) -> set[tuple[int, Span]]:
-    return {(number, span) for number, tags in enumerate(sentences) for span in find_spans(tags)}
+def _numbered(by_sentence: Iterable[set[Span]]) -> set[tuple[int, Span]]:
+    return {(number, span) for number, spans in enumerate(by_sentence) for span in spans}

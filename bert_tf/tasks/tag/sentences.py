@@ -4,6 +4,9 @@ import dataclasses
 import itertools
 from collections.abc import Iterable, Sequence
 
+from bert_tf.data.annotations.annotation import Annotation
+from bert_tf.tasks.tag import schemes
+
 
 @dataclasses.dataclass(frozen=True)
 class Sentence:
@@ -11,6 +14,9 @@ class Sentence:
 
     Text that is not yet split into words is `running_text`. `whole_document` has this sentence at
     `position`, and stays with it when it is held out or sampled.
+
+    Text that came with character spans has an `annotation`. It gets its words, their tags and
+    their `offsets` once the model has settled how it splits text.
     """
 
     words: list[str]
@@ -20,6 +26,21 @@ class Sentence:
     running_text: str | None = None
     whole_document: Sequence["Sentence"] = dataclasses.field(default=(), repr=False, compare=False)
     position: int = 0
+    annotation: Annotation | None = None
+    offsets: Sequence[tuple[int, int]] = ()
+
+    def spans_of(self, tags: Sequence[str]) -> set[schemes.Span]:
+        """They count characters if the sentence's own do, and otherwise words."""
+        spans = schemes.find_spans(tags)
+        if self.annotation is None:
+            return set(spans)
+        at = self.offsets
+        return {schemes.Span(kind, at[first][0], at[end - 1][1]) for kind, first, end in spans}
+
+    def actual_spans(self) -> set[schemes.Span]:
+        if self.annotation is None:
+            return self.spans_of(self.tags)
+        return {schemes.Span(label, start, end) for start, end, label in self.annotation.spans}
 
 
 def distinct_tags(sentences: Iterable[Sentence]) -> set[str]:

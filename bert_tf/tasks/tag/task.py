@@ -1,5 +1,6 @@
 """The tagging task. A word's tag is read from its first piece."""
 
+import dataclasses
 from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,12 +20,12 @@ from bert_tf.runtime.runner import Runner
 from bert_tf.tasks import inputs
 from bert_tf.tasks.fine_tuning.splits import Splits
 from bert_tf.tasks.fine_tuning.task import FineTuningTask, Role
-from bert_tf.tasks.tag import reading, schemes, scores, windows, writing
+from bert_tf.tasks.tag import reading, schemes, scores, spans, windows, writing
 from bert_tf.tasks.tag.options import TaggedDataOptions, TagOptions
 from bert_tf.tasks.tag.results import Tagging, tagging_of
 from bert_tf.tasks.tag.review import TaggerReviewer
 from bert_tf.tasks.tag.sentences import Sentence, distinct_tags
-from bert_tf.tasks.tag.words import SplitText
+from bert_tf.tasks.tag.words import SplitText, Splitting
 from bert_tf.tasks.task import Encoded, Predictions
 from bert_tf.training.evaluation import Evaluation
 from bert_tf.training.objective import LossTerm
@@ -61,9 +62,8 @@ class TagTask(FineTuningTask):
         return schemes.marks_spans(self.labels)
 
     @property
-    def joins_words(self) -> bool:
-        """Whether running text keeps Baden-Württemberg as one word."""
-        return bool(self.settings.get("joins_words", True))
+    def splitting(self) -> Splitting:
+        return Splitting.of_settings(self.settings)
 
     def adopt_head(self, model: ModelSource, weights: names.Weights | None) -> None:
         """A published entity tagger gets the words that transformers would give it.
@@ -78,14 +78,21 @@ class TagTask(FineTuningTask):
 
     def read(self, source: Source, role: Role, options: TaggedDataOptions) -> Examples[Sentence]:
         options = options.with_defaults(label_column=self.settings.get("label_column"))
-        return reading.read_tagged(
-            source, ColumnNames.of(options), role != "test", options.encoding
+        columns, labelled = ColumnNames.of(options), role != "test"
+        examples = reading.read_tagged(
+            source, columns, labelled, options.encoding, options.offsets, self.layout
         )
+        if role == "train" and (annotation := examples.items[0].annotation) and annotation.layout:
+            self.settings["layout"] = annotation.layout._asdict()
+        return examples
 
     def stratum(self, example: Sentence) -> Hashable:
+        if example.annotation:
+            return tuple(sorted({span.label for span in example.annotation.spans}))
         return tuple(sorted(set(example.tags)))
 
     def settle_labels(self, data: Splits, options: Any) -> None:
+        self._give_tags_to_spans(data, options.widen_spans)
         if data.train:
             self.labels = self._choose_tags(data.train)
         if not self.labels:
@@ -99,6 +106,16 @@ class TagTask(FineTuningTask):
                     f"{examples.source} has none of the model's tags ({name_some(self.labels)}), "
                     f"but {name_some(sorted(found))}. Check --label_column."
                 )
+
+    def _give_tags_to_spans(self, data: Splits, widen: bool) -> None:
+        """Only the training data decides how words are split, as held-out spans would leak."""
+        train = data.train.items if data.train and not widen else []
+        if annotations := [sentence.annotation for sentence in train if sentence.annotation]:
+            self.settings |= dataclasses.asdict(spans.fit_splitting(annotations, self.tokenizer))
+        for_model = (self.tokenizer, self.splitting, widen)
+        if data.train:
+            data.train = spans.with_tags(data.train, *for_model)
+        data.dev = {name: spans.with_tags(each, *for_model) for name, each in data.dev.items()}
 
     def _choose_tags(self, train: Examples[Sentence]) -> tuple[str, ...]:
         """A tagger that already knows all the tags keeps its own, and with them its head."""
@@ -126,7 +143,7 @@ class TagTask(FineTuningTask):
             self.max_seq_length,
             bool(self.settings.get("document_context")),
             title,
-            self.joins_words,
+            self.splitting,
         )
         return Encoded(examples, sequences, splits)
 
@@ -156,7 +173,7 @@ class TagTask(FineTuningTask):
 
     def decode(self, example: Sentence, details: SplitText, outputs: list[Arrays]) -> Tagging:
         if not outputs:
-            return Tagging((), ())
+            return Tagging((), (), details.text)
         logits = np.concatenate([window["logits"] for window in outputs])
         return tagging_of(details, logits, self.labels, self.marks_spans)
 
@@ -166,7 +183,7 @@ class TagTask(FineTuningTask):
 
     def score(self, encoded: Encoded, predictions: Predictions, batch_size: int) -> Evaluation:
         actual = [sentence.tags for sentence in encoded.examples]
-        evaluation = scores.score(actual, self._tags(predictions), self.marks_spans)
+        evaluation = scores.score(encoded.examples, self._tags(predictions), self.marks_spans)
         losses = np.concatenate([window["loss"] for window in predictions.outputs])
         is_known = np.array([tag in self.labels for tags in actual for tag in tags])
         evaluation.scores["eval_loss"] = float(losses[is_known].sum() / max(is_known.sum(), 1))
@@ -177,6 +194,7 @@ class TagTask(FineTuningTask):
     ) -> None:
         words = [[word.text for word in result.words] for result in predictions.results]
         writing.write_predictions(folder, words, self._tags(predictions))
+        writing.write_annotations(folder, encoded.examples, predictions.results, self.layout)
 
     def reviewer(self) -> TaggerReviewer:
         return TaggerReviewer(self.labels)

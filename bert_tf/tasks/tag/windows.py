@@ -11,7 +11,7 @@ from bert_tf.data.sequences import SequenceList, Sequences
 from bert_tf.errors import UserError, name_some
 from bert_tf.logs import get_logger
 from bert_tf.tasks.tag.sentences import Sentence, distinct_tags
-from bert_tf.tasks.tag.words import SplitText, split_words
+from bert_tf.tasks.tag.words import WHOLE_WORDS, SplitText, Splitting, split_words
 from bert_tf.text.tokenizer import Tokenizer, warn_if_often_unknown
 
 _log = get_logger(__name__)
@@ -26,14 +26,14 @@ def encode_words(
     max_seq_length: int,
     document_context: bool,
     title: str | None = None,
-    joins_words: bool = True,
+    splitting: Splitting = WHOLE_WORDS,
 ) -> tuple[Sequences, list[SplitText]]:
     """A word's first piece has its tag's number in `token_targets`, in the order of the words."""
     room = max_seq_length - 2
     if room < 2:
         raise UserError(f"--max_seq_length={max_seq_length} leaves no room for the words.")
     numbers = {tag: number for number, tag in enumerate(tags)}
-    split = functools.partial(split_words, tokenizer=tokenizer, joins_words=joins_words)
+    split = functools.partial(split_words, tokenizer=tokenizer, splitting=splitting)
     splits = list(map(split, sentences))
     windows = SequenceList(tokenizer.vocabulary)
     for unit, owners in _read_together(sentences, document_context):

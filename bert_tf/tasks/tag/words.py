@@ -1,10 +1,11 @@
 """Splits a sentence into the words that get tags."""
 
+import dataclasses
 import itertools
 import unicodedata
 from array import array
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 from bert_tf.tasks.tag.sentences import Sentence
 from bert_tf.text.tokenizer import Token, Tokenizer
@@ -18,15 +19,72 @@ class SplitText(NamedTuple):
     spans: list[tuple[int, int]]
 
 
-def split_words(sentence: Sentence, tokenizer: Tokenizer, joins_words: bool) -> SplitText:
-    if (text := sentence.running_text) is not None:
-        found = tokenizer.tokens_by_word(text)
-        words = _joined(text, found) if joins_words else list(found)
-        spans = [(word[0].start, word[-1].end) for word in words]
-        if tokenizer.is_wordpiece:
-            return SplitText(text, [[token.id for token in word] for word in words], spans)
-        # Other tokenizers cut a joined word otherwise than its parts.
-        return SplitText(text, [_pieces(text[a:b], tokenizer) for a, b in spans], spans)
+@dataclasses.dataclass(frozen=True)
+class Splitting:
+    """How a model splits running text. It is saved with the model, under these names.
+
+    `joins_words` keeps Baden-Württemberg as one word. `tags_pieces` gives each piece a tag of its
+    own. `cuts` has the places where certain words are split in any case.
+    """
+
+    joins_words: bool = True
+    tags_pieces: bool = False
+    cuts: Mapping[str, Sequence[int]] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def of_settings(cls, settings: Mapping[str, Any]) -> Self:
+        names = [field.name for field in dataclasses.fields(cls)]
+        return cls(**{name: settings[name] for name in names if name in settings})
+
+    @property
+    def splits_words(self) -> bool:
+        return self.tags_pieces or bool(self.cuts)
+
+
+WHOLE_WORDS = Splitting()
+
+
+def split_text(text: str, tokenizer: Tokenizer, splitting: Splitting) -> SplitText:
+    found = tokenizer.tokens_by_word(text)
+    words = _joined(text, found) if splitting.joins_words else list(found)
+    spans = [(word[0].start, word[-1].end) for word in words]
+    if splitting.splits_words:
+        parts = [part for span in spans for part in _parts(text, *span, tokenizer, splitting)]
+        return SplitText(text, [ids for ids, _ in parts], [span for _, span in parts])
+    if tokenizer.is_wordpiece:
+        return SplitText(text, [[token.id for token in word] for word in words], spans)
+    # Other tokenizers cut a joined word otherwise than its parts.
+    return SplitText(text, [_pieces(text[a:b], tokenizer) for a, b in spans], spans)
+
+
+def _parts(
+    text: str, start: int, end: int, tokenizer: Tokenizer, splitting: Splitting
+) -> Iterator[tuple[list[int], tuple[int, int]]]:
+    """The ids and the offsets of each part of one word."""
+    cuts = [start + cut for cut in splitting.cuts.get(text[start:end], ())]
+    for first, last in itertools.pairwise([start, *cuts, end]):
+        part = text[first:last]
+        pieces = located_pieces(part, tokenizer) if splitting.tags_pieces else {}
+        pieces = pieces or {0: _pieces(part, tokenizer)}
+        bounds = itertools.pairwise([*(first + offset for offset in pieces), last])
+        yield from zip(pieces.values(), bounds, strict=True)
+
+
+def located_pieces(word: str, tokenizer: Tokenizer) -> dict[int, list[int]]:
+    """Ids by the offset where they start. Pieces that share a character stay together."""
+    pieces: dict[int, list[int]] = {}
+    start = done = 0
+    for token in tokenizer.tokenize_with_offsets(f" {word}"):
+        if 0 < done <= token.start - 1:
+            start = token.start - 1
+        pieces.setdefault(start, []).append(token.id)
+        done = max(done, token.end - 1)
+    return pieces
+
+
+def split_words(sentence: Sentence, tokenizer: Tokenizer, splitting: Splitting) -> SplitText:
+    if sentence.running_text is not None:
+        return split_text(sentence.running_text, tokenizer, splitting)
     pieces = [_pieces(word, tokenizer) for word in sentence.words]
     starts = itertools.accumulate((len(word) + 1 for word in sentence.words), initial=0)
     spans = [(start, end - 1) for start, end in itertools.pairwise(starts)]
