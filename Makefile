@@ -36,5 +36,5 @@ benchmark: .venv/installed-dev $(PEER)/bin/python
 	touch $@
 
 .venv/installed-dev: .venv/installed
-	$(BIN)/pip install --quiet --editable '.[beam,onnx,parquet,dev]'
+	$(BIN)/pip install --quiet --editable '.[beam,onnx,parquet,serve,dev]'
 	touch $@

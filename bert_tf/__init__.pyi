@@ -1,5 +1,6 @@
 from .api.adapting import adapt as adapt
 from .api.attention.plotting import plot_attention as plot_attention
+from .api.distilling import distill as distill
 from .api.features import extract_features as extract_features
 from .api.layers import BertClassifier as BertClassifier
 from .api.layers import BertEncoder as BertEncoder

@@ -2,19 +2,25 @@
 
 import dataclasses
 import importlib.util
+import logging
 import os
 import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from bert_tf import logs
 from bert_tf.api.model_files import ModelFileOptions, find_files
 from bert_tf.checkpoints import family_names, hub, source
+from bert_tf.data.rows import Rows, data_option
 from bert_tf.errors import UserError, name_some
 from bert_tf.io import files
 from bert_tf.io.remote import RemotePath
 from bert_tf.logs import get_logger
-from bert_tf.options import REQUIRED, Options, PathName, option
+from bert_tf.options import REQUIRED, PathName, Patterns, option
 from bert_tf.tasks import registry
+from bert_tf.tasks.exported import Exported
+from bert_tf.tasks.fine_tuning.any_data import AnyDataOptions
+from bert_tf.tasks.pretrain.task import PretrainTask
 from bert_tf.tasks.trained import Trained
 from bert_tf.training import model_card
 
@@ -26,7 +32,7 @@ _log = get_logger(__name__)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class FormatOptions(Options):
+class FormatOptions(AnyDataOptions):
     output_dir: PathName = option(REQUIRED, "A new or empty folder to write to.")
     format: Literal["saved_model", "onnx", "huggingface", "google"] = option(
         "saved_model", "What to write the model as."
@@ -38,6 +44,17 @@ class FormatOptions(Options):
     )
     quantize: Literal["none", "int8"] = option(
         "none", "With int8, an ONNX file is smaller and faster, and a little less exact."
+    )
+    input_names: Literal["original", "transformers"] = option(
+        "original",
+        "With transformers, an ONNX file takes attention_mask and token_type_ids, and not "
+        "input_mask and segment_ids.",
+    )
+    dev_file: Patterns | Rows | None = data_option(
+        "dev_file", "Labelled data on which an ONNX file is scored beside its source."
+    )
+    max_score_loss: float = option(
+        0.01, "Refuse an export that loses more than this of the score. 0.01 is one point.", 0
     )
 
     @property
@@ -53,6 +70,13 @@ class FormatOptions(Options):
         is_onnx = self.format == "onnx"
         if self.quantize != "none" and not is_onnx:
             raise UserError("--quantize needs --format=onnx.")
+        if (self.input_names != "original" or self.dev_file) and not is_onnx:
+            raise UserError(
+                f"--{'dev_file' if self.dev_file else 'input_names'} needs --format=onnx."
+            )
+        for_scoring = sorted(self.given & {"max_score_loss", *AnyDataOptions.describe()})
+        if for_scoring and not self.dev_file:
+            raise UserError(f"--{for_scoring[0]} needs --dev_file.")
         takes_inputs = self.format == "saved_model" or (is_onnx and self.inputs == "ids")
         if "inputs" in self.given and not takes_inputs:
             raise UserError(f"--inputs={self.inputs} needs --format=saved_model.")
@@ -69,6 +93,7 @@ class ExportSummary:
     """`largest_difference` is between the source and the export, once that is loaded back.
 
     For an int8 classifier or tagger, `same_labels` is how many of how many labels agree.
+    With a dev file, `scores` has each metric's value for the source and for the export.
     """
 
     output_dir: Path
@@ -76,19 +101,23 @@ class ExportSummary:
     compared: Literal["outputs", "weights"]
     largest_difference: float
     same_labels: tuple[int, int] | None
+    scores: dict[str, tuple[float, float]] = dataclasses.field(default_factory=dict)
 
     def __repr__(self) -> str:
         text = (
             f"Wrote {self.output_dir} ({self.size_in_bytes / 1e6:,.1f} MB). Loaded back, its "
             f"{self.compared} differ from the source's by at most {self.largest_difference:.2g}."
         )
-        if self.same_labels:
+        for name, (before, after) in self.scores.items():
+            text += f"\n{name} is {after:.4f}, and {before:.4f} for the source."
+        if self.same_labels and not self.scores:
             same, total = self.same_labels
             text += f"\n{same} of {total} labels are the same. Score it on your own data too."
         return text
 
 
 def save(trained: Trained, output_dir: PathName) -> Path:
+    trained.require_weights("be saved or trained")
     from bert_tf.checkpoints import hugging_face
     from bert_tf.export import folders
 
@@ -123,9 +152,12 @@ def save(trained: Trained, output_dir: PathName) -> Path:
 
 
 def export(trained: Trained, options: FormatOptions) -> ExportSummary:
+    trained.require_weights("be exported again")
     write = _write_graph if options.is_graph else _write_weights
+    before = _score(trained, options)
     with files.filling(options.folder) as draft:
         comparison = write(trained, draft, options)
+        scores = _score_beside(before, draft, options) if before else {}
         size = sum(path.stat().st_size for path in draft.rglob("*") if path.is_file())
     if options.format in ("saved_model", "google") and {"[", "\\"} & set(str(options.folder)):
         _log.warning(
@@ -139,7 +171,33 @@ def export(trained: Trained, options: FormatOptions) -> ExportSummary:
         compared="outputs" if options.is_graph else "weights",
         largest_difference=comparison.largest,
         same_labels=(sum(same), len(same)) if same else None,
+        scores=scores,
     )
+
+
+def _score(trained: Trained, options: FormatOptions) -> dict[str, float]:
+    """The task's main metric on each dev file."""
+    if not options.dev_file:
+        return {}
+    if isinstance(trained.task, PretrainTask):
+        raise UserError("--dev_file needs a model that is fine-tuned, or made for embeddings.")
+    by_set = trained.evaluate(options.dev_file, options.for_task(trained.scorer))
+    return {f"{each.metric}{n}": each.scores[str(each.metric)] for n, each in by_set.items()}
+
+
+def _score_beside(
+    before: dict[str, float], folder: Path, options: FormatOptions
+) -> dict[str, tuple[float, float]]:
+    with logs.disabled(logging.WARNING):  # The data has been reported on once.
+        after = _score(Exported(find_files(folder, "output_dir", ModelFileOptions())), options)
+    for name in before:
+        if not before[name] - after[name] <= options.max_score_loss:
+            raise UserError(
+                f"The export's {name} is {after[name]:.4f}, and its source's {before[name]:.4f}, "
+                f"so it was not kept. Leave out --quantize, or raise --max_score_loss from "
+                f"{options.max_score_loss:g}."
+            )
+    return {name: (before[name], after[name]) for name in before}
 
 
 def _describe(trained: Trained) -> "Description":
@@ -171,7 +229,9 @@ def _write_graph(trained: Trained, folder: Path, options: FormatOptions) -> "Com
     if options.format == "onnx":
         from bert_tf.export import onnx_file
 
-        comparison = onnx_file.export(exporter, folder, int8=options.quantize == "int8")
+        comparison = onnx_file.export(
+            exporter, folder, options.quantize == "int8", options.input_names
+        )
     else:
         from bert_tf.export import saved_model
 

@@ -6,7 +6,7 @@ from bert_tf import logs
 from bert_tf.api.model import LoadedModel
 from bert_tf.api.model_files import LoadOptions, find_files
 from bert_tf.options import PathName
-from bert_tf.tasks.trained import Trained
+from bert_tf.tasks.exported import open_model
 
 
 def load(
@@ -27,7 +27,7 @@ def load(
     do_lower_case: bool | None = None,
     normalize_nfc: bool | None = None,
 ) -> LoadedModel:
-    """Loads an output_dir, a Google checkpoint, or a Hugging Face folder or model name.
+    """Loads an output_dir, a Google checkpoint, a Hugging Face folder or name, or an ONNX export.
 
     The options before `precision`, and the last, are as in training unless given. The three after
     it are for a checkpoint that comes without those files.
@@ -51,4 +51,4 @@ def load(
         }
     )
     with logs.quiet_libraries():
-        return LoadedModel(Trained(find_files(name_or_folder, None, options), options.precision))
+        return LoadedModel(open_model(find_files(name_or_folder, None, options), options.precision))

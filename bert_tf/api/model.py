@@ -21,15 +21,15 @@ from bert_tf.tasks.classify import occlusion
 from bert_tf.tasks.classify.explanation import Explanation
 from bert_tf.tasks.classify.results import Classification
 from bert_tf.tasks.classify.task import ClassifyTask
-from bert_tf.tasks.contrast.task import ContrastTask
 from bert_tf.tasks.embed.results import Hit
 from bert_tf.tasks.embed.task import Pooling
+from bert_tf.tasks.exported import Exported
 from bert_tf.tasks.generate.options import SearchOptions
 from bert_tf.tasks.generate.results import Generation
 from bert_tf.tasks.pretrain.results import Filling
 from bert_tf.tasks.relate.results import Relations
 from bert_tf.tasks.tag.results import Entity, Tagging
-from bert_tf.tasks.task import Task, TrainableTask
+from bert_tf.tasks.task import Task
 from bert_tf.tasks.trained import Trained
 from bert_tf.text.tokenizer import Tokenizer
 from bert_tf.training import evaluation
@@ -57,7 +57,8 @@ class LoadedModel:
         scores: Mapping[str, float] | None = None,
         evaluation_defaults: Mapping[str, Any] | None = None,
     ) -> None:
-        from bert_tf.api import layers  # noqa: F401  (so that Keras can load any of our models)
+        if not isinstance(trained, Exported):
+            from bert_tf.api import layers  # noqa: F401  (so that Keras can load any of our models)
 
         self._trained, self._evaluation_defaults = trained, evaluation_defaults or {}
         self.scores: dict[str, float] = dict(scores or {})
@@ -145,8 +146,8 @@ class LoadedModel:
         """
         if entities is None:
             return self._serve("relate", text)
-        if isinstance(text, str):
-            return self._serve("relate", (text, entities))
+        if isinstance(text, str | Tagging):
+            return self._serve("relate", (text if isinstance(text, str) else text.text, entities))
         return self._serve(
             "relate", arguments.in_step(text, entities, "texts as lists of entities")
         )
@@ -328,12 +329,9 @@ class LoadedModel:
         `data` is what `train` takes. `options` are those of `train` that say how it is read and
         scored, such as `label_column`. After `train` they are by default as in that call.
         """
-        task = self._trained.task
-        if not isinstance(task, TrainableTask):  # An encoder alone is scored by its vectors.
-            task = ContrastTask(task.config, task.tokenizer, task.settings)
-        checked = task.evaluation_options.from_arguments({**self._evaluation_defaults, **options})
+        options = {**self._evaluation_defaults, **options}
         with logs.showing_progress():
-            by_set = task.evaluate(self._trained.runner, as_rows_or_paths(data, "data"), checked)
+            by_set = self._trained.evaluate(as_rows_or_paths(data, "data"), options)
             evaluation.log_remarks(by_set)
         return evaluation.as_reported(evaluation.all_scores(by_set), self._trained.step)
 
@@ -352,13 +350,30 @@ class LoadedModel:
         *,
         inputs: Literal["text", "ids"] | None = None,
         quantize: Literal["none", "int8"] = "none",
+        input_names: Literal["original", "transformers"] | None = None,
+        dev_file: Data | None = None,
+        max_score_loss: float | None = None,
+        **dev_options: Any,
     ) -> ExportSummary:
         """Writes the model for another program, loads that back, and compares it with this one.
 
-        `inputs="ids"` leaves the tokenizer out of a SavedModel. `quantize` is for ONNX.
+        `inputs="ids"` leaves the tokenizer out of a SavedModel. The other options are for ONNX.
+        With `dev_file` both are scored, and the export is refused if it loses more than
+        `max_score_loss`. `dev_options` say how that data is read, as for `evaluate`.
         """
+        if dev_file is not None:
+            dev_options = {**self._evaluation_defaults, **dev_options}
         options = FormatOptions.from_arguments(
-            {"output_dir": output_dir, "format": format, "inputs": inputs, "quantize": quantize}
+            {
+                "output_dir": output_dir,
+                "format": format,
+                "inputs": inputs,
+                "quantize": quantize,
+                "input_names": input_names,
+                "dev_file": dev_file,
+                "max_score_loss": max_score_loss,
+                **dev_options,
+            }
         )
         with logs.quiet_libraries():
             return exporting.export(self._trained, options)

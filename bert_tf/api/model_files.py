@@ -71,7 +71,7 @@ def find_files(name: PathName, flag: str | None, options: ModelFileOptions) -> M
     """`flag` is the option that gave the name, if one did."""
     if not isinstance(name, str | os.PathLike) or not os.fspath(name):
         raise UserError(f"A model is given by its name or folder, not as {name!r}.")
-    model = source.locate(name, flag)
+    model = source.locate_to_predict(name, flag)
     _check_run_folder(model, named_as_folder=files.named_path(name).is_dir())
     config_file = options.bert_config_file or model.config_file
     if config_file is None:

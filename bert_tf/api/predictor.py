@@ -1,24 +1,70 @@
 """From the records that `predict` reads to those that it writes."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from bert_tf.api.model import LoadedModel
+from bert_tf.api.model_files import LoadOptions
+from bert_tf.api.using import GivenModel
 from bert_tf.data.annotations.annotation import Annotation, Layout
-from bert_tf.data.annotations.layouts import USUAL, find_layout
+from bert_tf.data.annotations.layouts import USUAL, fields_with_spans, find_layout
 from bert_tf.data.annotations.reading import AnnotationReader, Wanted
-from bert_tf.data.annotations.units import Offsets
+from bert_tf.data.annotations.units import Offsets, offsets_option
+from bert_tf.data.tables.columns import Column, ColumnNames
 from bert_tf.data.unlabelled import Input
+from bert_tf.errors import UserError
+from bert_tf.options import PathName, option
 from bert_tf.runtime.runner import Runner
+from bert_tf.tasks import registry
+from bert_tf.tasks.embed.task import EmbedTask, Pooling
+from bert_tf.tasks.pretrain.task import USUAL_TOP_K
 from bert_tf.tasks.relate import reading
-from bert_tf.tasks.relate.passages import Passage
+from bert_tf.tasks.relate.passages import TAG, Passage
 from bert_tf.tasks.relate.results import Relations
 from bert_tf.tasks.relate.task import RelateTask
 from bert_tf.tasks.tag.results import Tagging
+from bert_tf.tasks.tag.task import TagTask
 from bert_tf.tasks.task import Task
+from bert_tf.tasks.trained import Trained
 
 # Names the line or the row that an input came from.
 Place = Callable[[int], str]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PredictorOptions(LoadOptions):
+    task: str | None = option(
+        None,
+        f"What to predict: one of {', '.join(registry.by_method())}. By default it is what the "
+        "model's head does.",
+    )
+    text_column: Column | None = option(None, "The column or field of the text or the question.")
+    text_pair_column: Column | None = option(
+        None, "The column or field of the second text or the context."
+    )
+    pooling: Pooling | None = option(
+        None,
+        "Have --task=embed give the plain mean of a text's tokens, or its [CLS] vector. By default "
+        "it gives the model's own vector, which for most BERTs is that mean.",
+    )
+    top_k: int = option(USUAL_TOP_K, "The number of tokens to propose for each [MASK].", 1)
+    prompt: str | None = option(None, "What --task=embed puts before each text.")
+    prompt_name: str | None = option(None, "The name of one of the model's own prompts.")
+    tagger: PathName | LoadedModel | None = option(
+        None, "For a relation model: the tagger that first finds the entities in raw text."
+    )
+    offsets: Offsets = offsets_option()
+
+    def check(self) -> None:
+        super().check()
+        if self.task and self.task.lower() not in registry.by_method():
+            methods = ", ".join(registry.by_method())
+            raise UserError(f"--task must be one of {methods}, not {self.task!r}.")
+        columns = ColumnNames.of(self)
+        if columns.text_pair_column and not columns.text_column:
+            raise UserError("--text_pair_column needs --text_column.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,7 +74,6 @@ class Predictor:
     task: Task
     runner: Runner
     tagger: "Predictor | None" = None
-    text_field: str | None = None
     offsets: Offsets = "auto"
 
     @property
@@ -41,11 +86,14 @@ class Predictor:
             return self.tagger.examples(rows, place)
         if not self.reads_entities:
             return [self.task.example_of_row(row.texts, place(row.line)) for row in rows]
-        if layout := find_layout([row.fields or {} for row in rows]):
-            return [
-                Passage(**vars(each)) for each in self.annotations(rows, place, layout, "spans")
-            ]
-        return [reading.read_marked_line(row.texts[0], place(row.line)) for row in rows]
+        passages = []
+        for layout, group in itertools.groupby(rows, _layout_of_entities):
+            if layout is None:
+                passages += [reading.read_marked_line(r.texts[0], place(r.line)) for r in group]
+            else:
+                found = self.annotations(list(group), place, layout, "spans")
+                passages += [Passage(**vars(each)) for each in found]
+        return passages
 
     def results(self, examples: Sequence[Any]) -> list[Any]:
         if self.tagger:
@@ -66,13 +114,52 @@ class Predictor:
     def annotations(
         self, rows: Sequence[Input], place: Place, layout: Layout, wanted: Wanted
     ) -> list[Annotation]:
-        records = [(row.line, row.fields or _fields_of(row, self.text_field)) for row in rows]
-        reader = AnnotationReader(place, wanted, False, self.text_field, self.offsets)
-        return reader.read(records, layout)
+        annotations = []
+        for name, group in itertools.groupby(rows, lambda row: row.text_field or layout.text_field):
+            records = [(row.line, row.fields or _fields_of(row, name)) for row in group]
+            reader = AnnotationReader(place, wanted, False, name, self.offsets)
+            annotations += reader.read(records, layout)
+        return annotations
 
 
-def _fields_of(row: Input, text_field: str | None) -> dict[str, Any]:
-    return ({} if row.id is None else {"id": row.id}) | {text_field or "text": row.texts[0]}
+def load_predictor(given: PathName | LoadedModel, options: PredictorOptions) -> Predictor:
+    model = GivenModel(given, "model", options)
+    tagger = options.tagger and GivenModel(options.tagger, "tagger", LoadOptions())
+    trained = model.load()
+    task, runner = trained.serving((options.task or trained.task.method).lower())
+    if task.method == EmbedTask.method:
+        embedder, runner = trained.embedder(options.pooling)
+        task = embedder.with_prompt(options.prompt, options.prompt_name)
+    elif for_vectors := sorted(options.given & {"prompt", "prompt_name"}):
+        raise UserError(f"--{for_vectors[0]} needs --task=embed.")
+    if tagger and not isinstance(task, RelateTask):
+        raise UserError(f"--tagger needs a relation model, but {trained.name} is for {task.title}.")
+    columns, wanted = ColumnNames.of(options), task.text_columns
+    if wanted and columns.text_column and len(wanted) != 1 + bool(columns.text_pair_column):
+        raise UserError(f"The model takes {len(wanted)} text(s). Check --text_pair_column.")
+    return Predictor(
+        task.with_settings(top_k=options.top_k),
+        runner,
+        _entity_tagger(tagger.load()) if tagger else None,
+        options.offsets,
+    )
+
+
+def _entity_tagger(trained: Trained) -> Predictor:
+    if not (isinstance(trained.task, TagTask) and trained.task.marks_spans):
+        raise UserError(f"--tagger: {trained.name} does not tag entities. Train one that does.")
+    return Predictor(trained.task, trained.runner)
+
+
+def _layout_of_entities(row: Input) -> Layout | None:
+    """None for a text that must have its one pair marked."""
+    fields = row.fields or {}
+    is_marked = TAG.search(row.texts[0]) and not fields_with_spans([fields])
+    return None if is_marked else find_layout([fields])
+
+
+def _fields_of(row: Input, text_field: str) -> dict[str, Any]:
+    return ({} if row.id is None else {"id": row.id}) | {text_field: row.texts[0]}
 
 
 def with_predictions(annotation: Annotation, result: Tagging | Relations) -> Annotation:

@@ -4,9 +4,9 @@ import contextlib
 import functools
 import gc
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Protocol
 
 from bert_tf import startup
 from bert_tf.checkpoints import source
@@ -16,7 +16,7 @@ from bert_tf.io import files
 from bert_tf.logs import get_logger
 from bert_tf.runtime.runner import Runner
 from bert_tf.tasks import registry
-from bert_tf.tasks.task import TrainableTask
+from bert_tf.tasks.task import Setup
 from bert_tf.training import evaluation, flagfile, label_reports, model_card
 from bert_tf.training.curves import optional_picture
 from bert_tf.training.job import Job, TrainingData, Validation
@@ -38,15 +38,23 @@ _REPORTS = {
 }
 
 
+class Preparing(Protocol):
+    """A trainable task's class, or something that prepares a run as one does."""
+
+    def prepare(
+        self, options: Any, scratch: Path, start_devices: Callable[[], object]
+    ) -> Setup: ...
+
+
 @contextlib.contextmanager
-def prepared(task_class: type[TrainableTask], options: RunOptions) -> Iterator["Run"]:
+def prepared(task_class: Preparing, options: RunOptions) -> Iterator["Run"]:
     """A run whose input is all read and checked."""
     with tempfile.TemporaryDirectory(prefix="bert-tf-") as scratch:
         yield Run(task_class, options.with_actions(), Path(scratch))
 
 
 class Run:
-    def __init__(self, task_class: type[TrainableTask], options: RunOptions, scratch: Path) -> None:
+    def __init__(self, task_class: Preparing, options: RunOptions, scratch: Path) -> None:
         self._start_devices = functools.cache(functools.partial(_start_devices, options))
         self.setup = task_class.prepare(options, scratch, self._start_devices)
         self.options = self.setup.options

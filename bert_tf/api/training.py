@@ -61,7 +61,7 @@ def train(
         checked = task_class.run_options.from_arguments(arguments)
         checked = _with_all_actions(checked.replace(is_temporary=output_dir is None))
         if isinstance(init_checkpoint, LoadedModel):
-            kept = _keep_initial_model(init_checkpoint, checked.folder, Path(temporary))
+            kept = keep_initial_model(init_checkpoint, checked.folder, Path(temporary))
             checked = checked.replace(init_checkpoint=kept)
         return train_model(task_class, checked)
 
@@ -84,7 +84,7 @@ def train_model(task_class: type[TrainableTask], options: RunOptions) -> LoadedM
     return LoadedModel(trained, scores, {name: getattr(options, name) for name in for_evaluation})
 
 
-def _keep_initial_model(model: LoadedModel, folder: Path, temporary: Path) -> Path:
+def keep_initial_model(model: LoadedModel, folder: Path, temporary: Path) -> Path:
     """A run starts from files, and can resume only while its start stays the same."""
     kept = folder / _INITIAL_MODEL
     if not source.numbered_checkpoints(folder):

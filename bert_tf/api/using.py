@@ -8,6 +8,7 @@ from bert_tf.api.model_files import LoadOptions, ModelFileOptions, find_files
 from bert_tf.config import BertConfig
 from bert_tf.errors import UserError
 from bert_tf.options import REQUIRED, PathName, option
+from bert_tf.tasks.exported import open_model
 from bert_tf.tasks.trained import Trained
 from bert_tf.text.tokenizer import Tokenizer
 
@@ -42,7 +43,7 @@ class GivenModel:
     def load(self) -> Trained:
         if isinstance(self._model, LoadedModel):
             return self._model._trained
-        return Trained(self._files, self._precision)
+        return open_model(self._files, self._precision)
 
 
 def read_numbers(given: Numbers | None, flag: str, count: int) -> list[int]:

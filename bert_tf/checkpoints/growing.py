@@ -1,4 +1,6 @@
-"""Gives a stored model the weights for what a run adds: tokens, positions, a block or a decoder."""
+"""Fits stored weights to a run: new tokens or positions, other layers, or a decoder."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -18,11 +20,27 @@ def grown(weights: names.Weights, plan: ModelPlan) -> names.Weights:
             weights[name] = _with_new_tokens(stored.astype(np.float32), plan)
         elif plan.adds_positions and name.endswith(names.POSITIONS):
             weights[name] = _with_new_positions(stored, config)
+    if plan.kept_layers:
+        weights = _with_only_layers(weights, plan.kept_layers)
     if plan.adds_averaging_block:
         weights |= _averaging_block(config)
     if config.decoder_layers and names.DECODER + names.POSITIONS not in weights:
         weights |= _decoder_from_encoder(weights, config)
     return weights
+
+
+def _with_only_layers(weights: names.Weights, layers: Sequence[int]) -> names.Weights:
+    kept = {n: array for n, array in weights.items() if not n.startswith("bert/encoder/layer_")}
+    for number, original in enumerate(layers):
+        kept |= _moved_layer(weights, original, number)
+    return kept
+
+
+def _moved_layer(weights: names.Weights, original: int, number: int) -> names.Weights:
+    old, new = f"bert/encoder/layer_{original}/", f"bert/encoder/layer_{number}/"
+    return {
+        name.replace(old, new): array for name, array in weights.items() if name.startswith(old)
+    }
 
 
 def _with_new_tokens(stored: np.ndarray, plan: ModelPlan) -> np.ndarray:
@@ -56,8 +74,8 @@ def _decoder_from_encoder(weights: names.Weights, config: BertConfig) -> names.W
     }
     layers = np.linspace(0, config.num_hidden_layers - 1, config.decoder_layers).round()
     for number, original in enumerate(layers.astype(int)):
-        old, new = f"bert/encoder/layer_{original}/", f"bert/encoder/layer_{number}/"
-        copies |= {n.replace(old, new): array for n, array in weights.items() if n.startswith(old)}
+        copies |= _moved_layer(weights, original, number)
+        new = f"bert/encoder/layer_{number}/"
         for projection, gain in _CROSS_ATTENTION_GAINS.items():
             copies[f"{new}crossattention/{projection}/kernel"] = gain * np.eye(config.hidden_size)
     return {names.DECODER + name: array for name, array in copies.items()}

@@ -60,6 +60,7 @@ class ModelPlan:
     """Pre-training can do without a tokenizer: its records are already ids.
 
     `new_tokens` has, for each token that `init` lacks, the pieces that it cut that word into.
+    `kept_layers` are the layers of `init` that a shallower model takes.
     """
 
     config: BertConfig
@@ -68,6 +69,7 @@ class ModelPlan:
     new_tokens: Mapping[int, list[int]] = dataclasses.field(default_factory=dict)
     adds_positions: bool = False
     adds_averaging_block: bool = False
+    kept_layers: Sequence[int] = ()
 
     def check_length(self, length: int, origin: str) -> None:
         positions = self.config.usable_positions

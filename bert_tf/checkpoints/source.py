@@ -25,6 +25,7 @@ BEST_OF_RUN = "best_of_run"  # Set in the config of a model that evaluation chos
 INPUTS = "bert_tf_inputs"  # Also in the config: how the training texts became sequences.
 VOCAB_TOKENS = "bert_tf_vocab_tokens"  # And the lines of vocab.txt, which may be under vocab_size.
 CARD_FILE = "README.md"
+ONNX_FILE = "model.onnx"
 GOOGLE_CONFIG_FILE = "bert_config.json"
 TOKENIZER_CONFIG_FILE = "tokenizer_config.json"
 _MOST_LABELS = 10_000_000
@@ -54,6 +55,10 @@ class ModelSource:
     def revision(self) -> str | None:
         """The commit of a model from the Hub."""
         return self.folder.name if self.downloaded else None
+
+    @property
+    def is_onnx(self) -> bool:
+        return not self.prefix and _has_only_onnx(self.folder)
 
     @property
     def config_file(self) -> Path | None:
@@ -214,6 +219,8 @@ def _in_folder(name: str, folder: Path, where: str, with_weights: bool) -> Model
     if prefixes:
         raise UserError(f"{where}{folder} has several checkpoints. Name one, like {prefixes[0]}.")
     advice = ""
+    if (folder / ONNX_FILE).exists():
+        advice = " An ONNX export can only predict: give the model that it was made from."
     if any(folder.glob("*.bin")):
         advice = " " + hub.how_to_convert(json.dumps(str(folder), ensure_ascii=False))
     raise UserError(f"{where}{folder} has no checkpoint and no {hub.WEIGHTS_FILE}.{advice}")
@@ -226,6 +233,19 @@ def _has_sound_state(prefix: Path) -> bool:
         _log.warning("%s", error.shell_message)
         return False
     return True
+
+
+def locate_to_predict(given: PathName, flag: str | None) -> ModelSource:
+    """As `locate`, but it also takes the folder of an ONNX export, or its file."""
+    path = files.named_path(given)
+    folder = path.parent if path.name == ONNX_FILE else path
+    return ModelSource(os.fspath(given), folder) if _has_only_onnx(folder) else locate(given, flag)
+
+
+def _has_only_onnx(folder: Path) -> bool:
+    if not (folder / ONNX_FILE).is_file():
+        return False
+    return not (_has_safetensors(folder) or any(folder.glob("*.index")))
 
 
 def _has_safetensors(folder: Path) -> bool:

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
-from bert_tf.api import adapting, loading, pipeline, running
+from bert_tf.api import adapting, distilling, loading, pipeline, running
 from bert_tf.api.attention.plotting import AttentionOptions, plot_attention
 from bert_tf.api.exporting import FormatOptions
 from bert_tf.api.features import FeatureOptions, extract_features
@@ -19,7 +19,11 @@ from bert_tf.corpus.vocab_training import VocabOptions
 from bert_tf.errors import UserError
 from bert_tf.options import REQUIRED, Options, PathName, option
 from bert_tf.records.options import RecordOptions
+from bert_tf.serving import server
+from bert_tf.serving.options import ServeOptions
 from bert_tf.tasks import registry
+from bert_tf.tasks.distill import comparison
+from bert_tf.tasks.distill.options import DistillOptions
 from bert_tf.tasks.pretrain.task import USUAL_TOP_K
 from bert_tf.tasks.task import TrainableTask
 from bert_tf.text.tokenizer import MASK
@@ -72,6 +76,9 @@ def all_commands() -> dict[str, Command]:
             prints=True,
         ),
         **training,
+        "distill": Command(
+            "Train a small, fast model to predict as a trained one does.", DistillOptions, _distill
+        ),
         "predict": Command(
             "Run a model on a file or a pipe, and write JSON Lines.", PredictOptions, predict
         ),
@@ -98,6 +105,7 @@ def all_commands() -> dict[str, Command]:
             _export,
             prints=True,
         ),
+        "serve": Command("Put a model behind HTTP.", ServeOptions, _serve),
         "demo": Command(
             "Run the whole pipeline offline, in a few minutes.", demo.DemoFlags, demo.run
         ),
@@ -112,6 +120,17 @@ def _run(task: type[TrainableTask], **flags: Any) -> None:
 def _adapt(**flags: Any) -> None:
     scores = adapting.run_adaptation(adapting.AdaptOptions.from_arguments(flags))
     print(format_scores(scores), end="", flush=True)
+
+
+def _distill(**flags: Any) -> None:
+    _, scores, figures = distilling.run_distillation(DistillOptions.from_arguments(flags))
+    print(format_scores(scores), end="", flush=True)
+    if figures:
+        print(comparison.as_table(figures), flush=True)
+
+
+def _serve(**flags: Any) -> None:
+    server.run(ServeOptions.from_arguments(flags))
 
 
 def _fill_mask(**flags: Any) -> None:

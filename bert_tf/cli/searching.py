@@ -24,6 +24,7 @@ from bert_tf.retrieval.documents import Documents
 from bert_tf.retrieval.qrels import read_qrels
 from bert_tf.tasks.classify.task import ClassifyTask
 from bert_tf.tasks.embed.results import Hit
+from bert_tf.tasks.exported import open_model
 from bert_tf.tasks.trained import Trained
 
 _log = get_logger(__name__)
@@ -109,7 +110,7 @@ def run(**flags: Any) -> None:
 
 def _search(queries: Sequence[str], corpus: Documents, options: SearchFlags) -> list[list[Hit]]:
     found, reranker = find_files(options.model, "model", options), _load_reranker(options)
-    trained = Trained(found, options.precision)
+    trained = open_model(found, options.precision)
     searcher = Searcher(trained, options.query_prompt, options.document_prompt)
     blocks = ranking.in_blocks(_corpus_vectors(trained, searcher, corpus, options))
     reranked = max(options.rerank_depth, options.top_k) if reranker else 0
@@ -127,7 +128,9 @@ def _search(queries: Sequence[str], corpus: Documents, options: SearchFlags) -> 
 def _load_reranker(options: SearchFlags) -> Trained | None:
     if not options.reranker:
         return None
-    reranker = Trained(find_files(options.reranker, "reranker", LoadOptions()), options.precision)
+    reranker = open_model(
+        find_files(options.reranker, "reranker", LoadOptions()), options.precision
+    )
     task = reranker.task
     if not isinstance(task, ClassifyTask) or len(task.text_columns or ()) == 1:
         raise UserError(f"--reranker: {reranker.name} does not classify or score pairs of texts.")

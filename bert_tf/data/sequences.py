@@ -60,6 +60,23 @@ class Sequences:
         return map(self.take, batch_members(len(self), batch_size, skip, seed))
 
 
+def concatenate(parts: Sequence[Sequences]) -> Sequences:
+    """Each sequence becomes an example of its own."""
+
+    def joined(name: str) -> np.ndarray:
+        return np.concatenate([getattr(part, name) for part in parts])
+
+    lengths = np.concatenate([np.diff(part.starts) for part in parts])
+    return Sequences(
+        token_ids=joined("token_ids"),
+        starts=np.cumsum([0, *lengths]),
+        first_segment_lengths=joined("first_segment_lengths"),
+        targets=joined("targets"),
+        owners=np.arange(len(lengths)),
+        token_targets=None if parts[0].token_targets is None else joined("token_targets"),
+    )
+
+
 def batch_members(count: int, batch_size: int, skip: int, seed: int | None) -> Iterator[np.ndarray]:
     """Full batches for ever, from `skip` examples in. With a seed each epoch has its own order."""
     first_epoch, skip = divmod(skip, count)

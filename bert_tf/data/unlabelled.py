@@ -42,13 +42,17 @@ _Lines = Iterable[list[tuple[int, str]]]
 
 
 class Input(NamedTuple):
-    """`id` and `title` are the row's own, if it has them. `fields` is all of a JSON object."""
+    """`id` and `title` are the row's own, if it has them.
+
+    `fields` is all of a JSON object, and `text_field` the one that gave its first text.
+    """
 
     line: int
     texts: tuple[str, ...]
     id: Any = None
     title: Any = None
     fields: Mapping[str, Any] | None = None
+    text_field: str | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -179,9 +183,7 @@ class InputReader:
             record = {"text": record}
         if not isinstance(record, dict):
             raise UserError(f"{where}: each example must be a JSON object.")
-        fields = label_studio.data_of(record) if isinstance(record.get("data"), dict) else record
-        if not label_studio.is_task(record):  # A task that has yet to be imported, or just a field.
-            fields = fields | record
+        fields = label_studio.data_of(record) if label_studio.is_task(record) else record
         plain = {plain_name(name): value for name, value in fields.items()}
         usual = [*tables.PAIR_NAMES, *((name,) for name in tables.TEXT_NAMES)]
         if self.trained_on:
@@ -195,7 +197,7 @@ class InputReader:
                 if any(isinstance(value, list | dict) for value in values):
                     raise UserError(f"{where}: {' and '.join(names)} must be text.")
                 texts = tuple("" if value is None else str(value) for value in values)
-                return Input(number, texts, plain.get("id"), plain.get("title"), record)
+                return Input(number, texts, plain.get("id"), plain.get("title"), record, names[0])
         wanted = " and ".join(filter(None, self._asked() or self.trained_on or ())) or "text"
         raise UserError(
             f"{where}: no field {wanted}. Name yours with --text_column and --text_pair_column: "
@@ -235,12 +237,13 @@ class InputReader:
             if any(role and plain_name(role) == t for role, t in zip(roles, titles, strict=True)):
                 texts = texts[::-1]
         header = list(map(plain_name, table.header or ()))
-        extras = [header.index(name) if name in header else None for name in ("id", "title")]
+        extras = {name: header.index(name) for name in ("id", "title") if name in header}
         yield from _in_groups(
             Input(
                 line,
                 tuple(cells[n] for n in texts),
-                *(None if n is None else cells[n] for n in extras),
+                id=cells[extras["id"]] if "id" in extras else None,
+                title=cells[extras["title"]] if "title" in extras else None,
             )
             for line, cells in table.rows
         )

@@ -4,6 +4,7 @@ Written out, not converted: it has whole LayerNormalization and Gelu nodes, whic
 fast kernels for, and one product for the query, key and value.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,8 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 import bert_tf
-from bert_tf.export.exporter import INPUT_NAMES, Exporter
+from bert_tf.export.exporter import Exporter
+from bert_tf.runtime.onnx_runner import GRAPH_NAME
 
 _OPSET = 20  # The first with Gelu.
 _ACTIVATIONS: dict[str, tuple[str, dict[str, str]]] = {
@@ -24,17 +26,20 @@ _ACTIVATIONS: dict[str, tuple[str, dict[str, str]]] = {
 
 
 class OnnxGraph:
-    """`sensitive` names the nodes that cost little and that quantisation should leave alone."""
+    """`sensitive` names the nodes that cost little and that quantisation should leave alone.
 
-    def __init__(self, exporter: Exporter) -> None:
-        self._exporter, self._config = exporter, exporter.task.config
+    `inputs` has the name that each input gets. Without `segment_ids`, all tokens have the first.
+    """
+
+    def __init__(self, exporter: Exporter, inputs: Mapping[str, str]) -> None:
+        self._exporter, self._config, self._inputs = exporter, exporter.task.config, inputs
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[TensorProto] = []
         self._outputs: list[onnx.ValueInfoProto] = []
         self.sensitive: list[str] = []
 
     def build(self) -> onnx.ModelProto:
-        is_token = self.op("Cast", "input_mask", to=TensorProto.BOOL)
+        is_token = self.op("Cast", self._inputs["input_mask"], to=TensorProto.BOOL)
         penalty = self.op("Where", is_token, np.float32(0), np.float32(-10000))
         penalty = self.op("Unsqueeze", penalty, [1, 2])
         hidden, blocks = self._embeddings(), self._exporter.encoder.blocks
@@ -44,10 +49,10 @@ class OnnxGraph:
         self._exporter.add_onnx_head(self, hidden, is_token)
         inputs = [
             helper.make_tensor_value_info(name, TensorProto.INT64, ["batch", "length"])
-            for name in INPUT_NAMES
+            for name in self._inputs.values()
         ]
         return helper.make_model_gen_version(
-            helper.make_graph(self._nodes, "bert", inputs, self._outputs, self._constants),
+            helper.make_graph(self._nodes, GRAPH_NAME, inputs, self._outputs, self._constants),
             opset_imports=[helper.make_opsetid("", _OPSET)],
             producer_name="bert-tf",
             producer_version=bert_tf.__version__,
@@ -106,7 +111,7 @@ class OnnxGraph:
         self.sensitive.append(positions)
         if not self._config.family.has_segments:
             return self._normalize(layer, words, positions)
-        segments = self.op("Gather", layer.segments.numpy(), "segment_ids")
+        segments = self.op("Gather", layer.segments.numpy(), self._inputs.get("segment_ids", 0))
         self.sensitive.append(segments)
         return self._normalize(layer, self.op("Add", words, positions), segments)
 

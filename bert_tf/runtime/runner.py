@@ -48,17 +48,25 @@ class Runner:
         self, sequences: Sequences, batch_size: int | None = None, title: str | None = None
     ) -> list[Arrays]:
         """Each sequence's rows of each output, in their order. A `title` gets a progress bar."""
-        batches = batches_by_length(np.diff(sequences.starts), batch_size)
+        batches = batches_by_length(np.diff(sequences.starts), batch_size or self.batch_size)
         results: dict[int, Arrays] = {}
         for chosen in progress_bar(title, batches, unit="batch") if title else batches:
             examples = sequences.take(chosen)
-            outputs = self.run_packed(self._forward.pack(examples, Shapes()))
+            outputs = self.run_padded(examples)
             rows = np.ones(len(chosen), int)
             if self._forward.by_token:
                 rows = np.sum(examples["token_targets"] != NOT_READ, axis=1)
             for number, count, end in zip(chosen.tolist(), rows, np.cumsum(rows), strict=True):
                 results[number] = {name: each[end - count : end] for name, each in outputs.items()}
         return [results[number] for number in range(len(sequences))]
+
+    @property
+    def batch_size(self) -> int:
+        """The one that suits the device."""
+        return _batch_size_for_device()
+
+    def run_padded(self, examples: Arrays) -> Arrays:
+        return self.run_packed(self._forward.pack(examples, Shapes()))
 
     def run_packed(self, batch: Arrays) -> Arrays:
         import tensorflow as tf

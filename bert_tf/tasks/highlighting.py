@@ -15,7 +15,7 @@ def in_notebook(content: str) -> str:
 
 def highlighted(text: str, spans: Sequence[Span]) -> str:
     """Each span's label follows it. Where spans overlap, the later one gives the colour."""
-    bounds = sorted({0, len(text), *(offset for span in spans for offset in span[:2])})
+    bounds = sorted({0, len(text), *(offset for span in spans for offset in span.bounds)})
     waiting, parts = sorted(spans, reverse=True), []
     inside: list[Span] = []
     for start, end in itertools.pairwise(bounds):

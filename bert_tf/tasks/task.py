@@ -17,11 +17,12 @@ from bert_tf.checkpoints.plan import ModelPlan
 from bert_tf.checkpoints.source import ModelSource
 from bert_tf.config import BertConfig
 from bert_tf.data.annotations.annotation import Layout
-from bert_tf.data.packing import Arrays, Shapes
+from bert_tf.data.packing import NOT_READ, Arrays, Shapes
 from bert_tf.data.rows import Rows
 from bert_tf.data.sequences import Sequences
 from bert_tf.errors import UserError
 from bert_tf.options import Patterns
+from bert_tf.runtime.onnx_runner import Session
 from bert_tf.runtime.runner import Runner
 from bert_tf.tasks import inputs
 from bert_tf.text.tokenizer import Tokenizer
@@ -156,6 +157,13 @@ class Task(abc.ABC):
         self, model: Any, batch: Mapping[str, "tf.Tensor"], seed: "tf.Tensor | None"
     ) -> dict[str, "tf.Tensor"]:
         """The logits, and each loss term unreduced. A seed means training."""
+
+    def outputs_of_export(self, session: Session, examples: Arrays) -> Arrays:
+        """What `outputs` gives but the losses, from this task's ONNX file and padded sequences."""
+        logits = session.run(examples, ["logits"])["logits"]
+        return {
+            "logits": logits[examples["token_targets"] != NOT_READ] if self.by_token else logits
+        }
 
     @abc.abstractmethod
     def decode(self, example: Any, details: Any, outputs: list[Arrays]) -> Any:

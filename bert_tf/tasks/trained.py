@@ -12,13 +12,17 @@ from bert_tf import startup
 from bert_tf.checkpoints import names, source
 from bert_tf.checkpoints.source import ModelSource
 from bert_tf.config import BertConfig
+from bert_tf.data.rows import Rows
 from bert_tf.errors import UserError, name_some
 from bert_tf.logs import get_logger
+from bert_tf.options import Patterns
 from bert_tf.runtime.runner import Runner
 from bert_tf.tasks import registry
+from bert_tf.tasks.contrast.task import ContrastTask
 from bert_tf.tasks.embed.task import EmbedTask
 from bert_tf.tasks.task import Task, TrainableTask
 from bert_tf.text.tokenizer import Tokenizer
+from bert_tf.training.evaluation import Evaluation
 
 _log = get_logger(__name__)
 
@@ -112,6 +116,21 @@ class Trained:
             advice = f' {wanted.command} or bert_tf.train("{wanted.name}", ...) trains one.'
         raise UserError(f"{self.name} has no trained head to {method}; it serves {serves}.{advice}")
 
+    @property
+    def scorer(self) -> TrainableTask:
+        """The task that reads and scores labelled data. An encoder alone goes by its vectors."""
+        task = self.task
+        if isinstance(task, TrainableTask):
+            return task
+        return ContrastTask(task.config, task.tokenizer, task.settings)
+
+    def evaluate(self, data: Patterns | Rows, options: Mapping[str, Any]) -> dict[str, Evaluation]:
+        checked = self.scorer.evaluation_options.from_arguments(options)
+        return self.scorer.evaluate(self.runner, data, checked)
+
+    def require_weights(self, purpose: str) -> None:
+        """An export that has none refuses here."""
+
     def watch_for_changes(self) -> None:
         """Call it before the layers are handed to someone who may train them."""
         if not self._checksums:
@@ -142,6 +161,11 @@ class Trained:
         reading = (task.tokenizer, task.tokenizer.vocabulary.fingerprint, task.long_text)
         facts = (weights, list(map(repr, (*settings, *reading))), task.max_seq_length)
         return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+
+    def checksum(self) -> str:
+        """Of all its weights but those that no result depends on, which may be random."""
+        used = (v for n, v in self._variables.items() if not n.startswith(self.task.idle_weights))
+        return hashlib.sha256(repr(list(map(_checksum, used))).encode()).hexdigest()[:16]
 
     def head_config(self) -> dict[str, Any]:
         content = self.task.head_config()

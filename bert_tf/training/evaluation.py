@@ -41,13 +41,14 @@ class Breakdown:
 class Evaluation:
     """`warning` is for a finished model. Early in training it would be a false alarm.
 
-    `notes` say how the scores were computed.
+    `notes` say how the scores were computed. `metric` names the score that compares models.
     """
 
     scores: dict[str, float]
     breakdown: Breakdown | None = None
     warning: str | None = None
     notes: Sequence[str] = ()
+    metric: str | None = None
 
 
 def all_scores(evaluations: Mapping[str, Evaluation]) -> dict[str, float]:

@@ -13,7 +13,7 @@ from bert_tf.io import files
 from bert_tf.options import Option
 from bert_tf.training.options import RunOptions
 
-_MAY_NAME_A_MODEL = ("init_checkpoint", "vocab_file")
+_MAY_NAME_A_MODEL = ("init_checkpoint", "vocab_file", "teacher", "student")
 
 
 def describe_run(command: str, options: RunOptions, plan: ModelPlan) -> str:

@@ -5,9 +5,11 @@ import random
 import re
 import runpy
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
+from fastapi.testclient import TestClient
 
 import bert_tf
 from tests.support import INPUTS, ORACLE, ROOT
@@ -19,6 +21,7 @@ TINY = {
     "run_pretraining": ["--num_train_steps=2", "--num_warmup_steps=1", "--precision=float32"],
     "run_classifier": ["--precision=float32"],
     "run_seq2seq": ["--num_train_steps=1", "--precision=float32", "--eval_every_steps=0"],
+    "distill": ["--num_train_steps=2", "--precision=float32"],
     "run_embedding": ["--num_train_steps=2", "--precision=float32"],
 }
 SENTENCES = ["Die Fähre fährt früh.", "Das Brot ist schön.", "Es regnet am 3. Mai.", "Wir warten."]
@@ -132,6 +135,25 @@ def test_translation_and_summaries(follow):
     Path("papers.jsonl").write_text("".join(rows))
     assert len(follow("docs/generating.md")) == 1
     assert all(Path(name, "eval_signatures.txt").exists() for name in ("translator", "titles"))
+
+
+def test_from_a_teacher_to_a_service(follow, monkeypatch, toy):
+    answers = []
+
+    def ask_once(server, sockets):
+        with TestClient(server.config.app) as client:
+            answers.extend(client.post("/predict", json=[{"text": "Fresh bread."}]).json())
+
+    monkeypatch.setattr("uvicorn.Server.run", ask_once)
+    monkeypatch.setitem(TINY, "serve", ["--port=0"])
+    monkeypatch.setitem(TINY, "export", ["--max_score_loss=2"])  # The toy's score is noise.
+    shutil.copytree(toy("regressor"), "reviews")
+    for name in ("train.csv", "dev.csv"):
+        rows = (f"{text},{n}\n" for n, text in enumerate(SENTENCES))
+        Path(name).write_text("text,score\n" + "".join(rows), "utf-8")
+    Path("texts.txt").write_text("\n".join(SENTENCES), "utf-8")
+    follow("docs/deploying.md", ["sh"])
+    assert answers[0]["score"] == bert_tf.load("student-onnx").classify("Fresh bread.").score
 
 
 def test_the_example_script(capsys, monkeypatch, tmp_path):

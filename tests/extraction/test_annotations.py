@@ -8,6 +8,9 @@ from bert_tf import UserError
 from bert_tf.data.annotations import writing
 from bert_tf.data.annotations.layouts import USUAL, find_layout
 from bert_tf.data.annotations.reading import AnnotationReader
+from bert_tf.data.rows import Rows
+from bert_tf.data.tables.columns import ColumnNames
+from bert_tf.tasks.tag.reading import read_tagged
 from tests.extraction.stories import LAYOUTS, as_doccano, as_label_studio, as_prodigy, stories
 
 
@@ -143,3 +146,55 @@ def test_a_bad_record_is_named(change, error):
     good = as_doccano(*stories(1)[0])
     with pytest.raises(UserError, match=f"line 2, id 17: .*{error}"):
         read([good, {**good, "id": 17, "relations": [], **change}])
+
+
+def spans_for_tagging(records, **columns):
+    found = read_tagged(Rows("data", records), ColumnNames(**columns), labelled=True)
+    return [covered(sentence.annotation) for sentence in found.items]
+
+
+@pytest.mark.parametrize("other", [{"data": {"source": "web"}}, {"tokens": ["Ada", "left"]}])
+def test_other_fields_do_not_hide_the_spans(other):
+    record = {"text": "Ada left", "label": [[0, 3, "PER"]], **other}
+    assert spans_for_tagging([record]) == [["Ada"]]
+
+
+def test_spans_in_several_fields_must_be_named():
+    people, places = ([{"start": n, "end": n + 3, "labels": ["X"]}] for n in (0, 7))
+    records = [{"text": "Ada of Rom", "people": people, "places": places}]
+    for columns in ({}, {"label_column": "towns"}):
+        with pytest.raises(UserError, match="spans in 'people' and 'places'"):
+            spans_for_tagging(records, **columns)
+    assert spans_for_tagging(records, label_column="people,places") == [["Ada", "Rom"]]
+
+
+def test_spans_on_several_texts_must_be_named():
+    task = as_label_studio("Ada left", [(0, 3, "PER"), (0, 4, "LOC")], [])
+    task["data"]["body"] = "Oslo is cold"
+    task["annotations"][0]["result"][1] |= {"from_name": "towns", "to_name": "body"}
+    with pytest.raises(UserError, match="'kinds' on 'story' and 'towns' on 'body'"):
+        spans_for_tagging([task])
+    assert spans_for_tagging([task], label_column="towns") == [["Oslo"]]
+
+
+def test_json_min_has_a_record_for_each_annotation(caplog):
+    def record(label):
+        spans = [{"start": 0, "end": 3, "labels": [label]}]
+        return {"id": 1, "annotation_id": label, "text": "Ada", "label": spans}
+
+    assert len(read([record("PER"), record("ORG"), {"id": 2, "text": "Ben"}])) == 2
+    assert "1 record(s) were rejected" in caplog.text and "1 record(s) repeat" in caplog.text
+
+
+def test_relations_by_number_count_the_records_own_list():
+    spans = [{"start": 0, "end": 3, "labels": ["A", "B"]}, {"start": 7, "end": 10, "labels": ["C"]}]
+    [found] = read([{"text": "Ada of Rom", "entities": spans, "relations": [[0, 1, "x"]]}])
+    assert found.links == (((0, 3, "A"), (7, 10, "C"), "x"),)
+
+
+def test_what_cannot_be_trained_on_is_refused(tmp_path):
+    with pytest.raises(UserError, match="yes or no on one span"):
+        read([{**as_prodigy(*stories(1)[0]), "_view_id": "ner"}])
+    (tmp_path / "a.csv").write_text('id,text,label\n1,Ada,"[{""start"":0,""end"":3}]"\n')
+    with pytest.raises(UserError, match="line 2: spans in a table's cells"):
+        read_tagged(tmp_path / "a.csv", ColumnNames(), labelled=True)

@@ -119,3 +119,12 @@ def test_the_official_score_needs_the_direction_and_leaves_other_out():
     # A has 1 right of 2 proposed and 3 actual, and B 1 of 2 and 1.
     expected = (2 * 1 / (2 + 3) + 2 * 1 / (2 + 1)) / 2
     assert macro_f1(dict(enumerate(key)), dict(enumerate(proposed))) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("label", ["negative", "other"])
+def test_every_arrow_in_an_export_is_a_relation(label):
+    first, second = Span(0, 1), Span(2, 3)
+    data = Examples("data", [Passage("a b", (first, second), (Link(first, second, label),))])
+    assert Schema.of_data(data, None).classes(data.items) == ["no_relation", label]
+    with pytest.raises(UserError, match="has no 'nope'"):
+        Schema.of_data(data, "nope")

@@ -15,6 +15,10 @@ class Span(NamedTuple):
     end: int
     label: str = ""
 
+    @property
+    def bounds(self) -> tuple[int, int]:
+        return self.start, self.end
+
 
 class Link(NamedTuple):
     """A relation from `head` to `tail`."""

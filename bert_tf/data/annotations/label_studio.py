@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from bert_tf.data.annotations.annotation import Annotation, Layout
-from bert_tf.data.tables.label_studio import counting_annotations
+from bert_tf.data.tables.label_studio import counting_annotations, is_task
 from bert_tf.errors import UserError
 
 _Object = Mapping[str, Any]
@@ -12,19 +12,23 @@ _Object = Mapping[str, Any]
 UNNAMED_RELATION = "related"  # A project without a Relations tag has arrows with no label.
 
 
-def is_task(fields: _Object) -> bool:
-    return isinstance(fields.get("data"), Mapping)
+def layout_of(tasks: Sequence[_Object], tags: Sequence[str]) -> Layout | None:
+    """None if none of them has a span. Any `tags` name the Labels tags that count."""
+    found = {
+        (result.get("from_name", "label"), result.get("to_name", "text")): None
+        for task in tasks
+        for version in (*_objects(task, "annotations"), *_objects(task, "predictions"))
+        for result in _objects(version, "result")
+        if _is_span(result, tags)
+    }
+    if len({text_tag for _, text_tag in found}) > 1:
+        listing = " and ".join(f"{labels!r} on {text!r}" for labels, text in found)
+        raise UserError(f"The tasks have spans on several texts: {listing}. Give --label_column.")
+    return next((Layout("label_studio", labels, text_tag=text) for labels, text in found), None)
 
 
-def layout_of(tasks: Sequence[_Object]) -> Layout | None:
-    """None if none of them has a span."""
-    for task in tasks:
-        for key in ("annotations", "predictions"):
-            for result in (r for each in _objects(task, key) for r in _objects(each, "result")):
-                if result.get("type") == "labels":
-                    tags = result.get("from_name", "label"), result.get("to_name", "text")
-                    return Layout("label_studio", tags[0], text_tag=tags[1])
-    return None
+def _is_span(result: _Object, tags: Sequence[str]) -> bool:
+    return result.get("type") == "labels" and (not tags or result.get("from_name") in tags)
 
 
 def _objects(fields: _Object, key: str) -> list[_Object]:
@@ -32,24 +36,26 @@ def _objects(fields: _Object, key: str) -> list[_Object]:
     return [each for each in items if isinstance(each, Mapping)] if isinstance(items, list) else []
 
 
-def flattened(task: _Object, where: str, labelled: bool) -> list[dict[str, Any]]:
+def flattened(
+    task: _Object, tags: Sequence[str], where: str, labelled: bool
+) -> list[dict[str, Any]]:
     """Each annotation that counts, as `spans` and `relations` that refer to their ids.
 
     A model's predictions are no labels, but they may give the spans that are to be related.
     """
     try:
-        counting = counting_annotations(task)
+        counting: Sequence[_Object] = counting_annotations(task)
         if not counting and not labelled:
             counting = _objects(task, "predictions")[-1:]
-        return [_flattened(each["result"]) for each in counting]
+        return [_flattened(each["result"], tags) for each in counting]
     except (AttributeError, KeyError, TypeError):
         raise UserError(f"{where}: not an annotation of Label Studio. Export it again.") from None
 
 
-def _flattened(results: Sequence[_Object]) -> dict[str, Any]:
+def _flattened(results: Sequence[_Object], tags: Sequence[str]) -> dict[str, Any]:
     spans, relations = [], []
     for result in results:
-        if result["type"] == "labels":
+        if _is_span(result, tags):
             spans.append({**result["value"], "id": result.get("id")})
         elif result["type"] == "relation":
             forward = result["from_id"], result["to_id"]
@@ -62,7 +68,9 @@ def _flattened(results: Sequence[_Object]) -> dict[str, Any]:
     return {"spans": spans, "relations": relations}
 
 
-def as_task(found: Annotation, layout: Layout, spans: Sequence[_Object]) -> dict[str, Any]:
+def as_task(
+    found: Annotation, layout: Layout, spans: Sequence[_Object], data: _Object
+) -> dict[str, Any]:
     """A task with pre-annotations. `spans` has the offsets and the text of each of `found`'s."""
     ids = {span: f"span{number}" for number, span in enumerate(found.spans)}
     results: list[dict[str, Any]] = [
@@ -85,8 +93,6 @@ def as_task(found: Annotation, layout: Layout, spans: Sequence[_Object]) -> dict
         }
         for head, tail, label in found.links
     ]
-    task = {"id": found.fields["id"]} if "id" in found.fields else {}
-    task["data"] = (
-        found.fields["data"] if is_task(found.fields) else {layout.text_field: found.text}
-    )
+    task = {name: found.fields[name] for name in ("id", "meta") if name in found.fields}
+    task["data"] = found.fields["data"] if is_task(found.fields) else data
     return task | {"predictions": [{"model_version": "bert-tf", "result": results}]}

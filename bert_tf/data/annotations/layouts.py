@@ -5,7 +5,9 @@ from typing import Any
 
 from bert_tf.data.annotations import label_studio
 from bert_tf.data.annotations.annotation import Layout, Tool
+from bert_tf.data.tables.label_studio import is_task
 from bert_tf.data.tables.table import TEXT_NAMES, plain_name
+from bert_tf.errors import UserError
 
 Fields = Mapping[str, Any]
 
@@ -19,11 +21,14 @@ _SPANS_FIELDS = ("entities", "spans", "label", "labels", "annotations")
 
 
 def find_layout(
-    records: Sequence[Fields], spans_field: str | None = None, usual: Layout | None = None
+    records: Sequence[Fields], asked: Sequence[str] = (), usual: Layout | None = None
 ) -> Layout | None:
-    """Records that have no spans yet get the `usual` one, unless they are another tool's."""
-    are_tasks = bool(records) and all(map(label_studio.is_task, records))
-    layout = label_studio.layout_of(records) if are_tasks else _of_spans(records, spans_field)
+    """`asked` are the fields with the spans, if the user has named any.
+
+    Records that have no spans yet get the `usual` layout, unless they are another tool's.
+    """
+    are_tasks = bool(records) and all(map(is_task, records))
+    layout = label_studio.layout_of(records, asked) if are_tasks else _of_spans(records, asked)
     if layout:
         return layout
     likely = (USUAL["label_studio"] if are_tasks else _without_spans(each) for each in records)
@@ -31,19 +36,35 @@ def find_layout(
     return usual if usual and layout and layout.tool == usual.tool else layout
 
 
-def _of_spans(records: Sequence[Fields], spans_field: str | None) -> Layout | None:
-    for fields in records:
-        for name in [spans_field] if spans_field else (*_SPANS_FIELDS, *fields):
-            items = fields.get(name)
-            if isinstance(items, list) and items and (tool := _tool_of(name, items[0])):
-                return Layout(tool, name)
-    return None
+def fields_with_spans(records: Sequence[Fields]) -> dict[str, Tool]:
+    return {
+        name: tool
+        for fields in records
+        for name, items in fields.items()
+        if isinstance(items, list) and items and (tool := _tool_of(name, items[0]))
+    }
+
+
+def _of_spans(records: Sequence[Fields], asked: Sequence[str]) -> Layout | None:
+    found = fields_with_spans(records)
+    return next((Layout(found[name], name) for name in asked or found if name in found), None)
+
+
+def check_spans_fields(records: Sequence[Fields], asked: Sequence[str], source: str) -> None:
+    """Another field may hold more of the spans, or a model's guess at them."""
+    found = list(fields_with_spans(records))
+    if found and not (set(asked) <= set(found) if asked else len(found) == 1):
+        raise UserError(
+            f"{source} has spans in {' and '.join(map(repr, found))}. Name those to read with "
+            "--label_column, joined by commas."
+        )
 
 
 def _tool_of(field: str, span: Any) -> Tool | None:
     if isinstance(span, list):
-        is_triple = len(span) == 3 and not isinstance(span[0], str | list)
-        return "triples" if is_triple and field != "relations" else None
+        is_triple = len(span) == 3 and all(str(n).lstrip("-")[:1].isdecimal() for n in span[:2])
+        is_named = is_triple and (field in _SPANS_FIELDS or isinstance(span[2], str))
+        return "triples" if is_named and field != "relations" else None
     if not isinstance(span, Mapping):
         return None
     if "start_offset" in span:
@@ -57,18 +78,20 @@ def _tool_of(field: str, span: Any) -> Tool | None:
 
 def _without_spans(fields: Fields) -> Layout | None:
     """Of a record that has not been annotated yet."""
-    if "_input_hash" in fields or "spans" in fields:
+    if "_input_hash" in fields or "spans" in fields or "_view_id" in fields:
         return USUAL["prodigy"]
     if fields.get("entities") == [] and "relations" in fields:
         return USUAL["doccano"]
     return next((Layout("triples", name) for name in _SPANS_FIELDS if fields.get(name) == []), None)
 
 
-def find_text_field(fields: Fields, asked: str | None, hint: str | None = None) -> str | None:
-    """`hint` is a likely name. Early versions of doccano call the text "data"."""
+def find_text_field(fields: Fields, asked: str | None, layout: Layout) -> str | None:
+    """Early versions of doccano call the text "data". A task's data may hold any other text."""
     texts = {plain_name(name): name for name, value in fields.items() if isinstance(value, str)}
     if asked:
         return texts.get(plain_name(asked))
-    usual = (plain_name(hint or "text"), *TEXT_NAMES, "data")
+    usual = [layout.text_tag, layout.text_field]
+    if layout.tool != "label_studio":
+        usual += [*TEXT_NAMES, "data"]
     only = next(iter(texts.values())) if len(texts) == 1 and "id" not in texts else None
-    return next((texts[name] for name in usual if name in texts), only)
+    return next((texts[name] for name in map(plain_name, usual) if name in texts), only)

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
@@ -11,7 +12,11 @@ from bert_tf.data.annotations import label_studio, layouts, stated, units
 from bert_tf.data.annotations.annotation import Annotation, Layout, Link, Span
 from bert_tf.data.annotations.layouts import Fields
 from bert_tf.data.annotations.stated import StatedLink, StatedSpan
+from bert_tf.data.rows import Source, place
+from bert_tf.data.tables.columns import ColumnNames
+from bert_tf.data.tables.label_studio import is_task
 from bert_tf.errors import UserError
+from bert_tf.io.files import split_commas
 from bert_tf.logs import get_logger
 
 _log = get_logger(__name__)
@@ -23,6 +28,7 @@ Records = Sequence[tuple[int, Fields]]
 Wanted = Literal["texts", "spans", "links"]
 
 _REFUSED = "record(s) were rejected, skipped or never annotated, and are left out"
+_CONTRADICTING = "record(s) repeat an earlier text with other annotations, and both are used"
 _MOVED = "span(s) miss the text that they state, and were moved to it"
 _MISSING = "span(s) are blank or miss the text that they state, and are left out"
 _ORPHANED = "relation(s) lost a span, and are left out"
@@ -47,11 +53,15 @@ class AnnotationReader:
     labelled: bool
     text_field: str | None = None
     unit: units.Offsets = "auto"
+    # The fields, or Label Studio's tags, that the user has named for the spans.
+    spans_fields: Sequence[str] = ()
     # For each kind of trouble, the records that had it.
     _troubles: dict[str, list[str]] = dataclasses.field(default_factory=dict)
 
     def read(self, records: Records, layout: Layout) -> list[Annotation]:
         """Where the records do not tell what their offsets count, `layout` does."""
+        # In Label Studio's JSON-MIN, a task that nobody has annotated lacks only this field.
+        has_ids = self.labelled and any("annotation_id" in fields for _, fields in records)
         on_line = collections.Counter(line for line, _ in records)
         drafts = []
         for number, (line, fields) in enumerate(records, 1):
@@ -60,10 +70,13 @@ class AnnotationReader:
                 where += f", id {str(fields['id'])[:40]}"
             elif on_line[line] > 1:
                 where += f", record {number}"
-            if draft := self._draft(where, line, fields, layout):
+            is_done = not has_ids or "annotation_id" in fields
+            if is_done and (draft := self._draft(where, line, fields, layout)):
                 drafts.append(draft)
             else:
                 self._note(_REFUSED, where)
+        if self.labelled:
+            self._note_contradictions(drafts)
         layout = layout._replace(utf16=self._counts_utf16(drafts, layout))
         annotations = [self._checked(draft, layout) for draft in drafts]
         for trouble, places in self._troubles.items():
@@ -74,9 +87,15 @@ class AnnotationReader:
     def _note(self, trouble: str, where: str) -> None:
         self._troubles.setdefault(trouble, []).append(where)
 
+    def _note_contradictions(self, drafts: Sequence[_Draft]) -> None:
+        first: dict[str, _Draft] = {}
+        for draft in drafts:
+            if _content(first.setdefault(draft.text, draft)) != _content(draft):
+                self._note(_CONTRADICTING, draft.where)
+
     def _draft(self, where: str, line: int, fields: Fields, layout: Layout) -> _Draft | None:
-        data = fields["data"] if label_studio.is_task(fields) else fields
-        name = layouts.find_text_field(data, self.text_field, layout.text_tag)
+        data = fields["data"] if is_task(fields) else fields
+        name = layouts.find_text_field(data, self.text_field, layout)
         if name is None:
             raise UserError(
                 f"{where}: no text named {self.text_field or 'text'!r}. Fill it in, or name its "
@@ -93,9 +112,17 @@ class AnnotationReader:
 
     def _with_spans(self, draft: _Draft, layout: Layout) -> _Draft | None:
         fields, where = draft.fields, draft.where
-        versions = [{"spans": fields.get(layout.spans_field), "relations": fields.get("relations")}]
-        if label_studio.is_task(fields):
-            versions = label_studio.flattened(fields, where, self.labelled)
+        if self.labelled and fields.get("_view_id") == "ner":
+            raise UserError(
+                f"{where}: this is Prodigy's yes or no on one span, which says nothing of the "
+                "other words. Complete such records with ner.silver-to-gold."
+            )
+        if is_task(fields):
+            versions = label_studio.flattened(fields, self.spans_fields, where, self.labelled)
+        else:
+            lists = (fields.get(name) for name in self.spans_fields or [layout.spans_field])
+            items = [item for each in lists for item in stated.as_list(each, "spans", where)]
+            versions = [{"spans": items, "relations": fields.get("relations")}]
         if self.labelled and (not versions or stated.is_refused(fields)):
             return None
         drafts = []
@@ -103,7 +130,7 @@ class AnnotationReader:
             spans, links = stated.read_spans(version["spans"], where), []
             if self.wanted == "links":
                 links = stated.read_links(version["relations"], spans, where)
-                spans += [end for link in links for end in link[:2] if not end.label]
+                spans += [end for link in links for end in (link.head, link.tail) if not end.label]
             drafts.append(draft._replace(spans=spans, links=links))
         if len(set(map(_content, drafts))) > 1:
             raise UserError(
@@ -156,6 +183,27 @@ class AnnotationReader:
         if kept is None:
             self._note(_MISSING, draft.where)
         return kept
+
+
+def read_file(
+    source: Source,
+    records: Records,
+    layout: Layout,
+    wanted: Wanted,
+    labelled: bool,
+    columns: ColumnNames,
+    unit: units.Offsets,
+) -> list[Annotation]:
+    asked = spans_fields(columns)
+    if wanted != "texts":
+        layouts.check_spans_fields([fields for _, fields in records], asked, str(source))
+    where = functools.partial(place, source)
+    reader = AnnotationReader(where, wanted, labelled, columns.text_column, unit, asked)
+    return reader.read(records, layout)
+
+
+def spans_fields(columns: ColumnNames) -> list[str]:
+    return split_commas(columns.label_column) if columns.label_column else []
 
 
 def checked_offsets(text: str, span: StatedSpan, where: str, utf16: bool) -> tuple[int, int]:

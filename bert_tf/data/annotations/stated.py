@@ -18,6 +18,7 @@ class StatedSpan(NamedTuple):
     label: str
     text: str | None = None
     id: str | None = None
+    number: int | None = None  # Its place in the record's list.
 
 
 class StatedLink(NamedTuple):
@@ -34,7 +35,7 @@ def is_refused(fields: Any) -> bool:
 def read_spans(items: Any, where: str) -> list[StatedSpan]:
     """A span with several labels becomes one for each."""
     spans = []
-    for item in _as_list(items, "spans", where):
+    for number, item in enumerate(as_list(items, "spans", where)):
         if is_refused(item):
             continue
         fields = item if isinstance(item, Mapping) else {}
@@ -50,6 +51,7 @@ def read_spans(items: Any, where: str) -> list[StatedSpan]:
                 _name(label),
                 text if isinstance(text, str) else None,
                 None if span_id is None else str(span_id),
+                number,
             )
             for label in (labels if isinstance(labels, list) else [labels])
         ]
@@ -76,7 +78,7 @@ def _name(label: Any) -> str:
     return "" if label is None else " ".join(str(label).encode(errors="replace").decode().split())
 
 
-def _as_list(items: Any, what: str, where: str) -> Sequence[Any]:
+def as_list(items: Any, what: str, where: str) -> Sequence[Any]:
     if not isinstance(items, list | tuple | None):
         raise UserError(f"{where}: the {what} must be a list, not {reprlib.repr(items)}.")
     return items or ()
@@ -84,15 +86,13 @@ def _as_list(items: Any, what: str, where: str) -> Sequence[Any]:
 
 def read_links(items: Any, spans: Sequence[StatedSpan], where: str) -> list[StatedLink]:
     """A relation names its ends by id, by their offsets, or by their number in `spans`."""
-    known = {key: span for span in reversed(spans) for key in (span.id, span[:2])}
+    known = {key: span for span in reversed(spans) for key in (span.id, span[:2], span.number)}
     links = []
-    for item in _as_list(items, "relations", where):
+    for item in as_list(items, "relations", where):
         if is_refused(item):
             continue
         if isinstance(item, list | tuple) and len(item) == 3:
-            ends = [
-                spans[int(n)] if _is_whole(n) and 0 <= n < len(spans) else None for n in item[:2]
-            ]
+            ends = [known.get(number) if _is_whole(number) else None for number in item[:2]]
             label = item[2]
         elif isinstance(item, Mapping):
             ends, label = _ends(item, known, where), item.get("label", item.get("type"))

@@ -11,6 +11,7 @@ from typing import Any
 from bert_tf.data import offsets
 from bert_tf.data.annotations import label_studio
 from bert_tf.data.annotations.annotation import Annotation, Layout, Span
+from bert_tf.data.tables.label_studio import data_of, is_task
 from bert_tf.io import files
 from bert_tf.logs import get_logger
 from bert_tf.text.words import IDEOGRAPHS
@@ -18,7 +19,7 @@ from bert_tf.text.words import IDEOGRAPHS
 _log = get_logger(__name__)
 
 # What a tool noted of the earlier annotation. Prodigy would pass over a task whose hash it knows.
-_OUTDATED = {"answer", "relations", "_task_hash", "_timestamp", "_annotator_id", "_session_id"}
+_OUTDATED = {"annotation_id", "_task_hash", "_timestamp", "_annotator_id", "_session_id"}
 _TOKEN = re.compile(rf"[^\W{IDEOGRAPHS}]+|\S")
 
 
@@ -46,14 +47,9 @@ def as_json(annotations: Iterable[Annotation], layout: Layout) -> Iterator[bytes
 def as_record(found: Annotation, layout: Layout) -> dict[str, Any]:
     """The record that it came from, with its own spans and relations in place of any others."""
     spans = [_located(found.text, span, layout) for span in found.spans]
+    record = {**_other_fields(found), layout.text_field: found.text}
     if layout.tool == "label_studio":
-        return label_studio.as_task(found, layout, spans)
-    fields, before = found.fields, found.layout or layout
-    if label_studio.is_task(fields):
-        fields = {"id": fields.get("id"), **fields["data"]}
-    replaced = {*_OUTDATED, before.spans_field, before.text_field}
-    record = {name: value for name, value in fields.items() if name not in replaced}
-    record[layout.text_field] = found.text
+        return label_studio.as_task(found, layout, spans, record)
     numbers = {span: number for number, span in enumerate(found.spans)}
     links = [(numbers[head], numbers[tail], label) for head, tail, label in found.links]
     labelled = [
@@ -68,8 +64,18 @@ def as_record(found: Annotation, layout: Layout) -> dict[str, Any]:
     return record
 
 
+def _other_fields(found: Annotation) -> dict[str, Any]:
+    fields = data_of(found.fields) if is_task(found.fields) else found.fields
+    replaced = {"relations", *_OUTDATED}
+    if found.layout:
+        replaced |= {found.layout.spans_field, found.layout.text_field}
+    if fields.get("answer") in ("accept", "reject", "ignore"):
+        replaced.add("answer")
+    return {name: value for name, value in fields.items() if name not in replaced}
+
+
 def _located(text: str, span: Span, layout: Layout) -> dict[str, Any]:
-    start, end = (offsets.to_utf16(n, text) if layout.utf16 else n for n in span[:2])
+    start, end = (offsets.to_utf16(n, text) if layout.utf16 else n for n in span.bounds)
     return {"start": start, "end": end, "text": text[span.start : span.end]}
 
 
@@ -101,7 +107,7 @@ def _link(
 def _tokens(found: Annotation, layout: Layout) -> list[dict[str, Any]]:
     """Prodigy takes only spans of whole tokens, so the tokens end wherever a span does."""
     text = found.text
-    bounds = sorted({0, len(text), *(n for span in found.spans for n in span[:2])})
+    bounds = sorted({0, len(text), *(n for span in found.spans for n in span.bounds)})
     places = [
         Span(*match.span())
         for start, end in itertools.pairwise(bounds)

@@ -27,11 +27,14 @@ _BOOKKEEPING = {
 _KINDS_OF_LABEL = ("choices", "rating", "number")
 
 
-def is_task(fields: dict[str, Any]) -> bool:
-    return isinstance(fields.get("data"), dict) and isinstance(fields.get("annotations"), list)
+def is_task(fields: Mapping[str, Any]) -> bool:
+    """One that is yet to be imported has little but its `data`."""
+    has_results = any(isinstance(fields.get(key), list) for key in ("annotations", "predictions"))
+    is_bare = fields.keys() <= {"id", "data", "meta"}
+    return isinstance(fields.get("data"), dict) and (has_results or is_bare)
 
 
-def data_of(task: dict[str, Any]) -> dict[str, Any]:
+def data_of(task: Mapping[str, Any]) -> dict[str, Any]:
     return {"id": task.get("id"), **task["data"]}
 
 

@@ -14,6 +14,7 @@ from bert_tf.data.packing import Arrays, Shapes
 from bert_tf.data.rows import Source
 from bert_tf.errors import UserError, name_some
 from bert_tf.logs import get_logger
+from bert_tf.runtime.onnx_runner import Session
 from bert_tf.runtime.runner import Runner
 from bert_tf.tasks import inputs
 from bert_tf.tasks.answer import reading, scores, spans, windows, writing
@@ -155,6 +156,10 @@ class AnswerTask(FineTuningTask):
         from bert_tf.tasks.answer.model import outputs
 
         return outputs(model, batch, seed)
+
+    def outputs_of_export(self, session: Session, examples: Arrays) -> Arrays:
+        sides = session.run(examples, ["start_logits", "end_logits"])
+        return {"logits": np.stack(list(sides.values()), axis=1)}
 
     def decode(
         self, example: Question, details: WindowedQuestion, outputs: list[Arrays]

@@ -15,6 +15,7 @@ from bert_tf.data.examples import Examples
 from bert_tf.data.packing import Arrays, Shapes
 from bert_tf.data.rows import Source
 from bert_tf.errors import UserError
+from bert_tf.runtime.onnx_runner import Session
 from bert_tf.runtime.runner import Runner
 from bert_tf.tasks import inputs
 from bert_tf.tasks.classify import glue, scores, writing
@@ -215,6 +216,11 @@ class ClassifyTask(FineTuningTask):
         from bert_tf.tasks.classify.model import outputs
 
         return outputs(model, batch, seed, self.problem_type, self.class_weights)
+
+    def outputs_of_export(self, session: Session, examples: Arrays) -> Arrays:
+        if self.labels:
+            return super().outputs_of_export(session, examples)
+        return {"logits": session.run(examples, ["score"])["score"][:, None]}
 
     def decode(
         self, example: LabelledTexts, details: bool, outputs: list[Arrays]

@@ -15,6 +15,7 @@ from bert_tf.data.sequences import SequenceList
 from bert_tf.data.text_windows import Texts
 from bert_tf.errors import UserError, name_some
 from bert_tf.logs import get_logger
+from bert_tf.runtime.onnx_runner import Session
 from bert_tf.runtime.runner import Runner
 from bert_tf.tasks import inputs
 from bert_tf.tasks.task import Encoded, Task
@@ -171,6 +172,19 @@ class EmbedTask(Task):
         from bert_tf.tasks.embed.model import embed_packed
 
         return {"vectors": embed_packed(model, self.pipeline, batch, seed)}
+
+    def outputs_of_export(self, session: Session, examples: Arrays) -> Arrays:
+        pooling = self.settings.get("pooling")
+        # Early exports have only the plain poolings.
+        name = f"{pooling or 'mean'}_embedding"
+        if not pooling and "embedding" in session.outputs:
+            name, skipped = "embedding", self.with_settings(prompt=None).unpooled_tokens
+            if np.any(np.argmax(examples["token_targets"] != NOT_READ, axis=1) != skipped):
+                raise UserError(
+                    "This model leaves its prompt out of its pooling, so its ONNX export takes "
+                    "only the default one. Use the model that it was exported from."
+                )
+        return {"vectors": session.run(examples, [name])[name]}
 
     def decode(self, example: Texts, details: bool, outputs: list[Arrays]) -> np.ndarray:
         vector = np.concatenate([window["vectors"] for window in outputs]).mean(axis=0)

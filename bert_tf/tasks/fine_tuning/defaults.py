@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from bert_tf.config import BertConfig
 from bert_tf.logs import get_logger
@@ -10,7 +10,10 @@ from bert_tf.tasks.fine_tuning.options import FineTuningOptions
 
 _log = get_logger(__name__)
 
+_Options = TypeVar("_Options", bound=FineTuningOptions)
+
 _BASE_WIDTH = 768
+_SHALLOW_RATE = 1.5e-4
 _LENGTHS = (128, 256, 512)
 _SHARE_READ_WHOLE = 0.95
 _FEW_EXAMPLES = 2000
@@ -36,11 +39,11 @@ def fitting_length(lengths: Sequence[int]) -> int:
 
 
 def fit(
-    options: FineTuningOptions, config: BertConfig, train_size: int, dev_size: int
-) -> FineTuningOptions:
+    options: _Options, config: BertConfig, train_size: int, dev_size: int, least_rate: float = 0
+) -> _Options:
     """Fills in the options that the user did not give. The sizes count sequences."""
     options = options.with_defaults(train_batch_size=_batch_size(options, train_size))
-    rate = _usual_rate(config) / (2 if options.train_batch_size < 32 else 1)
+    rate = max(_usual_rate(config), least_rate) / (2 if options.train_batch_size < 32 else 1)
     options = options.with_defaults(
         learning_rate=float(f"{rate:.2g}"),
         adam_bias_correction=True,
@@ -59,6 +62,12 @@ def fit(
         options = options.with_defaults(keep_checkpoint_max=2)  # Each best step saves one.
     _report(options)
     return options
+
+
+def fit_student(options: _Options, config: BertConfig, train_size: int, dev_size: int) -> _Options:
+    """A few wide layers have the work of many to take over, and stand a higher rate than those."""
+    least_rate = _SHALLOW_RATE if config.num_hidden_layers <= 4 else 0
+    return fit(options, config, train_size, dev_size, least_rate)
 
 
 def fit_contrastive(

@@ -1,5 +1,6 @@
 """A fine-tuning run's dev and test sets: their predictions, scores and mistakes."""
 
+import dataclasses
 from typing import TYPE_CHECKING, Any
 
 from bert_tf.io import spreadsheet
@@ -57,7 +58,8 @@ class HeldOut:
                 predictions = task.predict(
                     runner, encoded, self._given("eval_batch_size"), "Evaluating"
                 )
-            evaluations[suffix] = task.score(encoded, predictions, batch_size)
+            evaluation = task.score(encoded, predictions, batch_size)
+            evaluations[suffix] = dataclasses.replace(evaluation, metric=task.metric)
             self._last_results[suffix] = predictions.results
             self._last_scores[suffix] = evaluations[suffix].scores[task.metric]
         return evaluations

@@ -165,7 +165,7 @@ class FineTuningTask(TrainableTask):
             self,
             options,
             plan,
-            _training_data(batches, options, split_seed, review) if batches else None,
+            training_data(batches, options, split_seed, review) if batches else None,
             validation,
             held_out.write_predictions if data.test else None,
             review=review.warn if review else None,
@@ -238,7 +238,7 @@ def _settings_of_begun_run(folder: Path) -> dict[str, Any]:
     return {}
 
 
-def _training_data(
+def training_data(
     batches: Batches, options: Any, split_seed: int, review: Review | None
 ) -> TrainingData:
     settings = {"split_seed": split_seed}

@@ -66,10 +66,12 @@ class PairEncoder:
         names = {}
         for head, tail, label in reversed(passage.links):
             if self.schema.in_text_order and label not in numbers:
-                names[tail[:2], head[:2]], label = f"{label}(e2,e1)", f"{label}(e1,e2)"
-            names[head[:2], tail[:2]] = label
+                names[head.bounds, tail.bounds] = f"{label}(e1,e2)"
+                names[tail.bounds, head.bounds] = f"{label}(e2,e1)"
+            else:
+                names[head.bounds, tail.bounds] = label
         none = self.schema.no_relation or ""
-        return [numbers.get(names.get((e1[:2], e2[:2]), none), NO_CLASS) for e1, e2 in found]
+        return [numbers.get(names.get((e1.bounds, e2.bounds), none), NO_CLASS) for e1, e2 in found]
 
     def _report(
         self, title: str, passages: Sequence[Passage], found: Sequence[list[Pair]], cut: int
@@ -81,13 +83,13 @@ class PairEncoder:
         lacking = set()
         for passage, asked in zip(passages, found, strict=True):
             facts = as_facts(self.schema.actual_links(passage))
-            joined = {fact[1:] for fact in facts}
+            joined = {(head, tail) for _, head, tail in facts}
             doubled += len(facts) - len(joined)
-            ways = {(e1[:2], e2[:2]) for e1, e2 in asked}
+            ways = {(e1.bounds, e2.bounds) for e1, e2 in asked}
             if self.schema.in_text_order:
                 ways |= {way[::-1] for way in ways}
             unasked += len(joined - ways)
-            lacking |= {fact[0] for fact in facts}
+            lacking |= {label for label, _, _ in facts}
         lacking -= set(map(without_direction, self.classes))
         if lacking:
             _log.warning(

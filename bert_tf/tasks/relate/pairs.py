@@ -34,7 +34,7 @@ class Tokenized(NamedTuple):
 
 def tokenize(passage: Passage, tokenizer: Tokenizer) -> Tokenized:
     """The text is cut at every span's bounds, so that a marker can stand within a word too."""
-    bounds = sorted({0, len(passage.text), *(n for span in passage.spans for n in span[:2])})
+    bounds = sorted({0, len(passage.text), *(n for span in passage.spans for n in span.bounds)})
     ids, at = array("i"), {0: 0}
     for start, end in itertools.pairwise(bounds):
         ids.frombytes(tokenizer.encode_after_space(passage.text[start:end]))
@@ -55,8 +55,8 @@ def candidates(passage: Passage, tokens: Tokenized, schema: Schema, distance: in
     pairs: dict[tuple[int, ...], Pair] = {}
     for first, second in near:
         for e1, e2 in ((first, second), (second, first)):
-            if e1[:2] != e2[:2] and schema.may_relate(e1, e2):
-                pairs.setdefault((*e1[:2], *e2[:2]), Pair(e1, e2))
+            if e1.bounds != e2.bounds and schema.may_relate(e1, e2):
+                pairs.setdefault((*e1.bounds, *e2.bounds), Pair(e1, e2))
     return list(pairs.values())
 
 

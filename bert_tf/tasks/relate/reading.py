@@ -1,19 +1,19 @@
 """Reads relations from SemEval's layout, a table of marked texts, or a tool's export."""
 
 import dataclasses
-import functools
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from bert_tf.data.annotations.layouts import find_layout
-from bert_tf.data.annotations.reading import AnnotationReader, Records
+from bert_tf.data.annotations.reading import Records, Wanted, read_file, spans_fields
 from bert_tf.data.examples import Examples
 from bert_tf.data.rows import Rows, Source, place
 from bert_tf.data.tables import reading as tables
 from bert_tf.data.tables.columns import ColumnNames, choose_columns, has_columns
 from bert_tf.data.tables.table import Table, plain_name
 from bert_tf.errors import UserError
+from bert_tf.io import parquet
 from bert_tf.logs import get_logger
 from bert_tf.tasks.relate.options import RelationDataOptions
 from bert_tf.tasks.relate.passages import TAG, Passage, from_marked
@@ -28,29 +28,39 @@ def read_passages(
     source: Source, options: RelationDataOptions, labelled: bool
 ) -> Examples[Passage]:
     records: Records = list(enumerate(source.records)) if isinstance(source, Rows) else []
-    if isinstance(source, Path) and not tables.is_binary(source):
+    if isinstance(source, Path) and parquet.is_parquet(source):
+        records = list(enumerate(parquet.read_records(source), 1))
+    elif isinstance(source, Path) and not tables.is_binary(source):
         lines = tables.read_all_lines(source, options.encoding)
         if is_semeval(lines):
             return Examples(source, read_semeval(source, lines, labelled))
         if tables.is_json(source, lines):
             records = list(tables.json_objects(source, lines))
     columns = ColumnNames.of(options)
-    layout = find_layout([fields for _, fields in records], columns.label_column)
+    objects = [fields for _, fields in records]
+    layout = find_layout(objects, spans_fields(columns)) or find_layout(objects)
     if layout is None:
         return Examples(source, _read_marked_table(source, options, labelled))
-    reader = AnnotationReader(
-        functools.partial(place, source),
-        "links" if labelled else "spans",
-        labelled,
-        columns.text_column,
-        options.offsets,
-    )
-    passages = [Passage(**vars(each)) for each in reader.read(records, layout)]
+    wanted: Wanted = "links" if labelled else "spans"
+    found = read_file(source, records, layout, wanted, labelled, columns, options.offsets)
+    passages = [Passage(**vars(each)) for each in found]
     spans, links = (sum(len(getattr(each, n)) for each in passages) for n in ("spans", "links"))
     _log.info("%s: %d texts, %d spans, %d relations.", source, len(passages), spans, links)
     if not spans:
-        raise UserError(f"{source} has no spans to relate. `predict --tagger` finds them first.")
+        raise UserError(f"{source} has no spans to relate. Have a tagger find them first.")
+    _warn_of_bare_words(source, passages)
     return Examples(source, passages)
+
+
+def _warn_of_bare_words(source: Source, passages: Sequence[Passage]) -> None:
+    labels = [span.label for passage in passages for span in passage.spans]
+    if any(labels) and not all(labels):
+        _log.warning(
+            "%s: %d span(s) have no type. A tagger will not propose them, and a word that became a "
+            "span only by being related flatters the score. Give them a type.",
+            source,
+            labels.count(""),
+        )
 
 
 def is_semeval(lines: Sequence[str]) -> bool:

@@ -58,7 +58,7 @@ class RelationReviewer(Reviewer):
         rows, none = [], self._schema.no_relation or ""
         for index, (passage, result) in enumerate(zip(dev.items, results, strict=True)):
             facts = sorted(scores.as_facts(self._schema.actual_links(passage)))
-            found = {(each.head.span[:2], each.tail.span[:2]): each for each in result}
+            found = {(each.head.span.bounds, each.tail.span.bounds): each for each in result}
             related = {(head, tail) for _, head, tail in facts}
             for label, head, tail in facts + [(none, *way) for way in found if way not in related]:
                 relation, text = found.get((head, tail)), passage.text

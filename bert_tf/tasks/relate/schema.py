@@ -16,17 +16,9 @@ from bert_tf.tasks.relate.passages import Passage
 _log = get_logger(__name__)
 
 NO_RELATION = "no_relation"
-_NO_RELATION_NAMES = (
-    "norelation",
-    "other",
-    "na",
-    "none",
-    "o",
-    "unrelated",
-    "negative",
-    "无",
-    "无关系",
-)
+# Labels for no relation. An export has negatives without them, so there only the sure ones count.
+_SURE_NAMES = ("norelation", "unrelated", "keinerelation", "无关系")
+_LIKELY_NAMES = (*_SURE_NAMES, "other", "na", "none", "keine", "无")
 _DIRECTED = re.compile(r"(.+?)\s*\(\s*e([12])\s*,\s*e[12]\s*\)")
 
 
@@ -49,27 +41,29 @@ class Schema:
 
     @classmethod
     def of_data(cls, train: Examples[Passage], no_relation: str | None) -> Self:
-        passages = train.items
-        if passages[0].marked is None:
-            links = [link for passage in passages for link in passage.links]
-            if not links:
-                raise UserError(
-                    f"{train.source} has no relations. Export them too, or train a tagger on it "
-                    "with run_tagging."
-                )
-            labels = {link.label for link in links}
-            return cls(
-                no_relation or _find_no_relation(labels) or NO_RELATION,
-                sorted({span.label for passage in passages for span in passage.spans}),
-                sorted({(head.label, tail.label, label) for head, tail, label in links}),
+        passages, is_export = train.items, train.items[0].marked is None
+        links = [link for passage in passages for link in passage.links]
+        labels = {link.label for link in links} | {each.label for each in passages if each.label}
+        if not labels:
+            raise UserError(
+                f"{train.source} has no relations. Export them too, or train a tagger on it with "
+                "run_tagging."
             )
-        labels = {str(passage.label) for passage in passages}
         if no_relation and no_relation not in labels:
             raise UserError(
                 f"--no_relation_label: {train.source} has no {no_relation!r}, but "
                 f"{name_some(sorted(labels), 12)}."
             )
-        if not (no_relation := no_relation or _find_no_relation(labels)):
+        no_relation = no_relation or _find(labels, _SURE_NAMES if is_export else _LIKELY_NAMES)
+        if no_relation:
+            _log.info("The label %r means that two spans are not related.", no_relation)
+        if is_export:
+            return cls(
+                no_relation or NO_RELATION,
+                sorted({span.label for passage in passages for span in passage.spans}),
+                sorted({(head.label, tail.label, label) for head, tail, label in links}),
+            )
+        if not no_relation:
             _log.warning(
                 "No label in %s seems to mean that two spans are not related, so the model will "
                 "relate every pair. If one does, give --no_relation_label.",
@@ -93,6 +87,9 @@ class Schema:
 
     def actual_links(self, passage: Passage) -> list[Link]:
         if passage.label is not None:
+            own = self._labels_by_types.get(("", ""))
+            if own and _find({passage.label} - own, _LIKELY_NAMES):  # Another file's word for none.
+                return []
             link = self.link_of(passage.label, *passage.spans)
             return [link] if link else []
         return [link for link in passage.links if link.label != self.no_relation]
@@ -123,7 +120,7 @@ def without_direction(name: str) -> str:
     return directed[1] if directed else name
 
 
-def _find_no_relation(labels: set[str]) -> str | None:
-    """In a scheme that has both, "other" is some other relation."""
+def _find(labels: set[str], names: Sequence[str]) -> str | None:
+    """The first of `names` wins: beside "no_relation", "other" is some other relation."""
     by_name = {plain_name(label): label for label in sorted(labels)}
-    return next((by_name[name] for name in _NO_RELATION_NAMES if name in by_name), None)
+    return next((by_name[name] for name in names if name in by_name), None)

@@ -15,7 +15,7 @@ Links = Sequence[Iterable[Link]]
 
 def as_facts(links: Iterable[Link]) -> set[tuple[str, tuple[int, int], tuple[int, int]]]:
     """Only the label and the offsets count, and so the direction."""
-    return {(label, head[:2], tail[:2]) for head, tail, label in links}
+    return {(label, head.bounds, tail.bounds) for head, tail, label in links}
 
 
 def count(actual: Links, predicted: Links) -> tuple[list[str], np.ndarray]:

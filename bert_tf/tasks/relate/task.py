@@ -146,7 +146,7 @@ class RelateTask(FineTuningTask):
                 example.text[span.start : span.end],
                 span.label,
                 confidence.get(span, 1.0),
-                *span[:2],
+                *span.bounds,
             )
             for span in sorted(example.spans)
         }

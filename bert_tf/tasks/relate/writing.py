@@ -36,5 +36,7 @@ def write_classes(
     ]
     path = folder / "predictions.csv"
     spreadsheet.write_csv(path, ("row", "id", "text", "predicted_label", "score"), rows)
-    files.write_text(folder / "predictions.txt", "".join(f"{r[1]}\t{r[3]}\n" for r in rows))
+    files.write_text(
+        folder / "predictions.txt", "".join(f"{n}\t{name}\n" for _, n, _, name, _ in rows)
+    )
     _log.info("Wrote %d predictions to %s and .txt.", len(rows), path)

@@ -40,11 +40,16 @@ def read_objects(
             yield Sentence(list(map(_as_text, words)), tags, [line] * len(words), document)
 
 
-def has_words(fields: dict[str, Any], asked: str | None) -> bool:
-    """Whether it has a plain list of words. Prodigy's tokens are objects."""
-    names = [plain_name(asked)] if asked else WORD_NAMES
-    lists = (v for name, v in fields.items() if plain_name(name) in names and isinstance(v, list))
-    return any(items and not any(map(_is_nested, items)) for items in lists)
+def has_words(fields: dict[str, Any], options: ColumnNames, labelled: bool) -> bool:
+    """Whether it has a plain list of words, and if need be one of tags."""
+
+    def has_list(asked: str | None, usual: Sequence[str]) -> bool:
+        names = [plain_name(asked)] if asked else usual
+        named = (value for name, value in fields.items() if plain_name(name) in names)
+        return any(each and isinstance(each, list) and not _is_nested(each[0]) for each in named)
+
+    has_tags = not labelled or has_list(options.label_column, TAG_NAMES)
+    return has_tags and has_list(options.text_column, WORD_NAMES)
 
 
 def _running_text(fields: dict[str, Any], asked: str | None) -> str | None:

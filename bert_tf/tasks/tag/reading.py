@@ -1,12 +1,12 @@
 """Reads words with tags, or texts with spans, from a file or from rows in memory."""
 
 import collections
+import re
 from collections.abc import Sequence
-from functools import partial
 
 from bert_tf.data.annotations.annotation import Annotation, Layout
 from bert_tf.data.annotations.layouts import find_layout
-from bert_tf.data.annotations.reading import AnnotationReader, Wanted
+from bert_tf.data.annotations.reading import Wanted, read_file, spans_fields
 from bert_tf.data.annotations.units import Offsets
 from bert_tf.data.examples import Examples
 from bert_tf.data.rows import Rows, Source, place
@@ -21,6 +21,8 @@ from bert_tf.tasks.tag.objects import has_words, read_objects
 from bert_tf.tasks.tag.sentences import Sentence, distinct_tags, with_documents
 
 _log = get_logger(__name__)
+
+_SPANS_IN_A_CELL = re.compile(r"""\[\{["']+(start|end)["']+: ?\d|\[[\[(]\d+, ?\d+, ?["']""")
 
 
 def read_tagged(
@@ -41,16 +43,26 @@ def read_tagged(
     elif is_json(source, lines):
         records = list(json_objects(source, lines))
     else:
+        if labelled:
+            _refuse_spans_in_cells(source, lines)
         return _checked(source, list(read_lines(source, lines, options, labelled)), labelled)
     usual = None if labelled else trained_on
-    layout = find_layout([fields for _, fields in records], options.label_column, usual)
-    if layout is None or any(has_words(fields, options.text_column) for _, fields in records):
+    objects = [fields for _, fields in records]
+    layout = find_layout(objects, spans_fields(options), usual) or find_layout(objects)
+    if layout is None or any(has_words(fields, options, labelled) for fields in objects):
         return _checked(source, list(read_objects(source, records, options, labelled)), labelled)
     wanted: Wanted = "spans" if labelled else "texts"
-    reader = AnnotationReader(
-        partial(place, source), wanted, labelled, options.text_column, offsets
-    )
-    return _with_spans(source, reader.read(records, layout), labelled)
+    annotations = read_file(source, records, layout, wanted, labelled, options, offsets)
+    return _with_spans(source, annotations, labelled)
+
+
+def _refuse_spans_in_cells(source: Source, lines: Sequence[str]) -> None:
+    for number, line in enumerate(lines, 1):
+        if _SPANS_IN_A_CELL.search(line):
+            raise UserError(
+                f"{place(source, number)}: spans in a table's cells are not read. Export the "
+                "annotations as JSON."
+            )
 
 
 def _with_spans(

@@ -81,7 +81,7 @@ def _inner_bounds(spans: Sequence[Span], split: SplitText) -> list[list[tuple[st
     """For each span, the words that it starts or ends inside, and where in them."""
     starts, found = [start for start, _ in split.spans], []
     for span in spans:
-        before = [(bisect.bisect_left(starts, bound) - 1, bound) for bound in span[:2]]
+        before = [(bisect.bisect_left(starts, bound) - 1, bound) for bound in span.bounds]
         words = [(*split.spans[number], bound) for number, bound in before if number >= 0]
         found.append([(split.text[a:b], bound - a) for a, b, bound in words if bound < b])
     return found

@@ -1,0 +1,1 @@
+"""A model behind HTTP. Only `app` and `server.run` need the `serve` extra."""

@@ -1,0 +1,58 @@
+"""Takes the port, loads the model, and serves it until a signal comes."""
+
+import contextlib
+import importlib.util
+import ipaddress
+import os
+import socket
+
+from bert_tf.api.predictor import load_predictor
+from bert_tf.errors import StoppedBySignal, UserError
+from bert_tf.logs import get_logger
+from bert_tf.serving.options import KEY_VARIABLE, ServeOptions
+from bert_tf.serving.service import Service
+
+_log = get_logger(__name__)
+
+_BACKLOG = 2048
+
+
+def run(options: ServeOptions) -> None:
+    if not all(map(importlib.util.find_spec, ("fastapi", "uvicorn"))):
+        raise UserError("serve needs three more packages: pip install fastapi uvicorn httptools")
+    key = os.environ.get(KEY_VARIABLE)
+    if key is not None and not key.strip():
+        raise UserError(f"{KEY_VARIABLE} is set but empty. Give it a key, or unset it.")
+    with _listen(options.host, options.port) as listener:
+        import uvicorn
+
+        from bert_tf.serving.app import make_app
+
+        service = Service(load_predictor(options.model, options), options)
+        service.warm_up()
+        host, port, *_ = listener.getsockname()
+        if not (key or ipaddress.ip_address(host).is_loopback):
+            _log.warning("Anyone who reaches %s can use the model. Set %s.", host, KEY_VARIABLE)
+        app = make_app(service, key and key.strip())
+        config = uvicorn.Config(app, log_config=None, access_log=False, backlog=_BACKLOG)
+        server = uvicorn.Server(config)
+        shown = f"[{host}]" if ":" in host else host
+        _log.info("Serving %s at http://%s:%d", options.model, shown, port)
+        # uvicorn answers what it has accepted, and only then passes the signal on.
+        with contextlib.suppress(StoppedBySignal, KeyboardInterrupt):
+            server.run([listener])
+        _log.info("Stopped.")
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown host"
+        raise UserError(
+            f"Cannot listen on {host}, port {port}: {reason}. Give another --port or --host."
+        ) from None
+    # Connections inherit it. Without it each small answer waits 40 ms for an acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

@@ -1,0 +1,87 @@
+"""Reads the texts that a student learns from, and those on which it is judged."""
+
+import dataclasses
+from typing import Any
+
+from bert_tf.data import sequences
+from bert_tf.data.examples import stratified_split
+from bert_tf.data.rows import Rows
+from bert_tf.data.sequences import Sequences
+from bert_tf.data.tables.columns import ColumnNames
+from bert_tf.data.tables.table import TableOptions
+from bert_tf.data.unlabelled import InputReader
+from bert_tf.errors import UserError
+from bert_tf.io import files
+from bert_tf.logs import get_logger
+from bert_tf.tasks.distill.options import DistillOptions
+from bert_tf.tasks.fine_tuning import splits
+from bert_tf.tasks.fine_tuning.splits import Splits
+from bert_tf.tasks.fine_tuning.task import FineTuningTask
+from bert_tf.tasks.task import Task
+
+_log = get_logger(__name__)
+
+_MOST_COMPARED = 1000
+_FOR_UNLABELLED = ("text_column", "text_pair_column", *TableOptions.describe())
+
+
+@dataclasses.dataclass(frozen=True)
+class TransferData:
+    """`compared` are unlabelled examples that are kept from the student if there is no dev set."""
+
+    train: Sequences
+    labelled: Splits
+    compared: list[Any]
+
+
+def read_data(task: Task, scorer: FineTuningTask, options: DistillOptions) -> TransferData:
+    """`scorer` reads labelled data for `task`. It is the same one, but for an embedding model."""
+    labelled, parts = _read_labelled(scorer, options), []
+    if labelled.train:
+        title = f"Training data ({labelled.train.source})"
+        parts.append(scorer.encode(labelled.train.items, title).sequences)
+    unlabelled, compared = _read_unlabelled(task, options), []
+    if not labelled.dev and len(unlabelled) > 1:
+        count = min(max(round(len(unlabelled) * options.dev_fraction), 1), _MOST_COMPARED)
+        held_out, rest = stratified_split([0] * len(unlabelled), count, options.random_seed)
+        compared, unlabelled = [unlabelled[n] for n in held_out], [unlabelled[n] for n in rest]
+        _log.info("No --dev_file: holding out %d unlabelled example(s) to compare on.", count)
+    if unlabelled:
+        parts.append(task.encode(unlabelled, "Unlabelled data").sequences)
+    if not (parts := [part for part in parts if len(part)]):
+        raise UserError("--unlabelled_file has no text to learn from.")
+    return TransferData(sequences.concatenate(parts), labelled, compared)
+
+
+def _read_labelled(scorer: FineTuningTask, options: DistillOptions) -> Splits:
+    """All is read as held-out data is, since the labels and the settings are the teacher's."""
+    arguments = options.for_task(scorer, _FOR_UNLABELLED if options.unlabelled_file else ())
+    reading, data = scorer.evaluation_options.from_arguments(arguments), Splits()
+    if options.train_file:
+        data.train = scorer.read(splits.one_source(options, "train_file"), "dev", reading)
+    if options.dev_file:
+        for suffix, source in splits.sources_by_suffix(options.dev_file, "dev_file").items():
+            data.dev[suffix] = scorer.read(source, "dev", reading)
+    elif data.train and options.held_out_share:
+        strata = list(map(scorer.stratum, data.train.items))
+        plan = splits.plan_hold_out(strata, options, {})
+        data.train, data.dev[""] = splits.hold_out(data.train, strata, plan)
+        _log.info("If the teacher was trained on them, its score there is too high.")
+    dev = Splits(dev=data.dev)
+    scorer.settle_labels(dev, reading)
+    return Splits(data.train, dev.dev)
+
+
+def _read_unlabelled(task: Task, options: DistillOptions) -> list[Any]:
+    given, examples = options.unlabelled_file, []
+    if not given:
+        return []
+    sources = [given] if isinstance(given, Rows) else files.match_all(given, "unlabelled_file")
+    for source in sources:
+        reader = InputReader(source, "auto", options, ColumnNames.of(options), task.text_columns)
+        rows = [row for group in reader.groups() for row in group if "".join(row.texts).strip()]
+        if not rows:
+            raise UserError(f"--unlabelled_file: {source} has no text.")
+        _log.info("%s: %s unlabelled examples.", source, f"{len(rows):,}")
+        examples += [task.example_of_row(row.texts, reader.place(row.line)) for row in rows]
+    return examples

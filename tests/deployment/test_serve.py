@@ -1,0 +1,217 @@
+"""The server, on loopback."""
+
+import asyncio
+import contextlib
+import json
+import os
+import re
+import shutil
+import signal
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
+
+import httpx2
+import numpy as np
+import openai
+import pytest
+from fastapi.testclient import TestClient
+from playwright.sync_api import expect, sync_playwright
+
+import bert_tf
+from bert_tf.api.predictor import load_predictor
+from bert_tf.serving.app import make_app
+from bert_tf.serving.batcher import Batcher, QueueFullError
+from bert_tf.serving.options import KEY_VARIABLE, ServeOptions
+from bert_tf.serving.service import Service
+from tests.support import TRANSFORMERS, finish, start, wait_until
+from tests.toy_models import random_texts
+
+TEXTS = random_texts(64, 12)
+KEY = "sesame"
+
+
+def client_of(model, key=None, **options):
+    options = ServeOptions.from_arguments({"model": "loaded", **options})
+    service = Service(load_predictor(model, options), options)
+    service.warm_up()
+    return TestClient(make_app(service, key))
+
+
+@contextlib.contextmanager
+def serving(model, **flags):
+    environment = {**os.environ, KEY_VARIABLE: KEY}
+    process = start("serve", {"model": model, "port": 0, **flags}, env=environment)
+    try:
+        found = next(filter(None, (re.search(r"at (http://\S+)", line) for line in process.stdout)))
+        yield process, found[1]
+    finally:
+        process.kill()
+        process.communicate()
+
+
+@pytest.fixture(scope="module")
+def embedder(tmp_path_factory):
+    """An ONNX export, which starts in a second."""
+    folder = tmp_path_factory.mktemp("serve") / "onnx"
+    bert_tf.load(TRANSFORMERS / "MeanEmbedder").export(folder, "onnx")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def url(embedder):
+    with serving(embedder) as (_, address):
+        yield address
+
+
+@pytest.mark.parametrize("kind", ["pairs", "topics", "tagger", "reader", "pretrained"])
+def test_it_answers_as_predict_writes(kind, loaded, tmp_path):
+    with client_of(loaded(kind)) as client:
+        fields = client.get("/health").json()["fields"]
+        records = [
+            {"id": n, **dict.fromkeys(fields, f"{t} [MASK]")} for n, t in enumerate(TEXTS[:3])
+        ]
+        answer = client.post("/predict", json=records).json()
+        assert client.post("/predict", json=[]).json() == []
+        assert set(client.get("/openapi.json").json()["paths"]) == {"/health", "/predict"}
+    (tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, records)))
+    bert_tf.predict(loaded(kind), tmp_path / "in.jsonl", tmp_path / "out.jsonl")
+    assert answer == list(map(json.loads, (tmp_path / "out.jsonl").read_bytes().splitlines()))
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "error"),
+    [
+        (b'[{"text": "' + b"a" * 300 + b'"}]', 413, "over 200 bytes"),
+        (iter([b"[" + b" " * 150, b" " * 150 + b"]"]), 413, "over 200 bytes"),
+        (b'["a", "b", "c"]', 422, "3 records. Send at most 2"),
+        (b'["a", "' + b"b" * 50 + b'"]', 422, "Record 1 has a text of 50 characters"),
+        (b'[{"text": "a"}, {"words": "b"}]', 422, "Record 1: no field text"),
+        (b"[7]", 422, "Record 0: each example must be"),
+        (b'{"text": "a"}', 422, "a JSON list"),
+        (b'["a', 422, "not valid JSON"),
+        (b'["\xff"]', 422, "not UTF-8"),
+    ],
+)
+def test_bad_requests(body, status, error, loaded):
+    limits = {"max_body_bytes": 200, "max_texts": 2, "max_text_length": 40}
+    with client_of(loaded("tagger"), **limits) as client:
+        answer = client.post("/predict", content=body)
+        assert answer.status_code == status and error in answer.json()["detail"]
+        assert client.post("/predict", json=["a"]).status_code == 200
+
+
+def test_a_full_queue_and_a_failure_give_their_statuses(loaded, monkeypatch, caplog):
+    with client_of(loaded("tagger")) as client:
+        for error, status in ((QueueFullError(), 503), (KeyError("a secret"), 500)):
+            monkeypatch.setattr(Batcher, "results", mock.AsyncMock(side_effect=error))
+            assert client.post("/predict", json=["a secret"]).status_code == status
+    assert "KeyError" in caplog.text and "a secret" not in caplog.text
+
+
+def test_requests_share_a_batch_and_a_bad_one_fails_alone():
+    calls, may_go_on = [], threading.Event()
+
+    def predict(examples):
+        calls.append(list(examples))
+        may_go_on.wait()
+        return [12 // each for each in examples]
+
+    async def clients():
+        batcher, tasks = Batcher(predict, max_queue=5), []
+        for examples in ([1], [2, 3], [0], [4], [6]):
+            tasks.append(asyncio.create_task(batcher.results(examples)))
+            await asyncio.sleep(0.01)
+        may_go_on.set()
+        return await asyncio.gather(*tasks, return_exceptions=True), batcher.queued
+
+    (first, second, bad, fourth, late), queued = asyncio.run(clients())
+    assert (first, second, fourth, queued) == ([12], [6, 4], [3], 0)
+    assert isinstance(bad, ZeroDivisionError) and isinstance(late, QueueFullError)
+    assert calls[:2] == [[1], [2, 3, 0, 4]]
+
+
+def test_concurrent_clients_get_their_own_answers(embedder, url):
+    with httpx2.Client(headers={"Authorization": f"Bearer {KEY}"}, trust_env=False) as client:
+        with ThreadPoolExecutor(16) as pool:
+            answers = list(
+                pool.map(lambda t: client.post(f"{url}/predict", json=[t]).json(), TEXTS)
+            )
+        assert (
+            client.post(f"{url}/predict", json=[], headers={"Authorization": "x"}).status_code
+            == 401
+        )
+    assert [each["text"] for [each] in answers] == TEXTS
+    expected = bert_tf.load(embedder).embed(TEXTS)
+    np.testing.assert_allclose([each["embedding"] for [each] in answers], expected, atol=1e-5)
+
+
+def test_openais_client_gets_embeddings(embedder, url):
+    def create(key=KEY, **arguments):
+        direct = openai.DefaultHttpxClient(trust_env=False)
+        client = openai.OpenAI(base_url=f"{url}/v1", api_key=key, http_client=direct)
+        return client.embeddings.create(model="mine", **arguments)
+
+    expected = bert_tf.load(embedder).embed(TEXTS[:3])
+    for options in ({}, {"encoding_format": "float"}):
+        answer = create(input=TEXTS[:3], **options)
+        np.testing.assert_allclose([each.embedding for each in answer.data], expected, atol=1e-5)
+    assert answer.model == "mine" and answer.usage.total_tokens > 6
+    assert [create(input=text).data[0].truncated for text in ("a", "a " * 600)] == [False, True]
+    with pytest.raises(openai.AuthenticationError):
+        create("wrong", input="a")
+    with pytest.raises(openai.UnprocessableEntityError, match="Token ids"):
+        create(input=[1, 2])
+
+
+def test_the_page_in_a_browser(url):
+    chromium = shutil.which("chromium") or shutil.which("google-chrome")
+    if not chromium:
+        pytest.skip("needs chromium on PATH")
+    text = "<img src=x onerror=alert(1)> Größe 天气"
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=chromium).new_page()
+        errors, requests = [], []
+        page.on("pageerror", lambda error: errors.append(error))
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(url)
+        page.get_by_label("text").fill(text)
+        page.get_by_role("button").click()
+        expect(page.get_by_role("status")).to_contain_text("Error: Send the API key")
+        page.get_by_label("API key").fill(KEY)
+        page.get_by_role("button").click()
+        expect(page.get_by_role("status")).to_contain_text("A vector of")
+        assert json.loads(page.locator("#result").inner_text())["text"] == text
+        assert not errors and page.locator("img").count() == 0
+        assert all(each.startswith(url) for each in requests)
+
+
+def test_sigterm_finishes_what_was_accepted(embedder):
+    body = json.dumps(["a private text"] * 50).encode()
+    head = f"POST /predict HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {KEY}\r\n"
+    head += f"Content-Length: {len(body)}\r\nExpect: 100-continue\r\n\r\n"
+    with serving(embedder) as (process, url):
+        address = ("127.0.0.1", int(url.rpartition(":")[2]))
+        with socket.create_connection(address, timeout=60) as connection:
+            connection.sendall(head.encode())
+            assert b"100 Continue" in connection.recv(100)
+            process.send_signal(signal.SIGTERM)
+            wait_until(lambda: is_closed(address), process)
+            connection.sendall(body)
+            answer = connection.makefile("rb").read()
+        assert b" 200 " in answer and answer.count(b"a private text") == 50
+        assert "private" not in finish(process)
+
+
+def is_closed(address):
+    with socket.socket() as probe:
+        return probe.connect_ex(address) != 0
+
+
+def test_a_port_in_use_is_refused_before_the_model_is_looked_for(refusal, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        error = refusal("serve", {"model": "/nowhere", "port": taken.getsockname()[1]})
+    assert "already in use" in error and "--port" in error
+    monkeypatch.setenv(KEY_VARIABLE, "")
+    assert "set but empty" in refusal("serve", {"model": "/nowhere", "port": 0})
