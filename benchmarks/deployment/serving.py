@@ -73,9 +73,8 @@ def measure(arguments: argparse.Namespace) -> None:
             server.terminate()
 
     median, slowest = 1000 * np.percentile(load.delays, (50, 99))
-    print(
-        f"{in_process:.0f} texts a second in process, {served:.0f} served: {served / in_process:.0%}"
-    )
+    print(f"Texts a second: {in_process:.0f} in process, and {served:.0f} served")
+    print(f"Share: {served / in_process:.0%}")
     print(f"Delay: median {median:.0f} ms, 99th percentile {slowest:.0f} ms")
     print(f"MiB after each fifth of {len(texts):,} requests: {memory}")
     print(f"Probabilities differ by at most {_largest_difference(load, expected):.2g}")

@@ -50,6 +50,5 @@ def speed(arguments: argparse.Namespace) -> None:
     first = statistics.median(seconds[arguments.models[0]])
     for name, each in seconds.items():
         median = statistics.median(each)
-        print(
-            f"{name}: {median:.1f} s ({min(each):.1f} to {max(each):.1f}), {first / median:.1f} times"
-        )
+        spread = f"{min(each):.1f} to {max(each):.1f}"
+        print(f"{name}: {median:.1f} s ({spread}), {first / median:.1f} times as fast")

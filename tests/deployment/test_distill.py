@@ -1,13 +1,17 @@
 """Distilling each kind of teacher."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import bert_tf
 from bert_tf import UserError
+from bert_tf.checkpoints import hugging_face, names
 from bert_tf.runtime.runner import Runner
 from bert_tf.tasks.distill import losses
+from bert_tf.tasks.embed.task import EmbedTask
 from tests.support import (
     TRANSFORMERS,
     assert_same_bits,
@@ -116,10 +120,15 @@ def test_a_run_resumes_without_its_teacher_running_again(loaded, tmp_path, monke
 def test_another_model_learns_an_embedders_space(tmp_path):
     teacher = bert_tf.load(TRANSFORMERS / "DenseEmbedder")
     rows = [{"query": a, "positive": b} for a, b in zip(TEXTS[:40], TEXTS[40:80], strict=True)]
+    other = dataclasses.replace(teacher.config, hidden_size=2 * teacher.config.hidden_size)
+    head = EmbedTask.head
+    variables = names.named_variables(bert_tf.BertEncoder(other), head)
+    weights = {name: variable.numpy() for name, variable in variables.items()}
+    hugging_face.write(tmp_path / "start", weights, [head], other, teacher.tokenizer, {})
     student = bert_tf.distill(
         TRANSFORMERS / "DenseEmbedder",
-        tmp_path,
-        student=TRANSFORMERS / "MeanEmbedder",
+        tmp_path / "run",
+        student=tmp_path / "start",
         train_file=rows,
         unlabelled_file=SINGLES,
         learning_rate=1e-2,
@@ -127,7 +136,7 @@ def test_another_model_learns_an_embedders_space(tmp_path):
         eval_every_steps=0,
         **BRIEF,
     )
-    ours, theirs = bert_tf.load(tmp_path).embed(TEXTS), teacher.embed(TEXTS)
+    ours, theirs = bert_tf.load(tmp_path / "run").embed(TEXTS), teacher.embed(TEXTS)
     cosines = (
         np.sum(ours * theirs, 1) / np.linalg.norm(ours, axis=1) / np.linalg.norm(theirs, axis=1)
     )
