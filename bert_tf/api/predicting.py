@@ -18,7 +18,7 @@ from bert_tf.data.annotations.layouts import USUAL
 from bert_tf.data.rows import Rows, Source, data_option
 from bert_tf.data.tables.columns import ColumnNames
 from bert_tf.data.tables.table import TableOptions
-from bert_tf.data.unlabelled import InputReader
+from bert_tf.data.unlabelled import InputFormat, InputReader
 from bert_tf.errors import UserError
 from bert_tf.io import files
 from bert_tf.logs import get_logger
@@ -39,7 +39,7 @@ class PredictOptions(TableOptions, PredictorOptions):
         None, "The JSON Lines to write. By default they go to standard output."
     )
     _: dataclasses.KW_ONLY
-    input_format: Literal["auto", "text", "jsonl", "table"] = option(
+    input_format: InputFormat = option(
         "auto", "The input's layout. auto goes by the file's name and its first line."
     )
     output_format: Literal["results", "input", "doccano", "prodigy", "label_studio"] = option(

@@ -22,6 +22,8 @@ def grown(weights: names.Weights, plan: ModelPlan) -> names.Weights:
             weights[name] = _with_new_positions(stored, config)
     if plan.kept_layers:
         weights = _with_only_layers(weights, plan.kept_layers)
+    if plan.drops_dense_layers:
+        weights = {n: array for n, array in weights.items() if not n.startswith(names.EMBEDDING)}
     if plan.adds_averaging_block:
         weights |= _averaging_block(config)
     if config.decoder_layers and names.DECODER + names.POSITIONS not in weights:

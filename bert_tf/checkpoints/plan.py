@@ -61,6 +61,7 @@ class ModelPlan:
 
     `new_tokens` has, for each token that `init` lacks, the pieces that it cut that word into.
     `kept_layers` are the layers of `init` that a shallower model takes.
+    `drops_dense_layers` leaves out those that follow an embedding model's pooling.
     """
 
     config: BertConfig
@@ -70,6 +71,7 @@ class ModelPlan:
     adds_positions: bool = False
     adds_averaging_block: bool = False
     kept_layers: Sequence[int] = ()
+    drops_dense_layers: bool = False
 
     def check_length(self, length: int, origin: str) -> None:
         positions = self.config.usable_positions

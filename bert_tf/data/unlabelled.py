@@ -9,7 +9,7 @@ import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, Literal, NamedTuple, cast
 
 from bert_tf.data.rows import Rows, Source, place
 from bert_tf.data.tables import label_studio
@@ -38,6 +38,7 @@ _BY_SUFFIX = {
     **dict.fromkeys((".jsonl", ".ndjson"), "jsonl"),
 }
 
+InputFormat = Literal["auto", "text", "jsonl", "table"]
 _Lines = Iterable[list[tuple[int, str]]]
 
 
@@ -180,7 +181,7 @@ class InputReader:
     def input_of(self, record: Any, number: int, where: str) -> Input:
         """`record` is a JSON object or a text."""
         if isinstance(record, str):
-            record = {"text": record}
+            record = {self.columns.text_column or "text": record}
         if not isinstance(record, dict):
             raise UserError(f"{where}: each example must be a JSON object.")
         fields = label_studio.data_of(record) if label_studio.is_task(record) else record

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import secrets
 import traceback
 from collections.abc import Awaitable, Callable
@@ -117,10 +118,17 @@ async def _read_json(request: Request, most_bytes: int) -> Any:
     except (TimeoutError, ClientDisconnect):
         raise _RefusedError(408, f"The body did not arrive in {_SECONDS_FOR_A_BODY} s.") from None
     try:
-        return json.loads(body, strict=False)
+        return json.loads(body, strict=False, parse_constant=_finite, parse_float=_finite)
     except (ValueError, RecursionError) as error:
         reason = getattr(error, "msg", "it is not UTF-8, or too deep")
         raise _RefusedError(422, f"The body is not valid JSON ({reason}).") from None
+
+
+def _finite(spelling: str) -> float:
+    """Python reads NaN and 1e999, but could not send them back as JSON."""
+    if not math.isfinite(number := float(spelling)):
+        raise _RefusedError(422, "The body has a number that is not finite.")
+    return number
 
 
 def _refusal_for(error: Exception) -> _RefusedError:

@@ -5,6 +5,7 @@ import importlib.util
 import ipaddress
 import os
 import socket
+import sys
 
 from bert_tf.api.predictor import load_predictor
 from bert_tf.errors import StoppedBySignal, UserError
@@ -15,6 +16,7 @@ from bert_tf.serving.service import Service
 _log = get_logger(__name__)
 
 _BACKLOG = 2048
+_SECONDS_TO_TAKE_AN_ANSWER = 30
 
 
 def run(options: ServeOptions) -> None:
@@ -55,4 +57,8 @@ def _listen(host: str, port: int) -> socket.socket:
         ) from None
     # Connections inherit it. Without it each small answer waits 40 ms for an acknowledgement.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    # A client that stops reading would keep its answer in memory, and the server from ending.
+    if sys.platform == "linux":
+        milliseconds = 1000 * _SECONDS_TO_TAKE_AN_ANSWER
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
     return listener

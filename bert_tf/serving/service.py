@@ -14,6 +14,7 @@ from bert_tf.serving.batcher import Batcher
 from bert_tf.serving.options import ServeOptions
 from bert_tf.tasks.embed.task import EmbedTask
 
+_USUAL_FIELDS = ("text", "text_pair")
 _SAMPLE = "Ada lives in Oslo."
 _SAMPLES = {"fill_mask": "Ada lives in [MASK].", "relate": "<e1>Ada</e1> lives in <e2>Oslo</e2>."}
 
@@ -25,7 +26,8 @@ class Service:
         self._reader = InputReader(None, "jsonl", TableOptions(), columns, task.text_columns)
         self.batcher = Batcher(self._results, options.max_queue)
         named = list(filter(None, (columns.text_column, columns.text_pair_column)))
-        self.fields = named or list(task.text_fields[: len(task.text_columns or ()) or 1])
+        own = task.text_columns or [""]
+        self.fields = named or list(own if all(own) else _USUAL_FIELDS[: len(own)])
 
     @property
     def embeds(self) -> bool:
@@ -39,7 +41,8 @@ class Service:
 
     def warm_up(self) -> None:
         """Traces the graph, so that the first request is as quick as any."""
-        self._results(self.predictor.examples(self._rows([self.sample]), _place))
+        row = self._reader.input_of(self.sample, 0, "The sample")
+        self._results(self.predictor.examples([row], _place))
 
     def health(self) -> dict[str, Any]:
         return {
@@ -55,7 +58,11 @@ class Service:
         if not (rows := self._rows(records)):
             return []
         results = await self.batcher.results(self.predictor.examples(rows, _place))
-        return list(map(self.predictor.as_record, rows, results))
+        answers = list(map(self.predictor.as_record, rows, results))
+        if self.embeds:  # `predict` says this in its log, which a client cannot see.
+            for row, answer in zip(rows, answers, strict=True):
+                answer["truncated"] = self._tokens_read(row.texts)[1]
+        return answers
 
     async def embeddings(self, request: Any) -> dict[str, Any]:
         """The request and the answer have the fields of OpenAI's embeddings API."""
@@ -71,7 +78,7 @@ class Service:
             raise UserError(f"This model's vectors have {task.size} dimensions, and no fewer.")
         examples = [row.texts for row in self._rows([{self.fields[0]: text} for text in texts])]
         vectors = await self.batcher.results(examples)
-        lengths = list(map(task.tokenizer.sequence_length, task.as_read(examples)))
+        tokens, cut = zip(*map(self._tokens_read, examples), strict=True)
         data = [
             {
                 "object": "embedding",
@@ -79,12 +86,21 @@ class Service:
                 "embedding": base64.b64encode(vector.astype("<f4").tobytes()).decode()
                 if encoding == "base64"
                 else vector.tolist(),
-                "truncated": length > task.max_seq_length and task.long_text != "windows",
+                "truncated": cut[index],
             }
-            for index, (vector, length) in enumerate(zip(vectors, lengths, strict=True))
+            for index, vector in enumerate(vectors)
         ]
-        usage = dict.fromkeys(("prompt_tokens", "total_tokens"), sum(lengths))
-        return {"object": "list", "data": data, "model": str(request.get("model")), "usage": usage}
+        usage = dict.fromkeys(("prompt_tokens", "total_tokens"), sum(tokens))
+        model = str(request.get("model") or "bert-tf")
+        return {"object": "list", "data": data, "model": model, "usage": usage}
+
+    def _tokens_read(self, texts: tuple[str, ...]) -> tuple[int, bool]:
+        """How many an embedding model reads of these texts, and whether they have more."""
+        task = self.predictor.task
+        assert isinstance(task, EmbedTask)
+        length = task.tokenizer.sequence_length(task.as_read([texts])[0])
+        read = length if task.long_text == "windows" else min(length, task.max_seq_length)
+        return read, read < length
 
     def _rows(self, records: Sequence[Any]) -> list[Input]:
         most, longest = self.options.most_records, self.options.max_text_length
@@ -102,7 +118,8 @@ class Service:
     def _results(self, examples: Sequence[Any]) -> list[Any]:
         task = self.predictor.task.with_settings()  # A copy, which counts only this call's texts.
         results = dataclasses.replace(self.predictor, task=task).results(examples)
-        task.finish_call()
+        if not self.embeds:
+            task.finish_call()
         return results
 
 

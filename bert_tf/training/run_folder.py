@@ -82,7 +82,7 @@ def identity(task: Objective, plan: ModelPlan, folder: Path) -> dict[str, Any]:
         "labels": list(task.labels),
         "init_checkpoint": start and start.origin,
         "revision": start and start.revision,
-    }
+    } | ({"student_layers": list(plan.kept_layers)} if plan.kept_layers else {})
 
 
 def check_identity(folder: Path, identity: Mapping[str, Any]) -> None:

@@ -11,6 +11,8 @@ from bert_tf import UserError
 from bert_tf.checkpoints import hugging_face, names
 from bert_tf.runtime.runner import Runner
 from bert_tf.tasks.distill import losses
+from bert_tf.tasks.distill.data import _read_unlabelled
+from bert_tf.tasks.distill.options import DistillOptions
 from bert_tf.tasks.embed.task import EmbedTask
 from tests.support import (
     TRANSFORMERS,
@@ -154,6 +156,7 @@ def test_another_model_learns_an_embedders_space(tmp_path):
         ({"student_layers": "half"}, "how many to keep"),
         ({"unlabelled_file": None}, "needs texts"),
         ({"unlabelled_file": [{"text": " "}]}, "has no text"),
+        ({"teacher": TRANSFORMERS / "EncoderDecoderModel"}, "cannot be distilled"),
         ({"teacher": "pretrained"}, "no trained head"),
         ({"teacher": TRANSFORMERS / "BertModel"}, "not an embedding model"),
     ],
@@ -165,3 +168,27 @@ def test_bad_input_is_refused_before_any_work(options, error, toy, tmp_path):
     with pytest.raises(UserError, match=error):
         bert_tf.distill(teacher, tmp_path / "run", **{"unlabelled_file": SINGLES, **options})
     assert not (tmp_path / "run").exists()
+
+
+def test_other_layers_do_not_resume_a_run(toy, tmp_path):
+    options = {"unlabelled_file": SINGLES, "num_train_steps": 1, **BRIEF}
+    bert_tf.distill(toy("tagger"), tmp_path, student_layers=[0], **options)
+    with pytest.raises(UserError, match=r"other student layers: \[0\], not \[1\]"):
+        bert_tf.distill(toy("tagger"), tmp_path, student_layers=[1], **options)
+
+
+def test_a_students_own_dense_layers_are_left_out(tmp_path):
+    model = TRANSFORMERS / "DenseEmbedder"
+    options = {"unlabelled_file": SINGLES, "num_train_steps": 1, **BRIEF}
+    student = bert_tf.distill(model, tmp_path, student=model, **options)
+    assert student.embed("a").shape == bert_tf.load(model).embed("a").shape
+
+
+def test_a_tables_flags_leave_plain_text_whole(tmp_path):
+    (tmp_path / "texts.txt").write_text("Fresh bread, and on time.\nLate, and cold.\n")
+    files = {"train_file": "train.csv", "unlabelled_file": tmp_path / "texts.txt"}
+    options = DistillOptions.from_arguments(
+        {"teacher": "t", "output_dir": "o", "separator": ",", "text_column": 0, **files}
+    )
+    task = bert_tf.load(TRANSFORMERS / "MeanEmbedder")._trained.task
+    assert _read_unlabelled(task, options) == [("Fresh bread, and on time.",), ("Late, and cold.",)]

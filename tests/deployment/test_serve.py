@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
+import errno
 import json
 import os
 import re
 import shutil
 import signal
 import socket
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
@@ -21,6 +23,7 @@ from playwright.sync_api import expect, sync_playwright
 
 import bert_tf
 from bert_tf.api.predictor import load_predictor
+from bert_tf.serving import server
 from bert_tf.serving.app import make_app
 from bert_tf.serving.batcher import Batcher, QueueFullError
 from bert_tf.serving.options import KEY_VARIABLE, ServeOptions
@@ -65,9 +68,12 @@ def url(embedder):
         yield address
 
 
-@pytest.mark.parametrize("kind", ["pairs", "topics", "tagger", "reader", "pretrained"])
+@pytest.mark.parametrize("kind", ["pairs", "topics", "tagger", "reader", "pretrained", "generator"])
 def test_it_answers_as_predict_writes(kind, loaded, tmp_path):
-    with client_of(loaded(kind)) as client:
+    model = (
+        bert_tf.load(TRANSFORMERS / "EncoderDecoderModel") if kind == "generator" else loaded(kind)
+    )
+    with client_of(model) as client:
         fields = client.get("/health").json()["fields"]
         records = [
             {"id": n, **dict.fromkeys(fields, f"{t} [MASK]")} for n, t in enumerate(TEXTS[:3])
@@ -76,7 +82,7 @@ def test_it_answers_as_predict_writes(kind, loaded, tmp_path):
         assert client.post("/predict", json=[]).json() == []
         assert set(client.get("/openapi.json").json()["paths"]) == {"/health", "/predict"}
     (tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, records)))
-    bert_tf.predict(loaded(kind), tmp_path / "in.jsonl", tmp_path / "out.jsonl")
+    bert_tf.predict(model, tmp_path / "in.jsonl", tmp_path / "out.jsonl")
     assert answer == list(map(json.loads, (tmp_path / "out.jsonl").read_bytes().splitlines()))
 
 
@@ -90,6 +96,7 @@ def test_it_answers_as_predict_writes(kind, loaded, tmp_path):
         (b'[{"text": "a"}, {"words": "b"}]', 422, "Record 1: no field text"),
         (b"[7]", 422, "Record 0: each example must be"),
         (b'{"text": "a"}', 422, "a JSON list"),
+        (b'[{"id": 1e999, "text": "a"}]', 422, "not finite"),
         (b'["a', 422, "not valid JSON"),
         (b'["\xff"]', 422, "not UTF-8"),
     ],
@@ -100,6 +107,28 @@ def test_bad_requests(body, status, error, loaded):
         answer = client.post("/predict", content=body)
         assert answer.status_code == status and error in answer.json()["detail"]
         assert client.post("/predict", json=["a"]).status_code == 200
+
+
+def test_a_client_is_told_of_a_cut_text(embedder):
+    with client_of(embedder, max_seq_length=8, max_text_length=12, text_column="body") as client:
+        answer = client.post("/predict", json=["a", {"body": "a,a,a,a,a,a"}]).json()
+        assert [each["truncated"] for each in answer] == [False, True]
+        answer = client.post("/v1/embeddings", json={"input": "a,a,a,a,a,a"}).json()
+        assert answer["usage"]["total_tokens"] == 8
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has TCP_USER_TIMEOUT")
+def test_a_client_that_stops_reading_is_dropped(monkeypatch):
+    monkeypatch.setattr(server, "_SECONDS_TO_TAKE_AN_ANSWER", 1)
+    with (
+        server._listen("127.0.0.1", 0) as listener,
+        socket.create_connection(listener.getsockname()),
+        listener.accept()[0] as connection,
+    ):
+        connection.settimeout(60)
+        with pytest.raises(TimeoutError) as raised:
+            connection.sendall(bytes(100_000_000))
+    assert raised.value.errno == errno.ETIMEDOUT  # The kernel's, and not Python's.
 
 
 def test_a_full_queue_and_a_failure_give_their_statuses(loaded, monkeypatch, caplog):

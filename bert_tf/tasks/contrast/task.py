@@ -102,9 +102,8 @@ class ContrastTask(FineTuningTask, EmbedTask):
         windows, _ = first.windows([(text,) for text in texts.first], title)
         if texts.second:
             documents = [(text,) for text in texts.second]
-            windows.extend(
-                task.for_role("document").windows(documents, f"{title}, second texts")[0]
-            )
+            title = title and f"{title}, second texts"
+            windows.extend(task.for_role("document").windows(documents, title)[0])
         return Encoded(examples, windows.finish(), [texts])
 
     def batches(self, encoded: Encoded, options: ContrastOptions) -> ContrastBatches:

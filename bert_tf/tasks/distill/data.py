@@ -1,15 +1,16 @@
 """Reads the texts that a student learns from, and those on which it is judged."""
 
 import dataclasses
+from pathlib import Path
 from typing import Any
 
 from bert_tf.data import sequences
 from bert_tf.data.examples import stratified_split
-from bert_tf.data.rows import Rows
+from bert_tf.data.rows import Rows, Source
 from bert_tf.data.sequences import Sequences
 from bert_tf.data.tables.columns import ColumnNames
 from bert_tf.data.tables.table import TableOptions
-from bert_tf.data.unlabelled import InputReader
+from bert_tf.data.unlabelled import InputFormat, InputReader
 from bert_tf.errors import UserError
 from bert_tf.io import files
 from bert_tf.logs import get_logger
@@ -78,10 +79,23 @@ def _read_unlabelled(task: Task, options: DistillOptions) -> list[Any]:
         return []
     sources = [given] if isinstance(given, Rows) else files.match_all(given, "unlabelled_file")
     for source in sources:
-        reader = InputReader(source, "auto", options, ColumnNames.of(options), task.text_columns)
+        layout = _layout_of(source, options)
+        reader = InputReader(source, layout, options, ColumnNames.of(options), task.text_columns)
         rows = [row for group in reader.groups() for row in group if "".join(row.texts).strip()]
         if not rows:
             raise UserError(f"--unlabelled_file: {source} has no text.")
         _log.info("%s: %s unlabelled examples.", source, f"{len(rows):,}")
         examples += [task.example_of_row(row.texts, reader.place(row.line)) for row in rows]
     return examples
+
+
+def _layout_of(source: Source, options: DistillOptions) -> InputFormat:
+    """Flags that describe a labelled table must not turn a text a line into columns."""
+    is_plain = isinstance(source, Path) and source.name.lower().endswith((".txt", ".txt.gz"))
+    describes_table = (options.given - {"encoding"}) & set(_FOR_UNLABELLED)
+    is_shared = describes_table and (options.train_file or options.dev_file)
+    return (
+        "text"
+        if is_plain and is_shared and options.input_format == "auto"
+        else options.input_format
+    )

@@ -6,6 +6,8 @@ from typing import Any, Self
 
 from bert_tf.config import BertConfig
 from bert_tf.data.rows import Rows, data_option
+from bert_tf.data.text_windows import LongText
+from bert_tf.data.unlabelled import InputFormat
 from bert_tf.errors import UserError
 from bert_tf.options import REQUIRED, PathName, Patterns, internal, option
 from bert_tf.tasks.fine_tuning.any_data import AnyDataOptions
@@ -31,6 +33,13 @@ class DistillOptions(AnyDataOptions, HoldOutOptions):
     unlabelled_file: Patterns | Rows | None = data_option(
         "unlabelled_file",
         "More texts to learn from, as predict reads them. Join several with commas.",
+    )
+    input_format: InputFormat = option(
+        "auto", "The layout of --unlabelled_file. auto goes by the file's name and its first line."
+    )
+    long_text: LongText | None = option(
+        None,
+        "What to classify or embed of a text that is too long. By default it is the teacher's.",
     )
     max_seq_length: int = option(
         512, "The most tokens in a sequence. By default it is the teacher's.", minimum=1

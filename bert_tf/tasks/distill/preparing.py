@@ -40,6 +40,8 @@ class Distillation:
         if options.max_seq_length > self._files.config.usable_positions:
             raise UserError(f"--max_seq_length is more than {self._teacher.name} can read.")
         teachers_task = self._teacher.task.with_settings(max_seq_length=options.max_seq_length)
+        if options.long_text:
+            teachers_task = teachers_task.with_settings(long_text=options.long_text)
         task = student.student_task(teachers_task, plan)
         scorer = task if isinstance(task, FineTuningTask) else None
         scorer = scorer or ContrastTask(task.config, task.tokenizer, task.settings)

@@ -12,6 +12,8 @@ from bert_tf.tasks.answer.task import AnswerTask
 from bert_tf.tasks.classify.task import ClassifyTask
 from bert_tf.tasks.distill.options import DistillOptions
 from bert_tf.tasks.embed.task import EmbedTask
+from bert_tf.tasks.generate.task import GenerateTask
+from bert_tf.tasks.relate.task import RelateTask
 from bert_tf.tasks.tag.task import TagTask
 from bert_tf.tasks.task import Task
 from bert_tf.tasks.trained import ModelFiles, Trained
@@ -25,11 +27,15 @@ def plan_student(teacher: ModelFiles, options: DistillOptions) -> ModelPlan:
     else:
         start, layers = options.teacher, _chosen_layers(options, teacher.config.num_hidden_layers)
     plan = plan_model(options.replace(init_checkpoint=start, kept_layers=layers), options.folder)
-    return dataclasses.replace(plan, tokenizer=teacher.tokenizer, kept_layers=layers)
+    return dataclasses.replace(
+        plan, tokenizer=teacher.tokenizer, kept_layers=layers, drops_dense_layers=not layers
+    )
 
 
 def _check_vocabulary(teacher: ModelFiles, options: DistillOptions) -> None:
     student = source.locate(options.student or "", "student", with_weights=False)
+    if student.is_onnx:
+        raise UserError("--student is an ONNX export. Give the model that it was made from.")
     ours = teacher.tokenizer.vocabulary.tokens
     theirs = read_vocabulary(student.vocab_file).tokens if student.vocab_file else ()
     if theirs != ours:
@@ -59,6 +65,8 @@ def _chosen_layers(options: DistillOptions, available: int) -> list[int]:
 
 def check_teacher(teacher: Trained) -> None:
     task = teacher.task
+    if isinstance(task, GenerateTask | RelateTask):
+        raise UserError(f"--teacher: a model for {task.title} cannot be distilled.")
     is_embedder = isinstance(task, EmbedTask) and sentence_modules.SETTING in task.settings
     if not (is_embedder or isinstance(task, ClassifyTask | TagTask | AnswerTask)):
         raise UserError(

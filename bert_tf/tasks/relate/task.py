@@ -36,6 +36,8 @@ if TYPE_CHECKING:
 
 _log = get_logger(__name__)
 
+_MOST_STRANGE_TYPES = 100
+
 
 class RelateTask(FineTuningTask):
     name = method = "relate"
@@ -108,7 +110,9 @@ class RelateTask(FineTuningTask):
 
     def _warn_of_strange_types(self, passages: Sequence[Passage]) -> None:
         known, found = self.schema.entity_types, {s.label for p in passages for s in p.spans}
-        if known and (strange := found - {"", *known} - self._strange_types):
+        strange = found - {"", *known} - self._strange_types
+        # A server's clients could name new types without end.
+        if known and strange and len(self._strange_types) < _MOST_STRANGE_TYPES:
             self._strange_types |= strange
             _log.warning(
                 "Entities of type %s get no relations, since the model was trained on %s.",
