@@ -5,6 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import cast
 
+import numpy as np
+
 from bert_tf.errors import UserError
 from bert_tf.tasks.contrast.task import ContrastTask
 from bert_tf.tasks.distill import comparison, student, targets
@@ -53,8 +55,8 @@ class Distillation:
         identity = {**run_folder.identity(wrapped, plan, options.folder), "data": fingerprint}
         run_folder.check_identity(options.folder, identity)
         held_out = HeldOut(scorer, self._data.labelled, options)
-        sizes = len(self._data.train), held_out.dev_size
-        options = defaults.fit_student(options, plan.config, *sizes)
+        lengths = np.diff(self._data.train.starts).tolist()
+        options = defaults.fit_student(options, plan.config, lengths, held_out.dev_size)
         batches = targets.teach(
             self._kind,
             self._teacher.runner,

@@ -64,10 +64,15 @@ def fit(
     return options
 
 
-def fit_student(options: _Options, config: BertConfig, train_size: int, dev_size: int) -> _Options:
+def fit_student(
+    options: _Options, config: BertConfig, lengths: Sequence[int], dev_size: int
+) -> _Options:
     """A few wide layers have the work of many to take over, and stand a higher rate than those."""
+    # The limit on length is the teacher's, and says nothing of these sequences.
+    as_needed = options.replace(max_seq_length=fitting_length(lengths))
+    options = options.with_defaults(train_batch_size=_batch_size(as_needed, len(lengths)))
     least_rate = _SHALLOW_RATE if config.num_hidden_layers <= 4 else 0
-    return fit(options, config, train_size, dev_size, least_rate)
+    return fit(options, config, len(lengths), dev_size, least_rate)
 
 
 def fit_contrastive(
