@@ -14,6 +14,7 @@ from bert_tf.tasks.distill import losses
 from bert_tf.tasks.distill.data import _read_unlabelled
 from bert_tf.tasks.distill.options import DistillOptions
 from bert_tf.tasks.embed.task import EmbedTask
+from bert_tf.tasks.fine_tuning.defaults import fit_student
 from tests.support import (
     TRANSFORMERS,
     assert_same_bits,
@@ -192,3 +193,12 @@ def test_a_tables_flags_leave_plain_text_whole(tmp_path):
     )
     task = bert_tf.load(TRANSFORMERS / "MeanEmbedder")._trained.task
     assert _read_unlabelled(task, options) == [("Fresh bread, and on time.",), ("Late, and cold.",)]
+
+
+@pytest.mark.parametrize(("length", "batch_size"), [(20, 32), (400, 16)])
+def test_the_batch_goes_by_the_texts_and_not_by_the_teachers_limit(length, batch_size, loaded):
+    options = DistillOptions.from_arguments(
+        {"teacher": "t", "output_dir": "o", "unlabelled_file": "texts.txt"}
+    )
+    fitted = fit_student(options, loaded("tagger").config, [length] * 5000, 0)
+    assert (fitted.train_batch_size, fitted.max_seq_length) == (batch_size, 512)

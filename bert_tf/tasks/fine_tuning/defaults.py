@@ -38,11 +38,15 @@ def fitting_length(lengths: Sequence[int]) -> int:
     return _LENGTHS[-1]
 
 
-def fit(
-    options: _Options, config: BertConfig, train_size: int, dev_size: int, least_rate: float = 0
-) -> _Options:
+def fit(options: _Options, config: BertConfig, train_size: int, dev_size: int) -> _Options:
     """Fills in the options that the user did not give. The sizes count sequences."""
     options = options.with_defaults(train_batch_size=_batch_size(options, train_size))
+    return _fit_to_batch(options, config, train_size, dev_size, least_rate=0)
+
+
+def _fit_to_batch(
+    options: _Options, config: BertConfig, train_size: int, dev_size: int, least_rate: float
+) -> _Options:
     rate = max(_usual_rate(config), least_rate) / (2 if options.train_batch_size < 32 else 1)
     options = options.with_defaults(
         learning_rate=float(f"{rate:.2g}"),
@@ -72,7 +76,7 @@ def fit_student(
     as_needed = options.replace(max_seq_length=fitting_length(lengths))
     options = options.with_defaults(train_batch_size=_batch_size(as_needed, len(lengths)))
     least_rate = _SHALLOW_RATE if config.num_hidden_layers <= 4 else 0
-    return fit(options, config, len(lengths), dev_size, least_rate)
+    return _fit_to_batch(options, config, len(lengths), dev_size, least_rate)
 
 
 def fit_contrastive(
