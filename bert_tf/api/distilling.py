@@ -1,5 +1,6 @@
 """`bert_tf.distill`: a small model that predicts as a trained one does."""
 
+import inspect
 import os
 import tempfile
 from pathlib import Path
@@ -16,6 +17,7 @@ from bert_tf.options import PathName
 from bert_tf.tasks.distill import comparison
 from bert_tf.tasks.distill.options import DistillOptions
 from bert_tf.tasks.distill.preparing import Distillation
+from bert_tf.tasks.distill.student import check_teacher
 from bert_tf.tasks.trained import ModelFiles, Trained
 from bert_tf.training.evaluation import format_scores
 
@@ -32,6 +34,7 @@ def distill(teacher: PathName | LoadedModel, output_dir: PathName, **options: An
     checked = DistillOptions.from_arguments({**arguments, **options})
     with logs.showing_progress(), training.stopping_as_python_does():
         if isinstance(teacher, LoadedModel):
+            check_teacher(teacher._trained)  # Before a copy of it is saved.
             with tempfile.TemporaryDirectory(prefix="bert-tf-") as temporary:
                 kept = training.keep_initial_model(teacher, checked.folder, Path(temporary))
             checked = checked.replace(teacher=kept)
@@ -41,7 +44,17 @@ def distill(teacher: PathName | LoadedModel, output_dir: PathName, **options: An
     return LoadedModel(student, scores | figures)
 
 
-distill.__doc__ = f"{distill.__doc__}\n{signatures.describe(DistillOptions.describe().values())}"
+def _show_options() -> None:
+    """Gives `distill` the options as its arguments, for `help` and for completion."""
+    options, own = DistillOptions.describe(), inspect.signature(distill)
+    *first, _ = own.parameters.values()
+    fields = inspect.signature(DistillOptions).parameters
+    rest = [fields[name] for name in options if name not in own.parameters]
+    vars(distill)["__signature__"] = own.replace(parameters=[*first, *rest])
+    distill.__doc__ = f"{inspect.getdoc(distill)}\n\n{signatures.describe(options.values())}"
+
+
+_show_options()
 
 
 def run_distillation(options: DistillOptions) -> tuple[Trained, dict[str, float], dict[str, float]]:

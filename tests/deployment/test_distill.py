@@ -202,3 +202,9 @@ def test_the_batch_goes_by_the_texts_and_not_by_the_teachers_limit(length, batch
     )
     fitted = fit_student(options, loaded("tagger").config, [length] * 5000, 0)
     assert (fitted.train_batch_size, fitted.max_seq_length) == (batch_size, 512)
+
+
+def test_a_loaded_teacher_that_is_refused_leaves_no_copy(loaded, tmp_path):
+    with pytest.raises(UserError, match="no trained head"):
+        bert_tf.distill(loaded("pretrained"), tmp_path / "run", unlabelled_file=SINGLES)
+    assert not (tmp_path / "run").exists()
