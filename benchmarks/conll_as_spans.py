@@ -4,18 +4,17 @@ import argparse
 import itertools
 from pathlib import Path
 
-from bert_tf.data.annotations import writing
-from bert_tf.data.annotations.annotation import Annotation, Span
-from bert_tf.data.annotations.layouts import USUAL
-from bert_tf.data.tables.roles import ColumnNames
-from bert_tf.tasks.tag import schemes
-from bert_tf.tasks.tag.reading import read_tagged
-from bert_tf.tasks.tag.sentences import Sentence
+from bert_tf.formats import annotation_tools
+from bert_tf.formats.annotation_tools import USUAL_LAYOUTS
+from bert_tf.formats.columns import ColumnNames
+from bert_tf.formats.sentences import Sentence
+from bert_tf.formats.spans import Annotation, Span, find_spans
+from bert_tf.formats.tagging import read_tagged
 
 
 def annotation_of(sentence: Sentence) -> Annotation:
     starts = list(itertools.accumulate((len(word) + 1 for word in sentence.words), initial=0))
-    found = schemes.find_spans(sentence.tags)
+    found = find_spans(sentence.tags)
     spans = tuple(Span(starts[first], starts[end] - 1, kind) for kind, first, end in found)
     return Annotation(" ".join(sentence.words), spans)
 
@@ -26,7 +25,7 @@ def main() -> None:
     parser.add_argument("output", type=Path, help="the JSON Lines to write")
     arguments = parser.parse_args()
     sentences = read_tagged(arguments.columns, ColumnNames(), labelled=True).items
-    lines = writing.as_json(map(annotation_of, sentences), USUAL["triples"])
+    lines = annotation_tools.as_tool_json(map(annotation_of, sentences), USUAL_LAYOUTS["triples"])
     arguments.output.write_bytes(b"".join(lines))
 
 

@@ -3,9 +3,9 @@
 import argparse
 from pathlib import Path
 
-from bert_tf.data.annotations.annotation import Link, Span
-from bert_tf.tasks.relate import scores
-from bert_tf.tasks.relate.schema import Schema
+from bert_tf.formats.spans import Link, Span
+from bert_tf.tasks.relate import evaluation
+from bert_tf.tasks.relate.encoding import Schema
 
 
 def read_classes(path: Path) -> dict[str, str]:
@@ -20,7 +20,9 @@ def links_of(name: str) -> list[Link]:
 def macro_f1(key: dict[str, str], proposed: dict[str, str]) -> float:
     """A sentence that has no answer counts as Other."""
     predicted = [links_of(proposed.get(number, "Other")) for number in key]
-    return scores.score(list(map(links_of, key.values())), predicted).scores["eval_macro_f1"]
+    return evaluation.score_links(list(map(links_of, key.values())), predicted).scores[
+        "eval_macro_f1"
+    ]
 
 
 def main() -> None:

@@ -5,8 +5,8 @@ import os
 
 import pytest
 
-from bert_tf.startup import take_over_the_process
-from bert_tf.training import curves
+from bert_tf.base.startup import take_over_the_process
+from bert_tf.reports import plots
 from tests.support import as_flags
 from tests.toy_models import write_toy_model
 
@@ -38,7 +38,7 @@ def log_as_a_library():
 def skip_learning_curves(monkeypatch, request):
     """Drawing them would add a second to each of the many runs that nobody looks at."""
     if not request.node.get_closest_marker("draws_curves"):
-        monkeypatch.setattr(curves, "draw", lambda *arguments: None)
+        monkeypatch.setattr(plots, "draw_curves", lambda *arguments: None)
 
 
 @pytest.fixture

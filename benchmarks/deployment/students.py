@@ -7,8 +7,8 @@ import time
 import numpy as np
 
 import bert_tf
-from bert_tf.data.tables.roles import ColumnNames
-from bert_tf.tasks.tag.reading import read_tagged
+from bert_tf.formats.columns import ColumnNames
+from bert_tf.formats.tagging import read_tagged
 
 TEACHER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 TINY = "google/bert_uncased_L-2_H-128_A-2"

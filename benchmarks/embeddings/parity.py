@@ -4,7 +4,7 @@ import numpy as np
 
 import bert_tf
 from benchmarks.embeddings.setting import MINI_LM, Setting
-from bert_tf.data.text_windows import make_windows
+from bert_tf.batching.windows import make_windows
 
 MODELS = (
     "distilbert/distilbert-base-uncased-finetuned-sst-2-english",

@@ -5,10 +5,9 @@ import time
 
 import bert_tf
 from benchmarks.embeddings.setting import MINI_LM, Setting
-from bert_tf.retrieval.documents import DocumentOptions, Documents
-from bert_tf.retrieval.qrels import read_qrels
-from bert_tf.retrieval.scores import score_rankings
-from bert_tf.tasks.embed.results import Hit
+from bert_tf.formats.documents import DocumentOptions, Documents, read_qrels
+from bert_tf.reports.results import Hit
+from bert_tf.retrieval.ranking import score_rankings
 
 _PEER_BATCH_SIZE = 2  # On two cores, the fastest of 1, 2, 4, 8 and its default of 32.
 

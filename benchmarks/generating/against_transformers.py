@@ -13,7 +13,7 @@ import numpy as np
 import bert_tf
 from benchmarks.generating.scores import lines
 from benchmarks.speed.stopwatch import watch
-from bert_tf.text.detokenizing import Detokenizer
+from bert_tf.tokenization.spacing import Detokenizer
 
 _BATCH_SIZE, _BATCHES = 64, 20
 _COMPARED = 8

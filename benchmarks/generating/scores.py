@@ -9,7 +9,7 @@ import sacrebleu
 from sacremoses import MosesPunctNormalizer, MosesTokenizer
 
 import bert_tf
-from bert_tf.tasks.generate.scores import score
+from bert_tf.tasks.generate.evaluation import score_generations
 
 _TINY = "google/bert_uncased_L-2_H-128_A-2"
 
@@ -36,7 +36,9 @@ def translation(arguments: Namespace) -> None:
 
 def titles(arguments: Namespace) -> None:
     dev = list(map(json.loads, lines(arguments, "scitldr/dev.jsonl")))
-    first = score([row["source"][0] for row in dev], [[row["title"]] for row in dev], True)
+    first = score_generations(
+        [row["source"][0] for row in dev], [[row["title"]] for row in dev], True
+    )
     print("The first sentence:", _rounded(first.scores))
     starts: dict[str, dict[str, Any]] = {
         "The tiny BERT": {"init_checkpoint": _TINY},

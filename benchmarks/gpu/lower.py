@@ -12,8 +12,8 @@ from benchmarks.gpu.exchange import WORKLOADS, Lowered, initial_values
 from benchmarks.gpu.setups import prepare
 from benchmarks.speed.batches import for_transformers
 from benchmarks.speed.workloads import BASE, BATCH
-from bert_tf import startup
-from bert_tf.config import SIZES, hugging_face_json
+from bert_tf.base import startup
+from bert_tf.families.config import SIZES, hugging_face_json
 from bert_tf.tasks.task import Setup
 
 _RATE = 2e-5
@@ -22,10 +22,9 @@ _RATE = 2e-5
 def lower(setup: Setup, precision: str, count: int) -> Lowered:
     import tensorflow as tf
 
-    from bert_tf.modeling.base import building
+    from bert_tf.layers.base import building
     from bert_tf.training import feeding
-    from bert_tf.training.step import Step, Updater
-    from bert_tf.training.whole_step import WholeStepUpdater
+    from bert_tf.training.steps import CompiledTrainStep, Step, TrainStep
 
     task, strategy = setup.task, tf.distribute.get_strategy()
     assert setup.train
@@ -34,8 +33,8 @@ def lower(setup: Setup, precision: str, count: int) -> Lowered:
     steps = [Step(menu.pack([x]), np.array([n], np.uint32), _RATE) for n, x in enumerate(examples)]
     with building(to_be_loaded=True):
         policy = "float32" if precision == "float32" else f"mixed_{precision}"
-        updater = WholeStepUpdater(task, task.build_model(policy), strategy)
-        reference = Updater(task, task.build_model("float32"), strategy)
+        updater = CompiledTrainStep(task, task.build_model(policy), strategy)
+        reference = TrainStep(task, task.build_model("float32"), strategy)
     variables = {**updater.optimizer.variables, "is_sound": updater.is_sound}
     shapes = {name: list(variable.shape) for name, variable in variables.items()}
     for name, value in initial_values(shapes).items():

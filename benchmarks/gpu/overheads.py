@@ -10,8 +10,7 @@ import numpy as np
 
 from benchmarks.gpu.setups import prepare
 from benchmarks.speed.workloads import BASE, BATCH
-from bert_tf import startup
-from bert_tf.io import files
+from bert_tf.base import files, startup
 
 _BATCHES = 2000
 _TIMED_STEPS = 200
@@ -42,17 +41,16 @@ def host_time(data: Path, work: Path) -> None:
     setup = prepare("wikipedia", data, work, max_seq_length=16, train_batch_size=1, **flags)
     import tensorflow as tf
 
-    from bert_tf.data.packing import Shapes
+    from bert_tf.batching.packing import Shapes
     from bert_tf.training import feeding
-    from bert_tf.training.step import Step, Updater
-    from bert_tf.training.whole_step import WholeStepUpdater
+    from bert_tf.training.steps import CompiledTrainStep, Step, TrainStep
 
     task, strategy = setup.task, tf.distribute.get_strategy()
     assert setup.train
     batch = next(setup.train.batches(0))
     packed = {
-        Updater: [task.pack(batch, Shapes(few=True))],
-        WholeStepUpdater: feeding.choose_shapes(task, setup.train, 1, BATCH).pack([batch]),
+        TrainStep: [task.pack(batch, Shapes(few=True))],
+        CompiledTrainStep: feeding.choose_shapes(task, setup.train, 1, BATCH).pack([batch]),
     }
     for kind, parts in packed.items():
         updater = kind(task, task.build_model("float32"), strategy)

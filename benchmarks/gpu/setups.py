@@ -6,7 +6,7 @@ from typing import Any
 import bert_tf
 from benchmarks.gpu.exchange import WORKLOADS
 from benchmarks.speed.workloads import LENGTH
-from bert_tf import startup
+from bert_tf.base import startup
 from bert_tf.tasks import registry
 from bert_tf.tasks.task import Setup
 

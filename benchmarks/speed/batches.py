@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from benchmarks.speed.workloads import BASE, BATCH, LENGTH, SEED, TRAINING, Workload
-from bert_tf.checkpoints.tokenizer_files import Casing, find_vocab_file, load_tokenizer
-from bert_tf.config import BertConfig, hugging_face_json
-from bert_tf.data.packing import Arrays
-from bert_tf.data.sequences import Sequences
-from bert_tf.data.text_windows import make_windows
-from bert_tf.tasks.classify import glue
-from bert_tf.tasks.classify.results import LabelledTexts
+from bert_tf.batching.packing import Arrays
+from bert_tf.batching.sequences import Sequences
+from bert_tf.batching.windows import make_windows
+from bert_tf.checkpoints.model_files import find_vocab_file
+from bert_tf.families.config import BertConfig, hugging_face_json
+from bert_tf.formats import classification
+from bert_tf.formats.classification import LabelledTexts
+from bert_tf.tokenization.tokenizer_files import Casing, load_tokenizer
 
 _PREDICTED_PAIRS = 128
 _TEXT = (
@@ -27,8 +28,8 @@ _TEXT = (
 
 def write_all(data: Path, work: Path) -> dict[str, float]:
     """Returns the operations in a timed step of each workload, in billions."""
-    from bert_tf.records.batches import Records
-    from bert_tf.records.index import index_shards
+    from bert_tf.pretraining_data.index import index_shards
+    from bert_tf.pretraining_data.reading import Records
 
     tokenizer, operations = load_tokenizer(find_vocab_file(BASE), Casing()), {}
     for name, workload in TRAINING.items():
@@ -81,9 +82,9 @@ def _write_records(source: Path, path: Path, workload: Workload) -> None:
 
 
 def _read(folder: Path, task: str, training: bool) -> list[LabelledTexts]:
-    layout = glue.TASKS[glue.canonical_name(task)]
+    layout = classification.GLUE_TASKS[classification.glue_name(task)]
     split = layout.train if training else layout.dev[0]
-    return glue.read_split(layout, split, folder, "en", None).items
+    return classification.read_split(layout, split, folder, "en", None).items
 
 
 def _sorted(sequences: Sequences, workload: Workload) -> Iterator[Arrays]:

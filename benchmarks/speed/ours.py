@@ -12,7 +12,7 @@ import numpy as np
 import bert_tf
 from benchmarks.speed import batches
 from benchmarks.speed.workloads import ONNX_FILES
-from bert_tf.startup import take_over_the_process
+from bert_tf.base.startup import take_over_the_process
 
 
 def seconds(call: Callable[[], object], repeats: int, warm_ups: int) -> float:
@@ -20,7 +20,7 @@ def seconds(call: Callable[[], object], repeats: int, warm_ups: int) -> float:
 
 
 def machine(arguments: argparse.Namespace) -> dict[str, object]:
-    from bert_tf.runtime.hardware import choose_policy
+    from bert_tf.runtime.cluster import choose_policy
 
     return {"precision": choose_policy("auto", on_tpu=False).removeprefix("mixed_")}
 

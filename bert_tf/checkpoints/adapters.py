@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from bert_tf.base import files
+from bert_tf.base.errors import UserError, name_some
+from bert_tf.base.settings import KnownKeys
 from bert_tf.checkpoints.names import Weights
-from bert_tf.errors import UserError, name_some
-from bert_tf.io import files
-from bert_tf.io.settings import KnownKeys
 
 CONFIG_FILE, WEIGHTS_FILE = "adapter_config.json", "adapter_model.safetensors"
 

@@ -1,17 +1,22 @@
 """The original's name-based TensorFlow checkpoints."""
 
+import contextlib
+import errno
+import glob
 import os
-from collections.abc import Callable, Mapping
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 
-from bert_tf.checkpoints import tensorflow_files
+from bert_tf.base import files
+from bert_tf.base.remote import RemotePath
 from bert_tf.checkpoints.names import Weights
 from bert_tf.checkpoints.source import DamagedCheckpointError, state_file
-from bert_tf.io import files
-from bert_tf.io.remote import RemotePath
 
 _DATA_SUFFIX = ".data-00000-of-00001"
 
@@ -19,7 +24,7 @@ _DATA_SUFFIX = ".data-00000-of-00001"
 def read(prefix: Path, wanted: Callable[[str], bool] = lambda name: True) -> Weights:
     """TensorFlow checks each tensor against its stored checksum as it reads."""
     try:
-        with tensorflow_files.without_wildcards(prefix) as plain:
+        with without_wildcards(prefix) as plain:
             # `tf.train.load_checkpoint` would take a prefix in ram:// for a folder.
             reader = tf.compat.v1.train.NewCheckpointReader(str(plain))
             names = reader.get_variable_to_shape_map()
@@ -46,7 +51,7 @@ def write(prefix: Path, tensors: Mapping[str, Any]) -> None:
 
 
 def _save(prefix: Path, tensors: Mapping[str, Any], name_in_errors: Path) -> None:
-    with tensorflow_files.writing(name_in_errors), tf.device("CPU:0"):
+    with writing(name_in_errors), tf.device("CPU:0"):
         tf.raw_ops.SaveV2(
             prefix=str(prefix),
             tensor_names=list(tensors),
@@ -67,3 +72,42 @@ def write_listing(folder: Path, prefixes: list[Path]) -> None:
     lines = [f'model_checkpoint_path: "{prefixes[-1].name}"']
     lines += [f'all_model_checkpoint_paths: "{prefix.name}"' for prefix in prefixes]
     files.write_text(folder / "checkpoint", "\n".join(lines) + "\n")
+
+
+# JOINED: Makes TensorFlow's own readers and writers take paths, and fail, as Python's do.
+
+_KNOWN_CAUSES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS)
+
+
+@contextlib.contextmanager
+def without_wildcards(path: Path) -> Iterator[Path]:
+    """Another name for a checkpoint's prefix or a local folder, if its own looks like a glob.
+
+    TensorFlow looks for a checkpoint by globbing its path, and then opens that path as it stands,
+    so escaping does not help.
+    """
+    if not re.search(r"[*?\[\\]", str(path)):
+        yield path
+        return
+    with tempfile.TemporaryDirectory(prefix="bert-tf-") as folder:
+        plain = Path(folder, "model")
+        for ending in ("", ".index", ".data-*"):
+            for found in path.parent.glob(glob.escape(path.name) + ending):
+                alias = plain.with_name(plain.name + found.name.removeprefix(path.name))
+                if not isinstance(found, RemotePath):
+                    alias.symlink_to(found.absolute())
+                elif ending:
+                    with found.open("rb") as remote, alias.open("wb") as copy:
+                        shutil.copyfileobj(remote, copy)
+        yield plain
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turns TensorFlow's errors into an OSError that names `path`."""
+    try:
+        yield
+    except tf.errors.OpError as error:
+        code = next((c for c in _KNOWN_CAUSES if os.strerror(c) in error.message), errno.EIO)
+        reason = error.message.partition("\n")[0] if code == errno.EIO else os.strerror(code)
+        raise OSError(code, reason, str(path)) from error

@@ -8,16 +8,16 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from bert_tf.base import files
+from bert_tf.base.errors import UserError
+from bert_tf.base.logs import get_logger
 from bert_tf.checkpoints import adapters
-from bert_tf.config import BertConfig
-from bert_tf.errors import UserError
-from bert_tf.io import files
-from bert_tf.logs import get_logger
+from bert_tf.families.config import BertConfig
+from bert_tf.tokenization.tokenizer_files import VOCAB_FILES
 
 _log = get_logger(__name__)
 
 WEIGHTS_FILE = "model.safetensors"
-VOCAB_FILES = ("vocab.txt", "tokenizer.json")  # transformers 5 writes only the second.
 SHARD_INDEX_FILE = "model.safetensors.index.json"
 PICKLE_FILES = "pytorch_model*.bin"
 MODULE_FILES = ("modules.json", "sentence_*_config.json", "config_sentence_transformers.json")

@@ -2,6 +2,7 @@
 
 import errno
 import math
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,24 +12,23 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from bert_tf.checkpoints import (
-    adapters,
-    encoder_decoder,
-    family_names,
-    hub,
-    names,
-    sentence_modules,
-    source,
-)
-from bert_tf.checkpoints.sentence_modules import Pipeline
+from bert_tf.base import files
+from bert_tf.base.errors import UserError
+from bert_tf.base.remote import RemotePath
+from bert_tf.checkpoints import adapters, generation_config, hub, names, sentence_modules, source
+from bert_tf.checkpoints.names import _CLASSIFIER
+from bert_tf.checkpoints.sentence_modules import PoolingConfig
 from bert_tf.checkpoints.source import CARD_FILE, ModelSource
-from bert_tf.checkpoints.tokenizer_files import save_tokenizer
-from bert_tf.config import BertConfig, hugging_face_json
-from bert_tf.errors import UserError
-from bert_tf.families import family_of
-from bert_tf.io import files
-from bert_tf.io.remote import RemotePath
-from bert_tf.text.tokenizer import Tokenizer
+from bert_tf.families.config import (
+    BertConfig,
+    bert_classes,
+    family_of,
+    hugging_face_json,
+    is_encoder_decoder,
+)
+from bert_tf.families.family import Family
+from bert_tf.tokenization.tokenizer_files import save_tokenizer
+from bert_tf.tokenization.wordpiece import Tokenizer
 
 
 def read(model: ModelSource, heads: Sequence[names.Head]) -> names.Weights:
@@ -38,19 +38,19 @@ def read(model: ModelSource, heads: Sequence[names.Head]) -> names.Weights:
     if not (folder / hub.WEIGHTS_FILE).exists():
         shards = hub.shard_names(folder / hub.SHARD_INDEX_FILE)
     config = files.read_json(model.config_file) if model.config_file else {}
-    has_decoder = encoder_decoder.is_described_by(config)
+    has_decoder = is_encoder_decoder(config)
 
     def respell(stored: names.Weights) -> names.Weights:
         if has_decoder:
             return stored
-        return family_names.as_bert(stored, family_of(config.get("model_type", "bert")))
+        return as_bert(stored, family_of(config.get("model_type", "bert")))
 
     stored = respell({n: w for shard in shards for n, w in _read_file(folder / shard).items()})
     if adapters.read_config(model.folder):
         adapter = _read_file(model.folder / adapters.WEIGHTS_FILE)
         stored = adapters.merged(stored, adapter, model.folder, respell)
     if has_decoder:
-        return encoder_decoder.from_stored(stored, heads, folder)
+        return from_stored(stored, heads, folder)
     dense_layers = _read_dense_layers(model.folder_with(sentence_modules.MODULES_FILE))
     return names.from_hugging_face(stored, heads) | dense_layers
 
@@ -103,13 +103,13 @@ def write(
         files.write_text(folder / CARD_FILE, card)
     if config.decoder_layers:
         settings, pad_id = content[source.INPUTS], content.get("pad_token_id")
-        generation = encoder_decoder.generation_config(settings, pad_id)
-        files.write_json(folder / encoder_decoder.GENERATION_FILE, generation)
-        _write_file(encoder_decoder.to_stored(weights, heads), folder / hub.WEIGHTS_FILE)
+        generation = generation_config.generation_config(settings, pad_id)
+        files.write_json(folder / generation_config.GENERATION_FILE, generation)
+        _write_file(to_stored(weights, heads), folder / hub.WEIGHTS_FILE)
         return
     own = {name: w for name, w in weights.items() if not name.startswith(names.EMBEDDING)}
-    own = names.to_hugging_face(family_names.stored_part(own, config.family, content), heads)
-    _write_file(family_names.as_family(own, config.family, content), folder / hub.WEIGHTS_FILE)
+    own = names.to_hugging_face(names.stored_part(own, config.family, content), heads)
+    _write_file(as_family(own, config.family, content), folder / hub.WEIGHTS_FILE)
 
 
 def _model_max_length(content: Mapping[str, Any], config: BertConfig) -> int:
@@ -122,7 +122,7 @@ def _write_pipeline(
     folder: Path, settings: Mapping[str, Any], weights: names.Weights, config: BertConfig
 ) -> dict[str, Any]:
     """Returns the settings that are left for `config.json`."""
-    pipeline = Pipeline.of(settings)
+    pipeline = PoolingConfig.of(settings)
     if pipeline.unsupported:
         return dict(settings)
     length = settings.get("max_seq_length") or pipeline.max_seq_length or config.usable_positions
@@ -142,3 +142,51 @@ def _write_file(weights: names.Weights, path: Path) -> None:
     except safetensors.SafetensorError as error:
         raise OSError(errno.EIO, str(error), str(path.parent)) from error
     path.chmod(path.with_name("config.json").stat().st_mode)  # safetensors leaves it private.
+
+
+# JOINED: Turns the names that transformers has for BERT's weights into those of a family, and
+# back.
+
+
+def as_family(weights: names.Weights, family: Family, config: Mapping[str, Any]) -> names.Weights:
+    is_classifier = _CLASSIFIER in bert_classes(config)
+    replacements = family.classifier_names * is_classifier + family.weight_names
+    return {_replaced(name, replacements): array for name, array in weights.items()}
+
+
+def as_bert(weights: names.Weights, family: Family) -> names.Weights:
+    # An encoder without a head is stored without its prefix.
+    prefixed = {
+        re.sub(r"^(?=(embeddings|encoder|transformer|pooler)\.)", f"{family.weight_prefix}.", n): w
+        for n, w in weights.items()
+    }
+    back = [(own, bert) for bert, own in reversed(family.classifier_names + family.weight_names)]
+    # Some classifiers also store a pooler that they do not use. The head's layer takes its place.
+    in_order = sorted(prefixed, key=lambda name: ".pooler." not in name)
+    return {_replaced(name, back): prefixed[name] for name in in_order}
+
+
+def _replaced(name: str, replacements: Sequence[tuple[str, str]]) -> str:
+    for old, new in replacements:
+        name = name.replace(old, new)
+    return name
+
+
+def from_stored(stored: names.Weights, heads: Sequence[names.Head], folder: Path) -> names.Weights:
+    as_bert = {re.sub(r"^encoder\.", "bert.", name): array for name, array in stored.items()}
+    weights = names.from_hugging_face(as_bert, heads)
+    if BertConfig.from_file(folder / "config.json").shares_embeddings:
+        words = weights.get(names.WORDS, np.zeros(0))
+        if not np.array_equal(weights.pop(names.DECODER + names.WORDS, words), words):
+            raise UserError(
+                f"{folder}: the two tables of words differ. Remove bert_tf_shares_embeddings from "
+                "config.json."
+            )
+    return weights
+
+
+def to_stored(weights: names.Weights, heads: Sequence[names.Head]) -> names.Weights:
+    """transformers shares nothing between the halves, so each gets a copy of shared words."""
+    with_copy = {names.DECODER + names.WORDS: weights[names.WORDS], **weights}
+    stored = names.to_hugging_face(with_copy, heads)
+    return {re.sub(r"^bert\.", "encoder.", name): array for name, array in stored.items()}

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from bert_tf.checkpoints import google, growing, hugging_face, label_rows, names
+from bert_tf.base.errors import UserError, name_some
+from bert_tf.base.logs import get_logger
+from bert_tf.checkpoints import google, hugging_face, names, resizing
 from bert_tf.checkpoints.plan import ModelPlan
 from bert_tf.checkpoints.source import ModelSource
-from bert_tf.errors import UserError, name_some
-from bert_tf.logs import get_logger
 
 _log = get_logger(__name__)
 
@@ -77,7 +77,7 @@ def warm_start(
     variables = names.named_variables(model, head)
     weights = read_weights(source, known_heads)
     if plan:
-        weights = growing.grown(weights, plan)
+        weights = resizing.resize_weights(weights, plan)
     unused = sorted(weights.keys() - variables.keys())
     new_labels = _arrange_rows(weights, variables, head, source, labels)
     new = check_fit(variables, weights, source.name, may_lack_head=True)
@@ -108,7 +108,7 @@ def _arrange_rows(
     if len(sizes) != 1 or any(w.shape[1:] != variables[n].shape[1:] for n, w in stored.items()):
         return []
     first = next(iter(stored))
-    rows = label_rows.find_rows(source, len(stored[first]), labels, variables[first].shape[0])
+    rows = resizing.find_rows(source, len(stored[first]), labels, variables[first].shape[0])
     if not rows:
         return []
     for name, array in stored.items():

@@ -3,12 +3,13 @@
 import dataclasses
 import operator
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bert_tf import families
+from bert_tf.families.config import bert_classes
+from bert_tf.families.family import Family
 
 Weights = dict[str, np.ndarray]
 
@@ -46,7 +47,7 @@ class Head:
     labelled: tuple[str, ...] = ()
 
     def is_named_by(self, head_config: dict[str, Any]) -> bool:
-        return bool(set(self.architectures) & families.bert_classes(head_config))
+        return bool(set(self.architectures) & bert_classes(head_config))
 
     def is_in(self, weights: Weights) -> bool:
         return bool(self.names) and self.names[0].google in weights
@@ -212,3 +213,19 @@ def is_training_state(name: str) -> bool:
 def is_head(name: str) -> bool:
     """Whether a checkpoint may lack it. Some published encoders come without the pooler."""
     return not name.startswith("bert/") or name.startswith(POOLER)
+
+
+NUM_MARKERS = 4  # Before and after e1, and before and after e2.
+
+_CLASSIFIER = "BertForSequenceClassification"
+
+
+def stored_part(weights: Weights, family: Family, config: Mapping[str, Any]) -> Weights:
+    """Of weights under Google's names, those that the config's class has in this family."""
+    if family.has_next_sentence:
+        return weights
+    classes = bert_classes(config)
+    pools = not classes.isdisjoint(("BertModel", "BertForMultipleChoice"))
+    has_pooler = _CLASSIFIER in classes or (family.has_pooler and pools)
+    lacking = (NEXT_SENTENCE,) if has_pooler else (NEXT_SENTENCE, POOLER)
+    return {name: array for name, array in weights.items() if not name.startswith(lacking)}

@@ -6,16 +6,17 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
-from bert_tf.checkpoints import source, tokenizer_files
-from bert_tf.checkpoints.sentence_modules import Pipeline
+from bert_tf.base import files
+from bert_tf.base.errors import UserError
+from bert_tf.base.options import PathName, option
+from bert_tf.checkpoints import model_files, source
+from bert_tf.checkpoints.model_files import TokenizerOptions
+from bert_tf.checkpoints.sentence_modules import PoolingConfig
 from bert_tf.checkpoints.source import ModelSource
-from bert_tf.checkpoints.tokenizer_files import Casing, TokenizerOptions, read_vocabulary
-from bert_tf.config import BertConfig, architecture_differences, without_decoder
-from bert_tf.errors import UserError
-from bert_tf.io import files
-from bert_tf.options import PathName, option
-from bert_tf.text import spacing
-from bert_tf.text.tokenizer import Tokenizer
+from bert_tf.families.config import BertConfig, architecture_differences, without_decoder
+from bert_tf.tokenization import spacing, tokenizer_files
+from bert_tf.tokenization.tokenizer_files import Casing, read_vocabulary
+from bert_tf.tokenization.wordpiece import Tokenizer
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -123,7 +124,7 @@ def plan_model(
 
 
 def _pools_by_cls(model: ModelSource) -> bool:
-    return list(Pipeline.of(model.head_config().get(source.INPUTS) or {}).pooling) == ["cls"]
+    return list(PoolingConfig.of(model.head_config().get(source.INPUTS) or {}).pooling) == ["cls"]
 
 
 def _new_tokens(
@@ -135,7 +136,7 @@ def _new_tokens(
         return {}
     vocab_file = init.vocab_file if init else None
     if not vocab_file and options.vocab_file:
-        vocab_file = tokenizer_files.find_vocab_file(options.vocab_file)
+        vocab_file = model_files.find_vocab_file(options.vocab_file)
     if not vocab_file:
         return {}
     before = tokenizer_files.read_like(tokenizer, vocab_file)
@@ -179,7 +180,7 @@ def _choose_tokenizer(
 ) -> Tokenizer | None:
     candidates = [model.vocab_file for model in models if model.vocab_file]
     if options.vocab_file:
-        candidates.insert(0, tokenizer_files.find_vocab_file(options.vocab_file))
+        candidates.insert(0, model_files.find_vocab_file(options.vocab_file))
     if not candidates and records_vocab_file:
         candidates.append(records_vocab_file)
     if not candidates and options.add_tokens:
@@ -197,7 +198,7 @@ def _choose_tokenizer(
         differs = begun.added or len(begun) > len(start) or begun.template != start.template
         if differs and begun.tokens[: len(start)] == start.tokens:
             tokenizer = tokenizer_files.read_like(tokenizer, own[0])
-    tokenizer = tokenizer_files.with_added_tokens(tokenizer, options.add_tokens)
+    tokenizer = model_files.with_added_tokens(tokenizer, options.add_tokens)
     for other in candidates[1:]:
         theirs, ours = read_vocabulary(other).tokens, tokenizer.vocabulary.tokens
         # Filling the [unused] slots is the usual way to add words to a published model.

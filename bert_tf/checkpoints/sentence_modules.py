@@ -11,10 +11,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+from bert_tf.base import files
+from bert_tf.base.errors import UserError
+from bert_tf.base.settings import KnownKeys, UnsupportedSettingError
 from bert_tf.checkpoints import hub, names
-from bert_tf.errors import UserError
-from bert_tf.io import files
-from bert_tf.io.settings import KnownKeys, UnsupportedSettingError
 
 SETTING = "embedding"  # The pipeline's key among a task's settings.
 CROSS_ENCODER = "cross_encoder"  # And that of a cross-encoder's prompts.
@@ -77,7 +77,7 @@ _GIVES_SCORES = ("sequence-classification", "logits", "scores")
 
 
 @dataclasses.dataclass(frozen=True)
-class Pipeline:
+class PoolingConfig:
     """The defaults are those of a model that says nothing.
 
     `dense` has each dense layer's size and activation. `truncate_dim` keeps the first so many
@@ -121,7 +121,7 @@ class Pipeline:
         ]
 
 
-def with_pipeline(settings: Mapping[str, Any], pipeline: Pipeline) -> dict[str, Any]:
+def with_pooling(settings: Mapping[str, Any], pipeline: PoolingConfig) -> dict[str, Any]:
     return {**settings, SETTING: json.loads(json.dumps(dataclasses.asdict(pipeline)))}
 
 
@@ -160,7 +160,7 @@ def describe(folder: Path, config: Mapping[str, Any], key: str) -> dict[str, Any
     """Adds what the files say to a model's `config`, which has its task's settings under `key`."""
     settings = config.get(key) or {}
     if pipeline := read(folder):
-        return {**config, key: with_pipeline(settings, pipeline)}
+        return {**config, key: with_pooling(settings, pipeline)}
     with _naming_malformed(folder):
         model = _KNOWN_IN_MODEL.read(folder / _MODEL_FILE)
         scores = any(name.endswith("Classification") for name in config.get("architectures") or ())
@@ -177,17 +177,17 @@ def describe(folder: Path, config: Mapping[str, Any], key: str) -> dict[str, Any
     return {**config, **stated, **({key: settings} if settings else {})}
 
 
-def read(folder: Path) -> Pipeline | None:
+def read(folder: Path) -> PoolingConfig | None:
     """An embedding model's pipeline. Other models have no module after their encoder."""
     with _naming_malformed(folder):
         try:
             modules = _modules(folder)
             return _read_pipeline(folder, modules) if len(modules) > 1 else None
         except UnsupportedSettingError as error:
-            return Pipeline(unsupported=error.shell_message)
+            return PoolingConfig(unsupported=error.shell_message)
 
 
-def _read_pipeline(folder: Path, modules: list[tuple[str, Path]]) -> Pipeline:
+def _read_pipeline(folder: Path, modules: list[tuple[str, Path]]) -> PoolingConfig:
     kinds = [kind for kind, _ in modules]
     dense, normalize = [path for kind, path in modules if kind == "Dense"], "Normalize" in kinds
     if kinds != ["Transformer", "Pooling", *["Dense"] * len(dense), *["Normalize"] * normalize]:
@@ -200,7 +200,7 @@ def _read_pipeline(folder: Path, modules: list[tuple[str, Path]]) -> Pipeline:
         tokenizer = files.read_json(folder / "tokenizer_config.json")
         encoder["max_seq_length"] = _count(tokenizer.get("model_max_length"))
     model = _KNOWN_IN_MODEL.read(folder / _MODEL_FILE)
-    return Pipeline(
+    return PoolingConfig(
         pooling=_pooling_modes(pooling),
         dense=list(map(_dense_layer, dense)),
         normalize=normalize,
@@ -304,7 +304,7 @@ def write_cross_encoder(folder: Path, settings: Mapping[str, Any]) -> dict[str, 
     return {key: value for key, value in settings.items() if key != CROSS_ENCODER}
 
 
-def write(folder: Path, pipeline: Pipeline, hidden_size: int, max_seq_length: int) -> None:
+def write(folder: Path, pipeline: PoolingConfig, hidden_size: int, max_seq_length: int) -> None:
     """All but the dense layers' weights, in the older spelling that every release reads."""
     pooling: dict[str, Any] = {key: mode in pipeline.pooling for mode, key in _POOLING_KEYS.items()}
     if list(pipeline.pooling) != [mode for mode in _POOLING_KEYS if mode in pipeline.pooling]:

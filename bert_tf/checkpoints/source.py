@@ -9,13 +9,14 @@ import reprlib
 from pathlib import Path
 from typing import Any
 
-from bert_tf import families
-from bert_tf.checkpoints import adapters, encoder_decoder, hub, sentence_modules
-from bert_tf.config import BertConfig
-from bert_tf.errors import UserError
-from bert_tf.io import files
-from bert_tf.logs import get_logger
-from bert_tf.options import PathName
+from bert_tf.base import files
+from bert_tf.base.errors import UserError
+from bert_tf.base.logs import get_logger
+from bert_tf.base.options import PathName
+from bert_tf.checkpoints import adapters, generation_config, hub, sentence_modules
+from bert_tf.families.config import ENCODER_DECODER, BertConfig, is_encoder_decoder
+from bert_tf.tokenization import tokenizer_files
+from bert_tf.tokenization.tokenizer_files import TOKENIZER_CONFIG_FILE
 
 _log = get_logger(__name__)
 
@@ -27,7 +28,6 @@ VOCAB_TOKENS = "bert_tf_vocab_tokens"  # And the lines of vocab.txt, which may b
 CARD_FILE = "README.md"
 ONNX_FILE = "model.onnx"
 GOOGLE_CONFIG_FILE = "bert_config.json"
-TOKENIZER_CONFIG_FILE = "tokenizer_config.json"
 _MOST_LABELS = 10_000_000
 _PROBLEM_TYPES = (None, "regression", "single_label_classification", "multi_label_classification")
 
@@ -78,7 +78,7 @@ class ModelSource:
 
     @property
     def vocab_file(self) -> Path | None:
-        return self._first_file(*hub.VOCAB_FILES)
+        return self._first_file(*tokenizer_files.VOCAB_FILES)
 
     def _first_file(self, *names: str) -> Path | None:
         paths = (self.folder_with(*names) / name for name in names)
@@ -115,7 +115,7 @@ class ModelSource:
 
     def unread_files(self) -> dict[str, bytes]:
         """The files of sentence-transformers' modules that we cannot run, for a copy to keep."""
-        if not sentence_modules.Pipeline.of(self.head_config().get(INPUTS) or {}).unsupported:
+        if not sentence_modules.PoolingConfig.of(self.head_config().get(INPUTS) or {}).unsupported:
             return {}
         folder = self.folder_with(sentence_modules.MODULES_FILE)
         found = (folder.glob(pattern) for pattern in (*hub.MODULE_FILES, "[0-9]_*/*"))
@@ -133,9 +133,9 @@ class ModelSource:
                 content["architectures"] = [trained_as]
                 if self.config_file != self.folder / "config.json":  # They are of another head.
                     content |= {"id2label": None, "problem_type": None}
-        if encoder_decoder.is_described_by(content):
-            content["architectures"] = [families.ENCODER_DECODER]
-            settings = encoder_decoder.read_settings(self.folder_with("config.json"), content)
+        if is_encoder_decoder(content):
+            content["architectures"] = [ENCODER_DECODER]
+            settings = generation_config.read_settings(self.folder_with("config.json"), content)
             content[INPUTS] = {**(content.get(INPUTS) or {}), **settings}
         modules = self.folder_with(*hub.MODULE_FILES)
         return sentence_modules.describe(modules, content, INPUTS)

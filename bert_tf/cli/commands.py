@@ -6,28 +6,26 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
-from bert_tf.api import adapting, distilling, loading, pipeline, running
-from bert_tf.api.attention.plotting import AttentionOptions, plot_attention
-from bert_tf.api.exporting import FormatOptions
-from bert_tf.api.features import FeatureOptions, extract_features
-from bert_tf.api.model_files import ModelFileOptions, SettingOptions
-from bert_tf.api.predicting import PredictOptions, predict
-from bert_tf.api.using import model_option
-from bert_tf.cli import demo, explaining, searching
-from bert_tf.corpus.preparing import CorpusOptions
-from bert_tf.corpus.vocab_training import VocabOptions
-from bert_tf.errors import UserError
-from bert_tf.options import REQUIRED, Options, PathName, option
-from bert_tf.records.options import RecordOptions
+from bert_tf.base.errors import UserError
+from bert_tf.base.options import REQUIRED, Options, PathName, option
+from bert_tf.commands import adapt, demo, distill, methods, pipeline, running, search
+from bert_tf.commands.attention import AttentionOptions, plot_attention
+from bert_tf.commands.extract_features import FeatureOptions, extract_features
+from bert_tf.commands.predict import PredictOptions, predict
+from bert_tf.inference.exporting import FormatOptions
+from bert_tf.inference.loading import ModelFileOptions, SettingOptions
+from bert_tf.inference.model import load, model_option
+from bert_tf.pretraining_data.corpus import CorpusOptions
+from bert_tf.pretraining_data.options import RecordOptions
+from bert_tf.pretraining_data.vocabulary import VocabOptions
+from bert_tf.reports.evaluation import format_scores
 from bert_tf.serving import server
-from bert_tf.serving.options import ServeOptions
+from bert_tf.serving.service import ServeOptions
 from bert_tf.tasks import registry
-from bert_tf.tasks.distill import comparison
-from bert_tf.tasks.distill.options import DistillOptions
+from bert_tf.tasks.distill.training import DistillOptions
 from bert_tf.tasks.pretrain.task import USUAL_TOP_K
 from bert_tf.tasks.task import TrainableTask
-from bert_tf.text.tokenizer import MASK
-from bert_tf.training.evaluation import format_scores
+from bert_tf.tokenization.wordpiece import MASK
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,7 +58,7 @@ def all_commands() -> dict[str, Command]:
     return {
         "adapt": Command(
             "Adapt a model to raw text, or pre-train a new one on it, in one step.",
-            adapting.AdaptOptions,
+            adapt.AdaptOptions,
             _adapt,
         ),
         "prepare_corpus": Command(
@@ -84,13 +82,13 @@ def all_commands() -> dict[str, Command]:
         ),
         "search": Command(
             "Find the documents in a file that best match each query.",
-            searching.SearchFlags,
-            searching.run,
+            search.SearchFlags,
+            search.run,
         ),
         "explain": Command(
             "Show which words pushed a classifier to its answer.",
-            explaining.ExplainFlags,
-            explaining.run,
+            methods.ExplainFlags,
+            methods.run,
         ),
         "fill_mask": Command("Show the likeliest tokens for a [MASK].", FillMaskFlags, _fill_mask),
         "extract_features": Command(
@@ -118,15 +116,15 @@ def _run(task: type[TrainableTask], **flags: Any) -> None:
 
 
 def _adapt(**flags: Any) -> None:
-    scores = adapting.run_adaptation(adapting.AdaptOptions.from_arguments(flags))
+    scores = adapt.run_adaptation(adapt.AdaptOptions.from_arguments(flags))
     print(format_scores(scores), end="", flush=True)
 
 
 def _distill(**flags: Any) -> None:
-    _, scores, figures = distilling.run_distillation(DistillOptions.from_arguments(flags))
+    _, scores, figures = distill.run_distillation(DistillOptions.from_arguments(flags))
     print(format_scores(scores), end="", flush=True)
     if figures:
-        print(comparison.as_table(figures), flush=True)
+        print(distill.as_table(figures), flush=True)
 
 
 def _serve(**flags: Any) -> None:
@@ -137,7 +135,7 @@ def _fill_mask(**flags: Any) -> None:
     options = FillMaskFlags.from_arguments(flags)
     if MASK not in options.text and "<mask>" not in options.text:
         raise UserError(f"--text has no {MASK} to fill.")
-    model = loading.load(options.model, **_part_of(flags, ModelFileOptions))
+    model = load(options.model, **_part_of(flags, ModelFileOptions))
     fillings = model.fill_mask(options.text, options.top_k)
     for number, group in itertools.groupby(fillings, lambda filling: filling.mask):
         if fillings[-1].mask:
@@ -148,7 +146,7 @@ def _fill_mask(**flags: Any) -> None:
 
 def _export(**flags: Any) -> object:
     options = ExportFlags.from_arguments(flags)
-    model = loading.load(options.model, **_part_of(flags, ModelFileOptions, SettingOptions))
+    model = load(options.model, **_part_of(flags, ModelFileOptions, SettingOptions))
     return model.export(**_part_of(flags, FormatOptions))
 
 

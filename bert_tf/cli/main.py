@@ -8,10 +8,10 @@ import sys
 from collections.abc import Sequence
 
 import bert_tf
-from bert_tf import logs, startup
+from bert_tf.base import logs, startup
+from bert_tf.base.errors import StoppedBySignal, UserError
 from bert_tf.cli import parsing
 from bert_tf.cli.commands import all_commands
-from bert_tf.errors import StoppedBySignal, UserError
 
 _HELP_FLAGS = {"-h", "--help", "-help", "--helpshort", "--helpfull"}
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from absl import flags
 
-from bert_tf.errors import UserError
-from bert_tf.io import decoding, files
-from bert_tf.options import Option, Options
+from bert_tf.base import decoding, files
+from bert_tf.base.errors import UserError
+from bert_tf.base.options import Option, Options
 
 
 def describe(options_class: type[Options]) -> str:

@@ -1,22 +1,25 @@
 """What a task provides so that its model can be exported as a graph."""
 
 import abc
+import dataclasses
 import functools
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import tensorflow as tf
 
+from bert_tf.base.errors import UserError
+from bert_tf.batching.sequences import Sequences
 from bert_tf.checkpoints import names
-from bert_tf.data.sequences import Sequences
-from bert_tf.export import graph_windows
+from bert_tf.export import graph_text
 from bert_tf.runtime.runner import Runner
 
 if TYPE_CHECKING:
-    from bert_tf.export.graph_tokenizer import GraphTokenizer
-    from bert_tf.export.onnx_graph import OnnxGraph
+    from bert_tf.export.graph_text import GraphTokenizer
+    from bert_tf.layers.onnx_graph import OnnxGraph
     from bert_tf.tasks.task import Task
+
 
 Outputs = dict[str, tf.Tensor]
 
@@ -66,7 +69,7 @@ class Exporter(abc.ABC):
 
     @functools.cached_property
     def graph_tokenizer(self) -> "GraphTokenizer":
-        from bert_tf.export.graph_tokenizer import GraphTokenizer
+        from bert_tf.export.graph_text import GraphTokenizer
 
         return GraphTokenizer(self.task.tokenizer)
 
@@ -82,8 +85,8 @@ class WholeTextExporter(Exporter):
     """For a model with one result for each text or pair, which may take several windows."""
 
     @abc.abstractmethod
-    def merge_windows(self, outputs: Outputs, owners: tf.Tensor) -> Outputs:
-        """`from_ids` for each window, to the outputs for each of their `owners`."""
+    def merge_windows(self, outputs: Outputs, example_index: tf.Tensor) -> Outputs:
+        """`from_ids` for each window, to the outputs for each of their `example_index`."""
 
     def prepared(self, texts: tuple[tf.Tensor, ...]) -> tuple[tf.Tensor, ...]:
         """The texts as the tokenizer is to get them."""
@@ -106,16 +109,99 @@ class WholeTextExporter(Exporter):
             return self._whole_texts(tf.identity(text), tf.identity(text_pair))
 
     def _whole_texts(self, *texts: tf.Tensor) -> Outputs:
-        segments, owners, truncated = graph_windows.text_windows(
+        segments, example_index, truncated = graph_text.text_windows(
             list(map(self.graph_tokenizer.encode, self.prepared(texts))),
             self.task.max_seq_length - 1 - len(texts),
             self.task.length_rule,
         )
-        inputs = graph_windows.as_inputs(self.task.tokenizer.vocabulary, segments)
-        by_window = graph_windows.in_batches(self.from_ids, inputs)
-        return {**self.merge_windows(by_window, owners), "truncated": truncated}
+        inputs = graph_text.as_inputs(self.task.tokenizer.vocabulary, segments)
+        by_window = graph_text.in_batches(self.from_ids, inputs)
+        return {**self.merge_windows(by_window, example_index), "truncated": truncated}
 
 
 def as_many(first: tf.Tensor, second: tf.Tensor) -> tf.control_dependencies:
     message = "Both inputs need the same number of texts."
     return tf.control_dependencies([tf.assert_equal(tf.size(first), tf.size(second), message)])
+
+
+# JOINED: Inputs on which an export is compared with its source, and the verdict.
+
+TOLERANCE = 1e-4
+
+_SENTENCES = (
+    "The ferry to Lisbon didn't leave until 7:45, so Maria Keller wrote to the harbour office.",
+    "Die Straße nach München ist seit März gesperrt – schöne Grüße!",
+    "今天早上北京下了小雨，我们没有去公园。",
+    "x² Ｆｕｌｌ\u00adwidth ΟΔΟΣ cafe\u0301 \U0001f44d",
+    "",
+)
+
+
+def probe_texts(exporter: Exporter, count: int) -> list[tuple[str, ...]]:
+    """Three languages, odd characters, nothing, and just too many of the model's own words.
+
+    Each example has `count` texts.
+    """
+    task = exporter.task
+    own = [token for token in task.tokenizer.vocabulary.tokens if token.isalpha()]
+    words = np.random.default_rng(0).choice(own or ["a"], task.max_seq_length + 5)
+    texts = list(map(exporter.as_input, [*_SENTENCES, " ".join(words)]))
+    return [pair[:count] for pair in zip(texts, [*texts[2:], *texts[:2]], strict=True)]
+
+
+def probe_batches(exporter: Exporter) -> list[dict[str, np.ndarray]]:
+    """A padded batch, and each of the longest and the shortest alone."""
+    sequences = exporter.sequences(
+        probe_texts(exporter, len(exporter.task.text_columns or ()) or 1)
+    )
+    order = np.argsort(np.diff(sequences.starts))
+    batches = map(sequences.take, (order[: len(_SENTENCES) - 1], order[:1], order[-1:]))
+    return [{name: batch[name].astype(np.int32) for name in INPUT_NAMES} for batch in batches]
+
+
+@dataclasses.dataclass
+class Comparison:
+    """The largest difference in any number, and the names of other outputs that differ at all.
+
+    `scaled` is that difference as a share of its output's largest value, where that is above 1.
+    `same_labels` has an entry for each example or token that was classified.
+    """
+
+    largest: float = 0.0
+    scaled: float = 0.0
+    differing: set[str] = dataclasses.field(default_factory=set)
+    same_labels: list[bool] = dataclasses.field(default_factory=list)
+
+    def add(self, expected: Mapping[str, object], found: Mapping[str, object]) -> None:
+        for name, values in expected.items():
+            ours, theirs = np.asarray(values), np.asarray(found[name])
+            if ours.shape != theirs.shape or (ours.dtype.kind != "f" and np.any(ours != theirs)):
+                self.differing.add(name)
+            elif ours.dtype.kind == "f" and ours.size:
+                gap = np.abs(ours - theirs).max()  # NumPy's maximum keeps a NaN.
+                self.largest = float(np.maximum(self.largest, gap))
+                self.scaled = float(np.maximum(self.scaled, gap / max(np.abs(ours).max(), 1)))
+
+    def add_ids(
+        self, exporter: Exporter, batch: Mapping[str, np.ndarray], found: Mapping[str, object]
+    ) -> None:
+        """Logits have no scale, so they are checked through their probabilities."""
+        outputs = exporter.from_ids({name: tf.constant(ids) for name, ids in batch.items()})
+        real = batch["input_mask"] != 0
+        for name in (name for name in outputs if not name.endswith("logits")):
+            ours, theirs = outputs[name].numpy(), np.asarray(found[name])
+            if ours.ndim == 3 and ours.shape == theirs.shape:  # Padding has no right value.
+                ours, theirs = ours[real], theirs[real]
+            self.add({name: ours}, {name: theirs})
+            if name == "probabilities" and ours.shape == theirs.shape:
+                self.same_labels += (ours.argmax(-1) == theirs.argmax(-1)).tolist()
+
+    def verdict(self, tolerance: float = TOLERANCE) -> Self:
+        if self.differing or not self.scaled <= tolerance:
+            how = (
+                f"in {', '.join(sorted(self.differing))}"
+                if self.differing
+                else f"by {self.largest:.2g}"
+            )
+            raise UserError(f"The export differs from its source {how}, so it was not kept.")
+        return self

@@ -6,17 +6,16 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from bert_tf.base.errors import UserError
 from bert_tf.checkpoints.source import ONNX_FILE
-from bert_tf.errors import UserError
-from bert_tf.export import probes
-from bert_tf.export.exporter import Exporter
-from bert_tf.export.onnx_graph import Int8Graph, OnnxGraph
-from bert_tf.runtime.onnx_runner import INPUT_NAMES, Session
+from bert_tf.export.exporter import Comparison, Exporter, probe_batches
+from bert_tf.layers.onnx_graph import Int8Graph, OnnxGraph
+from bert_tf.runtime.runner import INPUT_NAMES, Session
 
 _LARGEST_BYTES = 2_100_000_000  # One protocol buffer.
 
 
-def export(exporter: Exporter, folder: Path, int8: bool, input_names: str) -> probes.Comparison:
+def export(exporter: Exporter, folder: Path, int8: bool, input_names: str) -> Comparison:
     if 4 * exporter.model.count_params() > _LARGEST_BYTES:
         raise UserError("The model is over 2 GB, the limit of an ONNX file. Use saved_model.")
     path = folder / ONNX_FILE
@@ -48,8 +47,8 @@ def _accept_and_ignore(model: onnx.ModelProto, name: str) -> None:
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.zeros((1, 1), np.int64), name))
 
 
-def _compare(exporter: Exporter, path: Path) -> probes.Comparison:
-    session, comparison = Session(path), probes.Comparison()
-    for batch in probes.id_batches(exporter):
+def _compare(exporter: Exporter, path: Path) -> Comparison:
+    session, comparison = Session(path), Comparison()
+    for batch in probe_batches(exporter):
         comparison.add_ids(exporter, batch, session.run(batch, session.outputs))
     return comparison

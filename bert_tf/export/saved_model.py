@@ -8,12 +8,18 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from bert_tf.checkpoints import tensorflow_files
-from bert_tf.export import probes
-from bert_tf.export.exporter import INPUT_NAMES, Exporter, Outputs
+from bert_tf.checkpoints import google
+from bert_tf.export.exporter import (
+    INPUT_NAMES,
+    Comparison,
+    Exporter,
+    Outputs,
+    probe_batches,
+    probe_texts,
+)
 
 
-def export(exporter: Exporter, folder: Path, from_text: bool) -> probes.Comparison:
+def export(exporter: Exporter, folder: Path, from_text: bool) -> Comparison:
     def ids(input_ids: tf.Tensor, input_mask: tf.Tensor, segment_ids: tf.Tensor) -> Outputs:
         inputs = dict(zip(INPUT_NAMES, (input_ids, input_mask, segment_ids), strict=True))
         return exporter.from_ids(inputs)
@@ -27,21 +33,21 @@ def export(exporter: Exporter, folder: Path, from_text: bool) -> probes.Comparis
         for function in (*functions, exporter.tokenize):
             signatures[function.__name__] = _trace(function, [None], tf.string)
     signatures["serving_default"] = signatures[functions[0].__name__ if from_text else "ids"]
-    with tensorflow_files.without_wildcards(folder) as plain:
-        with tensorflow_files.writing(folder):
+    with google.without_wildcards(folder) as plain:
+        with google.writing(folder):
             tf.saved_model.save(root, str(plain), signatures)
         loaded = tf.saved_model.load(str(plain))
 
-    comparison = probes.Comparison()
-    for batch in probes.id_batches(exporter):
+    comparison = Comparison()
+    for batch in probe_batches(exporter):
         comparison.add_ids(exporter, batch, loaded.signatures["ids"](**batch))
     for function in functions:
-        examples = probes.examples(exporter, len(inspect.signature(function).parameters))
+        examples = probe_texts(exporter, len(inspect.signature(function).parameters))
         found = _run(loaded, function, examples)
         for expected, outputs in zip(exporter.expected(examples), found, strict=True):
             comparison.add(expected, exporter.comparable(outputs))
     if from_text:
-        examples = probes.examples(exporter, 1)
+        examples = probe_texts(exporter, 1)
         found = _run(loaded, exporter.tokenize, examples)
         for (text,), outputs in zip(examples, found, strict=True):
             comparison.add({"ids": np.array(exporter.task.tokenizer.encode(text), int)}, outputs)

@@ -1,11 +1,13 @@
 """Exact search: each query against every document, a block at a time."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import math
+import statistics
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from bert_tf.errors import UserError
+from bert_tf.base.errors import UserError
 
 # A block of scores is these two multiplied: 16 MB.
 _QUERIES_AT_ONCE, _DOCUMENTS_AT_ONCE = 256, 16_384
@@ -43,12 +45,12 @@ def rank(
         raise UserError(f"The model compares by {similarity}; search knows only cosine and dot.")
     if later_windows is None:
         later_windows = np.zeros(0, window_type(queries.shape[1]))
-    owners = np.ascontiguousarray(later_windows["document"])
+    example_index = np.ascontiguousarray(later_windows["document"])
     best = Ranking(np.zeros((len(queries), 0), np.int64), np.zeros((len(queries), 0), np.float32))
     queries, seen = _prepared(queries, similarity), 0
     for block in blocks:
         block, merged = _prepared(block, similarity), []
-        windows = later_windows[slice(*np.searchsorted(owners, [seen, seen + len(block)]))]
+        windows = later_windows[slice(*np.searchsorted(example_index, [seen, seen + len(block)]))]
         for start in range(0, len(queries), _QUERIES_AT_ONCE):
             part = slice(start, start + _QUERIES_AT_ONCE)
             scores = queries[part] @ block.T
@@ -93,3 +95,32 @@ def _merge(
     order = np.lexsort((-scores[rows, columns], rows))
     kept = columns[order][np.searchsorted(rows, np.arange(len(scores)))[:, None] + np.arange(count)]
     return Ranking(np.take_along_axis(indexes, kept, 1), np.take_along_axis(scores, kept, 1))
+
+
+# JOINED: How good rankings are, as trec_eval defines it.
+
+DEPTH = 100  # The most hits that any score looks at.
+
+
+def score_rankings(
+    rankings: Iterable[Sequence[int]], relevances: Iterable[Mapping[int, float]]
+) -> dict[str, float]:
+    """The means over queries. One to which no document is relevant scores 0."""
+    by_query = [_score(*each) for each in zip(rankings, relevances, strict=True)]
+    return {name: statistics.fmean(each[name] for each in by_query) for name in by_query[0]}
+
+
+def _score(ranking: Sequence[int], relevance: Mapping[int, float]) -> dict[str, float]:
+    gains = [max(relevance.get(document, 0), 0) for document in ranking[:DEPTH]]
+    ideal = sorted((gain for gain in relevance.values() if gain > 0), reverse=True)
+    ranks = [rank for rank, gain in enumerate(gains, 1) if gain]
+    return {
+        "ndcg_at_10": _discounted(gains[:10]) / (_discounted(ideal[:10]) or 1),
+        "mrr_at_10": 1 / ranks[0] if ranks and ranks[0] <= 10 else 0.0,
+        "recall_at_10": sum(rank <= 10 for rank in ranks) / (len(ideal) or 1),
+        "recall_at_100": len(ranks) / (len(ideal) or 1),
+    }
+
+
+def _discounted(gains: Sequence[float]) -> float:
+    return sum(gain / math.log2(rank + 1) for rank, gain in enumerate(gains, 1))

@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from bert_tf.errors import UserError
-from bert_tf.io import files, guard
+from bert_tf.base import files, guard
+from bert_tf.base.errors import UserError
 from bert_tf.retrieval.ranking import window_type
 
 FORMAT_VERSION = 1

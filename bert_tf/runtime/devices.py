@@ -2,16 +2,29 @@
 
 import dataclasses
 import functools
+import json
+import os
+import re
 from typing import Literal
 
-from bert_tf.errors import UserError
-from bert_tf.logs import get_logger
-from bert_tf.options import Options, option
-from bert_tf.runtime import tf_config
+from bert_tf.base.errors import UserError
+from bert_tf.base.logs import get_logger
+from bert_tf.base.options import Options, option
 
 _log = get_logger(__name__)
 
 _TPU_ADDRESS = ("tpu_name", "tpu_zone", "gcp_project", "master")
+
+
+# JOINED: This process's place among several workers, from the TF_CONFIG environment variable.
+
+
+@dataclasses.dataclass(frozen=True)
+class WorkerPlace:
+    """`addresses` starts with the chief's, and `number` says which is this process's."""
+
+    addresses: tuple[str, ...]
+    number: int
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -48,10 +61,10 @@ class DeviceOptions(Options):
         return self.use_tpu or self.distribution_strategy == "tpu"
 
     @functools.cached_property
-    def worker(self) -> tf_config.WorkerPlace | None:
+    def worker(self) -> WorkerPlace | None:
         if self.on_tpu or self.distribution_strategy not in ("auto", "multi_worker"):
             return None
-        return tf_config.read_worker_place()
+        return read_worker_place()
 
     @property
     def is_chief(self) -> bool:
@@ -75,3 +88,34 @@ class DeviceOptions(Options):
         for name in _TPU_ADDRESS:
             if getattr(self, name) and not self.on_tpu:
                 _log.warning("--%s has no effect without --use_tpu.", name)
+
+
+_JOBS = ("chief", "worker")
+_EXAMPLE = '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}'
+
+
+def read_worker_place() -> WorkerPlace | None:
+    """None without a cluster. TensorFlow meets most mistakes here by waiting for ever."""
+    try:
+        content = json.loads(os.environ.get("TF_CONFIG", "").strip() or "{}")
+        cluster, task = content.get("cluster"), content.get("task")
+        if not cluster:
+            return None
+        if others := sorted(cluster.keys() - set(_JOBS)):
+            raise UserError(f"TF_CONFIG may list only chief and worker jobs, not {others[0]}.")
+        tasks = {
+            (job, index): address
+            for job in _JOBS
+            for index, address in enumerate(cluster.get(job, []))
+        }
+        own = task["type"], int(task.get("index", 0))
+        well_formed = all(re.fullmatch(r"\S+:\d+", address) for address in tasks.values())
+    except UserError:
+        raise
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise UserError(f"TF_CONFIG must be JSON like {_EXAMPLE}") from None
+    if not well_formed or len(set(tasks.values())) < len(tasks):
+        raise UserError("TF_CONFIG: every worker needs a host:port of its own.")
+    if own not in tasks:
+        raise UserError(f"TF_CONFIG: the cluster has no {own[0]} {own[1]}. Indexes count from 0.")
+    return WorkerPlace(tuple(tasks.values()), list(tasks).index(own))

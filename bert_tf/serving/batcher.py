@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from bert_tf.data import work
+from bert_tf.batching import sequences
 
 # Gives an answer for each of several requests' contents.
 _Predict = Callable[[Sequence[Any]], list[Any]]
@@ -56,9 +56,9 @@ class Batcher:
         try:
             for lane in self._lanes:
                 if least_tokens <= lane.tokens:
-                    with contextlib.suppress(work.TooMuchWorkError):
+                    with contextlib.suppress(sequences.TooMuchWorkError):
                         return await lane.answer(content, records)
-            raise work.TooMuchWorkError
+            raise sequences.TooMuchWorkError
         finally:
             self.queued -= records
 
@@ -133,7 +133,9 @@ class _Lane:
         """Runs in the lane's thread."""
         self.is_running = True
         try:
-            with work.allowing(self.tokens, lambda: not all(r.answer.done() for r in requests)):
+            with sequences.limiting_work(
+                self.tokens, lambda: not all(r.answer.done() for r in requests)
+            ):
                 return self._predict([request.content for request in requests])
         finally:
             self.is_running = False

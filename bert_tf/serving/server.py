@@ -9,14 +9,14 @@ import socket
 import sys
 from typing import TYPE_CHECKING
 
-from bert_tf import logs, startup
-from bert_tf.api.predictor import load_predictor
-from bert_tf.errors import StoppedBySignal, UserError
-from bert_tf.serving.options import KEY_VARIABLE, ServeOptions
-from bert_tf.serving.service import Service
+from bert_tf.base import logs, startup
+from bert_tf.base.errors import StoppedBySignal, UserError
+from bert_tf.inference.records import load_predictor
+from bert_tf.serving.service import KEY_VARIABLE, ServeOptions, Service
 
 if TYPE_CHECKING:
     import uvicorn
+
 
 _log = logs.get_logger(__name__)
 
@@ -55,8 +55,7 @@ def run(options: ServeOptions) -> None:
 def _server_for(service: Service, key: str | None) -> "uvicorn.Server":
     import uvicorn
 
-    from bert_tf.serving.app import make_app
-    from bert_tf.serving.connection import Connection
+    from bert_tf.serving.app import Connection, make_app
 
     config = uvicorn.Config(
         make_app(service, key),

@@ -6,13 +6,14 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from bert_tf.api.predictor import Predictor
-from bert_tf.data.tables.roles import ColumnNames
-from bert_tf.data.unlabelled import Input
-from bert_tf.data.work import TooMuchWorkError
-from bert_tf.errors import UserError
+from bert_tf.base.errors import UserError
+from bert_tf.base.options import PathName, option
+from bert_tf.batching.sequences import TooMuchWorkError
+from bert_tf.formats.columns import ColumnNames
+from bert_tf.formats.unlabelled import Input
+from bert_tf.inference.model import model_option
+from bert_tf.inference.records import Predictor, PredictorOptions
 from bert_tf.serving.batcher import Batcher
-from bert_tf.serving.options import ServeOptions
 from bert_tf.tasks.embed.task import EmbedTask
 
 _USUAL_FIELDS = ("text", "text_pair")
@@ -24,6 +25,45 @@ _SAMPLES = {"fill_mask": "Ada lives in [MASK].", "relate": "<e1>Ada</e1> lives i
 class _Job(NamedTuple):
     rows: Sequence[Input]
     shape_answer: Callable[[Sequence[Input], Sequence[Any]], Any]  # From the rows and results.
+
+
+# JOINED: The options of `serve`.
+
+KEY_VARIABLE = "BERT_TF_API_KEY"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ServeOptions(PredictorOptions):
+    model: PathName = model_option()
+    host: str = option(
+        "127.0.0.1",
+        f"The address to listen on. Before you open it to others, set a key in {KEY_VARIABLE}.",
+    )
+    port: int = option(8000, "The port to listen on. 0 takes any that is free.", 0, 65535)
+    max_body_bytes: int = option(4_000_000, "A request with a larger body gets status 413.", 1)
+    max_texts: int = option(1024, "A request with more records gets status 422.", 1)
+    max_text_length: int = option(100_000, "A text with more characters gets status 422.", 1)
+    max_tokens: int = option(
+        300_000,
+        "A request that is more work gets status 422. Each window and each pair of entities counts "
+        "with all its tokens, and so do masks and generated outputs.",
+        1,
+    )
+    max_queue: int = option(
+        4096, "A request gets status 503 if more records than this would be waiting.", 1
+    )
+    shutdown_seconds: int = option(
+        20, "After SIGTERM or Ctrl-C, a request that has no answer by then gets status 503.", 0
+    )
+
+    def check(self) -> None:
+        super().check()
+        if "max_texts" in self.given and self.max_texts > self.max_queue:
+            raise UserError("--max_texts is more than the queue holds. Raise --max_queue too.")
+
+    @property
+    def most_records(self) -> int:
+        return min(self.max_texts, self.max_queue)
 
 
 class Service:

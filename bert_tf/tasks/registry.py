@@ -1,14 +1,14 @@
 """The tasks, and which of them a stored model serves. A new task needs only its entry here."""
 
+from bert_tf.base.errors import UserError
+from bert_tf.base.logs import get_logger
 from bert_tf.checkpoints import names
-from bert_tf.checkpoints.sentence_modules import Pipeline
+from bert_tf.checkpoints.sentence_modules import PoolingConfig
 from bert_tf.checkpoints.source import INPUTS, ModelSource
-from bert_tf.errors import UserError
-from bert_tf.logs import get_logger
 from bert_tf.tasks.answer.task import AnswerTask
 from bert_tf.tasks.classify.task import ClassifyTask
-from bert_tf.tasks.contrast.task import ContrastTask
 from bert_tf.tasks.embed.task import EmbedTask
+from bert_tf.tasks.embed.training import ContrastTask
 from bert_tf.tasks.generate.task import GenerateTask
 from bert_tf.tasks.pretrain.task import PretrainTask
 from bert_tf.tasks.relate.task import RelateTask
@@ -45,7 +45,7 @@ def known_heads() -> list[names.Head]:
 def task_of(model: ModelSource, weights: names.Weights) -> type[Task]:
     """The task of the model's head. An encoder alone embeds, as does one with an unknown head."""
     config = model.head_config()
-    if Pipeline.of(config.get(INPUTS) or {}).dense:
+    if PoolingConfig.of(config.get(INPUTS) or {}).dense:
         return EmbedTask
     kind = next(filter(None, (task.unsupported_head(config, weights) for task in TASKS)), None)
     task = EmbedTask if kind else _task_of_head(model, weights)

@@ -8,50 +8,34 @@ sequence's `outputs`, and `decode` makes a result of each example's. `predict` t
 import abc
 import copy
 import dataclasses
+import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+from bert_tf.base.errors import UserError
+from bert_tf.base.options import Patterns
+from bert_tf.batching.packing import IGNORE_INDEX, Arrays, Shapes
+from bert_tf.batching.sequences import SequenceList
+from bert_tf.batching.windows import LengthRule, LongText, Texts, check_pairs, make_windows
 from bert_tf.checkpoints import names, source
 from bert_tf.checkpoints.plan import ModelPlan
 from bert_tf.checkpoints.source import ModelSource
-from bert_tf.config import BertConfig
-from bert_tf.data.annotations.annotation import Layout
-from bert_tf.data.packing import NOT_READ, Arrays, Shapes
-from bert_tf.data.rows import Rows
-from bert_tf.data.sequences import SequenceList, Sequences
-from bert_tf.data.text_windows import LengthRule, LongText, Texts, check_pairs, make_windows
-from bert_tf.errors import UserError
-from bert_tf.options import Patterns
-from bert_tf.runtime.onnx_runner import Session
-from bert_tf.runtime.runner import Runner
-from bert_tf.tasks import inputs
-from bert_tf.text.tokenizer import Tokenizer
-from bert_tf.training.evaluation import Evaluation
-from bert_tf.training.job import TrainingData, Validation
-from bert_tf.training.objective import LossTerm
+from bert_tf.families.config import BertConfig
+from bert_tf.formats.sources import Rows
+from bert_tf.formats.spans import Layout
+from bert_tf.objectives.objective import LossTerm
+from bert_tf.reports.evaluation import Evaluation
+from bert_tf.reports.results import Encoded, Predictions
+from bert_tf.runtime.runner import Runner, Session
+from bert_tf.tokenization.wordpiece import Tokenizer
 from bert_tf.training.options import EvaluationOptions, RunOptions
+from bert_tf.training.run import TrainingData, Validation
 
 if TYPE_CHECKING:
     import tensorflow as tf
 
     from bert_tf.export.exporter import Exporter
-
-
-@dataclasses.dataclass(frozen=True)
-class Encoded:
-    """`details` has, for each example, what `decode` needs to know of how it was encoded."""
-
-    examples: Sequence[Any]
-    sequences: Sequences
-    details: Sequence[Any]
-
-
-class Predictions(NamedTuple):
-    """A result for each example, and the model's outputs for each sequence."""
-
-    results: list[Any]
-    outputs: list[Arrays]
 
 
 class Task(abc.ABC):
@@ -63,7 +47,7 @@ class Task(abc.ABC):
     title: str
     head: names.Head
     # Prefixes of the weights that no loss or result depends on. A stored model may lack them.
-    idle_weights: tuple[str, ...] = ()
+    unused_weights: tuple[str, ...] = ()
     # Whether an output has a row for each marked token, or else one for each sequence.
     by_token = False
     # The fields that hold an example's texts in what `predict` writes.
@@ -203,7 +187,7 @@ class Task(abc.ABC):
         """What `outputs` gives but the losses, from this task's ONNX file and padded sequences."""
         logits = session.run(examples, ["logits"])["logits"]
         return {
-            "logits": logits[examples["token_targets"] != NOT_READ] if self.by_token else logits
+            "logits": logits[examples["token_targets"] != IGNORE_INDEX] if self.by_token else logits
         }
 
     @abc.abstractmethod
@@ -219,7 +203,7 @@ class Task(abc.ABC):
     ) -> Predictions:
         outputs = runner.run(encoded.sequences, batch_size, title)
         by_example: list[list[Arrays]] = [[] for _ in encoded.examples]
-        for owner, output in zip(encoded.sequences.owners, outputs, strict=True):
+        for owner, output in zip(encoded.sequences.example_index, outputs, strict=True):
             by_example[owner].append(output)
         results = list(map(self.decode, encoded.examples, encoded.details, by_example))
         return Predictions(results, outputs)
@@ -239,7 +223,7 @@ class Task(abc.ABC):
 
     def example_of(self, given: Any, name: str) -> Any:
         """Checks a caller's input. `name` is what to call it in an error."""
-        return inputs.as_text(given, name)
+        return as_text(given, name)
 
     @property
     def text_columns(self) -> Sequence[str] | None:
@@ -311,3 +295,25 @@ def label_config(labels: Sequence[str]) -> dict[str, Any]:
         "id2label": dict(enumerate(labels)),
         "label2id": {label: number for number, label in enumerate(labels)},
     }
+
+
+# JOINED: Checks of what callers give to a loaded model. `name` is what to call the input in an
+# error.
+
+
+def is_text_or_pair(given: Any) -> bool:
+    if isinstance(given, tuple):
+        return len(given) == 2 and all(isinstance(part, str) for part in given)
+    return isinstance(given, str)
+
+
+def as_text(given: Any, name: str) -> str:
+    if not isinstance(given, str):
+        raise UserError(f"{name} must be a text, not {reprlib.repr(given)}.")
+    return str(given)
+
+
+def as_text_or_pair(given: Any, name: str) -> tuple[str, ...]:
+    if isinstance(given, tuple | list) and len(given) == 2:
+        return tuple(as_text(part, f"{name}: each half") for part in given)
+    return (as_text(given, name),)

@@ -5,12 +5,12 @@ import re
 from pathlib import Path
 from typing import Any
 
+from bert_tf.base import files
+from bert_tf.base.options import Option
 from bert_tf.checkpoints import hub
+from bert_tf.checkpoints.model_files import tokens_to_add
 from bert_tf.checkpoints.plan import ModelPlan
-from bert_tf.checkpoints.tokenizer_files import tokens_to_add
-from bert_tf.data.rows import Rows
-from bert_tf.io import files
-from bert_tf.options import Option
+from bert_tf.formats.sources import Rows
 from bert_tf.training.options import RunOptions
 
 _MAY_NAME_A_MODEL = ("init_checkpoint", "vocab_file", "teacher", "student")

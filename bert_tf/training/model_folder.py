@@ -4,13 +4,13 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from bert_tf.base import files, guard
+from bert_tf.base.errors import UserError, name_some
+from bert_tf.base.guard import Ledger
+from bert_tf.base.logs import get_logger
+from bert_tf.base.remote import RemotePath
 from bert_tf.checkpoints import hub, source
-from bert_tf.errors import UserError, name_some
-from bert_tf.io import files, guard, ledger
-from bert_tf.io.ledger import Ledger
-from bert_tf.io.remote import RemotePath
-from bert_tf.logs import get_logger
-from bert_tf.training import model_card
+from bert_tf.reports import model_card
 
 _log = get_logger(__name__)
 
@@ -35,7 +35,7 @@ def replacing(folder: Path) -> Iterator[Path]:
             _log.warning("%s is yours, so it stays. Check that it fits this model.", _card(folder))
             outdated.remove(_card(folder))
             _card(draft).unlink(missing_ok=True)
-        ledger.list_all(draft)
+        guard.start_ledger(draft)
         # The weights go first, so that a kill cannot leave them beside another model's config.
         for path in sorted(outdated, key=lambda path: -path.stat().st_size):
             known.keep_copy(path, draft / files.name_in(folder, path))
@@ -54,7 +54,7 @@ def saving(folder: Path) -> contextlib.AbstractContextManager[Path]:
     if (run / "run.flags").exists():
         raise UserError(f"--output_dir: {folder} belongs to a training run. Name another folder.")
     present = sorted(path.name for path in folder.glob("[!.]*"))
-    if present and not ((folder / ledger.FILE).exists() or _is_saved_by_us(folder)):
+    if present and not ((folder / guard.LEDGER_FILE).exists() or _is_saved_by_us(folder)):
         raise UserError(
             f"--output_dir: {folder} holds {name_some(present)}, and no model that bert-tf saved. "
             "Name a new or empty folder."

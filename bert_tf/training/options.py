@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
+from bert_tf.base import files, guard
+from bert_tf.base.errors import UserError
+from bert_tf.base.options import REQUIRED, Options, PathName, internal, option, seed_option
 from bert_tf.checkpoints import source
 from bert_tf.checkpoints.plan import ModelOptions
-from bert_tf.errors import UserError
-from bert_tf.io import files, guard
-from bert_tf.options import REQUIRED, Options, PathName, internal, option, seed_option
 from bert_tf.runtime.devices import DeviceOptions
 from bert_tf.runtime.runner import GPU_BATCH_SIZE, TOKENS_AN_EXAMPLE, USUAL_BATCH_SIZE
 

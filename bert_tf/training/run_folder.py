@@ -11,17 +11,18 @@ from typing import Any
 import filelock
 import numpy as np
 
-from bert_tf.checkpoints import google, hub, loading, names, source
+from bert_tf.base import files, guard
+from bert_tf.base.errors import UserError, name_some
+from bert_tf.base.guard import Ledger
+from bert_tf.base.logs import get_logger
+from bert_tf.checkpoints import google, loading, names, source
 from bert_tf.checkpoints.plan import ModelPlan
 from bert_tf.checkpoints.source import ModelSource
-from bert_tf.checkpoints.tokenizer_files import read_vocabulary, save_tokenizer
-from bert_tf.config import BertConfig, google_json
-from bert_tf.errors import UserError, name_some
-from bert_tf.io import files, guard
-from bert_tf.io.ledger import Ledger
-from bert_tf.logs import get_logger
+from bert_tf.families.config import BertConfig, google_json
+from bert_tf.objectives.objective import TrainedTask
+from bert_tf.tokenization import tokenizer_files
+from bert_tf.tokenization.tokenizer_files import read_vocabulary, save_tokenizer
 from bert_tf.training import model_folder
-from bert_tf.training.objective import Objective
 from bert_tf.training.options import RunOptions, begun_run
 
 _log = get_logger(__name__)
@@ -119,7 +120,7 @@ def _ledger_of(folder: Path, inputs: Iterable[Path] = ()) -> Ledger:
     return Ledger(folder, folder.glob("[!.]*") if is_ours else (), inputs)
 
 
-def identity(task: Objective, plan: ModelPlan, folder: Path) -> dict[str, Any]:
+def identity(task: TrainedTask, plan: ModelPlan, folder: Path) -> dict[str, Any]:
     """What an `output_dir` that is used again must agree with."""
     start = plan.init if plan.init and not source.lies_in(plan.init, folder) else None
     return {
@@ -252,7 +253,7 @@ def _agree(draft: Path, folder: Path) -> bool:
         return True
     if path.name == source.GOOGLE_CONFIG_FILE:
         return BertConfig.from_file(path) == BertConfig.from_file(draft)
-    if path.name in hub.VOCAB_FILES:
+    if path.name in tokenizer_files.VOCAB_FILES:
         return read_vocabulary(path).tokens == read_vocabulary(draft).tokens
     ours, theirs = files.read_json(draft), files.read_json(path)
     return all(theirs.get(key) == ours[key] for key in ours.keys() - {"model_max_length"})

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
 
-from bert_tf.api.attention import weights as attention
-from bert_tf.text.fonts import fonts_for
+from bert_tf.commands import attention
+from bert_tf.reports.attention import Attention
+from bert_tf.reports.plots import fonts_for
 
 TEXT = '</script><img src=x onerror="document.title=1"> $a$ {{data}}'
 PAIR = "Die Straße 今天 ☃"
@@ -24,7 +25,7 @@ def measured(loaded):
     model = loaded("pairs")
     sequence, tokens = attention.encode(model.config, model.tokenizer, [TEXT, PAIR])
     weights = attention.within_text(model.encoder, sequence)
-    return attention.Attention([TEXT, PAIR], tokens, tokens, weights)
+    return Attention([TEXT, PAIR], tokens, tokens, weights)
 
 
 def test_the_weights_are_a_softmax_of_the_scores(loaded, measured):

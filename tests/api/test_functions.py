@@ -7,8 +7,8 @@ import pytest
 
 import bert_tf
 from bert_tf import UserError
+from bert_tf.base.errors import name_arguments
 from bert_tf.cli.commands import all_commands
-from bert_tf.errors import name_arguments
 from bert_tf.tasks import registry
 from tests.support import ORACLE, ROOT, read_records
 

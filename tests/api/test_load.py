@@ -12,7 +12,7 @@ import safetensors.numpy
 
 import bert_tf
 from bert_tf import UserError
-from bert_tf.checkpoints.hub import VOCAB_FILES
+from bert_tf.tokenization.tokenizer_files import VOCAB_FILES
 from tests.support import MODEL, ORACLE, ROOT
 from tests.toy_models import random_texts
 

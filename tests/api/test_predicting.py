@@ -6,10 +6,10 @@ import subprocess
 import numpy as np
 import pytest
 
-from bert_tf.data.tables.roles import ColumnNames, input_roles
-from bert_tf.data.tables.table import TableOptions
-from bert_tf.data.unlabelled import InputReader
-from bert_tf.errors import UserError
+from bert_tf.base.errors import UserError
+from bert_tf.formats.columns import ColumnNames, input_roles
+from bert_tf.formats.table import TableOptions
+from bert_tf.formats.unlabelled import InputReader
 from tests.support import INPUTS, MODEL, ORACLE, start
 
 REVIEWS = [

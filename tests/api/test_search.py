@@ -7,9 +7,9 @@ from sklearn.metrics import ndcg_score
 
 import bert_tf
 from bert_tf import UserError
-from bert_tf.retrieval import documents, ranking, scores
-from bert_tf.retrieval.documents import DocumentOptions, Documents
-from bert_tf.retrieval.qrels import read_qrels
+from bert_tf.formats import documents
+from bert_tf.formats.documents import DocumentOptions, Documents, read_qrels
+from bert_tf.retrieval import ranking
 from tests.support import TRANSFORMERS
 from tests.toy_models import random_texts
 
@@ -44,7 +44,7 @@ def test_ranking_in_blocks_is_a_stable_sort_of_all_scores(monkeypatch):
 def test_ndcg_is_that_of_scikit_learn():
     rng = np.random.default_rng(0)
     gains, found = rng.integers(0, 3, (5, 30)), rng.random((5, 30))
-    ours = scores.score_rankings(np.argsort(-found).tolist(), map(dict, map(enumerate, gains)))
+    ours = ranking.score_rankings(np.argsort(-found).tolist(), map(dict, map(enumerate, gains)))
     assert ours["ndcg_at_10"] == pytest.approx(ndcg_score(gains, found, k=10))
 
 

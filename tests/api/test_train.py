@@ -12,8 +12,8 @@ import pytest
 
 import bert_tf
 from bert_tf import UserError
-from bert_tf.data.rows import as_rows_or_paths
-from bert_tf.tasks.answer.reading import read_questions
+from bert_tf.formats.sources import as_rows_or_paths
+from bert_tf.formats.squad import read_questions
 from tests.support import INPUTS, MODEL, ORACLE, assert_same_bits, read_results
 
 SHORT = {**MODEL, "num_train_steps": 3, "train_batch_size": 4, "precision": "float32"}
@@ -151,7 +151,7 @@ def test_a_model_remembers_its_columns(classifier, tmp_path):
 
 
 def test_an_interrupted_call_resumes_to_the_same_bits(monkeypatch, tmp_path):
-    from bert_tf.training.bookkeeping import Bookkeeper
+    from bert_tf.training.callbacks import Bookkeeper
 
     options = {**SHORT, "dev_fraction": 0}
     bert_tf.train("classify", REVIEWS, output_dir=tmp_path / "whole", **options)
@@ -270,6 +270,6 @@ def changed(rows, number, **values):
     ],
 )
 def test_bad_input_is_named_before_training(task, data, options, message, monkeypatch):
-    monkeypatch.delattr("bert_tf.training.loop.train")
+    monkeypatch.delattr("bert_tf.training.trainer.train")
     with pytest.raises(UserError, match=message):
         bert_tf.train(task, data, **{**SHORT, **options})

@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 import bert_tf
-from bert_tf.modeling.base import BertLayer
+from bert_tf.layers.base import BertLayer
 from tests.support import CLASSIFIER
 
 

@@ -5,11 +5,12 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from bert_tf import BertClassifier, BertConfig, UserError, config
+from bert_tf import BertClassifier, BertConfig, UserError
 from bert_tf.checkpoints import hugging_face, loading, source
-from bert_tf.checkpoints.tokenizer_files import Casing, load_tokenizer
+from bert_tf.families import config
 from bert_tf.tasks.classify.task import ClassifyTask
 from bert_tf.tasks.registry import known_heads
+from bert_tf.tokenization.tokenizer_files import Casing, load_tokenizer
 from tests.support import ORACLE, read_checkpoint
 
 CONFIG = BertConfig.from_file(ORACLE / "bert_config.json")

@@ -9,9 +9,9 @@ import safetensors.numpy
 
 import bert_tf
 from bert_tf import UserError
-from bert_tf.data.text_windows import make_windows
-from bert_tf.tasks.answer.reading import Question
-from bert_tf.tasks.answer.windows import WindowSizes, encode_questions
+from bert_tf.batching.windows import make_windows
+from bert_tf.formats.squad import Question
+from bert_tf.tasks.answer.encoding import WindowSizes, encode_questions
 from tests.support import ORACLE, TRANSFORMERS, read_records
 
 FAMILIES = ("DistilBert", "Roberta", "XLMRoberta")

@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 
-from bert_tf.corpus.sentences import LONGEST_SENTENCE, SentenceSplitter
+from bert_tf.pretraining_data.corpus import LONGEST_SENTENCE, SentenceSplitter
 from tests.support import ORACLE
 
 CLEAN = (ORACLE / "corpus.txt").read_text("utf-8")

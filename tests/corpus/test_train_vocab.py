@@ -2,8 +2,8 @@ import collections
 
 import pytest
 
-from bert_tf.checkpoints.tokenizer_files import Casing, load_tokenizer
-from bert_tf.corpus.word_counts import mix
+from bert_tf.pretraining_data.vocabulary import mix
+from bert_tf.tokenization.tokenizer_files import Casing, load_tokenizer
 from tests.support import INPUTS, ORACLE
 
 

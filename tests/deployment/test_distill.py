@@ -10,11 +10,11 @@ import bert_tf
 from bert_tf import UserError
 from bert_tf.checkpoints import hugging_face, names
 from bert_tf.runtime.runner import Runner
+from bert_tf.tasks.defaults import fit_student
 from bert_tf.tasks.distill import losses
 from bert_tf.tasks.distill.data import _read_unlabelled
-from bert_tf.tasks.distill.options import DistillOptions
+from bert_tf.tasks.distill.training import DistillOptions
 from bert_tf.tasks.embed.task import EmbedTask
-from bert_tf.tasks.fine_tuning.defaults import fit_student
 from tests.support import (
     TRANSFORMERS,
     assert_same_bits,
@@ -53,7 +53,7 @@ def test_the_loss_is_hintons():
 @pytest.mark.parametrize("kind", ["topics", "tagger", "reader"])
 def test_each_example_gets_its_own_outputs(kind, toy, tmp_path, monkeypatch):
     """A student with all the layers is its teacher, so only mixed-up targets give a loss."""
-    monkeypatch.setattr("bert_tf.modeling.kernels.dropout", lambda values, *_, **__: values)
+    monkeypatch.setattr("bert_tf.layers.kernels.dropout", lambda values, *_, **__: values)
     student = bert_tf.distill(
         without_dropout(toy(kind)),
         tmp_path,

@@ -22,12 +22,11 @@ from fastapi.testclient import TestClient
 from playwright.sync_api import expect, sync_playwright
 
 import bert_tf
-from bert_tf.api.predictor import load_predictor
+from bert_tf.inference.records import load_predictor
 from bert_tf.serving import server
 from bert_tf.serving.app import make_app
 from bert_tf.serving.batcher import Batcher, QueueFullError
-from bert_tf.serving.options import KEY_VARIABLE, ServeOptions
-from bert_tf.serving.service import Service
+from bert_tf.serving.service import KEY_VARIABLE, ServeOptions, Service
 from tests.support import TRANSFORMERS, finish, start, wait_until
 from tests.toy_models import random_texts
 

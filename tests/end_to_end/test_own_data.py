@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import bert_tf
-from bert_tf.tasks.classify.labels import LabelSet, balanced_weights
+from bert_tf.formats.labels import LabelSet, balanced_weights
 from tests.support import INPUTS, MODEL, ORACLE, read_results
 
 FLAGS = {**MODEL, "learning_rate": 2e-3, "train_batch_size": 16, "precision": "float32"}

@@ -4,7 +4,7 @@ import uuid
 
 import pytest
 
-from bert_tf.io import files
+from bert_tf.base import files
 from bert_tf.training import run_folder
 from tests.support import (
     ORACLE,

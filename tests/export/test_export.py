@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import bert_tf
-from bert_tf.export import onnx_graph
+from bert_tf.layers import onnx_graph
 from tests.support import MODEL, ORACLE, read_checkpoint
 
 TEXT, OTHER = "The pilot leaves the harbour at five.", "Who leaves?"

@@ -4,8 +4,8 @@ import pytest
 import tensorflow as tf
 
 from bert_tf import Tokenizer, Vocabulary
-from bert_tf.export import graph_windows
-from bert_tf.export.graph_tokenizer import GraphTokenizer
+from bert_tf.export import graph_text
+from bert_tf.export.graph_text import GraphTokenizer
 from tests.support import MODEL
 from tests.toy_models import random_texts
 
@@ -13,7 +13,7 @@ from tests.toy_models import random_texts
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
     """So that the texts here take several."""
-    monkeypatch.setattr(graph_windows, "_TOKENS_AT_ONCE", 1000)
+    monkeypatch.setattr(graph_text, "_TOKENS_AT_ONCE", 1000)
 
 
 def in_graph(model):

@@ -8,12 +8,12 @@ import sys
 import pytest
 
 import bert_tf
-from bert_tf.io import files
+from bert_tf.base import files
 from tests.support import ROOT
 
 KILLED_WHILE_WRITING = """if True:
     import os, pathlib, signal, sys
-    from bert_tf.io import files
+    from bert_tf.base import files
     with files.filling(pathlib.Path(sys.argv[1])) as draft:
         (draft / "half").write_text("of a model")
         os.kill(os.getpid(), signal.SIGKILL)

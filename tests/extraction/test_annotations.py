@@ -5,12 +5,12 @@ import json
 import pytest
 
 from bert_tf import UserError
-from bert_tf.data.annotations import writing
-from bert_tf.data.annotations.layouts import USUAL, find_layout
-from bert_tf.data.annotations.reading import AnnotationReader
-from bert_tf.data.rows import Rows
-from bert_tf.data.tables.roles import ColumnNames
-from bert_tf.tasks.tag.reading import read_tagged
+from bert_tf.formats import annotation_tools
+from bert_tf.formats.annotation_tools import USUAL_LAYOUTS, find_layout
+from bert_tf.formats.annotations import AnnotationReader
+from bert_tf.formats.columns import ColumnNames
+from bert_tf.formats.sources import Rows
+from bert_tf.formats.tagging import read_tagged
 from tests.extraction.stories import LAYOUTS, as_doccano, as_label_studio, as_prodigy, stories
 
 
@@ -43,7 +43,9 @@ def test_every_layout_gives_the_same(tool):
 def test_what_is_written_reads_back(tool, utf16):
     story = "😀😀 Ada lives in Oslo.", [(3, 6, "PER"), (16, 20, "LOC")], [(0, 1, "lives_in")]
     [found] = read([{"id": 5, **LAYOUTS[tool](*story)}])
-    record = json.loads(json.dumps(writing.as_record(found, found.layout._replace(utf16=utf16))))
+    record = json.loads(
+        json.dumps(annotation_tools.as_tool_record(found, found.layout._replace(utf16=utf16)))
+    )
     [again] = read([record], labelled=False)
     assert content(again) == story and record["id"] == 5
     assert again.layout == found.layout._replace(utf16=utf16)
@@ -52,7 +54,7 @@ def test_what_is_written_reads_back(tool, utf16):
 
 def test_prodigy_gets_tokens_that_end_where_spans_do():
     [found] = read([{"text": "Berlinreise 去北京", "label": [[0, 6, "LOC"], [13, 15, "LOC"]]}])
-    record = writing.as_record(found, USUAL["prodigy"])
+    record = annotation_tools.as_tool_record(found, USUAL_LAYOUTS["prodigy"])
     tokens = [token["text"] for token in record["tokens"]]
     assert tokens == ["Berlin", "reise", "去", "北", "京"]
     assert [(s["token_start"], s["token_end"]) for s in record["spans"]] == [(0, 0), (3, 4)]

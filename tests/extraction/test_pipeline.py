@@ -45,7 +45,7 @@ def folder(tmp_path_factory):
     block = re.search(r"```sh\n(.*?)```", (ROOT / "docs/extraction.md").read_text("utf-8"), re.S)[1]
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        patch.setattr("bert_tf.training.curves.draw", lambda *arguments: None)
+        patch.setattr("bert_tf.reports.plots.draw_curves", lambda *arguments: None)
         for line in block.replace("\\\n", "").splitlines():
             _, *arguments = shlex.split(line)
             if arguments[0].startswith("run_"):

@@ -6,16 +6,14 @@ import pytest
 
 from benchmarks.semeval_scorer import macro_f1
 from bert_tf import Tokenizer, UserError, Vocabulary
-from bert_tf.data.annotations.annotation import Link, Span
-from bert_tf.data.examples import Examples
-from bert_tf.tasks.relate import pairs
-from bert_tf.tasks.relate.encoding import PairEncoder
-from bert_tf.tasks.relate.options import RelationDataOptions
-from bert_tf.tasks.relate.passages import TAGS, Passage, from_marked
-from bert_tf.tasks.relate.reading import read_passages
-from bert_tf.tasks.relate.schema import Schema
+from bert_tf.formats.relations import MARKERS, Passage, from_marked, read_passages
+from bert_tf.formats.sources import Examples
+from bert_tf.formats.spans import Link, Span
+from bert_tf.tasks.relate import encoding
+from bert_tf.tasks.relate.encoding import PairEncoder, Schema
+from bert_tf.tasks.relate.training import RelationDataOptions
 
-TOKENS = ["[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcx$#<>", "e1", "ab", *TAGS]
+TOKENS = ["[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcx$#<>", "e1", "ab", *MARKERS]
 TOKENIZER = Tokenizer(Vocabulary(TOKENS))
 SEMEVAL = (
     '1\t"The "old" <e1>lid</e1> of a <e2>jar</e2>."\r\nPart(e1,e2)\r\nComment: x\r\n\r\n'
@@ -109,7 +107,7 @@ def test_the_negatives_are_near_pairs_whose_types_can_be_related(caplog):
 
 def test_a_text_with_too_many_pairs_is_refused():
     spans = tuple(Span(0, 1, str(number)) for number in range(5000))
-    with pytest.raises(UserError, match=f"over {pairs.MOST_PAIRS:,} pairs"):
+    with pytest.raises(UserError, match=f"over {encoding.MOST_PAIRS:,} pairs"):
         spelt(Passage("a", spans))
 
 

@@ -6,15 +6,19 @@ import random
 import pytest
 
 from bert_tf import Tokenizer, Vocabulary
-from bert_tf.checkpoints.tokenizer_files import Casing, load_tokenizer
-from bert_tf.data.annotations.annotation import Annotation, Span
-from bert_tf.data.annotations.reading import trimmed
-from bert_tf.data.examples import Examples
-from bert_tf.data.rows import Rows
-from bert_tf.tasks.tag import scores, spans
-from bert_tf.tasks.tag.sentences import Sentence
-from bert_tf.tasks.tag.words import WHOLE_WORDS, Splitting
-from bert_tf.text.vocabulary import SPECIAL_TOKENS
+from bert_tf.formats.sentences import (
+    WHOLE_WORDS,
+    Sentence,
+    Splitting,
+    fit_splitting,
+    with_tags,
+    without_overlaps,
+)
+from bert_tf.formats.sources import Examples, Rows
+from bert_tf.formats.spans import Annotation, Span, trimmed
+from bert_tf.tasks.tag import evaluation
+from bert_tf.tokenization.tokenizer_files import Casing, load_tokenizer
+from bert_tf.tokenization.vocabulary import SPECIAL_TOKENS
 from tests.support import MODEL, TRANSFORMERS
 
 ROWS = Rows("data", [])
@@ -24,7 +28,7 @@ TOKENIZER = Tokenizer(Vocabulary(TOKENS))
 
 def tagged(annotations, splitting, tokenizer=TOKENIZER, widen=False):
     sentences = [Sentence([], running_text=each.text, annotation=each) for each in annotations]
-    return spans.with_tags(Examples(ROWS, sentences), tokenizer, splitting, widen).items
+    return with_tags(Examples(ROWS, sentences), tokenizer, splitting, widen).items
 
 
 @pytest.mark.parametrize(
@@ -39,7 +43,7 @@ def tagged(annotations, splitting, tokenizer=TOKENIZER, widen=False):
 )
 def test_words_are_split_no_more_than_the_spans_need(text, span, splitting, words):
     annotations = [Annotation(text, (Span(*span, "X"),))]
-    assert spans.fit_splitting(annotations, TOKENIZER) == splitting
+    assert fit_splitting(annotations, TOKENIZER) == splitting
     [sentence] = tagged(annotations, splitting)
     assert sentence.words == words and sentence.spans_of(sentence.tags) == {("X", *span)}
 
@@ -47,7 +51,7 @@ def test_words_are_split_no_more_than_the_spans_need(text, span, splitting, word
 def test_a_rare_slip_splits_only_its_own_word():
     annotations = [Annotation("Berlinreise", (Span(0, 11, "X"),))] * 99
     slip = Annotation("Google", (Span(1, 6, "X"),))
-    assert spans.fit_splitting([*annotations, slip], TOKENIZER) == Splitting(
+    assert fit_splitting([*annotations, slip], TOKENIZER) == Splitting(
         False, False, {"Google": [1]}
     )
 
@@ -64,21 +68,21 @@ def test_any_training_span_is_kept_exactly(family):
         bounds = sorted(rng.sample(range(len(text) + 1), 4))
         found = (trimmed(text, Span(*bounds[n : n + 2], "X")) for n in (0, 2))
         annotations.append(Annotation(text, tuple(filter(None, found))))
-    for sentence in tagged(annotations, spans.fit_splitting(annotations, tokenizer), tokenizer):
+    for sentence in tagged(annotations, fit_splitting(annotations, tokenizer), tokenizer):
         assert sentence.spans_of(sentence.tags) == sentence.actual_spans()
 
 
 @pytest.mark.parametrize(("widen", "f1"), [(False, 0), (True, 1)])
 def test_a_held_out_span_inside_a_word_is_missed_unless_it_is_widened(widen, f1, caplog):
     found = tagged([Annotation("Berliner", (Span(0, 6, "LOC"),))], WHOLE_WORDS, widen=widen)
-    assert scores.score(found, [["B-LOC"]], as_spans=True).scores["eval_f1"] == f1
+    assert evaluation.score_tags(found, [["B-LOC"]], as_spans=True).scores["eval_f1"] == f1
     assert "1 span(s) start or end where" in caplog.text
 
 
 def test_the_longest_of_overlapping_spans_stays(caplog):
     inner, outer, apart = Span(8, 14, "LOC"), Span(0, 14, "ORG"), Span(15, 17, "X")
     annotation = Annotation("Bank of Berlin in", (inner, outer, apart), line=3)
-    assert spans.without_overlaps(ROWS, [annotation]) == [
+    assert without_overlaps(ROWS, [annotation]) == [
         dataclasses.replace(annotation, spans=(outer, apart))
     ]
     assert "1 span(s) overlap" in caplog.text and "row 3" in caplog.text

@@ -5,12 +5,12 @@ import unicodedata
 import pytest
 
 from bert_tf import BertConfig, Tokenizer, Vocabulary
-from bert_tf.tasks.answer import scores
-from bert_tf.tasks.answer.options import AnswerOptions
-from bert_tf.tasks.answer.reading import Question
+from bert_tf.formats.squad import Question
+from bert_tf.tasks.answer import evaluation
+from bert_tf.tasks.answer.encoding import WindowSizes
 from bert_tf.tasks.answer.task import AnswerTask
-from bert_tf.tasks.answer.windows import WindowSizes
-from bert_tf.text.vocabulary import SPECIAL_TOKENS
+from bert_tf.tasks.answer.training import AnswerOptions
+from bert_tf.tokenization.vocabulary import SPECIAL_TOKENS
 
 
 def reader(**settings):
@@ -41,7 +41,7 @@ def asking(first, tokens, question="a"):
     ],
 )
 def test_scores(context, reference, answer, exact, f1):
-    found = scores.score([Question("q", "?", context, (reference,))], [answer])
+    found = evaluation.score_answers([Question("q", "?", context, (reference,))], [answer])
     assert found == pytest.approx({"eval_exact_match": exact, "eval_f1": f1})
 
 
@@ -53,7 +53,7 @@ def test_a_long_question_is_read_whole_unless_a_limit_is_given():
 
 def test_short_windows_overlap_so_that_one_holds_each_answer():
     encoded = reader(max_seq_length=128).encode([asking(first, 30) for first in range(270)])
-    holding = encoded.sequences.owners[encoded.sequences.targets.any(axis=1)]
+    holding = encoded.sequences.example_index[encoded.sequences.targets.any(axis=1)]
     assert set(holding) == set(range(270))
 
 

@@ -7,23 +7,21 @@ import random
 import pytest
 
 from bert_tf import UserError
-from bert_tf.data.rows import Rows
-from bert_tf.data.tables.roles import ColumnNames, input_roles
-from bert_tf.data.tables.table import TableOptions
-from bert_tf.data.unlabelled import InputReader
-from bert_tf.retrieval.documents import DocumentOptions, Documents
-from bert_tf.retrieval.qrels import read_qrels
-from bert_tf.tasks.answer.reading import read_questions
-from bert_tf.tasks.classify.options import LabelledTableOptions
-from bert_tf.tasks.classify.reading import TableReader
-from bert_tf.tasks.contrast.examples import Query, ScoredPair
-from bert_tf.tasks.contrast.options import ContrastDataOptions
-from bert_tf.tasks.contrast.reading import ExampleReader
-from bert_tf.tasks.generate import reading as generating
-from bert_tf.tasks.generate.options import PairOptions
-from bert_tf.tasks.relate.options import RelationDataOptions
-from bert_tf.tasks.relate.reading import read_passages
-from bert_tf.tasks.tag.reading import read_tagged
+from bert_tf.formats import parallel
+from bert_tf.formats.classification import TableReader
+from bert_tf.formats.columns import ColumnNames, input_roles
+from bert_tf.formats.documents import DocumentOptions, Documents, read_qrels
+from bert_tf.formats.pairs import PairReader, Query, ScoredPair
+from bert_tf.formats.relations import read_passages
+from bert_tf.formats.sources import Rows
+from bert_tf.formats.squad import read_questions
+from bert_tf.formats.table import TableOptions
+from bert_tf.formats.tagging import read_tagged
+from bert_tf.formats.unlabelled import InputReader
+from bert_tf.tasks.classify.training import LabelledTableOptions
+from bert_tf.tasks.contrast.options import EmbedDataOptions
+from bert_tf.tasks.generate.training import PairOptions
+from bert_tf.tasks.relate.training import RelationDataOptions
 from tests.support import INPUTS
 
 FAULTS = INPUTS / "faults"
@@ -45,11 +43,11 @@ def for_classes(source, **flags):
 
 
 def for_embeddings(source, **flags):
-    return ExampleReader(ContrastDataOptions.from_arguments(flags)).read(source).items
+    return PairReader(EmbedDataOptions.from_arguments(flags)).read(source).items
 
 
 def for_generating(source, **flags):
-    examples, _ = generating.read_pairs(source, PairOptions.from_arguments(flags), "target_file")
+    examples, _ = parallel.read_pairs(source, PairOptions.from_arguments(flags), "target_file")
     return [(each.source, *each.targets) for each in examples.items]
 
 
@@ -402,7 +400,7 @@ def test_splits_in_one_object_are_named(saved):
 
 
 def test_a_carriage_return_within_a_line_ends_none(saved):
-    pairs = generating.read_aligned(FAULTS / "cr.en", FAULTS / "cr.de", None).items
+    pairs = parallel.read_aligned(FAULTS / "cr.en", FAULTS / "cr.de", None).items
     assert len(pairs) == 12 and pairs[0].source == "The ferry leaves at seven."
     assert pairs[5].targets == ("Der Fluss steigt im Frühling.",)
     assert to_predict(saved("a\rb\nc\r\nd\n", "a.txt")) == [("a b",), ("c",), ("d",)]
@@ -410,16 +408,16 @@ def test_a_carriage_return_within_a_line_ends_none(saved):
 
 def test_markup_is_not_learnt(saved):
     with pytest.raises(UserError, match="news.en.sgm, line 1: this is markup"):
-        generating.read_aligned(FAULTS / "news.en.sgm", FAULTS / "news.de.sgm", None)
+        parallel.read_aligned(FAULTS / "news.en.sgm", FAULTS / "news.de.sgm", None)
     with pytest.raises(UserError, match="markup"):
-        generating.read_sources(saved('<?xml version="1.0"?>\n<a>b</a>', "a"), PairOptions(), None)
+        parallel.read_sources(saved('<?xml version="1.0"?>\n<a>b</a>', "a"), PairOptions(), None)
 
 
 def test_a_few_pairs_with_an_empty_side_are_left_out(saved, caplog):
-    assert len(generating.read_aligned(FAULTS / "ok.en", FAULTS / "gap.de", None)) == 11
+    assert len(parallel.read_aligned(FAULTS / "ok.en", FAULTS / "gap.de", None)) == 11
     assert "gap.de, line" in caplog.text and "Leaving out 1 pair(s)" in caplog.text
     at_the_end = saved("".join(f"{text}\n" for text in [*(ANSWERS * 2)[:11], ""]), "a.de")
-    assert len(generating.read_aligned(FAULTS / "ok.en", at_the_end, None)) == 11
+    assert len(parallel.read_aligned(FAULTS / "ok.en", at_the_end, None)) == 11
     assert len(for_generating(saved({"source": ["", *OTHERS * 2], "target": [BEE] * 17}))) == 16
 
 

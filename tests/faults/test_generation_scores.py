@@ -6,11 +6,11 @@ import pytest
 import sacrebleu
 from rouge_score.rouge_scorer import RougeScorer
 
-from bert_tf.tasks.generate.scores import score
+from bert_tf.tasks.generate.evaluation import score_generations
 
 
 def scores_of(output, target):
-    return score([output], [[target]], lowercase=False).scores
+    return score_generations([output], [[target]], lowercase=False).scores
 
 
 @pytest.mark.parametrize(
@@ -47,7 +47,7 @@ def test_rouge_counts_whole_words_or_the_characters_of_unspaced_scripts(output, 
     ],
 )
 def test_bleu_is_that_of_sacrebleu_for_the_script(output, target, tokenizer):
-    found = score([output], [[target]], lowercase=False)
+    found = score_generations([output], [[target]], lowercase=False)
     expected = sacrebleu.corpus_bleu([output], [[target]], tokenize=tokenizer).score
     assert 40 < found.scores["eval_bleu"] == pytest.approx(expected)
     assert f"tok:{tokenizer}" in found.notes[0] and 50 < found.scores["eval_rouge_l"] < 100
@@ -69,5 +69,5 @@ def test_letters_that_are_written_in_parts_are_the_same_letters(text):
 
 
 def test_tibetan_with_one_syllable_changed():
-    found = score(["ང་ལྷ་ས་ལ་འགྲོ་གི་ཡིན།"], [["ང་ལྷ་ས་ལ་ཡོང་གི་ཡིན།"]], lowercase=False)
+    found = score_generations(["ང་ལྷ་ས་ལ་འགྲོ་གི་ཡིན།"], [["ང་ལྷ་ས་ལ་ཡོང་གི་ཡིན།"]], lowercase=False)
     assert "tok:char" in found.notes[0] and 50 < found.scores["eval_bleu"] < 100

@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 import bert_tf
-from bert_tf.checkpoints import encoder_decoder
-from bert_tf.tasks.generate.options import SearchRules
+from bert_tf.checkpoints import generation_config
+from bert_tf.checkpoints.generation_config import GenerationConfig
 from tests.support import TRANSFORMERS
 
 FOLDER = TRANSFORMERS / "EncoderDecoderModel"
@@ -27,7 +27,7 @@ def folder_with(stated, tmp_path):
 
 
 def settings_in(folder):
-    return encoder_decoder.read_settings(folder, json.loads((folder / "config.json").read_text()))
+    return generation_config.read_settings(folder, json.loads((folder / "config.json").read_text()))
 
 
 def assert_same_outputs(model, results, case):
@@ -58,7 +58,9 @@ def test_a_copy_states_the_same(name, tmp_path):
     assert (
         settings_in(bert_tf.load(folder).save(tmp_path / "copy")).items()
         >= {
-            key: value for key, value in settings_in(folder).items() if key in SearchRules._fields
+            key: value
+            for key, value in settings_in(folder).items()
+            if key in GenerationConfig._fields
         }.items()
     )
 

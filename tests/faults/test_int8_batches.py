@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 
 import bert_tf
-from bert_tf.runtime.onnx_runner import Session
+from bert_tf.runtime.runner import Session
 from tests.support import ROOT, TRANSFORMERS
 from tests.toy_models import random_texts
 

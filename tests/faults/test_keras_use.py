@@ -12,7 +12,8 @@ import pytest
 import safetensors.numpy
 
 import bert_tf
-from bert_tf.api import keras_names, layers
+from bert_tf.api import layers
+from bert_tf.layers import keras_names
 from tests.support import ROOT, TRANSFORMERS
 
 CLASSIFIER = TRANSFORMERS / "BertForSequenceClassification"

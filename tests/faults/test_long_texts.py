@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 import bert_tf
-from bert_tf.data.rows import Rows
-from bert_tf.data.text_windows import LengthRule
-from bert_tf.retrieval import ranking, scores, stored_vectors
-from bert_tf.tasks.classify import baselines
-from bert_tf.tasks.classify.options import ClassifyOptions
+from bert_tf.batching.windows import LengthRule
+from bert_tf.formats.sources import Rows
+from bert_tf.reports import review
+from bert_tf.retrieval import ranking, stored_vectors
 from bert_tf.tasks.classify.task import ClassifyTask
-from bert_tf.tasks.contrast.options import ContrastOptions
-from bert_tf.tasks.contrast.task import ContrastTask
+from bert_tf.tasks.classify.training import ClassifyOptions
+from bert_tf.tasks.contrast.options import EmbedOptions
+from bert_tf.tasks.embed.training import ContrastTask
 from tests.support import CLASSIFIER, INPUTS, ORACLE, TRANSFORMERS
 
 FAULTS = INPUTS / "faults"
@@ -193,7 +193,7 @@ def test_embeddings_are_trained_on_every_window(toy, loaded, tmp_path):
     rows += [{"query": query, "positive": WORDS[n]} for n, query in enumerate(WORDS[31:40], 41)]
     flags = {"init_checkpoint": toy("pretrained"), "train_file": Rows("data", rows)}
     flags |= {"max_seq_length": 10, "dev_fraction": 0, "train_batch_size": 5}
-    batches = prepare(ContrastTask, ContrastOptions, tmp_path, **flags).train.batches(0)
+    batches = prepare(ContrastTask, EmbedOptions, tmp_path, **flags).train.batches(0)
     seen = {token for _ in range(30) for token in next(batches)["input_ids"].flat}
     model = loaded("pretrained", max_seq_length=10)
     assert seen >= set(model.tokenizer.encode(LONG))
@@ -208,7 +208,7 @@ def test_held_out_queries_go_by_the_best_window_and_skip_themselves(toy, loaded,
         "queries": Rows("queries", [{"id": "d0", "text": texts[0]}]),
         "dev_file": Rows("dev", [{"query": "d0", "document": "d1", "relevance": 1}]),
     }
-    setup = prepare(ContrastTask, ContrastOptions, tmp_path, **flags)
+    setup = prepare(ContrastTask, EmbedOptions, tmp_path, **flags)
     by_set = setup.validation.evaluate(loaded("pretrained")._trained.embedder()[1])
     assert by_set[""].scores["eval_ndcg_at_10"] == 1
 
@@ -222,7 +222,7 @@ def test_a_student_learns_from_whole_texts(toy, run, tmp_path):
 
 def test_rankings_score_as_in_trec_eval():
     """The figures are pytrec_eval's. Document -1 is not in the corpus."""
-    found = scores.score_rankings([[0, 1, 2], [0]], [{1: 2, 2: 0, -1: 1, 0: -1}, {0: 0}])
+    found = ranking.score_rankings([[0, 1, 2], [0]], [{1: 2, 2: 0, -1: 1, 0: -1}, {0: 0}])
     expected = {"ndcg_at_10": 0.2398125, "mrr_at_10": 0.25, "recall_at_10": 0.25}
     assert found == pytest.approx({**expected, "recall_at_100": 0.25})
 
@@ -252,5 +252,5 @@ def test_a_query_is_not_its_own_hit(query, relevant, hits, toy, run, tmp_path):
 
 def test_the_baseline_keeps_words_with_combining_marks_apart():
     texts, targets = [("लड़का",), ("लड़की",)] * 3, np.array([0, 1] * 3)
-    found = baselines.predict_by_tfidf(texts, targets, texts[:2], "single_label")
+    found = review.predict_by_tfidf(texts, targets, texts[:2], "single_label")
     assert found.tolist() == [0, 1]

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 import bert_tf
+from bert_tf.base import files, guard
 from bert_tf.cli.commands import all_commands
 from bert_tf.cli.main import main
-from bert_tf.io import files, ledger
 from bert_tf.training import model_folder, run_folder
 from tests.support import INPUTS, MODEL, ORACLE, as_flags
 
@@ -163,7 +163,7 @@ def test_records_replace_all_of_their_earlier_selves_and_nothing_else(refused, r
 def test_training_on_keeps_all_that_is_the_users(has_ledgers, folder, run):
     if not has_ledgers:
         for each in (folder, folder / "model"):
-            (each / ledger.FILE).unlink()
+            (each / guard.LEDGER_FILE).unlink()
     mine = ["model/.git/HEAD", "model/README.md", "model/LICENSE", "model/docs/use.md", "notes.txt"]
     mine += ["model.ckpt-1.tar.gz", "model.ckpt-best.json"]
     unsure = ["run.flags"] if has_ledgers else ["run.flags", "mistakes.csv", "model/config.json"]
@@ -241,7 +241,7 @@ def test_saving_replaces_only_a_model_that_we_saved(loaded, tmp_path):
     loaded("topics").save(saved)
     assert bert_tf.load(saved).labels == loaded("topics").labels and (saved / "notes.txt").exists()
 
-    (saved / ledger.FILE).unlink()
+    (saved / guard.LEDGER_FILE).unlink()
     config = json.loads((saved / "config.json").read_text())
     del config["bert_tf_vocab_tokens"]  # As a published model has it.
     (saved / "config.json").write_text(json.dumps(config))

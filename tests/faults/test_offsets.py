@@ -7,15 +7,15 @@ import pytest
 
 import bert_tf
 from bert_tf import UserError
-from bert_tf.checkpoints.tokenizer_files import Casing, load_tokenizer
-from bert_tf.data.annotations import writing
-from bert_tf.data.annotations.annotation import Annotation, Link, Span
-from bert_tf.data.annotations.layouts import USUAL
-from bert_tf.tasks.relate import pairs
-from bert_tf.tasks.relate.passages import Passage
-from bert_tf.tasks.relate.schema import Schema
-from bert_tf.tasks.tag.words import Splitting, split_text
-from bert_tf.text.library_tokenizer import LibraryTokenizer
+from bert_tf.formats import annotation_tools
+from bert_tf.formats.annotation_tools import USUAL_LAYOUTS
+from bert_tf.formats.relations import Passage
+from bert_tf.formats.sentences import Splitting, split_text
+from bert_tf.formats.spans import Annotation, Link, Span
+from bert_tf.tasks.relate import encoding
+from bert_tf.tasks.relate.encoding import Schema
+from bert_tf.tokenization.library_tokenizer import LibraryTokenizer
+from bert_tf.tokenization.tokenizer_files import Casing, load_tokenizer
 from tests.support import INPUTS, ORACLE, TRANSFORMERS
 
 FAULTS = INPUTS / "faults"
@@ -58,7 +58,7 @@ def test_an_accent_that_a_normalizer_absorbs_stays_in_its_token():
 
 def test_a_relations_markers_enclose_its_spans(tokenizer):
     passage = Passage("Ada woont in Utrecht", (Span(0, 3), Span(13, 20)))
-    tokens = pairs.tokenize(passage, tokenizer)
+    tokens = encoding.tokenize_passage(passage, tokenizer)
     for span, word in zip(passage.spans, ("Ada", "Utrecht"), strict=True):
         inside = tokens.ids[tokens.at[span.start] : tokens.at[span.end]]
         assert inside.tobytes() == tokenizer.encode_after_space(word)
@@ -94,7 +94,9 @@ def test_a_tokenizer_refuses_what_is_not_one_text(tokenizer, given):
 
 
 def test_prodigy_gets_tokens_that_can_be_selected_in_any_script():
-    record = writing.as_record(Annotation("दिल्ली パリに ที่ตาก"), USUAL["prodigy"])
+    record = annotation_tools.as_tool_record(
+        Annotation("दिल्ली パリに ที่ตาก"), USUAL_LAYOUTS["prodigy"]
+    )
     tokens = [token["text"] for token in record["tokens"]]
     assert tokens == ["दिल्ली", "パ", "リ", "に", "ที่", "ต", "า", "ก"]
 
@@ -103,7 +105,9 @@ def test_doccanos_ids_are_unique_in_the_file():
     ada, oslo = Span(0, 3, "PER"), Span(13, 17, "LOC")
     links = (Link(ada, oslo, "in"), Link(oslo, ada, "has"), Link(ada, oslo, "likes"))
     annotations = [Annotation("Ada lives in Oslo", (ada, oslo), links)] * 3
-    records = list(map(json.loads, writing.as_json(annotations, USUAL["doccano"])))
+    records = list(
+        map(json.loads, annotation_tools.as_tool_json(annotations, USUAL_LAYOUTS["doccano"]))
+    )
     labels = {span["id"]: span["label"] for record in records for span in record["entities"]}
     relations = {each["id"]: each for record in records for each in record["relations"]}
     assert (len(labels), len(relations)) == (6, 9)
@@ -123,10 +127,10 @@ def test_doccanos_ids_are_unique_in_the_file():
 def test_distant_pairs_are_counted_if_their_types_may_be_related(schema, read, distant):
     spans = (Span(0, 1, "PER"), Span(2, 3, "LOC"), Span(14, 15, "PER"), Span(16, 17, "LOC"))
     passage = Passage("a a . . . . . a a", spans)
-    tokens = pairs.tokenize(passage, load_tokenizer(TOKENIZERS["wordpiece"], Casing()))
-    found = pairs.candidates(passage, tokens, schema, distance=4)
+    tokens = encoding.tokenize_passage(passage, load_tokenizer(TOKENIZERS["wordpiece"], Casing()))
+    found = encoding.candidate_pairs(passage, tokens, schema, distance=4)
     assert (len(found.pairs), found.distant) == (read, distant)
-    assert pairs.candidates(passage, tokens, schema, distance=7).distant == 0
+    assert encoding.candidate_pairs(passage, tokens, schema, distance=7).distant == 0
 
 
 def far_apart(between):

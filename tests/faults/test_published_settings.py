@@ -11,8 +11,9 @@ from huggingface_hub import constants, hf_hub_download
 
 import bert_tf
 from bert_tf import BertConfig, UserError
-from bert_tf.api.model_files import ModelFileOptions, find_files
-from bert_tf.checkpoints import hub, plan, tokenizer_files
+from bert_tf.checkpoints import hub, plan
+from bert_tf.inference.loading import ModelFileOptions, find_files
+from bert_tf.tokenization import tokenizer_files
 from tests.checkpoints.test_hub import server  # noqa: F401  (a fixture)
 from tests.support import TRANSFORMERS, config_with
 

@@ -20,13 +20,12 @@ import pytest
 
 import bert_tf
 from bert_tf import BertConfig, Tokenizer, Vocabulary
-from bert_tf.api.predictor import load_predictor
+from bert_tf.batching import sequences
 from bert_tf.checkpoints import hugging_face
-from bert_tf.data import work
+from bert_tf.inference.records import load_predictor
 from bert_tf.runtime.runner import Runner
-from bert_tf.serving import app, batcher, connection, server
-from bert_tf.serving.options import ServeOptions
-from bert_tf.serving.service import Service
+from bert_tf.serving import app, batcher, server
+from bert_tf.serving.service import ServeOptions, Service
 from bert_tf.tasks import registry
 from tests.support import (
     MODEL,
@@ -154,7 +153,7 @@ def test_the_limit_is_exact_and_counts_text_that_is_cut(loaded):
 
 def test_a_request_that_fits_is_not_refused_for_the_work_of_others():
     def predict(sizes):
-        work.count(sum(sizes))
+        sequences.count_work(sum(sizes))
         return sizes
 
     async def clients():
@@ -164,7 +163,7 @@ def test_a_request_that_fits_is_not_refused_for_the_work_of_others():
 
     sizes = [3000, 1, 40_001, 3000, 40_000, 5000]
     answers = asyncio.run(clients())
-    assert isinstance(answers.pop(2), work.TooMuchWorkError)
+    assert isinstance(answers.pop(2), sequences.TooMuchWorkError)
     assert answers == [3000, 1, 3000, 40_000, 5000]
 
 
@@ -235,7 +234,7 @@ def test_health_says_when_small_requests_wait_and_one_that_left_never_runs(loade
     ids=["silent", "in its headers", "in its second headers", "in its body", "after a refusal"],
 )
 def test_a_client_that_stalls_is_closed(sent, then, statuses, loaded, monkeypatch):
-    monkeypatch.setattr(connection, "_SECONDS_FOR_HEADERS", 0.5)
+    monkeypatch.setattr(app, "_SECONDS_FOR_HEADERS", 0.5)
     monkeypatch.setattr(app, "_SECONDS_FOR_A_BODY", 0.2)
     with serving(loaded("topics")) as served:
         sock = send(served.address, sent)
@@ -246,7 +245,7 @@ def test_a_client_that_stalls_is_closed(sent, then, statuses, loaded, monkeypatc
 
 
 def test_headers_without_end_are_not_kept(loaded, monkeypatch):
-    monkeypatch.setattr(connection, "_SECONDS_FOR_HEADERS", 600)
+    monkeypatch.setattr(app, "_SECONDS_FOR_HEADERS", 600)
     with serving(loaded("topics")) as served:
         assert not read_until_closed(send(served.address, b"GET / HTTP/1.1\r\nA: " + b"a" * 10**6))
 

@@ -11,11 +11,10 @@ import pytest
 from scipy import stats
 
 import bert_tf
-from bert_tf.api import running
 from bert_tf.cli.main import main
-from bert_tf.data.examples import grouped_split, stratified_split, text_key
-from bert_tf.tasks import registry
-from bert_tf.tasks.fine_tuning import splits
+from bert_tf.commands import running
+from bert_tf.tasks import registry, splits
+from bert_tf.tasks.splits import grouped_split, stratified_split, text_key
 from tests.support import INPUTS, MODEL, as_flags, read_checkpoint, read_results
 
 DUP = INPUTS / "faults/dup.csv"
@@ -154,7 +153,7 @@ def test_copies_of_a_text_widen_the_interval(trained):
 
 def test_a_student_learns_nothing_that_it_is_judged_on(caplog, trained, tmp_path):
     from bert_tf.tasks.distill.data import read_data
-    from bert_tf.tasks.distill.options import DistillOptions
+    from bert_tf.tasks.distill.training import DistillOptions
 
     task = bert_tf.load(trained)._trained.task
     texts = [{"text": row["text"]} for row in DUP_ROWS]
@@ -210,8 +209,8 @@ def test_freezing_that_cannot_be_honoured_is_an_error(toy):
 
 
 def test_copies_of_a_document_stay_on_one_side_of_the_records(tmp_path):
-    from bert_tf.records import documents
-    from bert_tf.records.options import RecordOptions
+    from bert_tf.pretraining_data import documents
+    from bert_tf.pretraining_data.options import RecordOptions
 
     texts = [f"Document {n}.\nIts end.\n\n" for n in range(100)]
     for name in "ab":

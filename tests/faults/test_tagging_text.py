@@ -11,13 +11,13 @@ import tensorflow as tf
 import bert_tf
 from bert_tf import Tokenizer, Vocabulary
 from bert_tf.checkpoints import source
-from bert_tf.export.graph_tokenizer import GraphTokenizer
-from bert_tf.tasks.tag import graph, schemes
-from bert_tf.tasks.tag.sentences import Sentence
+from bert_tf.export.graph_text import GraphTokenizer
+from bert_tf.formats import spans
+from bert_tf.formats.sentences import Sentence, Splitting, as_running_text, split_text
+from bert_tf.tasks.tag import export
+from bert_tf.tasks.tag.encoding import encode_words
 from bert_tf.tasks.tag.task import TagTask
-from bert_tf.tasks.tag.windows import encode_words
-from bert_tf.tasks.tag.words import Splitting, as_written, split_text
-from bert_tf.text.vocabulary import SPECIAL_TOKENS
+from bert_tf.tokenization.vocabulary import SPECIAL_TOKENS
 from tests.support import INPUTS, TRANSFORMERS
 
 FAULTS = INPUTS / "faults"
@@ -83,19 +83,19 @@ def test_words_in_thai_do_so_with_a_byte_level_tokenizer(tmp_path):
     ],
 )
 def test_each_piece_of_a_written_sentence_has_its_words_tag(words, tags, text, spread):
-    written = as_written(Sentence(words.split(), tags.split()), TAGS, TOKENIZER, BY_PIECES)
+    written = as_running_text(Sentence(words.split(), tags.split()), TAGS, TOKENIZER, BY_PIECES)
     assert (written.running_text, written.tags) == (text, spread.split())
 
 
 @pytest.mark.parametrize("words", [["北", "京"], ["ab", "abb"]])
 def test_a_sentence_that_reads_the_same_when_written_is_learnt_once(words):
-    assert as_written(Sentence(words, ["O", "O"]), TAGS, TOKENIZER, BY_PIECES) is None
+    assert as_running_text(Sentence(words, ["O", "O"]), TAGS, TOKENIZER, BY_PIECES) is None
 
 
 def test_tags_spread_in_any_spelling():
-    assert schemes.spread("X-S", 2, ["O", "X-B", "X-I", "X-S"]) == ["X-B", "X-I"]
-    assert schemes.spread("PER", 2, ["O", "PER"]) == ["PER", "PER"]
-    assert schemes.spread("S", 2, ["N", "V", "S", "I", "D"]) == ["S", "S"]
+    assert spans.spread_tag("X-S", 2, ["O", "X-B", "X-I", "X-S"]) == ["X-B", "X-I"]
+    assert spans.spread_tag("PER", 2, ["O", "PER"]) == ["PER", "PER"]
+    assert spans.spread_tag("S", 2, ["N", "V", "S", "I", "D"]) == ["S", "S"]
 
 
 @pytest.mark.parametrize("lower", [False, True])
@@ -104,7 +104,7 @@ def test_the_graph_splits_and_windows_as_python_does(lower):
     signs = [*PIECES, *"  \n。-\u200b\u0301が한😀"]
     texts = ["".join(rng.choices(signs, k=rng.randint(0, 70))) for _ in range(200)]
     found = GraphTokenizer(tokenizer).locate(tf.constant(texts))
-    found = graph.with_unspaced_pieces(graph.with_joined_words(found))
+    found = export.with_unspaced_pieces(export.with_joined_words(found))
     splits = [split_text(text, tokenizer, BY_PIECES) for text in texts]
     assert found.ids.to_list() == [split.pieces for split in splits]
     words = [word.decode() for word in found.slices(*found.word_spans()).numpy()]
@@ -113,7 +113,9 @@ def test_the_graph_splits_and_windows_as_python_does(lower):
     sentences = [Sentence([], running_text=text) for text in texts]
     sequences, _ = encode_words(sentences, TAGS, tokenizer, 24, False, None, BY_PIECES, 12)
     windows = np.split(sequences.token_ids, sequences.starts[1:-1])
-    assert graph.word_windows(found.ids, 24, 12)[0].to_list() == [w[1:-1].tolist() for w in windows]
+    assert export.word_windows(found.ids, 24, 12)[0].to_list() == [
+        w[1:-1].tolist() for w in windows
+    ]
 
 
 @pytest.mark.parametrize(("stated", "longest"), [({}, 128), ({"max_seq_length": 256}, 256)])

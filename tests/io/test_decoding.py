@@ -3,7 +3,7 @@ import gzip
 import pytest
 
 from bert_tf import UserError
-from bert_tf.io.decoding import read_lines
+from bert_tf.base.decoding import read_lines
 
 GERMAN = ["Die Größe der Brücke überraschte alle.", "", "Später aßen wir Käse."]
 CHINESE = ["今天早上下了小雨，公园里的人很少。", "一位老人在树下看书，下午天气变好了。"] * 5

@@ -9,12 +9,12 @@ import tensorflow as tf
 from scipy import special
 
 from bert_tf import BertConfig, BertSeq2Seq
-from bert_tf.data.packing import FixedShape, Shapes
-from bert_tf.modeling.base import building
-from bert_tf.tasks.generate import batches
-from bert_tf.tasks.generate.model import outputs
-from bert_tf.tasks.generate.options import SearchRules
-from bert_tf.tasks.generate.search import search
+from bert_tf.batching.packing import FixedShape, Shapes
+from bert_tf.checkpoints.generation_config import GenerationConfig
+from bert_tf.layers.base import building
+from bert_tf.layers.beam_search import search
+from bert_tf.objectives.task_outputs import generate_outputs
+from bert_tf.tasks.generate import encoding
 
 CONFIG = BertConfig(
     30, 16, 2, 2, 24, "gelu_tanh", 0.0, 0.0, 64, initializer_range=0.3, decoder_layers=2
@@ -44,25 +44,27 @@ def padded(seed, count=12):
 
 def test_a_token_sees_no_later_one_and_no_other_example(model):
     examples = padded(0)
-    owners, places = np.nonzero(examples["decoder_input_mask"])
+    example_index, places = np.nonzero(examples["decoder_input_mask"])
 
     def losses(examples):
-        batch = batches.pack(examples, Shapes(few=True))
+        batch = encoding.pack_pairs(examples, Shapes(few=True))
         assert batch["decoder_input_mask"].max() > 2
-        return outputs(model, batch, None, 0.0)["loss"].numpy()[: len(owners)]
+        return generate_outputs(model, batch, None, 0.0)["loss"].numpy()[: len(example_index)]
 
     for key, place, affected in (("decoder_input_ids", 2, places >= 2), ("input_ids", 1, True)):
         changed = {**examples, key: examples[key].copy()}
         changed[key][3, place] = 1
-        np.testing.assert_array_equal(losses(changed) != losses(examples), (owners == 3) & affected)
+        np.testing.assert_array_equal(
+            losses(changed) != losses(examples), (example_index == 3) & affected
+        )
 
 
 @pytest.mark.parametrize("seed, shapes", enumerate(SHAPES))
 def test_a_packed_batch_has_the_padded_loss_and_gradients(model, seed, shapes):
     examples, weights = padded(seed), [weight.value for weight in model.trainable_weights]
-    batch = batches.pack(examples, shapes)
+    batch = encoding.pack_pairs(examples, shapes)
     with tf.GradientTape(persistent=True) as tape:
-        found = outputs(
+        found = generate_outputs(
             model, tf.nest.map_structure(tf.constant, batch), tf.constant(1, "uint32"), 0.1
         )
         packed = tf.reduce_sum(found["loss"] * batch["label_weights"])
@@ -78,7 +80,7 @@ def test_a_packed_batch_has_the_padded_loss_and_gradients(model, seed, shapes):
 
 
 def test_both_sources_and_targets_fill_their_rows():
-    batch = batches.pack(padded(0, count=128), Shapes(few=True))
+    batch = encoding.pack_pairs(padded(0, count=128), Shapes(few=True))
     assert min((batch[f"{half}input_mask"] != 0).mean() for half in ("", "decoder_")) > 0.8
 
 
@@ -88,7 +90,7 @@ def test_long_sources_come_in_few_shapes():
         source, target = (np.arange(512) < rng.gamma(12, n / 12, (16, 1)) for n in (200, 15))
         examples = dict.fromkeys(("input_ids", "input_mask", "segment_ids"), source)
         examples |= dict.fromkeys(("decoder_input_ids", "decoder_input_mask", "labels"), target)
-        batch = batches.pack(examples, Shapes(few=True))
+        batch = encoding.pack_pairs(examples, Shapes(few=True))
         shapes.add(batch["input_ids"].shape + batch["decoder_input_ids"].shape)
     assert len(shapes) < 30
 
@@ -96,7 +98,7 @@ def test_long_sources_come_in_few_shapes():
 @pytest.mark.parametrize("num_beams", [1, 3])
 def test_the_cache_gives_what_the_whole_decoder_does(model, num_beams):
     sources = {key: padded(1)[key] for key in ("input_ids", "input_mask")}
-    found = search(model, sources, SearchRules(2, 29, 10, num_beams))
+    found = search(model, sources, GenerationConfig(2, 29, 10, num_beams))
     for row, ids in enumerate(found["output_ids"].numpy()):
         ids = [2, *ids[ids >= 0], *([] if found["reached_max_length"][row] else [29])]
         inputs = {key: values[row : row + 1] for key, values in sources.items()}

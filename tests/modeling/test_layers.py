@@ -4,8 +4,8 @@ import pytest
 import tensorflow as tf
 
 from bert_tf import BertClassifier, BertConfig, BertEncoder, BertPretrainer, EncoderBlock
-from bert_tf.modeling import kernels
-from bert_tf.modeling.base import building
+from bert_tf.layers import kernels
+from bert_tf.layers.base import building
 
 CONFIG = BertConfig(50, 16, 2, 2, 24, max_position_embeddings=12)
 IDS = np.random.default_rng(0).integers(0, 50, (16, 12))

@@ -4,8 +4,8 @@ import pytest
 import tensorflow as tf
 
 from bert_tf import Tokenizer, Vocabulary
-from bert_tf.export.graph_tokenizer import GraphTokenizer
-from bert_tf.text.words import WordSplitter
+from bert_tf.export.graph_text import GraphTokenizer
+from bert_tf.tokenization.words import WordSplitter
 from tests.support import ORACLE
 
 CASES = [json.loads(line) for line in (ORACLE / "tokenizer_cases.jsonl").read_bytes().splitlines()]

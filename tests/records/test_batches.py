@@ -4,14 +4,13 @@ import numpy as np
 import pytest
 
 from bert_tf import Vocabulary
-from bert_tf.records import batches as record_batches
-from bert_tf.records import index as record_index
-from bert_tf.records.masking import Masker, unmask
+from bert_tf.pretraining_data import index, reading
+from bert_tf.pretraining_data.masking import Masker, unmask
 from tests.support import ORACLE, numbered_corpus, read_records
 
 
 def open_records(*paths):
-    return record_batches.Records(record_index.index_shards(paths, paths[0].parent), "input_file")
+    return reading.Records(index.index_shards(paths, paths[0].parent), "input_file")
 
 
 def take(batches, count):
@@ -20,17 +19,17 @@ def take(batches, count):
 
 
 def test_each_epoch_has_every_record_and_can_be_entered_anywhere(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(record_batches, "_WINDOW_BLOCKS", 3)
+    monkeypatch.setattr(reading, "_WINDOW_BLOCKS", 3)
     corpus, _ = numbered_corpus(tmp_path, 60)
     flags = {**corpus, "output_file": f"{tmp_path}/a,{tmp_path}/b", "num_workers": 1}
     run("create_pretraining_data", flags)
     records = open_records(tmp_path / "a", tmp_path / "b")
     stored, count = read_records(tmp_path / "a", tmp_path / "b")["input_ids"].tolist(), len(records)
-    served = take(records.forever(count, 0, 5, None), 2)["input_ids"].tolist()
+    served = take(records.repeat(count, 0, 5, None), 2)["input_ids"].tolist()
     assert sorted(served[:count]) == sorted(served[count:]) == sorted(stored)
     assert stored != served[:count] != served[count:]
     for skip in (1, 500, count - 3, count + 200):
-        found = take(records.forever(7, skip, 5, None), 2)["input_ids"].tolist()
+        found = take(records.repeat(7, skip, 5, None), 2)["input_ids"].tolist()
         assert found == served[skip : skip + 14]
 
 
@@ -42,12 +41,12 @@ def test_dynamic_masks_on_the_originals_records(whole_words):
     )
     vocabulary = Vocabulary.from_file(ORACLE / "vocab.txt")
     remask = (Masker(vocabulary, 0.15, 10, whole_words), 1)
-    first, second = itertools.islice(records.forever(len(records), 0, None, remask), 2)
+    first, second = itertools.islice(records.repeat(len(records), 0, None, remask), 2)
     for epoch in (first, second):
         assert (unmask(epoch) == unmask(stored)).all()
         assert epoch["masked_lm_weights"].sum() >= 0.98 * stored["masked_lm_weights"].sum()
     assert (first["masked_lm_positions"] != second["masked_lm_positions"]).any(axis=1).mean() > 0.9
-    np.testing.assert_equal(next(records.forever(len(records), len(records), None, remask)), second)
+    np.testing.assert_equal(next(records.repeat(len(records), len(records), None, remask)), second)
 
     tokens = np.array(vocabulary.tokens)[unmask(first)]
     split_words = sum(

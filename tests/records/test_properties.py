@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from bert_tf import Vocabulary
-from bert_tf.records import documents, planning
-from bert_tf.records.masking import unmask
+from bert_tf.pretraining_data import documents, planning
+from bert_tf.pretraining_data.masking import unmask
 from tests.support import INPUTS, ORACLE, numbered_corpus, read_records
 
 CLS, SEP = 2, 3

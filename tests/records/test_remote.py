@@ -7,10 +7,10 @@ import psutil
 import pytest
 import tensorflow as tf
 
-from bert_tf.io import files
-from bert_tf.io.remote import RemotePath
-from bert_tf.records.batches import Records
-from bert_tf.records.index import index_shards
+from bert_tf.base import files
+from bert_tf.base.remote import RemotePath
+from bert_tf.pretraining_data.index import index_shards
+from bert_tf.pretraining_data.reading import Records
 from tests.support import ORACLE
 
 COMMAND = "create_pretraining_data"

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from bert_tf import UserError
-from bert_tf.tasks.answer.reading import read_questions
+from bert_tf.formats.squad import read_questions
 from tests.support import INPUTS
 
 CONTEXT = "The ferry leaves at noon."

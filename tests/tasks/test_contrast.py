@@ -9,11 +9,11 @@ from scipy import special
 
 import bert_tf
 from bert_tf import UserError
-from bert_tf.data.rows import Rows
+from bert_tf.formats.sources import Rows
 from bert_tf.tasks.contrast import losses
 from bert_tf.tasks.contrast.batches import NEGATIVE, POSITIVE
-from bert_tf.tasks.contrast.options import ContrastOptions
-from bert_tf.tasks.contrast.task import ContrastTask
+from bert_tf.tasks.contrast.options import EmbedOptions
+from bert_tf.tasks.embed.training import ContrastTask
 from tests.support import ORACLE, TRANSFORMERS, read_checkpoint, read_metrics
 
 WORDS = [w for w in (ORACLE / "vocab.txt").read_text().split() if w.isalpha() and len(w) > 3][:48]
@@ -31,7 +31,7 @@ DATA = {
 def first_batch(rows, toy, tmp_path, **options):
     options = {"init_checkpoint": toy("pretrained"), "output_dir": tmp_path, **options}
     options |= {"train_file": Rows("data", rows), "dev_fraction": 0, "shuffle": False}
-    checked = ContrastOptions.from_arguments({"train_batch_size": len(rows), **options})
+    checked = EmbedOptions.from_arguments({"train_batch_size": len(rows), **options})
     return next(ContrastTask.prepare(checked.with_actions(), tmp_path, dict).train.batches(0))
 
 

@@ -6,8 +6,8 @@ from scipy import sparse
 
 from bert_tf import BertConfig, BertPretrainer
 from bert_tf.checkpoints import source
-from bert_tf.config import SIZES
-from bert_tf.modeling.base import building
+from bert_tf.families.config import SIZES
+from bert_tf.layers.base import building
 from bert_tf.tasks.pretrain import initialization
 from bert_tf.training.options import Schedule
 from tests.support import (

@@ -4,9 +4,9 @@ import shutil
 import pytest
 
 from bert_tf import BertConfig
-from bert_tf.config import SIZES
-from bert_tf.tasks.classify.options import ClassifyOptions
-from bert_tf.tasks.fine_tuning import defaults
+from bert_tf.families.config import SIZES
+from bert_tf.tasks import defaults
+from bert_tf.tasks.classify.training import ClassifyOptions
 from tests.support import CLASSIFIER, INPUTS, MODEL, assert_same_bits, read_metrics
 
 REVIEWS = {**MODEL, "train_file": INPUTS / "reviews.csv", "dev_fraction": 0.25}

@@ -13,9 +13,9 @@ import bert_tf
 from bert_tf import UserError
 from bert_tf.checkpoints.plan import plan_model
 from bert_tf.cli.main import main
-from bert_tf.sinusoids import sinusoids
-from bert_tf.tasks.generate.options import GenerateOptions
-from bert_tf.text import spacing
+from bert_tf.families.config import sinusoids
+from bert_tf.tasks.generate.training import GenerateOptions
+from bert_tf.tokenization import spacing
 from tests.support import (
     INPUTS,
     MODEL,

@@ -5,12 +5,13 @@ import json
 import pytest
 
 from bert_tf import UserError
-from bert_tf.tasks.generate import reading, scores
-from bert_tf.tasks.generate.options import PairOptions
-from bert_tf.tasks.generate.results import Example
+from bert_tf.formats import parallel
+from bert_tf.formats.parallel import SourceTargets
+from bert_tf.tasks.generate import evaluation
+from bert_tf.tasks.generate.training import PairOptions
 
 PAIRS = [("The tea is cold, sadly", "Der Tee ist kalt"), ("We wait for you", "Wir warten auf dich")]
-EXAMPLES = [Example(source, (target,)) for source, target in PAIRS]
+EXAMPLES = [SourceTargets(source, (target,)) for source, target in PAIRS]
 
 
 def json_lines(rows):
@@ -20,13 +21,13 @@ def json_lines(rows):
 def read(tmp_path, name, content, **options):
     (tmp_path / name).write_text(content, "utf-8")
     checked = PairOptions.from_arguments(options)
-    return reading.read_pairs(tmp_path / name, checked, "train_target_file")[0].items
+    return parallel.read_pairs(tmp_path / name, checked, "train_target_file")[0].items
 
 
 def read_aligned(tmp_path, sources, targets):
     (tmp_path / "a.en").write_bytes(sources.encode())
     (tmp_path / "a.de").write_bytes(targets.encode())
-    return reading.read_aligned(tmp_path / "a.en", tmp_path / "a.de", None).items
+    return parallel.read_aligned(tmp_path / "a.en", tmp_path / "a.de", None).items
 
 
 @pytest.mark.parametrize(
@@ -75,7 +76,7 @@ def test_bad_tables(name, content, message, tmp_path):
 
 def test_only_line_ends_part_aligned_lines(tmp_path):
     found = read_aligned(tmp_path, "\ufeffa\tb\r\n\r\nc\u2028d", "e\n\nf\x85g\n\n")
-    assert found == [Example("a\tb", ("e",)), Example("c\u2028d", ("f\x85g",))]
+    assert found == [SourceTargets("a\tb", ("e",)), SourceTargets("c\u2028d", ("f\x85g",))]
 
 
 @pytest.mark.parametrize(
@@ -91,7 +92,9 @@ def test_files_that_are_not_aligned(targets, message, tmp_path):
 
 
 def test_chinese_is_scored_by_characters():
-    found = scores.score(["今天天气很好"], [["今天天气不好", "下雨"]], lowercase=False)
+    found = evaluation.score_generations(
+        ["今天天气很好"], [["今天天气不好", "下雨"]], lowercase=False
+    )
     assert found.scores["eval_rouge1"] == pytest.approx(100 * 5 / 6)
     assert found.scores["eval_bleu"] == pytest.approx(100 * (5 / 6 * 3 / 5 * 2 / 4 * 1 / 3) ** 0.25)
     assert "tok:zh" in found.notes[0]
@@ -99,5 +102,7 @@ def test_chinese_is_scored_by_characters():
 
 def test_a_model_without_capitals_is_scored_without_them():
     texts = ["die straße ist schön"], [["Die Straße ist schön"]]
-    assert list(scores.score(*texts, lowercase=True).scores.values()) == pytest.approx([100] * 5)
-    assert scores.score(*texts, lowercase=False).scores["eval_bleu"] < 50
+    assert list(
+        evaluation.score_generations(*texts, lowercase=True).scores.values()
+    ) == pytest.approx([100] * 5)
+    assert evaluation.score_generations(*texts, lowercase=False).scores["eval_bleu"] < 50

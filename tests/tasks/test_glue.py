@@ -1,7 +1,7 @@
 import pytest
 
 from bert_tf import UserError
-from bert_tf.tasks.classify import glue
+from bert_tf.formats import classification
 
 A, B = 'He said "go', "They left at noon today"
 PAIR = (A, B)
@@ -22,16 +22,16 @@ ROWS = {
 
 
 def read(folder, name, split, rows):
-    path = glue.split_path(split, folder, "zh")
+    path = classification.split_path(split, folder, "zh")
     path.parent.mkdir(exist_ok=True)
     path.write_text("".join("\t".join(row) + "\r\n" for row in rows), "utf-8-sig")
-    return glue.read_split(glue.TASKS[name], split, folder, "zh").items
+    return classification.read_split(classification.GLUE_TASKS[name], split, folder, "zh").items
 
 
 @pytest.mark.parametrize("header", [False, True])
 @pytest.mark.parametrize("name", ROWS)
 def test_layouts(name, header, tmp_path):
-    task, (train, target, test) = glue.TASKS[name], ROWS[name]
+    task, (train, target, test) = classification.GLUE_TASKS[name], ROWS[name]
     for split, row, targets in (
         (task.train, train, [target] * 2),
         (task.test[0], test, [None] * 2),
@@ -45,16 +45,18 @@ def test_layouts(name, header, tmp_path):
 def test_layouts_with_a_file_for_each_language(name, label, tmp_path):
     (tmp_path / "dev-de.tsv").write_text(f"Ja\tNein\t{label}\r\n" * 2)
     (tmp_path / "test-de.tsv").write_text("Ja\tNein\r\n" * 2)
-    task = glue.TASKS[name]
+    task = classification.GLUE_TASKS[name]
     for split in (task.test[0], task.dev[0]):
-        found = glue.read_split(task, glue.present(split, tmp_path, "de"), tmp_path, "de").items
+        found = classification.read_split(
+            task, classification.present(split, tmp_path, "de"), tmp_path, "de"
+        ).items
         assert [each.texts for each in found] == [("Ja", "Nein")] * 2
     assert [each.target for each in found] == [1, 1]
 
 
 def test_xnli_keeps_one_language(tmp_path):
     rows = [[language, "neutral", *"abcd", language, B] for language in ("de", "zh", "en")]
-    [example] = read(tmp_path, "XNLI", glue.TASKS["XNLI"].dev[0], rows)
+    [example] = read(tmp_path, "XNLI", classification.GLUE_TASKS["XNLI"].dev[0], rows)
     assert example.texts == ("zh", B)
 
 
@@ -63,4 +65,4 @@ def test_xnli_keeps_one_language(tmp_path):
 )
 def test_a_bad_row_is_named(row, message, tmp_path):
     with pytest.raises(UserError, match=message):
-        read(tmp_path, "SST-2", glue.TASKS["SST-2"].train, [[B, "1"], row])
+        read(tmp_path, "SST-2", classification.GLUE_TASKS["SST-2"].train, [[B, "1"], row])

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from bert_tf import Tokenizer, Vocabulary
-from bert_tf.data import text_windows
-from bert_tf.data.text_windows import make_windows
+from bert_tf.batching import windows
+from bert_tf.batching.windows import make_windows
 from tests.support import ORACLE
 
 TOKENIZER = Tokenizer(Vocabulary((ORACLE / "vocab.txt").read_text("utf-8").split()))
@@ -27,8 +27,8 @@ def test_parts_and_workers_give_the_same_sequences(cores, monkeypatch, caplog):
 
     caplog.set_level("INFO", "bert_tf")
     at_once = made()
-    monkeypatch.setattr(text_windows, "_CHARACTERS_IN_A_PART", 500)
-    monkeypatch.setattr(text_windows, "CHARACTERS_FOR_A_WORKER", 500)
-    monkeypatch.setattr(text_windows, "usable_cores", lambda: cores)
+    monkeypatch.setattr(windows, "_CHARACTERS_IN_A_PART", 500)
+    monkeypatch.setattr(windows, "CHARACTERS_FOR_A_WORKER", 500)
+    monkeypatch.setattr(windows, "usable_cores", lambda: cores)
     assert made() == at_once and any(at_once[1])
     assert ("on 2 cores" in caplog.text) == (cores == 2)

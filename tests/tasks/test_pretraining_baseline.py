@@ -5,8 +5,8 @@ import collections
 import numpy as np
 import pytest
 
-from bert_tf.text.vocabulary import Vocabulary
-from bert_tf.training import curves
+from bert_tf.reports import plots
+from bert_tf.tokenization.vocabulary import Vocabulary
 from tests.support import ORACLE, TRAJECTORY, read_records, read_results
 
 FLAGS = {**TRAJECTORY, "do_eval": True, "num_train_steps": 2, "num_warmup_steps": 0}
@@ -36,7 +36,7 @@ def test_the_frequency_scores_are_those_of_counting_by_hand(run, tmp_path):
 
 def test_continued_training_is_scored_before_and_after(monkeypatch, run, tmp_path):
     drawn = []
-    monkeypatch.setattr(curves, "draw", lambda *given: drawn.append(given))
+    monkeypatch.setattr(plots, "draw_curves", lambda *given: drawn.append(given))
     flags = {**FLAGS, "max_eval_steps": 2}
     run("run_pretraining", {**flags, "do_train": False, "output_dir": tmp_path / "before"})
     run("run_pretraining", {**flags, "output_dir": tmp_path / "after"})

@@ -8,14 +8,15 @@ import numpy as np
 import pytest
 
 import bert_tf
-from bert_tf.data.examples import Examples
-from bert_tf.tasks.classify.labels import LabelSet
-from bert_tf.tasks.classify.results import LabelledTexts, classification_of
-from bert_tf.tasks.classify.review import ClassifierReviewer
-from bert_tf.tasks.fine_tuning.review import is_undertrained
-from bert_tf.tasks.tag.review import TaggerReviewer
-from bert_tf.tasks.tag.sentences import Sentence
-from bert_tf.training import curves, label_reports
+from bert_tf.formats.classification import LabelledTexts
+from bert_tf.formats.labels import LabelSet
+from bert_tf.formats.sentences import Sentence
+from bert_tf.formats.sources import Examples
+from bert_tf.reports import plots
+from bert_tf.reports.review import is_undertrained
+from bert_tf.tasks.classify.encoding import classification_of
+from bert_tf.tasks.classify.evaluation import ClassifierReviewer
+from bert_tf.tasks.tag.evaluation import TaggerReviewer
 from tests.support import INPUTS, MODEL, read_results
 
 FLAGS = {**MODEL, "precision": "float32"}
@@ -159,8 +160,8 @@ def test_a_failing_picture_costs_no_result(monkeypatch, run, tmp_path):
     def fail(*arguments):
         raise RuntimeError("no fonts")
 
-    monkeypatch.setattr(curves, "draw", fail)
-    monkeypatch.setattr(label_reports, "draw_matrix", fail)
+    monkeypatch.setattr(plots, "draw_curves", fail)
+    monkeypatch.setattr(plots, "draw_matrix", fail)
     flags = {"train_file": INPUTS / "reviews.csv", "num_train_steps": 1, "output_dir": tmp_path}
     assert run("run_classifier", {**FLAGS, **flags}).count("could not be drawn: no fonts") == 2
     assert "eval_accuracy" in read_results(tmp_path / "eval_results.txt")

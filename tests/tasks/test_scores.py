@@ -4,25 +4,24 @@ import numpy as np
 import pytest
 
 from bert_tf import Classification
-from bert_tf.data.examples import Examples
-from bert_tf.tasks.answer import scores as answers
-from bert_tf.tasks.answer import spans
-from bert_tf.tasks.answer.reading import Question
-from bert_tf.tasks.answer.windows import Window, WindowedQuestion
-from bert_tf.tasks.classify import scores as classes
-from bert_tf.tasks.classify import writing
-from bert_tf.tasks.classify.labels import LabelSet
-from bert_tf.tasks.classify.results import LabelledTexts
-from bert_tf.tasks.tag import scores as tags
-from bert_tf.tasks.tag.sentences import Sentence
-from bert_tf.training import label_reports as reports
+from bert_tf.formats.classification import LabelledTexts
+from bert_tf.formats.labels import LabelSet
+from bert_tf.formats.sentences import Sentence
+from bert_tf.formats.sources import Examples
+from bert_tf.formats.squad import Question
+from bert_tf.reports.evaluation import write_label_report
+from bert_tf.tasks.answer import encoding
+from bert_tf.tasks.answer.encoding import Window, WindowedQuestion
+from bert_tf.tasks.answer.evaluation import score_answers
+from bert_tf.tasks.classify.evaluation import score_classes, write_predictions
+from bert_tf.tasks.tag import evaluation
 
 
 def test_an_entity_counts_only_when_it_is_whole_and_of_its_kind():
     actual = [["B-PER", "I-PER", "O", "B-LOC"], ["B-ORG", "B-ORG"]]
     predicted = [["B-PER", "O", "O", "B-LOC"], ["B-ORG", "I-ORG"]]
     sentences = [Sentence(each, each) for each in actual]
-    scores = tags.score(sentences, predicted, as_spans=True).scores
+    scores = evaluation.score_tags(sentences, predicted, as_spans=True).scores
     expected = {"accuracy": 4 / 6, "precision": 1 / 3, "recall": 1 / 4, "f1": 2 / 7}
     assert scores == pytest.approx({f"eval_{name}": value for name, value in expected.items()})
 
@@ -37,32 +36,32 @@ def test_an_entity_counts_only_when_it_is_whole_and_of_its_kind():
     ],
 )
 def test_answers_are_scored_by_words(references, answer, exact, f1):
-    scores = answers.score([Question("q", "?", "", references)], [answer])
+    scores = score_answers([Question("q", "?", "", references)], [answer])
     assert scores == pytest.approx({"eval_exact_match": exact, "eval_f1": f1})
 
 
 def test_there_is_an_answer_when_the_best_logits_lie_in_the_question():
     logits = np.array([[0, 9, 0, 1, 2, 0], [0, 9, 0, 1, 2, 0]], np.float32)
-    characters, rules = np.array([[0, 3], [4, 7]]), spans.SpanRules(1, 30, False, 0)
+    characters, rules = np.array([[0, 3], [4, 7]]), encoding.SpanRules(1, 30, False, 0)
     question = WindowedQuestion([Window(0, 2, 3)], characters, truncated=False)
-    assert spans.rank_answers("tea pot", question, [logits], rules).answer.text == "pot"
+    assert encoding.rank_answers("tea pot", question, [logits], rules).answer.text == "pot"
     question = WindowedQuestion([Window(0, 0, 3)], characters[:0], truncated=False)
-    assert spans.rank_answers("", question, [logits], rules).answer.text == ""
+    assert encoding.rank_answers("", question, [logits], rules).answer.text == ""
 
 
 def test_one_class_for_all_is_reported(tmp_path):
     labels = LabelSet("single_label", ("$a$", "好"))
-    outcome = classes.score(np.array([0] * 19 + [1]), np.eye(2)[[0] * 20], labels, ["macro_f1"])
+    outcome = score_classes(np.array([0] * 19 + [1]), np.eye(2)[[0] * 20], labels, ["macro_f1"])
     assert outcome.scores == pytest.approx({"eval_macro_f1": 19 / 39})
     assert "--class_weights=balanced" in outcome.warning
-    reports.write_report(outcome.breakdown, tmp_path / "report")
+    write_label_report(outcome.breakdown, tmp_path / "report")
     lines = (tmp_path / "report").read_text("utf-8").splitlines()
     assert lines[1].split() == ["0", "0.9500", "1.0000", "0.9744", "19", "$a$"]
 
 
 def test_a_label_that_never_occurs_does_not_lower_the_macro_f1():
     targets, labels = np.eye(3)[:2], LabelSet("multi_label", ("a", "b", "c"))
-    assert classes.score(targets, targets, labels, ["macro_f1"]).scores == {"eval_macro_f1": 1}
+    assert score_classes(targets, targets, labels, ["macro_f1"]).scores == {"eval_macro_f1": 1}
 
 
 def test_text_stays_text_in_a_spreadsheet(tmp_path):
@@ -72,7 +71,7 @@ def test_text_stays_text_in_a_spreadsheet(tmp_path):
         for label in ("-1", "+1", "+1")
     ]
     examples = Examples(None, list(map(LabelledTexts, texts)))
-    writing.write_predictions(tmp_path, "", examples, results, labels)
+    write_predictions(tmp_path, "", examples, results, labels)
     with (tmp_path / "predictions.csv").open(encoding="utf-8", newline="") as file:
         rows = [
             (r["text"], r["predicted_label"], r["probability_-1"]) for r in csv.DictReader(file)

@@ -12,13 +12,13 @@ import pyarrow.parquet
 import pytest
 
 from bert_tf import UserError
-from bert_tf.data.tables import reading
-from bert_tf.data.tables.roles import ColumnNames, input_roles
-from bert_tf.data.tables.table import TableOptions
-from bert_tf.data.unlabelled import InputReader
-from bert_tf.io import decoding
-from bert_tf.tasks.classify.options import LabelledTableOptions
-from bert_tf.tasks.classify.reading import TableReader
+from bert_tf.base import decoding
+from bert_tf.formats import records
+from bert_tf.formats.classification import TableReader
+from bert_tf.formats.columns import ColumnNames, input_roles
+from bert_tf.formats.table import TableOptions
+from bert_tf.formats.unlabelled import InputReader
+from bert_tf.tasks.classify.training import LabelledTableOptions
 from tests.support import INPUTS
 
 A, B, C = "It boils fast", "It broke at once", "Nobody wrote back"
@@ -158,7 +158,7 @@ def test_a_fault_in_json_on_one_line_names_its_row(saved):
 def test_one_example_with_a_list_of_objects_is_one_example(name, saved):
     path = saved({"text": A, "replies": [{"text": B}, {"text": C}]}, name)
     assert to_predict(path) == [A]
-    assert reading.read_table(path, TableOptions(), False).column(0) == [A]
+    assert records.read_table(path, TableOptions(), False).column(0) == [A]
 
 
 def test_one_object_that_may_be_an_example_or_hold_them(saved):
@@ -301,7 +301,7 @@ def test_more_than_fits_in_memory_is_refused(tmp_path, saved, monkeypatch):
     with pytest.raises(UserError, match="over 20,000,000 lines"):
         labelled(tmp_path / "blank.csv.gz")
     assert gc.isenabled()
-    monkeypatch.setattr(reading, "MOST_CHARACTERS", 20)
+    monkeypatch.setattr(records, "MOST_CHARACTERS", 20)
     with pytest.raises(UserError, match="over 20 characters"):
         labelled(saved(with_labels(0, 1)))
 

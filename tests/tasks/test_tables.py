@@ -6,9 +6,9 @@ import openpyxl
 import pytest
 
 from bert_tf import UserError
-from bert_tf.data.examples import stratified_split
-from bert_tf.tasks.classify.options import LabelledTableOptions
-from bert_tf.tasks.classify.reading import TableReader
+from bert_tf.formats.classification import TableReader
+from bert_tf.tasks.classify.training import LabelledTableOptions
+from bert_tf.tasks.splits import stratified_split
 from tests.support import INPUTS
 
 with (INPUTS / "reviews.csv").open(encoding="utf-8", newline="") as file:

@@ -9,11 +9,11 @@ import tensorflow as tf
 
 import bert_tf
 from bert_tf import UserError
-from bert_tf.data.tables.roles import ColumnNames
-from bert_tf.tasks.tag import schemes
-from bert_tf.tasks.tag.reading import read_tagged
-from bert_tf.tasks.tag.results import tagging_of
-from bert_tf.tasks.tag.words import SplitText
+from bert_tf.formats import spans
+from bert_tf.formats.columns import ColumnNames
+from bert_tf.formats.sentences import SplitText
+from bert_tf.formats.tagging import read_tagged
+from bert_tf.tasks.tag.encoding import tagging_of
 from tests.support import INPUTS, MODEL
 
 WORDS = ["Mara", "Quill", "moved", "to", "Lyon", "."]
@@ -105,13 +105,13 @@ def test_every_spelling_gives_entities(spelling):
     labels = tuple(dict.fromkeys(tags))
     split = SplitText("Al Bo in Ur", [], [(0, 2), (3, 5), (6, 8), (9, 11)])
     logits = np.eye(len(labels))[[labels.index(tag) for tag in tags]]
-    found = tagging_of(split, logits, labels, schemes.marks_spans(labels)).entities
+    found = tagging_of(split, logits, labels, spans.marks_spans(labels)).entities
     assert [(each.text, each.label.upper()) for each in found] == [("Al Bo", "PER"), ("Ur", "LOC")]
 
 
 @pytest.mark.parametrize("tags", ["NOUN VERB X", "N V O ,", "n nr o v", "0 1 2", "O"])
 def test_other_tags_mark_no_spans(tags):
-    assert not schemes.marks_spans(tags.split())
+    assert not spans.marks_spans(tags.split())
 
 
 def test_tags_without_prefixes_are_kept_and_scored_as_entities(tmp_path):
@@ -246,7 +246,7 @@ def test_a_test_file_of_running_text_is_tagged_as_by_tag(run, toy, loaded, tmp_p
     assert found[0]["tokens"][3:6] == ["Baden-Baden", ".", "Then"] and len(found[1]["tags"]) == 7
     for written, result in zip(found, loaded("tagger").tag(texts), strict=True):
         assert written["tokens"] == [word.text for word in result.words]
-        assert written["tags"] == schemes.to_iob2([word.tag for word in result.words])
+        assert written["tags"] == spans.to_iob2([word.tag for word in result.words])
 
 
 def test_a_published_tagger_gets_the_parts_of_joined_words_in_every_form(toy, tmp_path):

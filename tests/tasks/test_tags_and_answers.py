@@ -3,9 +3,9 @@ import json
 import pytest
 
 from bert_tf import UserError
-from bert_tf.data.tables.roles import ColumnNames
-from bert_tf.tasks.answer.reading import read_questions
-from bert_tf.tasks.tag.reading import read_tagged
+from bert_tf.formats.columns import ColumnNames
+from bert_tf.formats.squad import read_questions
+from bert_tf.formats.tagging import read_tagged
 from tests.support import INPUTS
 
 WORDS = ["#", "Ada", "King", "Noel", "Bo", "left"]

@@ -10,17 +10,18 @@ import safetensors.numpy
 import tensorflow as tf
 
 import bert_tf
+from bert_tf.batching import packing
+from bert_tf.batching.windows import make_windows
 from bert_tf.checkpoints import names
-from bert_tf.data import packing, text_windows
-from bert_tf.data.examples import Examples
-from bert_tf.data.tables.reading import read_table
-from bert_tf.data.tables.table import TableOptions
-from bert_tf.modeling.base import BertLayer
-from bert_tf.modeling.encoder import model_inputs
+from bert_tf.formats.records import read_table
+from bert_tf.formats.sources import Examples
+from bert_tf.formats.table import TableOptions
+from bert_tf.layers.base import BertLayer
+from bert_tf.layers.encoder import model_inputs
+from bert_tf.reports.evaluation import Evaluation
+from bert_tf.reports.results import Encoded
 from bert_tf.tasks import registry
-from bert_tf.tasks.fine_tuning.task import FineTuningTask
-from bert_tf.tasks.task import Encoded
-from bert_tf.training.evaluation import Evaluation
+from bert_tf.tasks.bridge import FineTuningTask
 from tests.support import MODEL, read_results
 
 
@@ -30,7 +31,7 @@ class Count:
 
 
 class Counter(BertLayer):
-    def make_parts(self):
+    def build_layers(self):
         self.encoder = self.part(bert_tf.BertEncoder, "bert")
         self.counter = self.part(bert_tf.ClassificationHead, "counter", num_labels=1)
 
@@ -54,7 +55,7 @@ class CountTask(FineTuningTask):
 
     def encode(self, examples, source=None):
         texts = [(text,) for text in examples]
-        windows, _ = text_windows.make_windows(texts, self.tokenizer, 32, "truncate", source)
+        windows, _ = make_windows(texts, self.tokenizer, 32, "truncate", source)
         counts = np.float32([len(text.split()) for text in examples])
         return Encoded(examples, windows.finish(counts), details=examples)
 

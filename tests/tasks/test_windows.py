@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 
 from bert_tf import Tokenizer, Vocabulary
-from bert_tf.data.packing import NOT_READ
-from bert_tf.data.tables.roles import ColumnNames
-from bert_tf.data.text_windows import make_windows
-from bert_tf.tasks.answer.reading import Question
-from bert_tf.tasks.answer.windows import WindowSizes, encode_questions
-from bert_tf.tasks.tag.reading import read_tagged
-from bert_tf.tasks.tag.sentences import Sentence, with_documents
-from bert_tf.tasks.tag.windows import encode_words
+from bert_tf.batching.packing import IGNORE_INDEX
+from bert_tf.batching.windows import make_windows
+from bert_tf.formats.columns import ColumnNames
+from bert_tf.formats.sentences import Sentence, with_documents
+from bert_tf.formats.squad import Question
+from bert_tf.formats.tagging import read_tagged
+from bert_tf.tasks.answer.encoding import WindowSizes, encode_questions
+from bert_tf.tasks.tag.encoding import encode_words
 
 PLAIN = 400
 TOKENS = [*map(str, range(PLAIN)), "##x", "[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
@@ -63,7 +63,7 @@ def test_every_word_is_tagged_once_on_its_first_piece():
             sentences.append(Sentence(words, list(map(str, places)), [], document=number // 3))
         limit, context = rng.randint(4, 50), rng.random() < 0.5
         found, _ = encode_words(with_documents(sentences), TOKENS, TOKENIZER, limit, context)
-        read = found.token_targets != NOT_READ
+        read = found.token_targets != IGNORE_INDEX
         assert (
             found.token_targets[read].tolist() == found.token_ids[read].tolist() == [*range(count)]
         )
@@ -84,7 +84,7 @@ def test_a_held_out_or_sampled_sentence_keeps_its_true_neighbours(tmp_path):
     share = read_tagged(tmp_path / "tags", ColumnNames(), labelled=True).take([1, 3, 4])
     found, _ = encode_words(share.items, ["O"], TOKENIZER, 10, True)
     assert numbers_in(found) == [[*range(start, start + 8)] for start in (102, 108, 116)]
-    tagged = found.token_ids[found.token_targets != NOT_READ].tolist()
+    tagged = found.token_ids[found.token_targets != IGNORE_INDEX].tolist()
     assert tagged == [*range(104, 108), *range(112, 120)]
 
 

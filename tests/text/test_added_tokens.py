@@ -11,8 +11,8 @@ import tokenizers
 
 import bert_tf
 from bert_tf import UserError
-from bert_tf.checkpoints import tokenizer_files
-from bert_tf.checkpoints.tokenizer_files import Casing
+from bert_tf.tokenization import tokenizer_files
+from bert_tf.tokenization.tokenizer_files import Casing
 from tests.support import ORACLE, TRANSFORMERS
 
 LINES = [

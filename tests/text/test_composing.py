@@ -10,8 +10,8 @@ import pytest
 import bert_tf
 from bert_tf import Tokenizer, Vocabulary
 from bert_tf.checkpoints.plan import ModelOptions, plan_model
-from bert_tf.checkpoints.tokenizer_files import Casing, load_tokenizer
-from bert_tf.text import composing
+from bert_tf.tokenization import words
+from bert_tf.tokenization.tokenizer_files import Casing, load_tokenizer
 from tests.support import MODEL, read_records
 
 WHOLE, IN_PARTS = "Zürich", "Zu\u0308rich"
@@ -28,7 +28,7 @@ def random_texts(count):
 
 
 def by_character(lower, strip):
-    known = sorted(set("".join(map(composing.compose, random_texts(300)))) - set(" \t\u2002"))
+    known = sorted(set("".join(map(words.compose, random_texts(300)))) - set(" \t\u2002"))
     return Tokenizer(Vocabulary([*SPECIAL, *known, *(f"##{c}" for c in known)]), lower, strip, True)
 
 
@@ -46,14 +46,14 @@ def test_every_decomposed_character_is_traced_to_its_parts():
     for character in map(chr, range(sys.maxunicode + 1)):
         parts = unicodedata.normalize("NFD", character)
         if parts != character:
-            assert len(composing.origins(parts)) == len(composing.compose(parts)), ascii(character)
+            assert len(words.composed_origins(parts)) == len(words.compose(parts)), ascii(character)
 
 
 @pytest.mark.parametrize("lower, strip", [(True, True), (True, False), (False, False)])
 def test_the_graph_has_the_same_ids_and_offsets(lower, strip):
     import tensorflow as tf
 
-    from bert_tf.export.graph_tokenizer import GraphTokenizer
+    from bert_tf.export.graph_text import GraphTokenizer
 
     tokenizer = by_character(lower, strip)
     graph, plain = GraphTokenizer(tokenizer), Tokenizer(tokenizer.vocabulary, lower, strip)

@@ -4,8 +4,8 @@ import pytest
 import tensorflow as tf
 
 from bert_tf import Tokenizer, Vocabulary
-from bert_tf.text.detokenizing import Detokenizer
-from bert_tf.text.vocabulary import SPECIAL_TOKENS
+from bert_tf.tokenization.spacing import Detokenizer
+from bert_tf.tokenization.vocabulary import SPECIAL_TOKENS
 
 TEXTS = [
     "Well, it's a T-shirt (size 3.5), and the boys' caps cost $1,000,000!",

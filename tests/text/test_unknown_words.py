@@ -7,7 +7,7 @@ import unicodedata
 import pytest
 
 import bert_tf
-from bert_tf.text import unknown_words
+from bert_tf.tokenization import unknown_words
 from tests.support import INPUTS, MODEL
 
 COMMAND = "create_pretraining_data"

@@ -6,8 +6,8 @@ import uuid
 import pytest
 
 import bert_tf
+from bert_tf.base import files
 from bert_tf.checkpoints import google
-from bert_tf.io import files
 from tests.support import MODEL, ORACLE, TRAJECTORY, assert_follows_the_original
 
 ODD_NAMES = ["run [v2]", "what?", "a*b", "back\\slash"]

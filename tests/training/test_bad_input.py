@@ -84,7 +84,7 @@ def test_single_texts_need_nsp_weight_zero(refused, make_records):
 
 
 def test_a_batch_beyond_memory(refused, monkeypatch):
-    monkeypatch.setattr("bert_tf.runtime.hardware._memory_limit", lambda: 1000)
+    monkeypatch.setattr("bert_tf.runtime.cluster._memory_limit", lambda: 1000)
     assert "--gradient_accumulation_steps" in refused()
 
 

@@ -7,11 +7,10 @@ import pytest
 import tensorflow as tf
 from tensorflow.python.framework import config, kernels
 
-from bert_tf import startup
+from bert_tf.base import startup
 from bert_tf.runtime import cluster
 from bert_tf.runtime.runner import Runner
-from bert_tf.training.step import Step
-from bert_tf.training.whole_step import WholeStepUpdater
+from bert_tf.training.steps import CompiledTrainStep, Step
 from tests.support import TRAJECTORY
 from tests.training.test_step import part, updater
 
@@ -73,7 +72,7 @@ def test_every_operation_outside_xla_has_a_gpu_kernel():
 
     if not tf.test.is_built_with_cuda():
         pytest.skip("this build of TensorFlow has no GPU kernels")
-    whole = updater("mixed_bfloat16", replicas=2, kind=WholeStepUpdater)
+    whole = updater("mixed_bfloat16", replicas=2, kind=CompiledTrainStep)
     step = Step([part(1)] * 4, np.uint32([1, 2, 3, 4]), 0)
     traced = tf.function(whole._step, autograph=False).get_concrete_function(
         tf.nest.map_structure(tf.constant, whole.inputs(step, 1.0)), tf.zeros(3)

@@ -4,10 +4,10 @@ import numpy as np
 import tensorflow as tf
 
 from bert_tf import BertConfig
+from bert_tf.batching.packing import Shapes, fill_rows, pack
 from bert_tf.checkpoints.names import named_variables
-from bert_tf.data.packing import Shapes, fill_rows, pack
 from bert_tf.tasks.pretrain.task import PretrainTask
-from bert_tf.training.step import Step, Updater
+from bert_tf.training.steps import Step, TrainStep
 from tests.support import ORACLE, read_records
 
 
@@ -29,8 +29,8 @@ def test_trimmed_rows_hold_the_same_tokens_in_less_padding():
         examples = {"input_ids": ids, "input_mask": real, "segment_ids": 0 * ids}
         for trimmed in padding:
             batch = pack(examples, Shapes(few=True, trimmed=trimmed))
-            owners, places = np.nonzero(real)
-            slots = batch["cls_positions"][owners] + places
+            example_index, places = np.nonzero(real)
+            slots = batch["cls_positions"][example_index] + places
             np.testing.assert_array_equal(batch["input_ids"].ravel()[slots], ids[real])
             np.testing.assert_array_equal(batch["position_ids"].ravel()[slots], places)
             padding[trimmed] += batch["input_ids"].size - real.sum()
@@ -46,7 +46,7 @@ def test_a_packed_batch_has_the_padded_batchs_loss_and_gradients():
     model = task.build_model("float32")
     packed = task.pack(padded, Shapes(few=True, trimmed=True))
     assert len(packed["input_ids"]) < len(chosen) - 2
-    updater = Updater(task, model, tf.distribute.get_strategy())
+    updater = TrainStep(task, model, tf.distribute.get_strategy())
     gradients, metrics = updater.gradients(Step([packed], np.array([1], np.uint32), rate=0))
 
     entropy = tf.nn.sparse_softmax_cross_entropy_with_logits

@@ -10,7 +10,7 @@ import pytest
 
 from bert_tf.checkpoints import google, source
 from bert_tf.cli.main import main
-from bert_tf.records.batches import Records
+from bert_tf.pretraining_data.reading import Records
 from tests.support import (
     CLASSIFIER,
     MODEL,
@@ -77,7 +77,7 @@ def test_killed_at_random_moments(left_alone, run, tmp_path):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT], ids=str)
 def test_a_signal_saves_the_step_that_it_meets(number, left_alone, monkeypatch, run, tmp_path):
-    from bert_tf.training.bookkeeping import Bookkeeper
+    from bert_tf.training.callbacks import Bookkeeper
 
     note_step, noted = Bookkeeper.note_step, []
 

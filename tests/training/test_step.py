@@ -6,10 +6,10 @@ import pytest
 import tensorflow as tf
 
 from bert_tf import BertConfig
-from bert_tf.data.packing import Shapes
-from bert_tf.tasks.classify.labels import LabelSet
+from bert_tf.batching.packing import Shapes
+from bert_tf.formats.labels import LabelSet
 from bert_tf.tasks.classify.task import ClassifyTask
-from bert_tf.training.step import LossScale, Step, Updater
+from bert_tf.training.steps import LossScale, Step, TrainStep
 from tests.support import read_metrics, with_all_that_is_random
 
 CONFIG = BertConfig(50, 16, 2, 2, 24, max_position_embeddings=64)
@@ -23,7 +23,7 @@ def part(target):
     return REGRESSION.pack({**examples, "targets": np.float32([target] * 2)}, Shapes(few=True))
 
 
-def updater(policy, replicas=1, kind=Updater):
+def updater(policy, replicas=1, kind=TrainStep):
     devices = ["CPU:0", "CPU:1"][:replicas]
     strategy = tf.distribute.MirroredStrategy(devices, tf.distribute.ReductionToOneDevice())
     keras.utils.set_random_seed(0)
@@ -63,7 +63,7 @@ def test_when_one_replica_overflows_all_take_the_step_at_a_lower_scale():
 
 def test_replicas_draw_different_dropout_masks(monkeypatch, run, tmp_path):
     """Both get the same examples, so only their masks can tell their losses apart."""
-    inputs, all_reduce, losses = Updater.inputs, Updater._all_reduce, []
+    inputs, all_reduce, losses = TrainStep.inputs, TrainStep._all_reduce, []
 
     def alike(self, step, scale):
         return inputs(self, dataclasses.replace(step, parts=step.parts[:1] * 2), scale)
@@ -73,8 +73,8 @@ def test_replicas_draw_different_dropout_masks(monkeypatch, run, tmp_path):
         tf.numpy_function(lambda *pair: losses.append(pair), each, [])
         return all_reduce(self, totals)
 
-    monkeypatch.setattr(Updater, "inputs", alike)
-    monkeypatch.setattr(Updater, "_all_reduce", watched)
+    monkeypatch.setattr(TrainStep, "inputs", alike)
+    monkeypatch.setattr(TrainStep, "_all_reduce", watched)
     flags = {"output_dir": tmp_path / "run", "num_cpu_replicas": 2, "stop_at_step": 3}
     run("run_pretraining", {**with_all_that_is_random(tmp_path), **flags})
     assert len(losses) == len(read_metrics(tmp_path / "run")) == 3

@@ -5,7 +5,7 @@ from unittest import mock
 import pytest
 import tensorflow as tf
 
-from bert_tf.training.whole_step import WholeStepUpdater
+from bert_tf.training.steps import CompiledTrainStep
 from tests.support import CLASSIFIER, TRAJECTORY, assert_ends_as_the_original, read_metrics
 
 TPU = {"use_tpu": True, "tpu_name": "mine", "tpu_zone": "zone", "gcp_project": "project"}
@@ -31,7 +31,7 @@ def test_calls_of_many_steps_follow_the_original(resolver, monkeypatch, run, tmp
     flags["gradient_accumulation_steps"] = 2
     flags["log_steps"] = 20
     with mock.patch.object(
-        WholeStepUpdater, "run", autospec=True, side_effect=WholeStepUpdater.run
+        CompiledTrainStep, "run", autospec=True, side_effect=CompiledTrainStep.run
     ) as calls:
         run("run_pretraining", {**TRAJECTORY, **TPU, **flags})
     resolver.connect.assert_called_once_with("mine", "zone", "project")

@@ -10,8 +10,8 @@ import pytest
 from bert_tf.checkpoints import hugging_face
 from bert_tf.checkpoints.source import locate
 from bert_tf.cli.main import main
+from bert_tf.reports import model_card
 from bert_tf.tasks.registry import known_heads
-from bert_tf.training import model_card
 from tests.support import (
     CLASSIFIER,
     ORACLE,

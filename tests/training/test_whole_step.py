@@ -8,9 +8,8 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from bert_tf.training.shape_menu import MOST_SHAPES, ShapeMenu
-from bert_tf.training.step import LossScale, Step
-from bert_tf.training.whole_step import WholeStepUpdater
+from bert_tf.training.feeding import MOST_SHAPES, ShapeBuckets
+from bert_tf.training.steps import CompiledTrainStep, LossScale, Step
 from tests.support import MODEL, assert_same_bits, with_all_that_is_random
 from tests.training.test_step import REGRESSION, part, updater
 
@@ -32,7 +31,7 @@ def test_it_resumes_bit_for_bit_from_a_checkpoint_of_the_other_path(run, tmp_pat
 
 
 def test_neither_a_nan_nor_the_steps_on_their_way_after_it_change_a_weight():
-    whole = updater("float32", kind=WholeStepUpdater)
+    whole = updater("float32", kind=CompiledTrainStep)
     sound, broken = (Step([part(target)], np.uint32([1]), 1e-3) for target in (1, np.nan))
     whole.run([sound])
     before = values_of(whole)
@@ -43,7 +42,7 @@ def test_neither_a_nan_nor_the_steps_on_their_way_after_it_change_a_weight():
 
 def test_a_step_that_overflows_is_taken_again_at_a_lower_scale():
     steps = [Step([part(target)], np.uint32([1]), 1e-3) for target in (0, 300, 0)]
-    whole = updater("mixed_float16", kind=WholeStepUpdater)
+    whole = updater("mixed_float16", kind=CompiledTrainStep)
     found, exact = whole.run(steps), updater("float32").run(steps)
     assert whole.loss_scale.scale < LossScale().scale
     assert [x["loss"] for x in found] == pytest.approx([x["loss"] for x in exact], 0.02, 1e-4)
@@ -69,7 +68,7 @@ def examples_of(lengths):
 def test_batches_are_packed_into_few_shapes_and_an_outlier_still_fits():
     rng = np.random.default_rng(0)
     batches = [[examples_of(rng.integers(3, 40, 32))] for _ in range(120)]
-    menu = ShapeMenu(REGRESSION, batches[:100], max_seq_length=64)
+    menu = ShapeBuckets(REGRESSION, batches[:100], max_seq_length=64)
     masks = [menu.pack(parts)[0]["input_mask"] for parts in batches[:100]]
     assert len({mask.shape for mask in masks}) <= MOST_SHAPES
     assert sum(map(np.count_nonzero, masks)) > 0.9 * sum(mask.size for mask in masks)
@@ -93,8 +92,8 @@ def test_200_steps_of_squad_compile_one_trace_for_few_shapes(run, tmp_path):
     flags |= {"max_seq_length": 64, "doc_stride": 24, "max_query_length": 8}
 
     def watch(name):
-        method = getattr(WholeStepUpdater, name)
-        return mock.patch.object(WholeStepUpdater, name, autospec=True, side_effect=method)
+        method = getattr(CompiledTrainStep, name)
+        return mock.patch.object(CompiledTrainStep, name, autospec=True, side_effect=method)
 
     with watch("inputs") as calls, watch("replica_gradients") as traces:
         run("run_squad", flags)

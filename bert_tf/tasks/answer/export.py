@@ -1,19 +1,20 @@
 """A reader as a graph."""
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from bert_tf.export import graph_windows
+from bert_tf.export import graph_text
 from bert_tf.export.exporter import Exporter, Outputs, as_many
-from bert_tf.tasks.answer.graph import choose_answers, question_windows
-from bert_tf.tasks.answer.model import PADDING_LOGIT
+from bert_tf.export.graph_text import cut, divide_up, in_batches
+from bert_tf.layers.heads import PADDING_LOGIT
+from bert_tf.tasks.answer.encoding import SpanRules, WindowSizes
 from bert_tf.tasks.answer.task import AnswerTask
 
 if TYPE_CHECKING:
-    from bert_tf.export.onnx_graph import OnnxGraph
+    from bert_tf.layers.onnx_graph import OnnxGraph
 
 
 class ReaderExporter(Exporter):
@@ -43,8 +44,8 @@ class ReaderExporter(Exporter):
             questions = self.graph_tokenizer.encode(tf.identity(question))
             found = self.graph_tokenizer.locate(tf.identity(context))
         windows = question_windows(questions, found.ids.merge_dims(1, 2), sizes)
-        inputs = graph_windows.as_inputs(self.task.tokenizer.vocabulary, windows.segments)
-        outputs = graph_windows.in_batches(self.from_ids, inputs)
+        inputs = graph_text.as_inputs(self.task.tokenizer.vocabulary, windows.segments)
+        outputs = graph_text.in_batches(self.from_ids, inputs)
         first, last, score = choose_answers(windows, outputs, self.task.span_rules)
         # No answer is token -1, which the padding makes an empty slice.
         start = tf.gather(tf.pad(found.starts, [[1, 0]]), first + 1)
@@ -60,3 +61,114 @@ class ReaderExporter(Exporter):
 
     def expected(self, examples: list[tuple[str, ...]]) -> list[dict[str, Any]]:
         return list(map(self.task.as_json, self.results(examples)))
+
+
+# JOINED: The rules of `windows.py` and `spans.py` as TensorFlow operations, for a whole batch at
+# once.
+
+# A single token stands in only when no best start goes with a best end.
+_STAND_IN_PENALTY = 1e6
+_IMPOSSIBLE = -1e18
+
+
+class QuestionWindows(NamedTuple):
+    """Context tokens `starts` up to `ends`, which begin at `positions` in their sequences."""
+
+    segments: list[tf.RaggedTensor]
+    example_index: tf.Tensor
+    starts: tf.Tensor
+    ends: tf.Tensor
+    positions: tf.Tensor
+
+
+def question_windows(
+    questions: tf.RaggedTensor, contexts: tf.RaggedTensor, sizes: WindowSizes
+) -> QuestionWindows:
+    queries = questions[:, : sizes.max_query_length]
+    room = sizes.max_seq_length - queries.row_lengths() - 3
+    stride = tf.minimum(room, sizes.doc_stride)
+    numbers = tf.ragged.range(divide_up(tf.maximum(contexts.row_lengths() - room, 0), stride) + 1)
+    example_index = numbers.value_rowids()
+    starts = tf.gather(contexts.row_starts(), example_index) + numbers.values * tf.gather(
+        stride, example_index
+    )
+    ends = tf.minimum(
+        starts + tf.gather(room, example_index), tf.gather(contexts.row_limits(), example_index)
+    )
+    segments = [tf.gather(queries, example_index), cut(contexts.values, starts, ends)]
+    return QuestionWindows(segments, example_index, starts, ends, segments[0].row_lengths() + 2)
+
+
+def choose_answers(
+    windows: QuestionWindows, outputs: dict[str, tf.Tensor], rules: SpanRules
+) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """Each question's first and last context token, both -1 for no answer, and its score."""
+    start, end = (tf.cast(outputs[f"{side}_logits"], tf.float64) for side in ("start", "end"))
+    length, longest = tf.shape(start, tf.int64)[1], rules.max_answer_length
+    tokens = tf.range(length) + (windows.starts - windows.positions)[:, None]
+    inside = (tokens >= windows.starts[:, None]) & (tokens < windows.ends[:, None])
+
+    leads = _has_most_context(windows, tokens, inside)
+    by_token = {"start": start, "end": end, "inside": inside, "has_most_context": leads}
+    best = in_batches(lambda batch: _best_spans(batch, rules), by_token)
+    window = _best_of_each(best["merit"], windows.example_index)
+    span = tf.gather(best["span"], window)
+    first = tf.stack([window, span // longest], 1)
+    last = tf.stack([window, span // longest + span % longest], 1)
+
+    nulls = start[:, 0] + end[:, 0]
+    least_sure = _best_of_each(-nulls, windows.example_index)
+    declines = ~tf.gather_nd(inside, first)
+    if rules.version_2_with_negative:
+        odds = tf.gather(nulls, least_sure) - tf.gather_nd(start, first) - tf.gather_nd(end, last)
+        declines |= odds > rules.null_score_diff_threshold
+    null = tf.stack([least_sure, tf.zeros_like(least_sure)], 1)
+    first, last = (tf.where(declines[:, None], null, each) for each in (first, last))
+    score = tf.gather_nd(outputs["start_probabilities"], first)
+    score *= tf.gather_nd(outputs["end_probabilities"], last)
+    none = tf.constant(-1, tf.int64)
+    first, last = (tf.where(declines, none, tf.gather_nd(tokens, each)) for each in (first, last))
+    return first, last, score
+
+
+def _best_spans(by_token: Mapping[str, tf.Tensor], rules: SpanRules) -> dict[str, tf.Tensor]:
+    """Each window's, as its start times `max_answer_length` plus the tokens after its start."""
+    start, end, inside = (by_token[name] for name in ("start", "end", "inside"))
+    length, longest = tf.shape(start, tf.int64)[1], rules.max_answer_length
+
+    def among_best(logits: tf.Tensor) -> tf.Tensor:
+        count = tf.minimum(rules.n_best_size, tf.shape(logits)[1])
+        return inside & (logits >= tf.math.top_k(logits, count).values[:, -1:])
+
+    def following(values: tf.Tensor) -> tf.Tensor:
+        """[windows, length] to [windows, length, longest]: each value and those after it."""
+        places = tf.range(length)[:, None] + tf.range(longest, dtype=tf.int64)
+        return tf.gather(tf.pad(values, [[0, 0], [0, longest]]), places, axis=1)
+
+    may_start = among_best(start) & by_token["has_most_context"]
+    sums = start[:, :, None] + following(end)
+    is_single = inside[:, :, None] & (tf.range(longest) == 0)
+    merits = tf.where(
+        may_start[:, :, None] & following(among_best(end)),
+        sums,
+        tf.where(is_single, sums - _STAND_IN_PENALTY, _IMPOSSIBLE),
+    )
+    merits = tf.reshape(merits, [-1, length * longest])
+    return {"merit": tf.reduce_max(merits, 1), "span": tf.argmax(merits, 1)}
+
+
+def _has_most_context(windows: QuestionWindows, tokens: tf.Tensor, inside: tf.Tensor) -> tf.Tensor:
+    starts, ends = windows.starts[:, None], windows.ends[:, None]
+    context = 100 * tf.minimum(tokens - starts, ends - 1 - tokens) + ends - starts
+    count = tf.size(windows.example_index, tf.int64)
+    merit = context * count - tf.range(count)[:, None]  # Of equals, the first window.
+    outside = tf.reduce_max(windows.ends)
+    tokens = tf.where(inside, tokens, outside)
+    return merit == tf.gather(tf.math.unsorted_segment_max(merit, tokens, outside + 1), tokens)
+
+
+def _best_of_each(merits: tf.Tensor, example_index: tf.Tensor) -> tf.Tensor:
+    """Each question's first window with its highest merit."""
+    count = tf.size(example_index, tf.int64)
+    is_best = merits == tf.gather(tf.math.segment_max(merits, example_index), example_index)
+    return tf.math.segment_min(tf.where(is_best, tf.range(count), count), example_index)

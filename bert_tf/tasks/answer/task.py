@@ -7,39 +7,36 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bert_tf.base.errors import UserError, name_some
+from bert_tf.base.logs import get_logger
+from bert_tf.batching import packing, windows
+from bert_tf.batching.packing import Arrays, Shapes
+from bert_tf.batching.sequences import Sequences
 from bert_tf.checkpoints import names
-from bert_tf.data import packing, text_windows
-from bert_tf.data.examples import Examples
-from bert_tf.data.packing import Arrays, Shapes
-from bert_tf.data.rows import Source
-from bert_tf.data.sequences import Sequences
-from bert_tf.errors import UserError, name_some
-from bert_tf.logs import get_logger
-from bert_tf.runtime.onnx_runner import Session
-from bert_tf.runtime.runner import Runner
-from bert_tf.tasks import inputs
-from bert_tf.tasks.answer import reading, scores, spans, windows, writing
-from bert_tf.tasks.answer.options import (
+from bert_tf.formats import squad
+from bert_tf.formats.sources import Examples, Source
+from bert_tf.formats.squad import Question, without_answers
+from bert_tf.reports.evaluation import Evaluation
+from bert_tf.reports.results import Encoded, Predictions
+from bert_tf.runtime.runner import Runner, Session
+from bert_tf.tasks import splits, task
+from bert_tf.tasks.answer import encoding, evaluation
+from bert_tf.tasks.answer.encoding import Answer, Ranking, SpanRules, WindowedQuestion, WindowSizes
+from bert_tf.tasks.answer.training import (
     USUAL_ANSWER_LENGTH,
     USUAL_QUERY_LENGTH,
     USUAL_STRIDE,
     AnswerOptions,
 )
-from bert_tf.tasks.answer.reading import Question, without_answers
-from bert_tf.tasks.answer.results import Answer
-from bert_tf.tasks.answer.spans import Ranking, SpanRules
-from bert_tf.tasks.answer.windows import WindowedQuestion, WindowSizes
-from bert_tf.tasks.fine_tuning import splits
-from bert_tf.tasks.fine_tuning.options import LabelledDataOptions
-from bert_tf.tasks.fine_tuning.splits import Splits
-from bert_tf.tasks.fine_tuning.task import FineTuningTask, Role
-from bert_tf.tasks.task import Encoded, Predictions
-from bert_tf.training.evaluation import Evaluation
+from bert_tf.tasks.bridge import FineTuningTask, Role
+from bert_tf.tasks.options import LabelledDataOptions
+from bert_tf.tasks.splits import Splits
 
 if TYPE_CHECKING:
     import tensorflow as tf
 
     from bert_tf.export.exporter import Exporter
+
 
 _log = get_logger(__name__)
 
@@ -65,7 +62,7 @@ class AnswerTask(FineTuningTask):
         architectures=("BertForQuestionAnswering",),
         names=names.output_names("span", "cls/squad/", "qa_outputs"),
     )
-    idle_weights = (names.POOLER,)
+    unused_weights = (names.POOLER,)
     metric = "eval_f1"
 
     def _setting(self, name: str) -> Any:
@@ -121,7 +118,7 @@ class AnswerTask(FineTuningTask):
 
     def read(self, source: Source, role: Role, options: LabelledDataOptions) -> Examples[Question]:
         with_negative = self.span_rules.version_2_with_negative
-        return reading.read_questions(source, role == "train", with_negative, options.encoding)
+        return squad.read_questions(source, role == "train", with_negative, options.encoding)
 
     def stratum(self, example: Question) -> Hashable:
         return bool(example.answers)
@@ -147,14 +144,14 @@ class AnswerTask(FineTuningTask):
     # From examples to results.
 
     def encode(self, examples: Sequence[Question], title: str | None = None) -> Encoded:
-        text_windows.check_pairs(self.config, self.tokenizer)
-        sequences, windowed = windows.encode_questions(
+        windows.check_pairs(self.config, self.tokenizer)
+        sequences, windowed = encoding.encode_questions(
             examples, self.tokenizer, self.window_sizes, title
         )
         return Encoded(examples, sequences, windowed)
 
     def build_model(self, dtype: str) -> Any:
-        from bert_tf.tasks.answer.model import BertReader
+        from bert_tf.layers.models import BertReader
 
         return BertReader(self.config, dtype=dtype)
 
@@ -174,9 +171,9 @@ class AnswerTask(FineTuningTask):
     def outputs(
         self, model: Any, batch: Mapping[str, "tf.Tensor"], seed: "tf.Tensor | None"
     ) -> dict[str, "tf.Tensor"]:
-        from bert_tf.tasks.answer.model import outputs
+        from bert_tf.objectives.task_outputs import answer_outputs
 
-        return outputs(model, batch, seed)
+        return answer_outputs(model, batch, seed)
 
     def outputs_of_export(self, session: Session, examples: Arrays) -> Arrays:
         sides = session.run(examples, ["start_logits", "end_logits"])
@@ -189,29 +186,29 @@ class AnswerTask(FineTuningTask):
             output["logits"][0, :, : window.sequence_length]
             for output, window in zip(outputs, details.windows, strict=True)
         ]
-        return spans.rank_answers(example.context, details, logits, self.span_rules)
+        return encoding.rank_answers(example.context, details, logits, self.span_rules)
 
     def results(self, runner: Runner, examples: Sequence[Question]) -> list[Answer]:
         return [ranking.answer for ranking in super().results(runner, examples)]
 
     def score(self, encoded: Encoded, predictions: Predictions, batch_size: int) -> Evaluation:
         answers = [ranking.answer.text for ranking in predictions.results]
-        return Evaluation(scores.score(encoded.examples, answers))
+        return Evaluation(evaluation.score_answers(encoded.examples, answers))
 
     def write_predictions(
         self, folder: Path, suffix: str, encoded: Encoded, predictions: Predictions
     ) -> None:
         ids = (question.id for question in encoded.examples)
         by_id = dict(zip(ids, predictions.results, strict=True))
-        writing.write_predictions(folder, by_id, self.span_rules.version_2_with_negative)
+        evaluation.write_predictions(folder, by_id, self.span_rules.version_2_with_negative)
 
     # Inputs from users, and results for them.
 
     def is_one_input(self, given: Any) -> bool:
-        return inputs.is_text_or_pair(given)
+        return task.is_text_or_pair(given)
 
     def example_of(self, given: Any, name: str) -> Question:
-        texts = inputs.as_text_or_pair(given, name)
+        texts = task.as_text_or_pair(given, name)
         if len(texts) == 1:
             raise UserError(f"{name} is one text, but this model takes (question, context).")
         return Question(name, texts[0], texts[1], answers=None)

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 import tensorflow as tf
 
 from bert_tf.export.exporter import Outputs, WholeTextExporter
-from bert_tf.tasks.classify.model import merge_rows
-from bert_tf.tasks.classify.results import Classification, result_row
+from bert_tf.layers.heads import merge_rows
+from bert_tf.tasks.classify.encoding import Classification, result_row
 from bert_tf.tasks.classify.task import ClassifyTask
 
 if TYPE_CHECKING:
-    from bert_tf.export.onnx_graph import OnnxGraph
+    from bert_tf.layers.onnx_graph import OnnxGraph
 
 
 class ClassifierExporter(WholeTextExporter):
@@ -46,17 +46,19 @@ class ClassifierExporter(WholeTextExporter):
         graph.output("logits", logits, len(self.task.labels))
         graph.output("probabilities", graph.op(squash, logits), len(self.task.labels))
 
-    def merge_windows(self, outputs: Outputs, owners: tf.Tensor) -> Outputs:
+    def merge_windows(self, outputs: Outputs, example_index: tf.Tensor) -> Outputs:
         if not self.task.labels:
-            return {"score": tf.math.segment_mean(outputs["score"], owners)}
+            return {"score": tf.math.segment_mean(outputs["score"], example_index)}
         if self.task.pools_windows:
             centred = outputs["logits"] - tf.reduce_mean(outputs["logits"], 1, keepdims=True)
-            largest = tf.math.segment_max(centred, owners)
-            sums = tf.math.segment_sum(tf.exp(centred - tf.gather(largest, owners)), owners)
+            largest = tf.math.segment_max(centred, example_index)
+            sums = tf.math.segment_sum(
+                tf.exp(centred - tf.gather(largest, example_index)), example_index
+            )
             probabilities = tf.nn.softmax(largest + tf.math.log(sums))
         else:
             merge = tf.math.segment_max if self._is_multi_label else tf.math.segment_mean
-            probabilities = merge(outputs["probabilities"], owners)
+            probabilities = merge(outputs["probabilities"], example_index)
         return {"probabilities": probabilities, "label": self.likeliest_label(probabilities)}
 
     def expected(self, examples: list[tuple[str, ...]]) -> list[dict[str, Any]]:

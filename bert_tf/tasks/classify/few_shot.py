@@ -14,20 +14,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bert_tf.base.errors import UserError
+from bert_tf.batching.packing import Arrays, Shapes
+from bert_tf.batching.sequences import Sequences
 from bert_tf.checkpoints import names
-from bert_tf.data.packing import Arrays, Shapes
-from bert_tf.data.sequences import Sequences
-from bert_tf.errors import UserError
+from bert_tf.reports.results import Encoded
 from bert_tf.runtime.runner import Runner
+from bert_tf.tasks import defaults
 from bert_tf.tasks.classify.task import ClassifyTask
 from bert_tf.tasks.contrast.batches import LabelledBatches
-from bert_tf.tasks.contrast.task import CONTRAST_LOSS, contrast_targets
 from bert_tf.tasks.embed.task import EmbedTask
-from bert_tf.tasks.fine_tuning import defaults
-from bert_tf.tasks.task import Encoded, Setup
+from bert_tf.tasks.embed.training import CONTRAST_LOSS, contrast_targets
+from bert_tf.tasks.task import Setup
 
 if TYPE_CHECKING:
     import tensorflow as tf
+
 
 _SCALE = 15.0
 _INVERSE_PENALTY = 30.0  # For vectors whose length is 1 on average.
@@ -78,7 +80,7 @@ class FewShotTask(ClassifyTask):
             return super().outputs(model, batch, seed)
         import tensorflow as tf
 
-        from bert_tf.modeling.encoder import model_inputs
+        from bert_tf.layers.encoder import model_inputs
         from bert_tf.tasks.contrast import losses
 
         found = model.encoder(model_inputs(batch), batch["cls_positions"], training=True, seed=seed)

@@ -6,37 +6,38 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bert_tf import families
+from bert_tf.base.errors import UserError
+from bert_tf.batching import packing
+from bert_tf.batching.packing import Arrays, Shapes
 from bert_tf.checkpoints import names, sentence_modules
 from bert_tf.checkpoints.source import INPUTS, ModelSource
-from bert_tf.data import packing
-from bert_tf.data.examples import Examples
-from bert_tf.data.packing import Arrays, Shapes
-from bert_tf.data.rows import Source
-from bert_tf.errors import UserError
-from bert_tf.runtime.onnx_runner import Session
-from bert_tf.runtime.runner import Runner
-from bert_tf.tasks import inputs
-from bert_tf.tasks.classify import glue, scores, writing
-from bert_tf.tasks.classify.labels import LabelSet, balanced_weights
-from bert_tf.tasks.classify.options import ClassifyOptions, LabelledTableOptions
-from bert_tf.tasks.classify.reading import TableReader
-from bert_tf.tasks.classify.results import (
-    Classification,
-    LabelledTexts,
-    classification_of,
-    result_row,
+from bert_tf.families import config
+from bert_tf.formats import classification
+from bert_tf.formats.classification import LabelledTexts, TableReader
+from bert_tf.formats.labels import LabelSet, balanced_weights
+from bert_tf.formats.sources import Examples, Source
+from bert_tf.reports.evaluation import Evaluation
+from bert_tf.reports.results import Encoded, Predictions
+from bert_tf.runtime.runner import Runner, Session
+from bert_tf.tasks import task
+from bert_tf.tasks.bridge import FineTuningTask, Role
+from bert_tf.tasks.classify.encoding import Classification, classification_of, result_row
+from bert_tf.tasks.classify.evaluation import (
+    USUAL_METRICS,
+    ClassifierReviewer,
+    mean_losses,
+    score_classes,
+    write_predictions,
 )
-from bert_tf.tasks.classify.review import ClassifierReviewer
-from bert_tf.tasks.fine_tuning.splits import Splits
-from bert_tf.tasks.fine_tuning.task import FineTuningTask, Role
-from bert_tf.tasks.task import Encoded, Predictions, Setup, label_config
-from bert_tf.training.evaluation import Evaluation
+from bert_tf.tasks.classify.training import ClassifyOptions, LabelledTableOptions
+from bert_tf.tasks.splits import Splits
+from bert_tf.tasks.task import Setup, label_config
 
 if TYPE_CHECKING:
     import tensorflow as tf
 
     from bert_tf.export.exporter import Exporter
+
 
 _TITLES = {
     "single_label": "classification",
@@ -85,7 +86,7 @@ class ClassifyTask(FineTuningTask):
     def use_labels(self, label_set: LabelSet) -> None:
         self.problem_type, self.labels = label_set.problem_type, label_set.names
         self.title = _TITLES[self.problem_type]
-        self._metrics = scores.USUAL_METRICS[self.problem_type]
+        self._metrics = USUAL_METRICS[self.problem_type]
 
     @property
     def row_mask(self) -> np.ndarray | None:
@@ -99,7 +100,7 @@ class ClassifyTask(FineTuningTask):
 
     @classmethod
     def unsupported_head(cls, head_config: Mapping[str, Any], weights: names.Weights) -> str | None:
-        if "BertForMultipleChoice" in families.bert_classes(head_config):
+        if "BertForMultipleChoice" in config.bert_classes(head_config):
             return "multiple choice"
         is_regressor = head_config.get("problem_type") == "regression"
         if is_regressor and len(weights.get("output_weights", ())) > 1:
@@ -177,12 +178,12 @@ class ClassifyTask(FineTuningTask):
             self._reader = self._new_reader(options)
             self._reader.problem_type = options.problem_type
             return super().read_splits(options, stored)
-        name = glue.canonical_name(options.task_name)
-        layout = glue.TASKS[name]
+        name = classification.glue_name(options.task_name)
+        layout = classification.GLUE_TASKS[name]
         self.use_labels(LabelSet("single_label" if layout.labels else "regression", layout.labels))
         self.title, self._metrics = name, layout.metrics
         self.settings["text_columns"] = [""] * len(layout.train.texts)
-        return glue.read_splits(layout, options)
+        return classification.read_splits(layout, options)
 
     def _new_reader(self, options: LabelledTableOptions) -> TableReader:
         earlier = self.earlier_model and self.earlier_model.labels()
@@ -234,7 +235,7 @@ class ClassifyTask(FineTuningTask):
 
     def encode(self, examples: Sequence[LabelledTexts], title: str | None = None) -> Encoded:
         windows, truncated = self.windows([example.texts for example in examples], title)
-        targets = self._targets(examples)[windows.owners]
+        targets = self._targets(examples)[windows.example_index]
         return Encoded(examples, windows.finish(targets), truncated)
 
     def whole_lengths(self, examples: Sequence[LabelledTexts]) -> list[int]:
@@ -246,7 +247,7 @@ class ClassifyTask(FineTuningTask):
         return np.array([blank if each.target is None else each.target for each in examples], "f4")
 
     def build_model(self, dtype: str) -> Any:
-        from bert_tf.tasks.classify.model import BertClassifier
+        from bert_tf.layers.models import BertClassifier
 
         return BertClassifier(self.config, len(self._row_labels or self.labels) or 1, dtype=dtype)
 
@@ -260,9 +261,11 @@ class ClassifyTask(FineTuningTask):
     def outputs(
         self, model: Any, batch: Mapping[str, "tf.Tensor"], seed: "tf.Tensor | None"
     ) -> dict[str, "tf.Tensor"]:
-        from bert_tf.tasks.classify.model import outputs
+        from bert_tf.objectives.task_outputs import classify_outputs
 
-        return outputs(model, batch, seed, self.problem_type, self.class_weights, self.row_mask)
+        return classify_outputs(
+            model, batch, seed, self.problem_type, self.class_weights, self.row_mask
+        )
 
     def outputs_of_export(self, session: Session, examples: Arrays) -> Arrays:
         if self.labels:
@@ -295,19 +298,17 @@ class ClassifyTask(FineTuningTask):
 
     def score(self, encoded: Encoded, predictions: Predictions, batch_size: int) -> Evaluation:
         rows = np.array([result_row(result) for result in predictions.results], np.float32)
-        evaluation = scores.score(
+        evaluation = score_classes(
             self._targets(encoded.examples), rows, self.label_set, self._metrics
         )
         losses = np.concatenate([window["loss"] for window in predictions.outputs])
-        evaluation.scores.update(scores.mean_losses(losses, batch_size))
+        evaluation.scores.update(mean_losses(losses, batch_size))
         return evaluation
 
     def write_predictions(
         self, folder: Path, suffix: str, encoded: Encoded, predictions: Predictions
     ) -> None:
-        writing.write_predictions(
-            folder, suffix, self._test[suffix], predictions.results, self.labels
-        )
+        write_predictions(folder, suffix, self._test[suffix], predictions.results, self.labels)
 
     def reviewer(self) -> ClassifierReviewer:
         return ClassifierReviewer(self.label_set, self._metrics[0])
@@ -319,10 +320,10 @@ class ClassifyTask(FineTuningTask):
         return self.settings.get("text_columns")
 
     def is_one_input(self, given: Any) -> bool:
-        return inputs.is_text_or_pair(given)
+        return task.is_text_or_pair(given)
 
     def example_of(self, given: Any, name: str) -> LabelledTexts:
-        texts, wanted = inputs.as_text_or_pair(given, name), len(self.text_columns or ())
+        texts, wanted = task.as_text_or_pair(given, name), len(self.text_columns or ())
         if wanted == 2 and len(texts) == 1:
             raise UserError(f"{name} is one text, but this model takes pairs: (first, second).")
         if wanted == 1 and len(texts) == 2:

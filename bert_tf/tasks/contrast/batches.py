@@ -12,9 +12,9 @@ from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 
-from bert_tf.data.packing import Arrays
-from bert_tf.data.sequences import Sequences, batch_members
-from bert_tf.errors import UserError
+from bert_tf.base.errors import UserError
+from bert_tf.batching.packing import Arrays
+from bert_tf.batching.sequences import Sequences, batch_members
 
 POSITIVE, NEGATIVE, NEITHER = 1.0, -1.0, 0.0
 
@@ -42,7 +42,7 @@ class ContrastBatches(abc.ABC):
                 "it; to save memory, give --gradient_accumulation_steps."
             )
 
-    def forever(self, batch_size: int, skip: int, seed: int | None) -> Iterator[Arrays]:
+    def repeat(self, batch_size: int, skip: int, seed: int | None) -> Iterator[Arrays]:
         members = batch_members(len(self), batch_size, skip, seed)
         for seen, chosen in zip(itertools.count(skip, batch_size), members):
             rows, targets = self._compare(chosen, np.random.default_rng([seed or 0, seen]))

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import tensorflow as tf
 
 from bert_tf.tasks.contrast.batches import NEGATIVE, POSITIVE
-from bert_tf.training.whole_batch import with_other_parts
+from bert_tf.training.grad_cache import with_other_parts
 
 _NEVER = -1e4  # As a logit.
 

@@ -3,16 +3,16 @@
 import dataclasses
 from typing import Literal
 
-from bert_tf.data.rows import Rows, data_option
-from bert_tf.data.tables.roles import Column
-from bert_tf.errors import UserError
-from bert_tf.options import PathName, internal, option
-from bert_tf.retrieval.documents import DocumentOptions
-from bert_tf.tasks.fine_tuning.options import HoldOutOptions, LabelledDataOptions
+from bert_tf.base.errors import UserError
+from bert_tf.base.options import PathName, internal, option
+from bert_tf.formats.columns import Column
+from bert_tf.formats.documents import DocumentOptions
+from bert_tf.formats.sources import Rows, data_option
+from bert_tf.tasks.options import HoldOutOptions, LabelledDataOptions
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ContrastDataOptions(DocumentOptions, LabelledDataOptions):
+class EmbedDataOptions(DocumentOptions, LabelledDataOptions):
     text_column: Column | None = option(
         None, "The column of the query or the first text, or of the documents in --corpus."
     )
@@ -41,7 +41,7 @@ class ContrastDataOptions(DocumentOptions, LabelledDataOptions):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ContrastOptions(ContrastDataOptions, HoldOutOptions):
+class EmbedOptions(EmbedDataOptions, HoldOutOptions):
     pooling: Literal["mean", "cls"] | None = option(
         None, "How a text's tokens become one vector. By default as the model has it, or else mean."
     )

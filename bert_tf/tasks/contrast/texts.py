@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from bert_tf.data.sequences import Sequences
-from bert_tf.errors import UserError
+from bert_tf.base.errors import UserError
+from bert_tf.batching.sequences import Sequences
+from bert_tf.formats.pairs import LabelledText, Query, ScoredPair, duplicate_key
 from bert_tf.retrieval import ranking
-from bert_tf.retrieval import scores as ranking_scores
-from bert_tf.tasks.classify.scores import compute_metric
+from bert_tf.tasks.classify.evaluation import compute_metric
 from bert_tf.tasks.contrast import batches
-from bert_tf.tasks.contrast.examples import LabelledText, Query, ScoredPair, identity
 
 
 class Texts:
@@ -32,7 +31,7 @@ class Texts:
 
     def _identities(self) -> np.ndarray:
         """For each sequence, a number that it shares with its duplicates."""
-        keys = list(map(identity, itertools.chain(self.first, self.second)))
+        keys = list(map(duplicate_key, itertools.chain(self.first, self.second)))
         numbers = {key: number for number, key in enumerate(keys)}
         return np.array([numbers[key] for key in keys])
 
@@ -91,10 +90,10 @@ class Texts:
                 {self.second[text] - len(self.first): 1.0 for text in query.positives}
                 for query in self.examples
             ]
-        found = ranking.rank_by_windows(queries, documents, ranking_scores.DEPTH + 1, similarity)
+        found = ranking.rank_by_windows(queries, documents, ranking.DEPTH + 1, similarity)
         rows = zip(found.indexes.tolist(), self.examples, strict=True)
         rankings = ([number for number in row if number != query.itself] for row, query in rows)
-        return ranking_scores.score_rankings(rankings, relevances)
+        return ranking.score_rankings(rankings, relevances)
 
     def _score_labels(self, vectors: np.ndarray, similarity: str) -> dict[str, float]:
         """Each text searches the others for those that share a label with it."""
@@ -103,9 +102,9 @@ class Texts:
             for number in members:
                 relevant[number] |= members - {number}
         asking = [number for number, others in relevant.items() if others]
-        depth = ranking_scores.DEPTH + 1
+        depth = ranking.DEPTH + 1
         found = ranking.rank(vectors[asking], ranking.in_blocks(vectors), depth, similarity)
-        return ranking_scores.score_rankings(
+        return ranking.score_rankings(
             (row[row != n].tolist() for n, row in zip(asking, found.indexes, strict=True)),
             (dict.fromkeys(relevant[number], 1.0) for number in asking),
         )

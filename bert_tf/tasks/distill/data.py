@@ -5,20 +5,19 @@ from collections.abc import Mapping, Set
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bert_tf.data import sequences
-from bert_tf.data.examples import grouped_split, text_key
-from bert_tf.data.rows import Rows, Source
-from bert_tf.data.sequences import Sequences
-from bert_tf.data.tables.roles import ColumnNames, input_roles
-from bert_tf.data.tables.table import TableOptions
-from bert_tf.data.unlabelled import InputFormat, InputReader
-from bert_tf.errors import UserError
-from bert_tf.io import files
-from bert_tf.logs import get_logger
-from bert_tf.tasks.distill.options import DistillOptions
-from bert_tf.tasks.fine_tuning import splits
-from bert_tf.tasks.fine_tuning.splits import Splits
-from bert_tf.tasks.fine_tuning.task import FineTuningTask
+from bert_tf.base import files
+from bert_tf.base.errors import UserError
+from bert_tf.base.logs import get_logger
+from bert_tf.batching import sequences
+from bert_tf.batching.sequences import Sequences
+from bert_tf.formats.columns import ColumnNames, input_roles
+from bert_tf.formats.sources import Rows, Source
+from bert_tf.formats.table import TableOptions
+from bert_tf.formats.unlabelled import InputFormat, InputReader
+from bert_tf.tasks import splits
+from bert_tf.tasks.bridge import FineTuningTask
+from bert_tf.tasks.distill.training import DistillOptions
+from bert_tf.tasks.splits import Splits, grouped_split, text_key
 from bert_tf.tasks.task import Task
 
 _log = get_logger(__name__)

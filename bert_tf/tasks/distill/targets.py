@@ -10,10 +10,10 @@ from typing import Literal
 
 import numpy as np
 
-from bert_tf.data.packing import Arrays
-from bert_tf.data.sequences import Sequences, batch_members
-from bert_tf.io import files
-from bert_tf.logs import get_logger
+from bert_tf.base import files
+from bert_tf.base.logs import get_logger
+from bert_tf.batching.packing import Arrays
+from bert_tf.batching.sequences import Sequences, batch_members
 from bert_tf.runtime.runner import Runner
 from bert_tf.tasks.answer.task import AnswerTask
 from bert_tf.tasks.embed.task import EmbedTask
@@ -71,7 +71,7 @@ class TaughtBatches:
     def __len__(self) -> int:
         return len(self.sequences)
 
-    def forever(self, batch_size: int, skip: int, seed: int | None) -> Iterator[Arrays]:
+    def repeat(self, batch_size: int, skip: int, seed: int | None) -> Iterator[Arrays]:
         return map(self.take, batch_members(len(self), batch_size, skip, seed))
 
     def take(self, chosen: np.ndarray) -> Arrays:

@@ -5,14 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bert_tf.data import packing
-from bert_tf.data.packing import Arrays, Shapes
+from bert_tf.batching import packing
+from bert_tf.batching.packing import Arrays, Shapes
+from bert_tf.objectives.objective import LossTerm
 from bert_tf.tasks.distill.targets import kind_of
 from bert_tf.tasks.task import Task
-from bert_tf.training.objective import LossTerm
 
 if TYPE_CHECKING:
     import tensorflow as tf
+
 
 _IMPOSSIBLE = -1e9  # The logit of padding.
 

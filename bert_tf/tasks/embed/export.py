@@ -7,13 +7,14 @@ import numpy as np
 import tensorflow as tf
 
 from bert_tf.export.exporter import Outputs, WholeTextExporter
-from bert_tf.modeling.encoder import row_starts
+from bert_tf.layers import heads
+from bert_tf.layers.encoder import row_starts
 from bert_tf.runtime.runner import Runner
-from bert_tf.tasks.embed import model
 from bert_tf.tasks.embed.task import EmbedTask
 
 if TYPE_CHECKING:
-    from bert_tf.export.onnx_graph import OnnxGraph
+    from bert_tf.layers.onnx_graph import OnnxGraph
+
 
 _PLAIN = {"mean_embedding": "mean", "cls_embedding": "cls"}
 
@@ -26,12 +27,16 @@ class EmbeddingExporter(WholeTextExporter):
     def from_ids(self, inputs: Mapping[str, tf.Tensor]) -> Outputs:
         hidden, pipeline = self.encoder(inputs)["sequence_output"], self.task.pipeline
         rows, length = tf.unstack(tf.shape(inputs["input_ids"]))
-        owners = tf.where(tf.cast(inputs["input_mask"], tf.bool), tf.range(rows)[:, None], -1)
+        example_index = tf.where(
+            tf.cast(inputs["input_mask"], tf.bool), tf.range(rows)[:, None], -1
+        )
         starts, skipped = row_starts(inputs["input_ids"]), self.task.unpooled_tokens
-        plain = {name: model.pool([mode], hidden, owners, starts) for name, mode in _PLAIN.items()}
-        owners = tf.where(tf.range(length) < skipped, -1, owners)
-        own = model.pool(pipeline.pooling, hidden, owners, starts + skipped)
-        own = model.finish(self.encoder, pipeline, own)
+        plain = {
+            name: heads.pool([mode], hidden, example_index, starts) for name, mode in _PLAIN.items()
+        }
+        example_index = tf.where(tf.range(length) < skipped, -1, example_index)
+        own = heads.pool(pipeline.pooling, hidden, example_index, starts + skipped)
+        own = heads.project(self.encoder, pipeline, own)
         return {"sequence_output": hidden, "embedding": own, **plain}
 
     def add_onnx_head(self, graph: "OnnxGraph", hidden: str, is_token: str) -> None:
@@ -60,8 +65,10 @@ class EmbeddingExporter(WholeTextExporter):
             return tuple(tf.strings.lower(text, "utf-8") for text in texts)
         return texts
 
-    def merge_windows(self, outputs: Outputs, owners: tf.Tensor) -> Outputs:
-        merged = {n: tf.math.segment_mean(outputs[n], owners) for n in ("embedding", *_PLAIN)}
+    def merge_windows(self, outputs: Outputs, example_index: tf.Tensor) -> Outputs:
+        merged = {
+            n: tf.math.segment_mean(outputs[n], example_index) for n in ("embedding", *_PLAIN)
+        }
         if self.task.pipeline.gives_unit_vectors:
             merged["embedding"] = tf.math.l2_normalize(merged["embedding"], -1)
         return merged

@@ -6,25 +6,26 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
+from bert_tf.base.errors import UserError, name_some
+from bert_tf.base.logs import get_logger
+from bert_tf.batching import packing
+from bert_tf.batching.packing import IGNORE_INDEX, Arrays, Shapes
+from bert_tf.batching.sequences import SequenceList
+from bert_tf.batching.windows import Texts
 from bert_tf.checkpoints import names
-from bert_tf.checkpoints.sentence_modules import Pipeline, default_prompt, with_pipeline
-from bert_tf.config import BertConfig
-from bert_tf.data import packing
-from bert_tf.data.packing import NOT_READ, Arrays, Shapes
-from bert_tf.data.sequences import SequenceList
-from bert_tf.data.text_windows import Texts
-from bert_tf.errors import UserError, name_some
-from bert_tf.logs import get_logger
-from bert_tf.runtime.onnx_runner import Session
-from bert_tf.runtime.runner import Runner
-from bert_tf.tasks import inputs
-from bert_tf.tasks.task import Encoded, Task
-from bert_tf.text.tokenizer import Tokenizer
+from bert_tf.checkpoints.sentence_modules import PoolingConfig, default_prompt, with_pooling
+from bert_tf.families.config import BertConfig
+from bert_tf.reports.results import Encoded
+from bert_tf.runtime.runner import Runner, Session
+from bert_tf.tasks import task
+from bert_tf.tasks.task import Task
+from bert_tf.tokenization.wordpiece import Tokenizer
 
 if TYPE_CHECKING:
     import tensorflow as tf
 
     from bert_tf.export.exporter import Exporter
+
 
 _log = get_logger(__name__)
 
@@ -37,7 +38,7 @@ class EmbedTask(Task):
     method = "embed"
     title = "embeddings"
     head = names.Head(architectures=("BertModel",))
-    idle_weights = (names.POOLER,)
+    unused_weights = (names.POOLER,)
     text_fields = ("text", "text_pair")
     # A published model's vectors must fit those that others have made with it.
     usual_long_text = "truncate"
@@ -50,8 +51,8 @@ class EmbedTask(Task):
         super().__init__(config, tokenizer, settings)
         self._name_dense_layers()
 
-    def use_pipeline(self, pipeline: Pipeline) -> None:
-        self.settings = with_pipeline(self.settings, pipeline)
+    def use_pipeline(self, pipeline: PoolingConfig) -> None:
+        self.settings = with_pooling(self.settings, pipeline)
         self._name_dense_layers()
 
     def _name_dense_layers(self) -> None:
@@ -59,13 +60,13 @@ class EmbedTask(Task):
         self.head = dataclasses.replace(self.head, names=dense)
 
     @property
-    def own_pipeline(self) -> Pipeline:
-        return Pipeline.of(self.settings)
+    def own_pipeline(self) -> PoolingConfig:
+        return PoolingConfig.of(self.settings)
 
     @property
-    def pipeline(self) -> Pipeline:
+    def pipeline(self) -> PoolingConfig:
         if pooling := self.settings.get("pooling"):
-            return Pipeline(pooling=[pooling])
+            return PoolingConfig(pooling=[pooling])
         if reason := self.own_pipeline.unsupported:
             raise UserError(
                 "This model's own vectors cannot be made, though --pooling=mean gives others: "
@@ -99,9 +100,7 @@ class EmbedTask(Task):
                 known = name_some(list(map(repr, prompts)), 12) or "none"
                 raise UserError(f"--prompt_name: the model has no {prompt_name!r}. It has {known}.")
             prompt = prompts[prompt_name]
-        return self.with_settings(
-            prompt=None if prompt is None else inputs.as_text(prompt, "prompt")
-        )
+        return self.with_settings(prompt=None if prompt is None else task.as_text(prompt, "prompt"))
 
     def for_role(self, role: Literal["query", "document"], prompt: str | None = None) -> Self:
         """The task for one side of a search, with its own length and, by default, its prompt."""
@@ -158,8 +157,7 @@ class EmbedTask(Task):
             )
 
     def build_model(self, dtype: str) -> Any:
-        from bert_tf.modeling.encoder import BertEncoder
-        from bert_tf.tasks.embed.model import DenseEncoder
+        from bert_tf.layers.encoder import BertEncoder, DenseEncoder
 
         if not self.own_pipeline.dense:
             return BertEncoder(self.config, dtype=dtype)
@@ -172,7 +170,7 @@ class EmbedTask(Task):
     def outputs(
         self, model: Any, batch: Mapping[str, "tf.Tensor"], seed: "tf.Tensor | None"
     ) -> dict[str, "tf.Tensor"]:
-        from bert_tf.tasks.embed.model import embed_packed
+        from bert_tf.layers.heads import embed_packed
 
         return {"vectors": embed_packed(model, self.pipeline, batch, seed)}
 
@@ -182,7 +180,7 @@ class EmbedTask(Task):
         name = f"{pooling or 'mean'}_embedding"
         if not pooling and "embedding" in session.outputs:
             name, skipped = "embedding", self.with_settings(prompt=None).unpooled_tokens
-            if np.any(np.argmax(examples["token_targets"] != NOT_READ, axis=1) != skipped):
+            if np.any(np.argmax(examples["token_targets"] != IGNORE_INDEX, axis=1) != skipped):
                 raise UserError(
                     "This model leaves its prompt out of its pooling, so its ONNX export takes "
                     "only the default one. Use the model that it was exported from."
@@ -200,10 +198,10 @@ class EmbedTask(Task):
         return None
 
     def is_one_input(self, given: Any) -> bool:
-        return inputs.is_text_or_pair(given)
+        return task.is_text_or_pair(given)
 
     def example_of(self, given: Any, name: str) -> Texts:
-        return inputs.as_text_or_pair(given, name)
+        return task.as_text_or_pair(given, name)
 
     def as_json(self, result: np.ndarray) -> dict[str, Any]:
         return {"embedding": result.tolist()}
@@ -217,8 +215,8 @@ class EmbedTask(Task):
 def pack_for_pooling(examples: Arrays, shapes: Shapes) -> Arrays:
     """Adds what `model.pool` needs to know of the tokens that `token_targets` marks."""
     batch = packing.pack(examples, shapes)
-    owners, positions = packing.marked_tokens(examples, batch)
+    example_index, positions = packing.marked_tokens(examples, batch)
     token_owners = np.full(batch["input_ids"].shape, -1, np.int32)
-    token_owners.flat[positions] = owners
-    first = batch["cls_positions"] + np.argmax(examples["token_targets"] != NOT_READ, axis=1)
+    token_owners.flat[positions] = example_index
+    first = batch["cls_positions"] + np.argmax(examples["token_targets"] != IGNORE_INDEX, axis=1)
     return {**batch, "token_owners": token_owners, "first_pooled": first.astype(np.int32)}

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 import tensorflow as tf
 
-from bert_tf.errors import UserError
+from bert_tf.base.errors import UserError
 from bert_tf.export.exporter import Outputs, WholeTextExporter
-from bert_tf.tasks.generate.search import search
+from bert_tf.layers.beam_search import search
 from bert_tf.tasks.generate.task import GenerateTask
 
 if TYPE_CHECKING:
-    from bert_tf.export.onnx_graph import OnnxGraph
+    from bert_tf.layers.onnx_graph import OnnxGraph
 
 
 class GeneratorExporter(WholeTextExporter):
@@ -26,7 +26,7 @@ class GeneratorExporter(WholeTextExporter):
             "--format=huggingface."
         )
 
-    def merge_windows(self, outputs: Outputs, owners: tf.Tensor) -> Outputs:
+    def merge_windows(self, outputs: Outputs, example_index: tf.Tensor) -> Outputs:
         """A source has one window. This is `Detokenizer.text`, as operations."""
         detokenizer, outputs = self.task.detokenizer, dict(outputs)
         ids = outputs.pop("output_ids")

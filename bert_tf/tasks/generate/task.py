@@ -7,43 +7,40 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bert_tf import families
+from bert_tf.base import files
+from bert_tf.base.errors import UserError
+from bert_tf.base.logs import get_logger
+from bert_tf.batching.packing import Arrays, Shapes
 from bert_tf.checkpoints import names, source
-from bert_tf.checkpoints.encoder_decoder import NO_END, OTHER_KEYS
+from bert_tf.checkpoints.generation_config import NO_END, OTHER_KEYS, GenerationConfig
 from bert_tf.checkpoints.source import ModelSource
-from bert_tf.config import BertConfig
-from bert_tf.data.examples import Examples
-from bert_tf.data.packing import Arrays, Shapes
-from bert_tf.data.rows import Source
-from bert_tf.errors import UserError
-from bert_tf.io import files
-from bert_tf.logs import get_logger
+from bert_tf.families import config
+from bert_tf.families.config import BertConfig
+from bert_tf.formats import parallel
+from bert_tf.formats.parallel import SourceTargets
+from bert_tf.formats.sources import Examples, Source
+from bert_tf.objectives.objective import LossTerm
+from bert_tf.reports.evaluation import Evaluation
+from bert_tf.reports.results import Encoded, Predictions
 from bert_tf.runtime.runner import Runner
-from bert_tf.tasks import inputs
-from bert_tf.tasks.fine_tuning import defaults, splits
-from bert_tf.tasks.fine_tuning.splits import Splits
-from bert_tf.tasks.fine_tuning.task import FineTuningTask, Role, begun_settings
-from bert_tf.tasks.generate import batches, encoding, reading, running, scores, starting, writing
-from bert_tf.tasks.generate.batches import Pairs
-from bert_tf.tasks.generate.options import (
-    GenerateOptions,
-    PairEvaluationOptions,
-    PairOptions,
-    SearchRules,
-)
-from bert_tf.tasks.generate.results import Example, Generation
-from bert_tf.tasks.task import Encoded, Predictions, Setup
-from bert_tf.text import spacing
-from bert_tf.text.detokenizing import Detokenizer
-from bert_tf.text.tokenizer import Tokenizer
-from bert_tf.training.evaluation import Evaluation
-from bert_tf.training.objective import LossTerm
+from bert_tf.tasks import defaults, splits, task
+from bert_tf.tasks.bridge import FineTuningTask, Role, begun_settings
+from bert_tf.tasks.generate import encoding, training
+from bert_tf.tasks.generate.encoding import Generation, Pairs
+from bert_tf.tasks.generate.evaluation import score_generations, write_predictions
+from bert_tf.tasks.generate.training import GenerateOptions, PairEvaluationOptions, PairOptions
+from bert_tf.tasks.splits import Splits
+from bert_tf.tasks.task import Setup
+from bert_tf.tokenization import spacing
+from bert_tf.tokenization.spacing import Detokenizer
+from bert_tf.tokenization.wordpiece import Tokenizer
 from bert_tf.training.options import begun_run
 
 if TYPE_CHECKING:
     import tensorflow as tf
 
     from bert_tf.export.exporter import Exporter
+
 
 _log = get_logger(__name__)
 
@@ -59,15 +56,15 @@ class GenerateTask(FineTuningTask):
     run_options, evaluation_options = GenerateOptions, PairEvaluationOptions
     text_fields = ("source",)
     usual_long_text = "truncate"
-    head = names.Head((families.ENCODER_DECODER,), tuple(names.in_decoder(names.MASKED_LM)))
-    idle_weights = (names.POOLER,)
+    head = names.Head((config.ENCODER_DECODER,), tuple(names.in_decoder(names.MASKED_LM)))
+    unused_weights = (names.POOLER,)
     loss_terms = {"loss": LossTerm("label_weights")}
 
     _label_smoothing = 0.0
     _is_new = False
     _served = _cut_off = 0  # Outputs in a user's call, which has its own copy of the task.
     _training: Pairs | None = None
-    _test: Mapping[str, Examples[Example]] = {}
+    _test: Mapping[str, Examples[SourceTargets]] = {}
 
     def __init__(
         self, config: BertConfig, tokenizer: Tokenizer | None, settings: Mapping[str, Any]
@@ -83,9 +80,9 @@ class GenerateTask(FineTuningTask):
         self.target_tokenizer = spacing.for_targets(self.tokenizer)
 
     @property
-    def rules(self) -> SearchRules:
+    def rules(self) -> GenerationConfig:
         vocabulary, positions = self.tokenizer.vocabulary, self.config.usable_positions
-        usual = SearchRules(vocabulary.cls_id, vocabulary.sep_id, _USUAL_TARGET_LENGTH)
+        usual = GenerationConfig(vocabulary.cls_id, vocabulary.sep_id, _USUAL_TARGET_LENGTH)
         rules = usual._replace(**{n: self.settings[n] for n in usual._fields if n in self.settings})
         if max(rules.start_id, rules.end_id) >= self.config.vocab_size:
             raise UserError("The model's decoder_start_token_id or eos_token_id is no token's.")
@@ -124,7 +121,7 @@ class GenerateTask(FineTuningTask):
             has_vocabulary = options.vocab_file or options.init_checkpoint
             if (options.bert_size or options.bert_config_file) and not has_vocabulary:
                 start_devices()
-                vocab_file = starting.learn_vocabulary(examples.items, options, scratch)
+                vocab_file = training.learn_vocabulary(examples.items, options, scratch)
                 planned = planned.replace(vocab_file=vocab_file)
         setup = super().prepare(planned, scratch, start_devices)
         assert isinstance(setup.task, GenerateTask)
@@ -133,7 +130,7 @@ class GenerateTask(FineTuningTask):
 
     def _initialize(self, model: Any) -> None:
         assert self._training
-        starting.initialize(model, self._training.targets.token_ids)
+        training.initialize(model, self._training.targets.token_ids)
 
     def start_from(self, model: ModelSource | None, options: GenerateOptions) -> Any:
         options = super().start_from(model, options)
@@ -149,7 +146,7 @@ class GenerateTask(FineTuningTask):
         """A model goes on searching as it did. Only a run that goes on also keeps its lengths."""
         begun, earlier = begun_settings(options.folder), self.earlier_model
         stored = begun or (earlier.task_settings() if earlier else {})
-        kept = {*SearchRules._fields, OTHER_KEYS}
+        kept = {*GenerationConfig._fields, OTHER_KEYS}
         if begun:
             options = options.with_defaults(max_target_length=begun.get("max_target_length"))
         else:
@@ -160,12 +157,12 @@ class GenerateTask(FineTuningTask):
         self.settings["end_id"] = self.target_end_id
         return options
 
-    def texts_of(self, example: Example) -> Sequence[str]:
+    def texts_of(self, example: SourceTargets) -> Sequence[str]:
         return (example.source,)
 
-    def read(self, source: Source, role: Role, options: PairOptions) -> Examples[Example]:
+    def read(self, source: Source, role: Role, options: PairOptions) -> Examples[SourceTargets]:
         if role == "test":
-            return reading.read_sources(source, options, self.text_columns[0])
+            return parallel.read_sources(source, options, self.text_columns[0])
         flag = f"{role}_target_file"
         if isinstance(options, PairEvaluationOptions):
             flag = "target_file"
@@ -196,7 +193,7 @@ class GenerateTask(FineTuningTask):
 
     # From examples to results.
 
-    def encode(self, examples: Sequence[Example], title: str | None = None) -> Encoded:
+    def encode(self, examples: Sequence[SourceTargets], title: str | None = None) -> Encoded:
         """The `details` say which sources were cut."""
         sources, cut = encoding.encode_sources(
             examples, self.tokenizer, self.max_seq_length, self.length_rule, title
@@ -212,24 +209,24 @@ class GenerateTask(FineTuningTask):
         return Pairs(encoded.sequences, targets)
 
     def build_model(self, dtype: str) -> Any:
-        from bert_tf.tasks.generate.model import BertSeq2Seq
+        from bert_tf.layers.models import BertSeq2Seq
 
         return BertSeq2Seq(self.config, dtype=dtype)
 
     def pack(self, examples: Arrays, shapes: Shapes) -> Arrays:
-        return batches.pack(examples, shapes)
+        return encoding.pack_pairs(examples, shapes)
 
     def outputs(
         self, model: Any, batch: Mapping[str, "tf.Tensor"], seed: "tf.Tensor | None"
     ) -> dict[str, "tf.Tensor"]:
         """A batch with targets gets their losses, and one with rules for a search its result."""
-        from bert_tf.tasks.generate.model import outputs
-        from bert_tf.tasks.generate.search import search
+        from bert_tf.layers.beam_search import search
+        from bert_tf.objectives.task_outputs import generate_outputs
 
         if "labels" in batch:
-            return outputs(model, batch, seed, self._label_smoothing)
-        rules = SearchRules(*(batch[name] for name in SearchRules._fields))
-        return search(model, {key: batch[key] for key in running.SOURCE_KEYS}, rules)
+            return generate_outputs(model, batch, seed, self._label_smoothing)
+        rules = GenerationConfig(*(batch[name] for name in GenerationConfig._fields))
+        return search(model, {key: batch[key] for key in encoding.SOURCE_KEYS}, rules)
 
     def predict(
         self,
@@ -239,21 +236,23 @@ class GenerateTask(FineTuningTask):
         title: str | None = None,
     ) -> Predictions:
         """Where there are targets, the outputs have each one's loss."""
-        found = running.search(runner, encoded.sequences, self.rules, batch_size, title)
+        found = encoding.search_sources(runner, encoded.sequences, self.rules, batch_size, title)
         results = [
             self.decode(example, cut, [each])
             for example, cut, each in zip(encoded.examples, encoded.details, found, strict=True)
         ]
         has_targets = any(example.targets for example in encoded.examples)
-        losses = running.losses(runner, self._pairs(encoded), batch_size) if has_targets else []
+        losses = (
+            encoding.target_losses(runner, self._pairs(encoded), batch_size) if has_targets else []
+        )
         return Predictions(results, losses)
 
-    def decode(self, example: Example, details: bool, outputs: list[Arrays]) -> Generation:
+    def decode(self, example: SourceTargets, details: bool, outputs: list[Arrays]) -> Generation:
         [found] = outputs
         text = self.detokenizer.text(found["output_ids"].astype(int).tolist())
         return Generation(text, float(found["score"]), details, bool(found["reached_max_length"]))
 
-    def results(self, runner: Runner, examples: Sequence[Example]) -> list[Generation]:
+    def results(self, runner: Runner, examples: Sequence[SourceTargets]) -> list[Generation]:
         results = super().results(runner, examples)
         self._served += len(results)
         self._cut_off += sum(result.reached_max_length for result in results)
@@ -277,7 +276,7 @@ class GenerateTask(FineTuningTask):
     def score(self, encoded: Encoded, predictions: Predictions, batch_size: int) -> Evaluation:
         texts = [result.text for result in predictions.results]
         targets = [example.targets for example in encoded.examples]
-        evaluation = scores.score(texts, targets, self.tokenizer.do_lower_case)
+        evaluation = score_generations(texts, targets, self.tokenizer.do_lower_case)
         losses = np.concatenate([output["loss"] for output in predictions.outputs])
         evaluation.scores["eval_loss"] = float(losses.mean())
         cut_off = sum(result.reached_max_length for result in predictions.results)
@@ -287,7 +286,7 @@ class GenerateTask(FineTuningTask):
     def write_predictions(
         self, folder: Path, suffix: str, encoded: Encoded, predictions: Predictions
     ) -> None:
-        writing.write_predictions(folder, self._test[suffix], predictions.results)
+        write_predictions(folder, self._test[suffix], predictions.results)
         if cut_off := sum(result.reached_max_length for result in predictions.results):
             _log.warning("%s", self._cut_off_warning(cut_off, len(predictions.results)))
 
@@ -297,8 +296,8 @@ class GenerateTask(FineTuningTask):
     def text_columns(self) -> Sequence[str]:
         return list(self.settings.get("text_columns") or [""])
 
-    def example_of(self, given: Any, name: str) -> Example:
-        return Example(inputs.as_text(given, name))
+    def example_of(self, given: Any, name: str) -> SourceTargets:
+        return SourceTargets(task.as_text(given, name))
 
     def exporter(self, runner: Runner) -> "Exporter":
         from bert_tf.tasks.generate.export import GeneratorExporter
@@ -306,11 +305,13 @@ class GenerateTask(FineTuningTask):
         return GeneratorExporter(self, runner)
 
 
-def _read_labelled(data: Source, flag: str, options: PairOptions) -> tuple[Examples[Example], str]:
+def _read_labelled(
+    data: Source, flag: str, options: PairOptions
+) -> tuple[Examples[SourceTargets], str]:
     """`flag` may name a file of targets. Also returns the name of the sources' column."""
     if not (given := getattr(options, flag)):
-        return reading.read_pairs(data, options, flag)
+        return parallel.read_pairs(data, options, flag)
     targets, *others = files.match_files(given, flag)
     if others:
         raise UserError(f"--{flag} takes one file, but {targets} and {others[0]} both match.")
-    return reading.read_aligned(data, targets, options.encoding), ""
+    return parallel.read_aligned(data, targets, options.encoding), ""

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bert_tf.config import BertConfig
-from bert_tf.errors import UserError
+from bert_tf.base.errors import UserError
+from bert_tf.families.config import BertConfig
 
 if TYPE_CHECKING:
     from scipy import sparse
+
 
 # The length of a word's vector and of a position's wave, whatever the model's width.
 _WORD_NORM, _WAVE_NORM = 0.8, 0.57

@@ -3,11 +3,11 @@
 import dataclasses
 from typing import Literal, Self
 
-from bert_tf.data.rows import Rows, data_option
-from bert_tf.errors import UserError
-from bert_tf.io import files
-from bert_tf.options import REQUIRED, Patterns, option
-from bert_tf.records.notes import is_held_out
+from bert_tf.base import files
+from bert_tf.base.errors import UserError
+from bert_tf.base.options import REQUIRED, Patterns, option
+from bert_tf.formats.sources import Rows, data_option
+from bert_tf.pretraining_data.shards import is_held_out
 from bert_tf.training.options import EvaluationOptions, RunOptions
 
 

@@ -1,26 +1,307 @@
-"""Turns passages into sequences with their classes, and reports what a model cannot learn."""
+"""What a relation model gives."""
 
+import bisect
 import collections
 import dataclasses
-from collections.abc import Sequence
+import functools
+import html
+import itertools
+import re
+from array import array
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from bert_tf.data.sequences import SequenceList, Sequences
-from bert_tf.errors import UserError, name_some
-from bert_tf.logs import get_logger
-from bert_tf.tasks.relate import pairs
-from bert_tf.tasks.relate.pairs import Candidates, Pair
-from bert_tf.tasks.relate.passages import Passage
-from bert_tf.tasks.relate.schema import Schema, without_direction
-from bert_tf.tasks.relate.scores import as_facts
-from bert_tf.text.tokenizer import Tokenizer, warn_if_often_unknown
+from bert_tf.base.errors import UserError, name_some
+from bert_tf.base.logs import get_logger
+from bert_tf.batching import sequences
+from bert_tf.batching.sequences import SequenceList, Sequences
+from bert_tf.checkpoints import names
+from bert_tf.checkpoints.names import NUM_MARKERS
+from bert_tf.formats.relations import Passage
+from bert_tf.formats.sources import Examples
+from bert_tf.formats.spans import Link, Span
+from bert_tf.formats.table import plain_name
+from bert_tf.reports.results import Result, highlighted, in_notebook, mark
+from bert_tf.tasks.tag.encoding import Entity
+from bert_tf.tokenization.unknown_words import warn_if_often_unknown
+from bert_tf.tokenization.wordpiece import Tokenizer
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Relation(Result):
+    """It leads from `head` to `tail`. `score` is the probability of `label` for that pair."""
+
+    head: Entity
+    tail: Entity
+    label: str
+    score: float
+
+    @property
+    def link(self) -> Link:
+        return Link(self.head.span, self.tail.span, self.label)
+
+
+class Relations(list[Relation]):
+    """A text's relations in the order of their heads. It also has the `text` and its `entities`.
+
+    `distant_pairs` counts the pairs of entities that were too far apart to be read.
+    """
+
+    def __init__(
+        self,
+        relations: Iterable[Relation] = (),
+        text: str = "",
+        entities: Iterable[Entity] = (),
+        distant_pairs: int = 0,
+    ) -> None:
+        super().__init__(relations)
+        self.text, self.entities, self.distant_pairs = text, tuple(entities), distant_pairs
+
+    def _repr_html_(self) -> str:
+        def shown(entity: Entity) -> str:
+            return mark(entity.text, entity.label, [entity.label])
+
+        rows = "".join(
+            f"<tr><td>{shown(each.head)}</td><td>{html.escape(each.label)} →</td>"
+            f"<td>{shown(each.tail)}</td><td>{each.score:.2f}</td></tr>"
+            for each in self
+        )
+        text = highlighted(self.text, [entity.span for entity in self.entities])
+        return in_notebook(text + (f"<table>{rows}</table>" if rows else "<p>No relations.</p>"))
+
+
+# JOINED: What a model's classes mean, and which kinds of entity it has seen related.
 
 _log = get_logger(__name__)
 
+NO_RELATION = "no_relation"
+# Labels for no relation. An export has negatives without them, so there only the sure ones count.
+_SURE_NAMES = ("norelation", "unrelated", "keinerelation", "无关系")
+_LIKELY_NAMES = (*_SURE_NAMES, "other", "na", "none", "keine", "无")
+_DIRECTED = re.compile(r"(.+?)\s*\(\s*e([12])\s*,\s*e[12]\s*\)")
+
+
+@dataclasses.dataclass(frozen=True)
+class Schema:
+    """A class is a relation from e1 to e2, or it states its direction as in "Part(e2,e1)".
+
+    `signatures` has the head's type, the tail's type and the label of every relation in training;
+    marked texts have no types. `in_text_order` says that e1 is always the earlier span.
+    """
+
+    no_relation: str | None = NO_RELATION
+    entity_types: Sequence[str] = ()
+    signatures: Sequence[Sequence[str]] = ()
+    in_text_order: bool = False
+
+    @classmethod
+    def of_settings(cls, settings: Mapping[str, Any]) -> Self:
+        return cls(**settings.get("schema", {}))
+
+    @classmethod
+    def of_data(cls, train: Examples[Passage], no_relation: str | None) -> Self:
+        passages, is_export = train.items, train.items[0].marked is None
+        links = [link for passage in passages for link in passage.links]
+        labels = {link.label for link in links} | {each.label for each in passages if each.label}
+        if not labels:
+            raise UserError(
+                f"{train.source} has no relations. Export them too, or train a tagger on it with "
+                "run_tagging."
+            )
+        if no_relation and no_relation not in labels:
+            raise UserError(
+                f"--no_relation_label: {train.source} has no {no_relation!r}, but "
+                f"{name_some(sorted(labels), 12)}."
+            )
+        no_relation = no_relation or _find(labels, _SURE_NAMES if is_export else _LIKELY_NAMES)
+        if no_relation:
+            _log.info("The label %r means that two spans are not related.", no_relation)
+        if is_export:
+            return cls(
+                no_relation or NO_RELATION,
+                sorted({span.label for passage in passages for span in passage.spans}),
+                sorted({(head.label, tail.label, label) for head, tail, label in links}),
+            )
+        if not no_relation:
+            _log.warning(
+                "No label in %s seems to mean that two spans are not related, so the model will "
+                "relate every pair. If one does, give --no_relation_label.",
+                train.source,
+            )
+        e1_is_first = all(passage.spans[0] < passage.spans[1] for passage in passages)
+        return cls(no_relation, in_text_order=e1_is_first or any(map(_DIRECTED.fullmatch, labels)))
+
+    def classes(self, passages: Sequence[Passage]) -> list[str]:
+        found = {label for _, _, label in self.signatures} | {each.label for each in passages}
+        relations = sorted(label for label in found if label and label != self.no_relation)
+        return [self.no_relation, *relations] if self.no_relation else relations
+
+    def link_of(self, name: str, e1: Span, e2: Span) -> Link | None:
+        """What a class says of a pair."""
+        if name == self.no_relation:
+            return None
+        if directed := _DIRECTED.fullmatch(name):
+            return Link(e1, e2, directed[1]) if directed[2] == "1" else Link(e2, e1, directed[1])
+        return Link(e1, e2, name)
+
+    def actual_links(self, passage: Passage) -> list[Link]:
+        if passage.label is not None:
+            own = self._labels_by_types.get(("", ""))
+            if own and _find({passage.label} - own, _LIKELY_NAMES):  # Another file's word for none.
+                return []
+            link = self.link_of(passage.label, *passage.spans)
+            return [link] if link else []
+        return [link for link in passage.links if link.label != self.no_relation]
+
+    @functools.cached_property
+    def _labels_by_types(self) -> dict[tuple[str, str], set[str]]:
+        """A span without a type may have any."""
+        labels: dict[tuple[str, str], set[str]] = {}
+        for head, tail, label in self.signatures:
+            for types in ((head, tail), (head, ""), ("", tail), ("", "")):
+                labels.setdefault(types, set()).add(label)
+        return labels
+
+    @functools.cached_property
+    def related_types(self) -> set[tuple[str, str]]:
+        """The types that two spans may have to be related, in either order."""
+        return {way for types in self._labels_by_types for way in (types, types[::-1])}
+
+    def may_relate(self, e1: Span, e2: Span) -> bool:
+        if self.in_text_order and e2 < e1:
+            return False
+        return not self.signatures or (e1.label, e2.label) in self._labels_by_types
+
+    def allows(self, name: str, e1: Span, e2: Span) -> bool:
+        """Whether the types of a pair may have this class."""
+        if name == self.no_relation or not self.signatures:
+            return True
+        return name in self._labels_by_types.get((e1.label, e2.label), ())
+
+
+def without_direction(name: str) -> str:
+    directed = _DIRECTED.fullmatch(name)
+    return directed[1] if directed else name
+
+
+def _find(labels: set[str], names: Sequence[str]) -> str | None:
+    """The first of `names` wins: beside "no_relation", "other" is some other relation."""
+    by_name = {plain_name(label): label for label in sorted(labels)}
+    return next((by_name[name] for name in names if name in by_name), None)
+
+
+# JOINED: Finds the pairs of spans that may be related, and makes a sequence of each, with its
+# markers.
+MOST_PAIRS = 100_000
+
+
+class Pair(NamedTuple):
+    e1: Span
+    e2: Span
+
+
+class Candidates(NamedTuple):
+    """A passage's `pairs` to read, and the number of those that are too `distant`."""
+
+    pairs: list[Pair]
+    distant: int
+
+
+class Tokenized(NamedTuple):
+    """`at` has, for each offset where a span starts or ends, the number of tokens before it."""
+
+    ids: np.ndarray
+    at: dict[int, int]
+
+    def distance(self, first: Span, second: Span) -> int:
+        return max(self.at[second.start] - self.at[first.end], 0)
+
+
+def tokenize_passage(passage: Passage, tokenizer: Tokenizer) -> Tokenized:
+    """The text is cut at every span's bounds, so that a marker can stand within a word too."""
+    bounds = sorted({0, len(passage.text), *(n for span in passage.spans for n in span.bounds)})
+    ids, at = array("i"), {0: 0}
+    for start, end in itertools.pairwise(bounds):
+        ids.frombytes(tokenizer.encode_after_space(passage.text[start:end]))
+        at[end] = len(ids)
+    return Tokenized(np.array(ids, np.int32), at)
+
+
+def candidate_pairs(
+    passage: Passage, tokens: Tokenized, schema: Schema, distance: int
+) -> Candidates:
+    if passage.marked is not None:
+        return Candidates([Pair(*passage.spans)], 0)
+    near = list(itertools.islice(_near(sorted(passage.spans), tokens, distance), MOST_PAIRS + 1))
+    if len(near) > MOST_PAIRS:
+        raise UserError(
+            f"The text {passage.text[:30]!r}… has over {MOST_PAIRS:,} pairs of entities that are "
+            "near each other. Split it, or lower --max_distance."
+        )
+    sequences.count_work(len(near))
+    # Spans with the same offsets and several types make one and the same sequence.
+    pairs: dict[tuple[int, ...], Pair] = {}
+    for first, second in near:
+        for e1, e2 in ((first, second), (second, first)):
+            if e1.bounds != e2.bounds and schema.may_relate(e1, e2):
+                pairs.setdefault((*e1.bounds, *e2.bounds), Pair(e1, e2))
+    return Candidates(list(pairs.values()), _count_distant(passage.spans, tokens, schema, distance))
+
+
+def _near(spans: Sequence[Span], tokens: Tokenized, distance: int) -> Iterator[Pair]:
+    for number, first in enumerate(spans):
+        for later in range(number + 1, len(spans)):
+            if tokens.distance(first, spans[later]) > distance:
+                break
+            yield Pair(first, spans[later])
+
+
+def _count_distant(spans: Sequence[Span], tokens: Tokenized, schema: Schema, distance: int) -> int:
+    """How many pairs of spans are too far apart to be read, though their types may be related."""
+    starts, ends = collections.defaultdict(list), collections.defaultdict(list)
+    for span in sorted(spans):
+        kind = span.label if schema.signatures else ""
+        starts[kind].append(tokens.at[span.start])
+        ends[kind].append(tokens.at[span.end])
+    return sum(
+        len(starts[later]) - bisect.bisect_right(starts[later], end + distance)
+        for earlier, later in schema.related_types or {("", "")}
+        for end in ends[earlier]
+    )
+
+
+def related_distances(passage: Passage, tokenizer: Tokenizer, schema: Schema) -> list[int]:
+    """The tokens between each two related spans. A marked pair is read at any distance."""
+    if passage.marked is not None:
+        return []
+    tokens = tokenize_passage(passage, tokenizer)
+    return [tokens.distance(*sorted(link[:2])) for link in schema.actual_links(passage)]
+
+
+def with_markers(tokens: Tokenized, pair: Pair, first_marker: int, room: int) -> list[int]:
+    """Of a text that is too long, the tokens stay that are nearest to a marker."""
+    offsets = (pair.e1.start, pair.e1.end, pair.e2.start, pair.e2.end)
+    # Where two markers meet, one span closes before the other opens.
+    order = sorted(range(NUM_MARKERS), key=lambda marker: (offsets[marker], marker % 2 == 0))
+    places = np.array([tokens.at[offsets[marker]] for marker in order])
+    start = max(places[0] - room, 0)
+    ids = tokens.ids[start : places[-1] + room]
+    ids = np.insert(ids, places - start, first_marker + np.array(order))
+    if len(ids) > room:
+        marked = places - start + np.arange(NUM_MARKERS)
+        distances = np.abs(np.arange(len(ids))[:, None] - marked).min(axis=1)
+        ids = ids[np.sort(np.argsort(distances, kind="stable")[:room])]
+    result: list[int] = ids.tolist()
+    return result
+
+
+# JOINED: Turns passages into sequences with their classes, and reports what a model cannot learn.
+
 NO_CLASS = -1  # A pair whose label is not given, or not one of the model's.
 # [CLS] and [SEP], the markers, and a token on either side of each.
-_SHORTEST_SEQUENCE = 2 + 3 * pairs.MARKERS
+_SHORTEST_SEQUENCE = 2 + 3 * names.NUM_MARKERS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,15 +324,15 @@ class PairEncoder:
         sequences, by_passage, targets = SequenceList(vocabulary), [], []
         counts: collections.Counter[str] = collections.Counter()
         for number, passage in enumerate(passages):
-            tokens = pairs.tokenize(passage, self.tokenizer)
-            found = pairs.candidates(passage, tokens, self.schema, self.max_distance)
+            tokens = tokenize_passage(passage, self.tokenizer)
+            found = candidate_pairs(passage, tokens, self.schema, self.max_distance)
             for pair in found.pairs:
-                sequences.add(number, [pairs.with_markers(tokens, pair, len(vocabulary), room)])
+                sequences.add(number, [with_markers(tokens, pair, len(vocabulary), room)])
             by_passage.append(found)
             targets += self.targets(passage, found.pairs)
             counts["tokens"] += len(tokens.ids)
             counts["unknown"] += int(np.sum(tokens.ids == vocabulary.unk_id))
-            counts["cut"] += len(found.pairs) * (len(tokens.ids) + pairs.MARKERS > room)
+            counts["cut"] += len(found.pairs) * (len(tokens.ids) + names.NUM_MARKERS > room)
         if title:
             self._report(title, passages, by_passage, counts["cut"])
             texts = (passage.text for passage in passages)
@@ -114,3 +395,8 @@ class PairEncoder:
                 title,
                 doubled,
             )
+
+
+def as_facts(links: Iterable[Link]) -> set[tuple[str, tuple[int, int], tuple[int, int]]]:
+    """Only the label and the offsets count, and so the direction."""
+    return {(label, head.bounds, tail.bounds) for head, tail, label in links}

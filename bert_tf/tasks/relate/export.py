@@ -7,15 +7,15 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_text
 
-from bert_tf.data.sequences import Sequences
-from bert_tf.export import graph_windows
+from bert_tf.batching.sequences import Sequences
+from bert_tf.checkpoints.names import NUM_MARKERS
+from bert_tf.export import graph_text
 from bert_tf.export.exporter import Exporter, Outputs
-from bert_tf.tasks.relate.pairs import MARKERS
-from bert_tf.tasks.relate.passages import TAG, TAGS
+from bert_tf.formats.relations import MARKER, MARKERS
 from bert_tf.tasks.relate.task import RelateTask
 
 if TYPE_CHECKING:
-    from bert_tf.export.onnx_graph import OnnxGraph
+    from bert_tf.layers.onnx_graph import OnnxGraph
 
 
 class RelationExporter(Exporter):
@@ -26,7 +26,7 @@ class RelationExporter(Exporter):
         return {"logits": logits, "probabilities": tf.nn.softmax(logits)}
 
     def add_onnx_head(self, graph: "OnnxGraph", hidden: str, is_token: str) -> None:
-        markers = self.task.first_marker + np.arange(MARKERS, dtype=np.int64)[:, None]
+        markers = self.task.first_marker + np.arange(NUM_MARKERS, dtype=np.int64)[:, None]
         is_marker = graph.op("Equal", graph.op("Unsqueeze", "input_ids", [1]), markers)
         vectors = graph.op("Flatten", graph.op("MatMul", graph.as_float(is_marker), hidden))
         logits = graph.head_logits(vectors, self.model.relations)
@@ -38,18 +38,18 @@ class RelationExporter(Exporter):
 
     def relate(self, text: tf.Tensor) -> Outputs:
         ids = self._nearest_to_markers(self._encode(text))
-        inputs = graph_windows.as_inputs(self.task.tokenizer.vocabulary, [ids])
-        probabilities = graph_windows.in_batches(self.from_ids, inputs)["probabilities"]
+        inputs = graph_text.as_inputs(self.task.tokenizer.vocabulary, [ids])
+        probabilities = graph_text.in_batches(self.from_ids, inputs)["probabilities"]
         return {"probabilities": probabilities, "label": self.likeliest_label(probabilities)}
 
     def _encode(self, text: tf.Tensor) -> tf.RaggedTensor:
         """Ids [texts, tokens], with a marker's id in place of each tag."""
-        parts = tensorflow_text.regex_split(text, TAG.pattern, TAG.pattern)
-        which = tf.strings.lower(parts.values)[:, None] == tf.constant(TAGS)
+        parts = tensorflow_text.regex_split(text, MARKER.pattern, MARKER.pattern)
+        which = tf.strings.lower(parts.values)[:, None] == tf.constant(MARKERS)
         counts = tf.math.unsorted_segment_sum(
             tf.cast(which, tf.int32), parts.value_rowids(), parts.nrows()
         )
-        once = tf.assert_equal(counts, 1, f"Each text needs {', '.join(TAGS)} once each.")
+        once = tf.assert_equal(counts, 1, f"Each text needs {', '.join(MARKERS)} once each.")
         with tf.control_dependencies([once]):
             words = self.graph_tokenizer.encode(tf.where(tf.reduce_any(which, 1), "", parts.values))
         found = tf.where(which)
@@ -62,7 +62,7 @@ class RelationExporter(Exporter):
         """The rule of `pairs.with_markers`, for a text that is too long."""
         padded = ids.to_tensor()
         length = tf.shape(padded, tf.int64)[1]
-        marked = tf.reshape(tf.where(padded >= self.task.first_marker)[:, 1], [-1, 1, MARKERS])
+        marked = tf.reshape(tf.where(padded >= self.task.first_marker)[:, 1], [-1, 1, NUM_MARKERS])
         distances = tf.reduce_min(tf.abs(tf.range(length)[:, None] - marked), 2)
         is_token = tf.sequence_mask(ids.row_lengths(), length)
         # Of two tokens that are equally near, the earlier stays.

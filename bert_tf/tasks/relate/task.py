@@ -1,38 +1,53 @@
 """The relation task. An example is a text, and each pair of its spans is one sequence."""
 
 import dataclasses
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bert_tf.base.errors import UserError, name_some
+from bert_tf.base.logs import get_logger
+from bert_tf.batching import packing
+from bert_tf.batching.packing import Arrays, Shapes
 from bert_tf.checkpoints import names
-from bert_tf.data import packing
-from bert_tf.data.examples import Examples
-from bert_tf.data.packing import Arrays, Shapes
-from bert_tf.data.rows import Source
-from bert_tf.errors import UserError, name_some
-from bert_tf.logs import get_logger
+from bert_tf.checkpoints.names import NUM_MARKERS
+from bert_tf.formats import annotations, relations
+from bert_tf.formats.annotations import checked_offsets
+from bert_tf.formats.relations import Passage, from_marked
+from bert_tf.formats.sources import Examples, Source
+from bert_tf.formats.spans import Span, trimmed
+from bert_tf.reports.evaluation import Evaluation
+from bert_tf.reports.results import Encoded, Predictions
 from bert_tf.runtime.runner import Runner
-from bert_tf.tasks.fine_tuning.splits import Splits
-from bert_tf.tasks.fine_tuning.task import FineTuningTask, Role
-from bert_tf.tasks.relate import inputs, reading, scores, writing
-from bert_tf.tasks.relate.encoding import NO_CLASS, PairEncoder
-from bert_tf.tasks.relate.options import USUAL_DISTANCE, RelateOptions, RelationDataOptions
-from bert_tf.tasks.relate.pairs import MARKERS, Candidates, Pair, related_distances
-from bert_tf.tasks.relate.passages import Passage
-from bert_tf.tasks.relate.results import Relation, Relations
-from bert_tf.tasks.relate.review import RelationReviewer
-from bert_tf.tasks.relate.schema import Schema
-from bert_tf.tasks.tag.results import Entity, Tagging
-from bert_tf.tasks.task import Encoded, Predictions
-from bert_tf.training.evaluation import Evaluation
+from bert_tf.tasks import task
+from bert_tf.tasks.bridge import FineTuningTask, Role
+from bert_tf.tasks.relate.encoding import (
+    NO_CLASS,
+    Candidates,
+    Pair,
+    PairEncoder,
+    Relation,
+    Relations,
+    Schema,
+    related_distances,
+)
+from bert_tf.tasks.relate.evaluation import (
+    RelationReviewer,
+    score_links,
+    write_annotations,
+    write_classes,
+)
+from bert_tf.tasks.relate.training import USUAL_DISTANCE, RelateOptions, RelationDataOptions
+from bert_tf.tasks.splits import Splits
+from bert_tf.tasks.tag.encoding import Entity, Tagging
 
 if TYPE_CHECKING:
     import tensorflow as tf
 
     from bert_tf.export.exporter import Exporter
+
 
 _log = get_logger(__name__)
 
@@ -49,7 +64,7 @@ class RelateTask(FineTuningTask):
         names=names.output_names("relations", "relations/", "relations"),
         labelled=("relations/output_weights", "relations/output_bias"),
     )
-    idle_weights = (names.POOLER,)
+    unused_weights = (names.POOLER,)
     # What one call has met. Each has its own copy of the task.
     _met_types: frozenset[str] = frozenset()
     _distant_pairs = 0
@@ -68,13 +83,13 @@ class RelateTask(FineTuningTask):
         return USUAL_DISTANCE if distance is None else int(distance)
 
     def head_config(self) -> dict[str, Any]:
-        markers = list(range(self.first_marker, self.first_marker + MARKERS))
+        markers = list(range(self.first_marker, self.first_marker + NUM_MARKERS))
         return {**super().head_config(), "bert_tf_marker_ids": markers}
 
     # Labelled data.
 
     def read(self, source: Source, role: Role, options: RelationDataOptions) -> Examples[Passage]:
-        return reading.read_passages(source, options, role != "test", self.known_labels)
+        return relations.read_passages(source, options, role != "test", self.known_labels)
 
     def stratum(self, example: Passage) -> Hashable:
         return example.label or "", *sorted({link.label for link in example.links})
@@ -148,13 +163,13 @@ class RelateTask(FineTuningTask):
             )
 
     def build_model(self, dtype: str) -> Any:
-        from bert_tf.tasks.relate.model import BertRelationClassifier
+        from bert_tf.layers.models import BertRelationClassifier
 
         return BertRelationClassifier(self.config, len(self.labels), self.first_marker, dtype=dtype)
 
     def pack(self, examples: Arrays, shapes: Shapes) -> Arrays:
         batch, targets = packing.pack(examples, shapes), examples["targets"]
-        is_marker = examples["input_ids"][:, :, None] == self.first_marker + np.arange(MARKERS)
+        is_marker = examples["input_ids"][:, :, None] == self.first_marker + np.arange(NUM_MARKERS)
         positions = batch["cls_positions"][:, None] + is_marker.argmax(axis=1)
         return {
             **batch,
@@ -166,9 +181,9 @@ class RelateTask(FineTuningTask):
     def outputs(
         self, model: Any, batch: Mapping[str, "tf.Tensor"], seed: "tf.Tensor | None"
     ) -> dict[str, "tf.Tensor"]:
-        from bert_tf.tasks.relate.model import outputs
+        from bert_tf.objectives.task_outputs import relate_outputs
 
-        return outputs(model, batch, seed)
+        return relate_outputs(model, batch, seed)
 
     def decode(self, example: Passage, details: Candidates, outputs: list[Arrays]) -> Relations:
         confidence = dict(zip(example.spans, example.scores, strict=False))
@@ -206,7 +221,7 @@ class RelateTask(FineTuningTask):
 
     def score(self, encoded: Encoded, predictions: Predictions, batch_size: int) -> Evaluation:
         predicted = [[relation.link for relation in result] for result in predictions.results]
-        evaluation = scores.score(list(map(self.schema.actual_links, encoded.examples)), predicted)
+        evaluation = score_links(list(map(self.schema.actual_links, encoded.examples)), predicted)
         losses = np.array([output["loss"][0] for output in predictions.outputs])
         is_known = encoded.sequences.targets != NO_CLASS
         evaluation.scores["eval_loss"] = float(losses[is_known].sum() / max(is_known.sum(), 1))
@@ -216,11 +231,11 @@ class RelateTask(FineTuningTask):
         self, folder: Path, suffix: str, encoded: Encoded, predictions: Predictions
     ) -> None:
         if encoded.examples[0].marked is None:
-            writing.write_annotations(folder, encoded.examples, predictions.results)
+            write_annotations(folder, encoded.examples, predictions.results)
         else:
             pairs = [each.pairs[0] for each in encoded.details]
             classes = list(map(self._likeliest_class, pairs, predictions.outputs))
-            writing.write_classes(folder, encoded.examples, classes)
+            write_classes(folder, encoded.examples, classes)
 
     def reviewer(self) -> RelationReviewer:
         return RelationReviewer(self)
@@ -232,7 +247,7 @@ class RelateTask(FineTuningTask):
         return isinstance(given, str | Tagging) or (is_pair and not isinstance(given[1], str))
 
     def example_of(self, given: Any, name: str) -> Passage:
-        return inputs.passage_of(given, name)
+        return passage_of(given, name)
 
     def as_json(self, result: Relations) -> dict[str, Any]:
         return {
@@ -250,3 +265,37 @@ class RelateTask(FineTuningTask):
 
 def _types_in(passages: Sequence[Passage]) -> frozenset[str]:
     return frozenset(span.label for passage in passages for span in passage.spans)
+
+
+# JOINED: Makes a passage of what a caller gives: a text with its entities, or a text with
+# markers.
+
+
+def passage_of(given: Any, name: str) -> Passage:
+    if isinstance(given, Tagging):
+        given = given.text, given
+    if not (isinstance(given, tuple | list) and len(given) == 2):
+        return from_marked(task.as_text(given, name), name)
+    text, entities = task.as_text(given[0], name), given[1]
+    if isinstance(entities, Tagging):
+        entities = entities.entities
+    if isinstance(entities, str | Mapping) or not isinstance(entities, Iterable):
+        raise UserError(f"{name}: the entities must be a list of spans, or a tagger's result.")
+    scores: dict[Span, float] = {}
+    for entity in entities:
+        fields = vars(entity) if isinstance(entity, Entity) else entity
+        for span in annotations.read_spans([fields], name):
+            score = fields.get("score") if isinstance(fields, Mapping) else None
+            scores[_checked(text, span, name)] = score if isinstance(score, float) else 1.0
+    return Passage(text, tuple(scores), scores=tuple(scores.values()))
+
+
+def _checked(text: str, span: annotations.StatedSpan, name: str) -> Span:
+    start, end = checked_offsets(text, span, name, utf16=False)
+    found = trimmed(text, Span(start, end, span.label))
+    if found is None or span.text not in (None, text[start:end]):
+        raise UserError(
+            f"{name}: from {start} to {end} the text has {text[start:end][:40]!r}, and not "
+            f"{'an entity' if span.text is None else repr(span.text[:40])}. Check the offsets."
+        )
+    return found

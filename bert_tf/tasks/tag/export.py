@@ -6,14 +6,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import tensorflow as tf
 
-from bert_tf.errors import UserError
-from bert_tf.export import graph_windows
+from bert_tf.base.errors import UserError
+from bert_tf.export import graph_text
 from bert_tf.export.exporter import Exporter, Outputs
-from bert_tf.tasks.tag import graph as word_graph
+from bert_tf.export.graph_text import cut
 from bert_tf.tasks.tag.task import TagTask
+from bert_tf.tokenization.words import UNSPACED
 
 if TYPE_CHECKING:
-    from bert_tf.export.onnx_graph import OnnxGraph
+    from bert_tf.export.graph_text import Located
+    from bert_tf.layers.onnx_graph import OnnxGraph
 
 
 class TaggerExporter(Exporter):
@@ -39,13 +41,13 @@ class TaggerExporter(Exporter):
     def tag(self, text: tf.Tensor) -> Outputs:
         found = self.graph_tokenizer.locate(text)
         if self.task.splitting.joins_words:
-            found = word_graph.with_joined_words(found)
+            found = with_joined_words(found)
         if self.task.splitting.tags_unspaced_pieces:
-            found = word_graph.with_unspaced_pieces(found)
+            found = with_unspaced_pieces(found)
         lengths = self.task.max_seq_length, self.task.window_length
-        windows, window_of, places = word_graph.word_windows(found.ids, *lengths)
-        inputs = graph_windows.as_inputs(self.task.tokenizer.vocabulary, [windows])
-        logits = graph_windows.in_batches(lambda batch: {"all": self.model(batch)}, inputs)["all"]
+        windows, window_of, places = word_windows(found.ids, *lengths)
+        inputs = graph_text.as_inputs(self.task.tokenizer.vocabulary, [windows])
+        logits = graph_text.in_batches(lambda batch: {"all": self.model(batch)}, inputs)["all"]
         probabilities = tf.nn.softmax(tf.gather_nd(logits, tf.stack([window_of, places], 1)))
         starts, ends = found.word_spans()
         earlier_texts = tf.gather(found.characters.row_starts(), found.ids.value_rowids())
@@ -74,3 +76,90 @@ class TaggerExporter(Exporter):
         if "probabilities" not in outputs:
             return outputs
         return {**outputs, "scores": outputs["probabilities"].max(axis=-1)}
+
+
+# JOINED: The rules of `words.py` and `windows.py` as TensorFlow operations, for a whole batch at
+# once.
+
+_INNER_MARK = r"[\p{Lu}\p{Ll}\p{Nd}\p{Mn}]([-.&][\p{Lu}\p{Ll}\p{Nd}]|['’]\p{Lu})"
+_LACKS_A_SPACE = r"\p{Ll}\.\p{Lu}"
+_HAS_UNSPACED = f"(?s).*[{UNSPACED}].*"
+
+
+def with_joined_words(found: "Located") -> "Located":
+    """Punctuation inside a word no longer splits it."""
+    words, text_of = found.ids.values, found.ids.value_rowids()
+    starts, ends = found.word_spans()
+    around = found.slices(
+        tf.maximum(starts - 1, tf.gather(found.characters.row_starts(), text_of)),
+        tf.minimum(ends + 1, tf.gather(found.characters.row_limits(), text_of)),
+    )
+    joins = (ends - starts == 1) & tf.strings.regex_full_match(around, _INNER_MARK)
+    joins &= ~tf.strings.regex_full_match(around, _LACKS_A_SPACE)
+    is_first = tf.range(words.nrows()) == tf.gather(found.ids.row_starts(), text_of)
+    opens = is_first | ~(joins | tf.roll(joins, 1, 0))
+    joined = tf.RaggedTensor.from_row_starts(words.values, words.row_starts()[opens])
+    ids = tf.RaggedTensor.from_value_rowids(joined, text_of[opens], found.ids.nrows())
+    return found._replace(ids=ids)
+
+
+def with_unspaced_pieces(found: "Located") -> "Located":
+    """In a script without spaces each piece is a word. Those that share a character stay one."""
+    words, word_of = found.ids.values, found.ids.values.value_rowids()
+    is_unspaced = tf.strings.regex_full_match(found.slices(*found.word_spans()), _HAS_UNSPACED)
+    is_first = tf.range(tf.size(word_of, tf.int64)) == tf.gather(words.row_starts(), word_of)
+    divides = ~is_first & tf.gather(is_unspaced, word_of)
+    divides &= found.starts >= tf.roll(found.ends, 1, 0)
+    opens = is_first | divides
+    parts = tf.RaggedTensor.from_row_starts(words.values, tf.where(opens)[:, 0], validate=False)
+    text_of = tf.gather(found.ids.value_rowids(), word_of)[opens]
+    return found._replace(
+        ids=tf.RaggedTensor.from_value_rowids(parts, text_of, found.ids.nrows()),
+        ends=tf.where(tf.roll(divides, -1, 0), tf.roll(found.starts, -1, 0), found.ends),
+    )
+
+
+def word_windows(
+    ids: tf.RaggedTensor, max_seq_length: int, window_length: int
+) -> tuple[tf.RaggedTensor, tf.Tensor, tf.Tensor]:
+    """From [texts, words, pieces]: the windows, and each word's window and place in it."""
+    room = window_length - 2
+    pieces, text_of = ids.values[:, :room], ids.value_rowids()
+    starts, words = pieces.row_splits, tf.range(pieces.nrows())
+    after_text = tf.gather(ids.row_limits(), text_of)
+    text_start = tf.gather(starts, tf.gather(ids.row_starts(), text_of))
+    text_end = tf.gather(starts, after_text)
+
+    def last_word_by(tokens: tf.Tensor) -> tf.Tensor:
+        return tf.searchsorted(starts, tokens, "right", tf.int64) - 1
+
+    # Where a core that began at each word would end. They chain from each text's first word.
+    fits = text_end - text_start + 2 <= max_seq_length
+    size = tf.where(fits, text_end - text_start, room // 2)
+    core_end = tf.minimum(tf.maximum(last_word_by(starts[:-1] + size), words + 1), after_text)
+
+    def follow(found: tf.Tensor, latest: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        ends = tf.gather(core_end, latest)
+        return tf.concat([found, latest], 0), ends[ends < tf.gather(after_text, latest)]
+
+    firsts, _ = tf.while_loop(
+        lambda _, latest: tf.size(latest) > 0,
+        follow,
+        (words[:0], words[starts[:-1] == text_start]),
+        shape_invariants=(tf.TensorShape([None]),) * 2,
+    )
+    firsts = tf.sort(firsts)
+    start, end, lowest, highest = (
+        tf.gather(each, firsts)
+        for each in (starts, tf.gather(starts, core_end), text_start, text_end)
+    )
+    room = tf.maximum(tf.gather(size, firsts), room)
+    spare = room - (end - start)
+    before = tf.maximum(spare // 2, spare - (highest - end))
+    left = tf.gather(starts, tf.searchsorted(starts, tf.maximum(start - before, lowest)))
+    right = tf.gather(starts, last_word_by(tf.minimum(left + room, highest)))
+    window_of = tf.searchsorted(firsts, words, "right", tf.int64) - 1
+    places = starts[:-1] - tf.gather(left, window_of) + 1
+    # The model needs a row, even if no text has a word.
+    left, right = (tf.pad(each, [[0, 1 - tf.minimum(tf.size(each), 1)]]) for each in (left, right))
+    return cut(pieces.values, left, right), window_of, places

@@ -7,33 +7,39 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bert_tf.base.errors import UserError, name_some
+from bert_tf.base.logs import get_logger
+from bert_tf.batching import packing
+from bert_tf.batching.packing import IGNORE_INDEX, Arrays, Shapes
 from bert_tf.checkpoints import names
 from bert_tf.checkpoints.source import INPUTS, ModelSource
-from bert_tf.data import packing
-from bert_tf.data.examples import Examples
-from bert_tf.data.packing import NOT_READ, Arrays, Shapes
-from bert_tf.data.rows import Source
-from bert_tf.data.tables.roles import ColumnNames
-from bert_tf.errors import UserError, name_some
-from bert_tf.logs import get_logger
+from bert_tf.formats import sentences, tagging
+from bert_tf.formats.columns import ColumnNames
+from bert_tf.formats.sentences import Sentence, SplitText, Splitting, as_running_text, distinct_tags
+from bert_tf.formats.sources import Examples, Source
+from bert_tf.formats.spans import OUTSIDE, has_prefixes, marks_spans, normalized_tags
+from bert_tf.objectives.objective import LossTerm
+from bert_tf.reports.evaluation import Evaluation
+from bert_tf.reports.results import Encoded, Predictions
 from bert_tf.runtime.runner import Runner
-from bert_tf.tasks import inputs
-from bert_tf.tasks.fine_tuning.splits import Splits
-from bert_tf.tasks.fine_tuning.task import FineTuningTask, Role, begun_settings
-from bert_tf.tasks.tag import reading, schemes, scores, spans, windows, writing
-from bert_tf.tasks.tag.options import TaggedDataOptions, TagOptions
-from bert_tf.tasks.tag.results import Tagging, tagging_of
-from bert_tf.tasks.tag.review import TaggerReviewer
-from bert_tf.tasks.tag.sentences import Sentence, distinct_tags
-from bert_tf.tasks.tag.words import SplitText, Splitting, as_written
-from bert_tf.tasks.task import Encoded, Predictions
-from bert_tf.training.evaluation import Evaluation
-from bert_tf.training.objective import LossTerm
+from bert_tf.tasks import task
+from bert_tf.tasks.bridge import FineTuningTask, Role, begun_settings
+from bert_tf.tasks.splits import Splits
+from bert_tf.tasks.tag import encoding
+from bert_tf.tasks.tag.encoding import Tagging, tagging_of
+from bert_tf.tasks.tag.evaluation import (
+    TaggerReviewer,
+    score_tags,
+    write_annotations,
+    write_predictions,
+)
+from bert_tf.tasks.tag.training import TaggedDataOptions, TagOptions
 
 if TYPE_CHECKING:
     import tensorflow as tf
 
     from bert_tf.export.exporter import Exporter
+
 
 _log = get_logger(__name__)
 
@@ -55,13 +61,13 @@ class TagTask(FineTuningTask):
         names=names.output_names("tagger", "tagger/", "classifier"),
         labelled=("tagger/output_weights", "tagger/output_bias"),
     )
-    idle_weights = (names.POOLER,)
+    unused_weights = (names.POOLER,)
     by_token = True
     loss_terms = {"loss": LossTerm("word_weights", epsilon=1e-5)}
 
     @property
     def marks_spans(self) -> bool:
-        return schemes.marks_spans(self.labels)
+        return marks_spans(self.labels)
 
     @property
     def splitting(self) -> Splitting:
@@ -90,7 +96,7 @@ class TagTask(FineTuningTask):
     def read(self, source: Source, role: Role, options: TaggedDataOptions) -> Examples[Sentence]:
         options = options.with_defaults(label_column=self.settings.get("label_column"))
         columns, labelled = ColumnNames.of(options), role != "test"
-        examples = reading.read_tagged(
+        examples = tagging.read_tagged(
             source,
             columns,
             labelled,
@@ -115,9 +121,9 @@ class TagTask(FineTuningTask):
         if data.train:
             self.settings |= dataclasses.asdict(self._fit_splitting(data.train.items, options))
         for_model = (self.tokenizer, self.splitting, options.widen_spans)
-        data.dev = {name: spans.with_tags(each, *for_model) for name, each in data.dev.items()}
+        data.dev = {name: sentences.with_tags(each, *for_model) for name, each in data.dev.items()}
         if data.train:
-            data.train = spans.with_tags(data.train, *for_model)
+            data.train = sentences.with_tags(data.train, *for_model)
             self.labels = self._choose_tags(data.train)
         if not self.labels:
             raise UserError(
@@ -136,7 +142,7 @@ class TagTask(FineTuningTask):
         exact = [] if options.widen_spans else [s.annotation for s in train if s.annotation]
         begun = begun_settings(options.folder)
         by_pieces = not begun or Splitting.of_settings(begun).tags_unspaced_pieces
-        fitted = spans.fit_splitting(exact, self.tokenizer)
+        fitted = sentences.fit_splitting(exact, self.tokenizer)
         return dataclasses.replace(fitted, tags_unspaced_pieces=by_pieces)
 
     def _choose_tags(self, train: Examples[Sentence]) -> tuple[str, ...]:
@@ -145,9 +151,9 @@ class TagTask(FineTuningTask):
         stored = self.earlier_model.labels(unnamed=True) if self.earlier_model else None
         if stored and found <= set(stored):
             return tuple(stored)
-        if schemes.has_prefixes(found):
-            spans = sorted({tag[1:] for tag in found - {schemes.OUTSIDE}})
-            tags = (schemes.OUTSIDE, *(role + kind for kind in spans for role in "BI"))
+        if has_prefixes(found):
+            spans = sorted({tag[1:] for tag in found - {OUTSIDE}})
+            tags = (OUTSIDE, *(role + kind for kind in spans for role in "BI"))
         else:
             tags = tuple(sorted(found))
         if len(tags) < 2:
@@ -160,7 +166,7 @@ class TagTask(FineTuningTask):
         if not self.splitting.tags_unspaced_pieces:
             return examples
         for_model = (self.labels, self.tokenizer, self.splitting)
-        written = list(filter(None, (as_written(each, *for_model) for each in examples)))
+        written = list(filter(None, (as_running_text(each, *for_model) for each in examples)))
         if written:
             _log.info("%d sentence(s) are also learnt as running text.", len(written))
         return [*examples, *written]
@@ -168,7 +174,7 @@ class TagTask(FineTuningTask):
     # From examples to results.
 
     def encode(self, examples: Sequence[Sentence], title: str | None = None) -> Encoded:
-        sequences, splits = windows.encode_words(
+        sequences, splits = encoding.encode_words(
             examples,
             self.labels,
             self.tokenizer,
@@ -181,14 +187,14 @@ class TagTask(FineTuningTask):
         return Encoded(examples, sequences, splits)
 
     def build_model(self, dtype: str) -> Any:
-        from bert_tf.tasks.tag.model import BertTagger
+        from bert_tf.layers.models import BertTagger
 
         return BertTagger(self.config, len(self.labels), dtype=dtype)
 
     def pack(self, examples: Arrays, shapes: Shapes) -> Arrays:
         batch = packing.pack(examples, shapes)
         _, positions = packing.marked_tokens(examples, batch)
-        targets = examples["token_targets"][examples["token_targets"] != NOT_READ]
+        targets = examples["token_targets"][examples["token_targets"] != IGNORE_INDEX]
         size = shapes.slots(len(positions), _WORD_STEP)
         return {
             **batch,
@@ -200,9 +206,9 @@ class TagTask(FineTuningTask):
     def outputs(
         self, model: Any, batch: Mapping[str, "tf.Tensor"], seed: "tf.Tensor | None"
     ) -> dict[str, "tf.Tensor"]:
-        from bert_tf.tasks.tag.model import outputs
+        from bert_tf.objectives.task_outputs import tag_outputs
 
-        return outputs(model, batch, seed)
+        return tag_outputs(model, batch, seed)
 
     def decode(self, example: Sentence, details: SplitText, outputs: list[Arrays]) -> Tagging:
         if not outputs:
@@ -216,7 +222,7 @@ class TagTask(FineTuningTask):
 
     def score(self, encoded: Encoded, predictions: Predictions, batch_size: int) -> Evaluation:
         actual = [sentence.tags for sentence in encoded.examples]
-        evaluation = scores.score(encoded.examples, self._tags(predictions), self.marks_spans)
+        evaluation = score_tags(encoded.examples, self._tags(predictions), self.marks_spans)
         losses = np.concatenate([window["loss"] for window in predictions.outputs])
         is_known = np.array([tag in self.labels for tags in actual for tag in tags])
         evaluation.scores["eval_loss"] = float(losses[is_known].sum() / max(is_known.sum(), 1))
@@ -226,8 +232,8 @@ class TagTask(FineTuningTask):
         self, folder: Path, suffix: str, encoded: Encoded, predictions: Predictions
     ) -> None:
         words = [[word.text for word in result.words] for result in predictions.results]
-        writing.write_predictions(folder, words, self._tags(predictions))
-        writing.write_annotations(folder, encoded.examples, predictions.results, self.layout)
+        write_predictions(folder, words, self._tags(predictions))
+        write_annotations(folder, encoded.examples, predictions.results, self.layout)
 
     def reviewer(self) -> TaggerReviewer:
         return TaggerReviewer(self.labels)
@@ -235,14 +241,14 @@ class TagTask(FineTuningTask):
     def _tags(self, predictions: Predictions) -> list[list[str]]:
         """Each sentence's. Tags like B-PER are in IOB2, as those that were read."""
         sentences = [[word.tag for word in result.words] for result in predictions.results]
-        return [schemes.as_read(tags, self.labels) for tags in sentences]
+        return [normalized_tags(tags, self.labels) for tags in sentences]
 
     # Inputs from users.
 
     def example_of(self, given: Any, name: str) -> Sentence:
         if isinstance(given, tuple | list):
-            return Sentence([inputs.as_text(word, f"{name}: each word") for word in given])
-        return Sentence([], running_text=inputs.as_text(given, name))
+            return Sentence([task.as_text(word, f"{name}: each word") for word in given])
+        return Sentence([], running_text=task.as_text(given, name))
 
     def exporter(self, runner: Runner) -> "Exporter":
         from bert_tf.tasks.tag.export import TaggerExporter

@@ -1,1 +1,0 @@
-"""A text's attention weights, as a picture and as a page."""

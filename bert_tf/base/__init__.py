@@ -1,0 +1,1 @@
+"""Errors, logs, options and files: what every other package stands on."""

@@ -1,0 +1,1 @@
+"""Token sequences, their windows, and packing them into batches."""

@@ -1,0 +1,180 @@
+"""The `demo` command: the real commands in a row, on text that comes with Python."""
+
+import ast
+import collections
+import contextlib
+import csv
+import dataclasses
+import io
+import json
+import random
+import shlex
+import sysconfig
+import tempfile
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from bert_tf.base import files, guard
+from bert_tf.base.errors import UserError
+from bert_tf.base.options import Options, PathName, option
+from bert_tf.base.remote import RemotePath
+from bert_tf.inference import model
+from bert_tf.pretraining_data.corpus import SentenceSplitter
+
+_PACKAGES = ("asyncio", "email")
+_MASKED_TEXTS = (
+    "Return True [MASK] the file is closed.",
+    "Raise an [MASK] if the key is missing.",
+    "Return the [MASK] of bytes written.",
+    "This method should not [MASK] called directly.",
+)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DemoFlags(Options):
+    output_dir: PathName | None = guard.new_folder_option(
+        None, "A new or empty folder for the demo's files. By default it is a temporary one."
+    )
+    num_train_steps: int = option(
+        600, "The number of pre-training steps. Fine-tuning takes a quarter as many.", 1
+    )
+
+
+def run(**flags: Any) -> None:
+    options = DemoFlags.from_arguments(flags)
+    folder = files.named_path(options.output_dir or tempfile.mkdtemp(prefix="bert-tf-demo-"))
+    if isinstance(folder, RemotePath):
+        raise UserError("--output_dir: the demo needs a local folder.")
+    held_out = write_demo_data(folder, _PACKAGES)
+    print(
+        f"The text is Python's docstrings. The task: is a sentence from {' or '.join(_PACKAGES)}?"
+    )
+    print(f"\n$ cd {shlex.quote(str(folder))}")
+    with contextlib.chdir(folder):
+        for command in _commands(options.num_train_steps):
+            _show_and_run(command.split())
+    _show_pretraining(folder / "pretrained")
+    _show_classifiers(folder, held_out)
+    print(f"\nThe files are in {folder}")
+
+
+def _commands(steps: int) -> list[str]:
+    # So few steps need a higher rate than the fitted one.
+    classify = f"""run_classifier --train_file=train.csv --dev_file=dev.csv --eval_every_steps=0
+        --num_train_steps={max(steps // 4, 1)} --learning_rate=2e-3 --train_batch_size=32"""
+    return [
+        "prepare_corpus --input_file=docstrings.jsonl --output_file=corpus.txt",
+        "train_vocab --input_file=corpus.txt --output_file=vocab.txt --vocab_size=2000",
+        """create_pretraining_data --input_file=corpus.txt --output_file=records.tfrecord
+        --vocab_file=vocab.txt --max_seq_length=64 --max_predictions_per_seq=10
+        --eval_fraction=0.05""",
+        f"""run_pretraining --input_file=records.tfrecord --eval_file=records.tfrecord.eval
+        --output_dir=pretrained --bert_size=tiny --recipe=fast --do_train --do_eval
+        --num_train_steps={steps} --log_steps={max(steps // 6, 1)} --eval_batch_size=64""",
+        f"{classify} --test_file=dev.csv --init_checkpoint=pretrained --output_dir=classifier",
+        f"{classify} --bert_size=tiny --vocab_file=vocab.txt --output_dir=from_scratch",
+    ]
+
+
+def _show_and_run(arguments: Sequence[str]) -> None:
+    """In this process, so that TensorFlow starts only once."""
+    from bert_tf.cli.main import main
+
+    print(f"\n$ bert-tf {' '.join(arguments)}", flush=True)
+    if main(arguments):
+        raise UserError(f"The demo stopped in {arguments[0]}.")
+
+
+def _show_pretraining(run_folder: Path) -> None:
+    scores = _read_scores(run_folder)
+    print(
+        f"\nThe pre-trained model fills {scores['masked_lm_accuracy']:.1%} of the held-out masks "
+        f"rightly (the most frequent token: {scores['frequency_accuracy']:.1%}).\n"
+    )
+    all_fillings = model.load(run_folder).fill_mask(list(_MASKED_TEXTS), top_k=3)
+    for text, fillings in zip(_MASKED_TEXTS, all_fillings, strict=True):
+        print(f"{text:50}{', '.join(f'{each.token} {each.score:.0%}' for each in fillings)}")
+
+
+def _show_classifiers(folder: Path, held_out: Sequence[tuple[str, str]]) -> None:
+    labels = [label for _, label in held_out]
+    accuracies = {
+        "with pre-training": _read_scores(folder / "classifier")["eval_accuracy"],
+        "without it": _read_scores(folder / "from_scratch")["eval_accuracy"],
+        "the majority class": max(map(labels.count, _PACKAGES)) / len(labels),
+    }
+    print(f"\nThe classifier's accuracy on {len(labels)} held-out sentences:\n")
+    for name, accuracy in accuracies.items():
+        print(f"{name:20}{accuracy:.1%}")
+    print("\nA few keywords decide this task, so a model can learn it without pre-training.")
+    print(f"\n{'predicted':15}{'truth':9}sentence")
+    shown = held_out[:6]
+    results = model.load(folder / "classifier").classify([sentence for sentence, _ in shown])
+    for (sentence, label), result in zip(shown, results, strict=True):
+        print(f"{f'{result.label} {result.score:.0%}':15}{label:9}{sentence[:70]}")
+
+
+def _read_scores(run_folder: Path) -> dict[str, float]:
+    lines = (run_folder / "eval_results.txt").read_text().splitlines()
+    return {name: float(score) for name, score in (line.split(" = ") for line in lines)}
+
+
+# JOINED: The demo's data: the docstrings of Python's standard library, read without importing it.
+
+_SKIPPED_FOLDERS = {"site-packages", "dist-packages", "test", "tests", "idlelib", "lib2to3"}
+_DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
+
+
+def write_demo_data(folder: Path, packages: Sequence[str]) -> list[tuple[str, str]]:
+    """Writes `docstrings.jsonl`, `train.csv` and `dev.csv`. Returns the held-out examples.
+
+    A module is a document. A fifth of the docstrings of `packages` is held out, also from those.
+    """
+    found = list(_docstrings(Path(sysconfig.get_path("stdlib"))))
+    lots = random.Random(0).sample(range(len(found)), len(found))
+    splitter = SentenceSplitter("en")
+    modules: dict[Path, list[str]] = collections.defaultdict(list)
+    train: dict[str, str] = {}
+    held_out: dict[str, str] = {}
+    for lot, (package, module, paragraphs) in zip(lots, found, strict=True):
+        side = held_out if package in packages and lot % 5 == 0 else train
+        if side is train:
+            modules[module] += paragraphs
+        for paragraph in paragraphs if package in packages else ():
+            for sentence in splitter.feed(paragraph + "\n"):
+                if 5 <= len(sentence.split()) <= 40:
+                    side[sentence] = package
+    unseen = [example for example in held_out.items() if example[0] not in train]
+    if not unseen:
+        raise UserError("This Python comes without the source of its standard library.")
+
+    random.Random(0).shuffle(unseen)
+    corpus = (json.dumps({"text": "\n".join(text)}) + "\n" for text in modules.values())
+    files.write_text(folder / "docstrings.jsonl", "".join(corpus))
+    for name, rows in (("train.csv", list(train.items())), ("dev.csv", unseen)):
+        table = io.StringIO()
+        csv.writer(table).writerows([("text", "label"), *rows])
+        files.write_text(folder / name, table.getvalue())
+    return unseen
+
+
+def _docstrings(library: Path) -> Iterator[tuple[str, Path, list[str]]]:
+    """Each one's top-level package, its module, and its paragraphs of prose."""
+    tops = [path for path in sorted(library.iterdir()) if path.name not in _SKIPPED_FOLDERS]
+    for top in tops:
+        for path in [top] if top.suffix == ".py" else sorted(top.rglob("*.py")):
+            if _SKIPPED_FOLDERS & set(path.relative_to(library).parts):
+                continue
+            with warnings.catch_warnings(action="ignore"):
+                tree = ast.parse(path.read_bytes())
+            for node in ast.walk(tree):
+                text = ast.get_docstring(node) if isinstance(node, _DOCUMENTED) else None
+                paragraphs = [" ".join(part.split()) for part in (text or "").split("\n\n")]
+                if prose := [part for part in paragraphs if _is_prose(part)]:
+                    yield top.stem, path, prose
+
+
+def _is_prose(paragraph: str) -> bool:
+    return paragraph.isascii() and paragraph.endswith(".") and ">>>" not in paragraph

@@ -1,0 +1,170 @@
+"""`bert_tf.train`: any training command as one call."""
+
+import contextlib
+import inspect
+import signal
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from bert_tf.base import logs
+from bert_tf.base.errors import StoppedBySignal, UserError
+from bert_tf.base.options import PathName
+from bert_tf.checkpoints import hub, source
+from bert_tf.commands import running, signatures
+from bert_tf.formats.sources import Data
+from bert_tf.inference.loading import InferenceModel, ModelFiles
+from bert_tf.inference.model import LoadedModel
+from bert_tf.tasks import registry
+from bert_tf.tasks.task import TrainableTask
+from bert_tf.training.options import RunOptions
+
+_INITIAL_MODEL = "initial_model"
+
+
+def train(
+    task: str,
+    data: Data | None = None,
+    *,
+    dev: Data | None = None,
+    test: Data | None = None,
+    init_checkpoint: PathName | LoadedModel | None = None,
+    output_dir: PathName | None = None,
+    **options: Any,
+) -> LoadedModel:
+    """Trains a model, scores it on held-out data, and returns it.
+
+    task: "classify", "tag", "relate", "answer", "generate", "embed" or "pretrain".
+    data: The examples to train on: a path, a list of dicts, a pandas or Polars frame, or a Hugging
+        Face dataset. Pre-training takes the path of records, or rows with a "text" each.
+    dev: The examples to score on. Without them, a share of `data` is held out, except for
+        "answer" and for records.
+    test: Examples whose predictions are written to `output_dir`.
+    init_checkpoint: The model to start from: a Hugging Face name or folder, an output_dir, a
+        Google checkpoint, or a model that `train` or `load` has returned.
+    output_dir: A folder for checkpoints, reports and the model. The same call resumes the run in
+        it. Without one nothing is kept on disk until you `save` the model.
+
+    The other arguments are the flags of the task's command.
+    """
+    task_class = _find_task(task)
+    arguments = _with_flag_names(task_class, {"data": data, "dev": dev, "test": test}, options)
+    with (
+        logs.showing_progress(),
+        stopping_as_python_does(),
+        tempfile.TemporaryDirectory(prefix="bert-tf-") as temporary,
+    ):
+        arguments["output_dir"] = temporary if output_dir is None else output_dir
+        if not isinstance(init_checkpoint, LoadedModel):
+            arguments["init_checkpoint"] = init_checkpoint
+        checked = task_class.run_options.from_arguments(arguments)
+        checked = _with_all_actions(checked.replace(is_temporary=output_dir is None))
+        if isinstance(init_checkpoint, LoadedModel):
+            checked.check_outputs()
+            kept = keep_initial_model(init_checkpoint, checked.folder, Path(temporary))
+            frozen = init_checkpoint._trained.frozen_weights()
+            checked = checked.replace(init_checkpoint=kept, frozen_weights=frozen)
+        return train_model(task_class, checked)
+
+
+def train_model(task_class: type[TrainableTask], options: RunOptions) -> LoadedModel:
+    if options.is_temporary and options.worker:
+        raise UserError("The workers in TF_CONFIG need an --output_dir that all of them can read.")
+    if options.is_temporary and not (options.do_train or options.init_checkpoint):
+        raise UserError("There is no model to score. Give --train_file, or --init_checkpoint.")
+    with running.prepared(task_class, options) as run:
+        if options.is_temporary and run.setup.write_predictions:
+            raise UserError("Predictions for `test` are written to files. Give --output_dir.")
+        task = run.setup.task
+        tokenizer = task.tokenizer  # A loaded model needs one, so ask before training.
+        scores = run.execute()
+        trained = InferenceModel(ModelFiles(run.result(), task.config, tokenizer, task.settings))
+    if options.is_temporary:
+        trained.name = "unsaved"
+    for_evaluation = options.given & task_class.evaluation_options.describe().keys()
+    return LoadedModel(trained, scores, {name: getattr(options, name) for name in for_evaluation})
+
+
+def keep_initial_model(model: LoadedModel, folder: Path, temporary: Path) -> Path:
+    """A run starts from files, and can resume only while its start stays the same."""
+    kept = folder / _INITIAL_MODEL
+    if not source.numbered_checkpoints(folder):
+        return model.save(kept)
+    weights = model.save(temporary / _INITIAL_MODEL) / hub.WEIGHTS_FILE
+    if not kept.is_dir() or (kept / hub.WEIGHTS_FILE).read_bytes() != weights.read_bytes():
+        raise UserError(
+            f"{folder} holds a run that started from another model. Give another --output_dir, or "
+            "leave --init_checkpoint out to go on with that run."
+        )
+    return kept
+
+
+def _find_task(name: str) -> type[TrainableTask]:
+    tasks = registry.trainable_tasks()
+    if not isinstance(name, str) or name not in tasks:
+        shown = repr(name) if isinstance(name, str) else f"of type {type(name).__name__}"
+        raise UserError(f"`task` must be one of {', '.join(map(repr, tasks))}, not {shown}.")
+    return tasks[name]
+
+
+def _with_flag_names(
+    task_class: type[TrainableTask], sets: Mapping[str, Any], options: Mapping[str, Any]
+) -> dict[str, Any]:
+    """`data`, `dev` and `test` stand for flags such as `train_file`, which may be given instead."""
+    arguments = dict(options)
+    for short_name, data in sets.items():
+        if data is None:
+            continue
+        flag = task_class.data_options.get(short_name)
+        if flag is None:
+            raise UserError(f"The task {task_class.name!r} takes no `{short_name}`.")
+        if options.get(flag) is not None:
+            raise UserError(f"`{short_name}` and `{flag}` are the same. Give one of them.")
+        arguments[flag] = data
+    return arguments
+
+
+def _with_all_actions(options: RunOptions) -> RunOptions:
+    """A call does all that its data allows, unless it is told not to."""
+    wanted = {name: True for name, possible in options.possible_actions().items() if possible}
+    return options.with_defaults(**wanted).replace(given=options.given | wanted.keys())
+
+
+@contextlib.contextmanager
+def stopping_as_python_does() -> Iterator[None]:
+    """Training holds a signal back until its step is saved. Then the program's handler gets it."""
+    try:
+        yield
+    except StoppedBySignal as stop:
+        logs.get_logger(__name__).warning("%s", stop)
+        signal.raise_signal(stop.signal_number)
+        raise KeyboardInterrupt(str(stop)) from None
+
+
+def _show_all_options() -> None:
+    """Lets a notebook complete the options of every task, and `help` explain them."""
+    signature = inspect.signature(train)
+    *parameters, any_other = signature.parameters.values()
+    shown = set(signature.parameters)
+    sections = [inspect.getdoc(train) or ""]
+    for name, task_class in registry.trainable_tasks().items():
+        known = task_class.run_options.describe()
+        skipped = {*signature.parameters, *task_class.data_options.values()}
+        own = [known[n] for n in known if n not in skipped and n not in RunOptions.describe()]
+        sections.append(f'For "{name}":\n{signatures.describe(own)}')
+        for option in known.values():
+            if option.name not in shown | skipped:
+                shown.add(option.name)
+                # Tasks differ in their defaults, so None stands for the task's own.
+                kind = inspect.Parameter.KEYWORD_ONLY
+                annotation = option.annotation | None
+                parameters.append(
+                    inspect.Parameter(option.name, kind, default=None, annotation=annotation)
+                )
+    common = [each for n, each in RunOptions.describe().items() if n not in signature.parameters]
+    train.__doc__ = "\n\n".join([*sections, f"For every task:\n{signatures.describe(common)}"])
+    vars(train)["__signature__"] = signature.replace(parameters=[*parameters, any_other])
+
+
+_show_all_options()

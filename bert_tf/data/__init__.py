@@ -1,1 +1,0 @@
-"""Users' data, from tables or rows in memory to packed batches. Nothing here imports TensorFlow."""

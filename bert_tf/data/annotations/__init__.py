@@ -1,1 +1,0 @@
-"""Texts with character spans and their relations, as annotation tools export them."""

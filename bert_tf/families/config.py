@@ -1,0 +1,383 @@
+"""The encoders that share BERT's arithmetic, and how transformers spells each of them."""
+
+import dataclasses
+import os
+import re
+import reprlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from bert_tf.base import files
+from bert_tf.base.errors import UserError
+from bert_tf.base.options import PathName
+from bert_tf.base.settings import KnownKeys
+from bert_tf.families.distilbert import DISTILBERT
+from bert_tf.families.family import Family
+from bert_tf.families.roberta import ROBERTA
+
+ENCODER_DECODER = "EncoderDecoderModel"  # Its class has no family's prefix.
+
+# By the `model_type` of their config.
+FAMILIES = {
+    "bert": Family("BERT", "Bert", "bert", has_next_sentence=True),
+    "distilbert": DISTILBERT,
+    "roberta": ROBERTA,
+    "xlm-roberta": dataclasses.replace(ROBERTA, title="XLM-R", class_prefix="XLMRoberta"),
+    "camembert": dataclasses.replace(ROBERTA, title="CamemBERT", class_prefix="Camembert"),
+}
+
+
+def family_of(model_type: object) -> Family:
+    if not isinstance(model_type, str) or model_type not in FAMILIES:
+        raise UserError(
+            f"model_type is {model_type!r}; the supported ones are {', '.join(FAMILIES)}."
+        )
+    return FAMILIES[model_type]
+
+
+def bert_classes(config: Mapping[str, Any]) -> set[str]:
+    """The `architectures` of a `config.json`, each as BERT's class for the same job."""
+    classes = config.get("architectures") or ()
+    return {ENCODER_DECODER} & set(classes) | {
+        "Bert" + name.removeprefix(family.class_prefix)
+        for name in classes
+        for family in FAMILIES.values()
+        if name.startswith(family.class_prefix)
+    }
+
+
+# JOINED: A model's architecture, and its two spellings: Google's and Hugging Face's.
+
+# Layers and hidden size. Heads are 64 wide and the feed-forward layer is four times as wide.
+SIZES = {
+    "tiny": (2, 128),
+    "mini": (4, 256),
+    "small": (4, 512),
+    "medium": (8, 512),
+    "base": (12, 768),
+    "large": (24, 1024),
+}
+
+# "gelu" is the tanh form in Google's files and the erf form in Hugging Face's.
+_PLAIN_ACTIVATIONS = {"relu": "relu", "tanh": "tanh", "linear": "linear"}
+_GOOGLE_ACTIVATIONS = {"gelu": "gelu_tanh", **_PLAIN_ACTIVATIONS}
+_HUGGING_FACE_ACTIVATIONS = {
+    "gelu": "gelu_erf",
+    "gelu_new": "gelu_tanh",
+    "gelu_pytorch_tanh": "gelu_tanh",
+    "gelu_fast": "gelu_tanh",
+    **_PLAIN_ACTIVATIONS,
+}
+ACTIVATIONS = ("gelu_tanh", "gelu_erf", *_PLAIN_ACTIVATIONS)
+
+_MOST_LAYERS = 1_000
+# Neither spelling has a key for these, so they are written only where they are not the default.
+_OUR_OWN = ("position_embeddings", "decoder_layers", "shares_embeddings")
+_SHARES_EMBEDDINGS = "bert_tf_shares_embeddings"
+
+# The fields that give weights their meaning, and the most that each may be. The others may change
+# from run to run.
+ARCHITECTURE = {
+    "vocab_size": 10_000_000,
+    "hidden_size": 1_000_000,
+    "num_hidden_layers": _MOST_LAYERS,
+    "num_attention_heads": 1_000_000,
+    "intermediate_size": 1_000_000,
+    "max_position_embeddings": 1_000_000,
+    "type_vocab_size": 1_000_000,
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class BertConfig:
+    """The fields of `bert_config.json`; `hidden_act` is one of `ACTIVATIONS`.
+
+    `model_type` names the family. The first token has position `position_offset`.
+    `position_embeddings` is "learned" or "sinusoidal". A decoder has the encoder's sizes, and with
+    `shares_embeddings` its table of words.
+    """
+
+    vocab_size: int
+    hidden_size: int = 768
+    num_hidden_layers: int = 12
+    num_attention_heads: int = 12
+    intermediate_size: int = 3072
+    hidden_act: str = "gelu_tanh"
+    hidden_dropout_prob: float = 0.1
+    attention_probs_dropout_prob: float = 0.1
+    max_position_embeddings: int = 512
+    type_vocab_size: int = 2
+    initializer_range: float = 0.02
+    layer_norm_eps: float = 1e-12
+    classifier_dropout: float = 0.1
+    model_type: str = "bert"
+    position_offset: int = 0
+    position_embeddings: str = "learned"
+    decoder_layers: int = 0
+    shares_embeddings: bool = True
+
+    def __post_init__(self) -> None:
+        for name, most in ARCHITECTURE.items():
+            value = getattr(self, name)
+            if type(value) is not int or not 1 <= value <= most:
+                raise UserError(
+                    f"{name} must be a whole number from 1 to {most:,}, not {reprlib.repr(value)}."
+                )
+        for name in (
+            "hidden_dropout_prob",
+            "attention_probs_dropout_prob",
+            "initializer_range",
+            "layer_norm_eps",
+            "classifier_dropout",
+        ):
+            value = getattr(self, name)
+            if not isinstance(value, int | float) or not 0 <= value < 1:
+                raise UserError(f"{name} must be at least 0 and below 1, not {value!r}.")
+        if self.hidden_size % self.num_attention_heads:
+            raise UserError(
+                f"hidden_size {self.hidden_size} is not a multiple of "
+                f"num_attention_heads {self.num_attention_heads}."
+            )
+        if self.hidden_act not in ACTIVATIONS:
+            raise UserError(f"hidden_act must be one of {ACTIVATIONS}, not {self.hidden_act!r}.")
+        family_of(self.model_type)
+        if not 0 <= self.position_offset < self.max_position_embeddings:
+            raise UserError("pad_token_id leaves none of the max_position_embeddings to use.")
+        if self.position_embeddings not in ("learned", "sinusoidal"):
+            raise UserError("position_embeddings must be learned or sinusoidal.")
+        if type(self.decoder_layers) is not int or not 0 <= self.decoder_layers <= _MOST_LAYERS:
+            raise UserError(f"decoder_layers must be a whole number from 0 to {_MOST_LAYERS:,}.")
+        if self.decoder_layers and self.model_type != "bert":
+            raise UserError(f"Only a BERT can have a decoder, but this is {self.family.title}.")
+
+    @property
+    def family(self) -> Family:
+        return family_of(self.model_type)
+
+    @property
+    def usable_positions(self) -> int:
+        """The most tokens in a sequence."""
+        return self.max_position_embeddings - self.position_offset
+
+    def takes_segment(self, segment_id: int) -> bool:
+        """A family without segments passes over them."""
+        return segment_id < self.type_vocab_size or not self.family.has_segments
+
+    @classmethod
+    def from_size(cls, size: str, vocab_size: int) -> "BertConfig":
+        if size not in SIZES:
+            raise UserError(f"The size must be one of {', '.join(SIZES)}, not {size!r}.")
+        layers, hidden = SIZES[size]
+        return cls(vocab_size, hidden, layers, hidden // 64, 4 * hidden)
+
+    @classmethod
+    def from_file(cls, path: PathName) -> "BertConfig":
+        """Reads Google's `bert_config.json` or Hugging Face's `config.json`."""
+        path = files.named_path(path)
+        content = files.read_json(path)
+        hugging_face = bool({"model_type", "architectures"} & content.keys()) or (
+            path.name == "config.json" and any(path.parent.glob("*.safetensors"))
+        )
+        try:
+            if content.get("model_type") == "encoder-decoder":
+                config = _of_both_halves(content)
+            else:
+                config = cls(**_read_fields(content, hugging_face))
+            _check_memory(config)
+        except UserError as error:
+            raise UserError(f"{path}: {error.shell_message}") from None
+        _check_keys(content, path, has_strays=hugging_face and may_have_stray_keys(content))
+        return config
+
+
+_KEYS = KnownKeys(
+    honoured=" ".join(
+        [
+            *(field.name for field in dataclasses.fields(BertConfig)),
+            *(key for family in FAMILIES.values() for key in family.config_keys.values() if key),
+            """gelu_approximate pad_token_id architectures id2label num_labels problem_type
+            finetuning_task tokenizer_class encoder decoder add_cross_attention tie_word_embeddings
+            sentence_transformers sbert_ce_default_activation_function
+            bert_tf_* global_step best_of_run""",
+        ]
+    ),
+    harmless="""_* name_or_path transformers_version label2id *dtype use_bfloat16 use_cache output_*
+    return_dict* torchscript tf_legacy_loss gradient_checkpointing chunk_size_feed_forward
+    *_implementation is_encoder_decoder tie_encoder_decoder tie_weights_ sinusoidal_pos_embds
+    cross_attention_hidden_size qa_dropout *_token_id *_token_ids task_specific_params prefix
+    custom_pipelines adapters language name directionality pooler_* summary_* embedding_size """
+    # For generating, which an encoder does not. An encoder-decoder's reader checks them.
+    """m??_length m??_new_tokens do_sample early_stopping num_beam* num_return_sequences temperature
+    top_? typical_p *_penalty *no_repeat_ngram_size bad_words_ids *suppress_tokens
+    remove_invalid_values""",
+    fixed={
+        "position_embedding_type": "absolute",
+        "is_decoder": False,
+        "transformers_weights": "model.safetensors",
+        **dict.fromkeys(("auto_map", "pruned_heads", "quantization_config", "function_to_apply")),
+    },
+)
+
+
+def is_ours(content: dict[str, Any]) -> bool:
+    """Whether bert-tf was the last to write this `config.json`."""
+    marked = any(key == "global_step" or key.startswith("bert_tf_") for key in content)
+    return marked and "transformers_version" not in content
+
+
+def may_have_stray_keys(content: dict[str, Any]) -> bool:
+    """Whether a `config.json` is from before transformers 5, when early ones had no version.
+
+    Those releases gain no settings, so a key that we do not know is one that they never read.
+    """
+    version = str(content.get("transformers_version", "0."))
+    return bool(content and re.match(r"[0-4]\.", version)) and not is_ours(content)
+
+
+def _check_keys(content: dict[str, Any], path: object, has_strays: bool) -> None:
+    parts = [content]
+    if content.get("model_type") == "encoder-decoder":
+        parts += [content["encoder"], {**content["decoder"], "is_decoder": False}]
+    for part in parts:
+        _KEYS.check(_KEYS.without_strays(part) if has_strays else part, path)
+
+
+def _check_memory(config: BertConfig) -> None:
+    """Wherever a model trains, its float32 weights pass through this machine's memory."""
+    rows = config.vocab_size + config.max_position_embeddings + config.type_vocab_size
+    layers = config.num_hidden_layers + config.decoder_layers
+    rows += layers * (4 * config.hidden_size + 2 * config.intermediate_size)
+    size = 4 * rows * config.hidden_size
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if size > memory:
+        raise UserError(
+            f"the weights alone would take {size / 1e9:,.1f} GB, and this machine has "
+            f"{memory / 1e9:,.1f} GB of memory. Check the sizes."
+        )
+
+
+def _of_both_halves(content: dict[str, Any]) -> BertConfig:
+    halves = content.get("encoder"), content.get("decoder")
+    if not (isinstance(halves[0], dict) and isinstance(halves[1], dict)):
+        raise UserError("an encoder-decoder needs the configs of its encoder and its decoder.")
+    for key in ("is_decoder", "add_cross_attention", "tie_word_embeddings"):
+        if not halves[1].get(key, key == "tie_word_embeddings"):
+            raise UserError(f"the decoder's {key} is false; only true is supported.")
+    encoder, decoder = (
+        BertConfig(**_read_fields(content[half], hugging_face=True))
+        for half in ("encoder", "decoder")
+    )
+    alike = {"model_type", *ARCHITECTURE, "hidden_act", "layer_norm_eps"} - {"num_hidden_layers"}
+    if differing := sorted(n for n in alike if getattr(encoder, n) != getattr(decoder, n)):
+        raise UserError(
+            f"the encoder and the decoder differ in {', '.join(differing)}. They may differ only "
+            "in their number of layers."
+        )
+    # transformers keeps two tables, which part ways if it trains them.
+    shares = bool(content.get(_SHARES_EMBEDDINGS)) and "transformers_version" not in content
+    return dataclasses.replace(
+        encoder, decoder_layers=decoder.num_hidden_layers, shares_embeddings=shares
+    )
+
+
+def _read_fields(content: dict[str, Any], hugging_face: bool) -> dict[str, Any]:
+    content = _in_bert_spelling(content)
+    if "vocab_size" not in content:
+        raise UserError("vocab_size is missing.")
+    activations = _HUGGING_FACE_ACTIVATIONS if hugging_face else _GOOGLE_ACTIVATIONS
+    activation = str(content.get("hidden_act", "gelu")).lower()
+    if activation not in activations:
+        raise UserError(f"hidden_act must be one of {', '.join(activations)}, not {activation!r}.")
+    known = {field.name for field in dataclasses.fields(BertConfig)}
+    fields = {name: value for name, value in content.items() if name in known}
+    fields["hidden_act"] = activations[activation]
+    if not hugging_face:
+        fields.setdefault("type_vocab_size", 16)  # What the original builds without the key.
+        if activation == "gelu" and content.get("gelu_approximate") is False:
+            fields["hidden_act"] = "gelu_erf"
+    return fields
+
+
+def _in_bert_spelling(content: dict[str, Any]) -> dict[str, Any]:
+    family = family_of(content.get("model_type", "bert"))
+    spelt = {**family.config_defaults}
+    spelt |= {key: value for key, value in content.items() if key not in family.config_keys}
+    spelt |= {ours: content[own] for ours, own in family.config_keys.items() if own in content}
+    if spelt.get("classifier_dropout") is None:
+        spelt.pop("classifier_dropout", None)
+    padding = content.get("pad_token_id", 1)
+    if family.skips_positions and type(padding) is not int:
+        raise UserError(f"pad_token_id must be a whole number, not {reprlib.repr(padding)}.")
+    return {**spelt, "position_offset": padding + 1 if family.skips_positions else 0}
+
+
+def _written_fields(config: BertConfig) -> dict[str, Any]:
+    fields = dataclasses.asdict(config).items()
+    return {k: v for k, v in fields if k not in _OUR_OWN or v != getattr(BertConfig, k)}
+
+
+def google_json(config: BertConfig) -> dict[str, Any]:
+    """The original knows only BERT, so another family keeps its own spelling."""
+    if config.model_type != "bert":
+        return hugging_face_json(config)
+    content = _written_fields(config)
+    del content["model_type"], content["position_offset"]
+    if config.classifier_dropout == BertConfig.classifier_dropout:
+        del content["classifier_dropout"]
+    if config.hidden_act.startswith("gelu"):
+        content["hidden_act"] = "gelu"
+    if config.hidden_act == "gelu_erf":
+        # The original has no name for the erf form, and passes over keys it does not know.
+        content["gelu_approximate"] = False
+    return content
+
+
+def hugging_face_json(config: BertConfig) -> dict[str, Any]:
+    if config.decoder_layers:
+        encoder = hugging_face_json(without_decoder(config))
+        decoder = {**encoder, "num_hidden_layers": config.decoder_layers}
+        return {
+            "model_type": "encoder-decoder",
+            "is_encoder_decoder": True,
+            "encoder": encoder,
+            "decoder": {**decoder, "is_decoder": True, "add_cross_attention": True},
+            _SHARES_EMBEDDINGS: config.shares_embeddings,
+        }
+    name = next(k for k, v in _HUGGING_FACE_ACTIVATIONS.items() if v == config.hidden_act)
+    content, keys = {**_written_fields(config), "hidden_act": name}, config.family.config_keys
+    if offset := content.pop("position_offset"):
+        content["pad_token_id"] = offset - 1
+    return {own: value for key, value in content.items() if (own := keys.get(key, key))}
+
+
+def without_decoder(config: BertConfig) -> BertConfig:
+    return dataclasses.replace(config, decoder_layers=0, shares_embeddings=True)
+
+
+def architecture_differences(first: BertConfig, second: BertConfig) -> list[str]:
+    return [
+        f"{name} {getattr(first, name)} against {getattr(second, name)}"
+        for name in ("model_type", *ARCHITECTURE, "position_offset")
+        if getattr(first, name) != getattr(second, name)
+    ]
+
+
+# JOINED: The fixed table of positions from Vaswani et al. (2017).
+
+
+def sinusoids(positions: int, size: int) -> np.ndarray:
+    """Sines in the even columns and cosines in the odd ones.
+
+    The paper multiplies word vectors by the root of their size. Dividing the waves by it does the
+    same, since LayerNorm follows, and keeps the model an ordinary BERT.
+    """
+    columns = np.arange(size)
+    angles = np.arange(positions)[:, None] / 10_000 ** (columns // 2 * 2 / size)
+    waves = np.where(columns % 2, np.cos(angles), np.sin(angles))
+    return (waves / np.sqrt(size)).astype(np.float32)
+
+
+def is_encoder_decoder(config: Mapping[str, Any]) -> bool:
+    return config.get("model_type") == "encoder-decoder"

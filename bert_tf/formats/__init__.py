@@ -1,0 +1,1 @@
+"""Readers of users' data: tables, tags, questions, relations and pairs."""

@@ -1,1 +1,0 @@
-"""Files, remote paths, decoding and worker processes. Nothing here imports TensorFlow."""

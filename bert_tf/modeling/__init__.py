@@ -1,1 +1,0 @@
-"""BERT as Keras layers and models."""

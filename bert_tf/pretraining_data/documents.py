@@ -1,0 +1,257 @@
+"""Reads a corpus file as bundles: a few whole documents, or a stretch of a very long one."""
+
+import collections
+import dataclasses
+import functools
+import hashlib
+import itertools
+import logging
+import math
+import re
+from array import array
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from bert_tf.base import decoding
+from bert_tf.base.errors import UserError
+from bert_tf.base.logs import disabled
+from bert_tf.pretraining_data.options import RecordOptions
+from bert_tf.tokenization.wordpiece import Tokenizer
+from bert_tf.tokenization.words import IDEOGRAPHS
+
+# Bundles are what gets shuffled: small enough to mix well, few enough to keep a list of.
+BUNDLE_CHARACTERS = 16_000
+LONGEST_STRETCH = 200_000
+_SAMPLED_FILES = 50
+_SAMPLED_CHARACTERS = 1_000_000
+_RAW_FORMATS = re.compile(r'<doc id=|\{".*\}\s*$')
+
+
+@dataclasses.dataclass(frozen=True)
+class CorpusFile:
+    path: Path
+    number: int
+    language: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Stretch:
+    """`text` has a sentence a line. The stretches of one document share its number."""
+
+    document: int
+    text: str
+    opens_document: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Bundle:
+    file: CorpusFile
+    number: int
+    held_out: bool
+    stretches: list[Stretch]
+
+
+def corpus_files(languages: list[list[Path]]) -> list[CorpusFile]:
+    paths = [(path, language) for language, group in enumerate(languages) for path in group]
+    return [CorpusFile(path, number, language) for number, (path, language) in enumerate(paths)]
+
+
+def read_sentences(path: Path, encoding: str | None) -> Iterator[str]:
+    """Stripped lines; an empty one ends a document."""
+    advice = "Split it into sentences with prepare_corpus."
+    for number, line in decoding.read_lines(path, encoding, advice):
+        if number == 1 and _RAW_FORMATS.match(line):
+            raise UserError(f"{path} looks like WikiExtractor output or JSON Lines. {advice}")
+        yield line.strip()
+
+
+def sample_sentences(corpus: Sequence[CorpusFile], encoding: str | None) -> Iterator[str]:
+    """The first lines of files from all over a corpus that has been read before, in turns."""
+    chosen = corpus[:: math.ceil(len(corpus) / _SAMPLED_FILES)]
+    with disabled(logging.WARNING):  # The first reading has said what there is to say.
+        starts = [
+            _first_lines(f.path, encoding, _SAMPLED_CHARACTERS // len(chosen)) for f in chosen
+        ]
+    yield from itertools.chain.from_iterable(itertools.zip_longest(*starts, fillvalue=""))
+
+
+def _first_lines(path: Path, encoding: str | None, characters: int) -> list[str]:
+    lines = []
+    for line in read_sentences(path, encoding):
+        lines.append(line)
+        characters -= len(line) + 1
+        if characters <= 0:
+            break
+    return lines
+
+
+def choose_held_out(corpus: Sequence[CorpusFile], options: RecordOptions) -> frozenset[int]:
+    """The digests of the documents to hold out. A repeated one goes where its first copy does."""
+    digests, chosen, share = array("q"), array("b"), options.eval_fraction
+    for file in corpus if share else ():
+        # Every (1 / share)th document from a random start: the share is met in each file.
+        phase = np.random.default_rng([options.random_seed, file.number]).random()
+        with disabled(logging.WARNING):  # The second reading says what there is to say.
+            for stretch in _read_stretches(file.path, options.encoding):
+                if stretch.opens_document:
+                    digests.append(_digest(stretch))
+                    chosen.append((phase + stretch.document * share) % 1 < share)
+    distinct, firsts = np.unique(digests, return_index=True)
+    return frozenset(distinct[np.array(chosen, bool)[firsts]].tolist())
+
+
+def _digest(stretch: Stretch) -> int:
+    digest = hashlib.blake2b(stretch.text.encode(errors="replace"), digest_size=8).digest()
+    return int.from_bytes(digest, signed=True)
+
+
+def read_bundles(file: CorpusFile, options: RecordOptions) -> Iterator[Bundle]:
+    filling: dict[bool, list[Stretch]] = {False: [], True: []}
+    sizes, count, held_out = {False: 0, True: 0}, 0, False
+    for stretch in _read_stretches(file.path, options.encoding):
+        if stretch.opens_document and options.held_out_digests:
+            held_out = _digest(stretch) in options.held_out_digests
+        filling[held_out].append(stretch)
+        sizes[held_out] += len(stretch.text)
+        if sizes[held_out] >= BUNDLE_CHARACTERS:
+            yield Bundle(file, count, held_out, filling[held_out])
+            filling[held_out], sizes[held_out], count = [], 0, count + 1
+    for held_out, stretches in filling.items():
+        if stretches:
+            yield Bundle(file, count + held_out, held_out, stretches)
+
+
+def _read_stretches(path: Path, encoding: str | None) -> Iterator[Stretch]:
+    lines: list[str] = []
+    document, size, opens = 0, 0, True
+    for line in read_sentences(path, encoding):
+        if lines and (not line or size >= LONGEST_STRETCH):
+            yield Stretch(document, "\n".join(lines), opens)
+            lines, size, opens = [], 0, not line
+            document += opens
+        if line:
+            lines.append(line)
+            size += len(line) + 1
+    if lines:
+        yield Stretch(document, "\n".join(lines), opens)
+
+
+# JOINED: A bundle's tokens as one run of int32, which is all that later stages need of its text.
+
+# Among the ids, -1 ends a sentence and -2 - n opens a stretch of the file's document n.
+_SENTENCE_END = array("i", [-1]).tobytes()
+CONTINUES_WORD = 1 << 30  # Set in the id of a piece that has no "##" but is inside a word.
+
+_IDEOGRAPH_RUN = re.compile(f"[{IDEOGRAPHS}]+")
+_SPACE_BETWEEN_IDEOGRAPHS = re.compile(f"[{IDEOGRAPHS}]\\s+(?=[{IDEOGRAPHS}])")
+
+
+class BundleEntry(NamedTuple):
+    """What planning needs to know about a tokenized bundle."""
+
+    file: int
+    number: int
+    language: int
+    held_out: int
+    tokens: int
+    first_document: int
+    last_document: int
+    size: int
+
+
+# A document is its first sentence's number and the number after its last.
+Document = tuple[int, int]
+
+
+@dataclasses.dataclass(frozen=True)
+class TokenizedText:
+    """Sentence n is `tokens[starts[n]:starts[n + 1]]`. Stretches of a document share an id."""
+
+    tokens: np.ndarray
+    starts: list[int]
+    stretches: list[Document]
+    document_ids: np.ndarray
+    bundle_numbers: np.ndarray
+
+
+def tokenize_bundle(
+    bundle: Bundle, options: RecordOptions
+) -> tuple[BundleEntry, bytes, collections.Counter[str]]:
+    tokenizer, counts = options.tokenizer, collections.Counter[str]()
+    encode = tokenizer.encode_after_space
+    if options.do_whole_word_mask and tokenizer.is_wordpiece:
+        ideographs, segmented = count_ideographs("\n".join(s.text for s in bundle.stretches))
+        counts["segmented" if segmented else "unsegmented"] = ideographs
+        if segmented:
+            encode = functools.partial(_encode_segmented, tokenizer)
+    parts, documents = [], []
+    for stretch in bundle.stretches:
+        if sentences := list(filter(None, map(encode, stretch.text.split("\n")))):
+            parts += [array("i", [-2 - stretch.document]).tobytes()]
+            parts += [_SENTENCE_END.join(sentences), _SENTENCE_END]
+            documents.append(stretch.document)
+            counts.update(documents=int(stretch.opens_document), sentences=len(sentences))
+    data = b"".join(parts)
+    ids = np.frombuffer(data, np.int32)
+    ids = ids[ids >= 0] & ~CONTINUES_WORD
+    counts.update(tokens=len(ids), unknown=int(np.sum(ids == tokenizer.vocabulary.unk_id)))
+    entry = BundleEntry(
+        bundle.file.number,
+        bundle.number,
+        bundle.file.language,
+        bundle.held_out,
+        len(ids),
+        min(documents, default=0),
+        max(documents, default=0),
+        len(data),
+    )
+    return entry, data, counts
+
+
+def count_ideographs(text: str) -> tuple[int, bool]:
+    """How many there are, and whether spaces split them into words."""
+    runs = [] if text.isascii() else _IDEOGRAPH_RUN.findall(text)
+    if not runs:
+        return 0, False
+    ideographs = sum(map(len, runs))
+    joined = ideographs - len(runs)
+    spaced = len(_SPACE_BETWEEN_IDEOGRAPHS.findall(text.replace("\n", ".")))
+    # Words have 1.6 characters on average, so over half of the gaps in segmented text are spaces.
+    return ideographs, joined > 0 and spaced >= 0.25 * (joined + spaced)
+
+
+def _encode_segmented(tokenizer: Tokenizer, sentence: str) -> bytes:
+    return b"".join([_encode_word(tokenizer, word) for word in sentence.split(" ")])
+
+
+@functools.lru_cache(maxsize=200_000)
+def _encode_word(tokenizer: Tokenizer, word: str) -> bytes:
+    ids = [
+        token.id | CONTINUES_WORD * (token.start > 0 and word[token.start - 1 :][:2].isalnum())
+        for token in tokenizer.tokenize_with_offsets(word)
+    ]
+    return array("i", ids).tobytes()
+
+
+def join_bundles(bundles: Sequence[tuple[int, bytes]]) -> TokenizedText:
+    """Takes each bundle's file number and data."""
+    stream = np.frombuffer(b"".join(data for _, data in bundles), np.int32)
+    marks = np.flatnonzero(stream < 0)
+    ends_sentence = stream[marks] == -1
+    openings = marks[~ends_sentence]
+    tokens_before = marks - np.arange(len(marks))
+    first_sentences = np.cumsum(ends_sentence)[~ends_sentence].tolist()
+    starts = [0, *tokens_before[ends_sentence].tolist()]
+    bundle_ends = np.cumsum([len(data) // 4 for _, data in bundles])
+    bundle_numbers = np.searchsorted(bundle_ends, openings, "right")
+    file_numbers = np.array([file for file, _ in bundles], np.int64)[bundle_numbers]
+    return TokenizedText(
+        tokens=stream[stream >= 0],
+        starts=starts,
+        stretches=list(zip(first_sentences, [*first_sentences[1:], len(starts) - 1], strict=True)),
+        document_ids=file_numbers << 32 | -2 - stream[openings],
+        bundle_numbers=bundle_numbers,
+    )

@@ -1,0 +1,182 @@
+"""Reads every pre-training record once, to check it and to note where blocks of them start."""
+
+import contextlib
+import dataclasses
+import hashlib
+import io
+import zipfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+import tqdm
+
+from bert_tf.base import files
+from bert_tf.base.errors import UserError
+from bert_tf.base.logs import progress_bar
+from bert_tf.batching.packing import Arrays
+
+BLOCK_RECORDS = 128
+FRAME_BYTES = 16  # A TFRecord is a length and its checksum, the data, and the data's checksum.
+_SCAN_RECORDS = 32 * BLOCK_RECORDS
+_SCAN_BUFFER_BYTES = 8 << 20  # Each is a request to a bucket.
+_CACHE_FOLDER = ".record_index"
+
+_PER_TOKEN = ("input_ids", "input_mask", "segment_ids")
+_PER_PREDICTION = ("masked_lm_positions", "masked_lm_ids", "masked_lm_weights")
+
+
+@dataclasses.dataclass(frozen=True)
+class ShardIndex:
+    """Block n is the bytes from `offsets[n]` to `offsets[n + 1]`."""
+
+    path: Path
+    offsets: np.ndarray
+    max_seq_length: int
+    max_predictions_per_seq: int
+    records: int
+    random_next: int
+    pairs: int
+    largest_id: int
+    largest_segment: int
+
+
+def parse(serialized: tf.Tensor, length: int, predictions: int) -> dict[str, tf.Tensor]:
+    sizes = {
+        **dict.fromkeys(_PER_TOKEN, length),
+        **dict.fromkeys(_PER_PREDICTION, predictions),
+        "next_sentence_labels": 1,
+    }
+    features = {
+        name: tf.io.FixedLenFeature([size], tf.float32 if "weights" in name else tf.int64)
+        for name, size in sizes.items()
+    }
+    features["continues_word"] = tf.io.FixedLenFeature([length], tf.int64, [0] * length)
+    parsed: dict[str, tf.Tensor] = tf.io.parse_example(serialized, features)
+    return parsed
+
+
+def index_shards(paths: Sequence[Path], output_dir: Path) -> list[ShardIndex]:
+    """What `remember` stored for a file that has not changed since is used instead of a scan."""
+    total = sum(path.stat().st_size for path in paths)
+    with progress_bar("Checking records", total=total, unit="B", unit_scale=True) as bar:
+        found = [_recall(path, output_dir) or _scan(path, bar) for path in paths]
+    return [shard for shard in found if shard]
+
+
+def remember(shards: Sequence[ShardIndex], output_dir: Path) -> None:
+    for shard in shards:
+        path = _cache_file(shard.path, output_dir)
+        if not path.exists():
+            content = {key: value for key, value in vars(shard).items() if key != "path"}
+            with files.atomic_file(path) as draft, draft.open("wb") as file:
+                np.savez(file, **content)
+
+
+def _cache_file(shard: Path, output_dir: Path) -> Path:
+    status = shard.stat()
+    key = repr((1, BLOCK_RECORDS, shard.resolve(), status.st_size, status.st_mtime_ns))
+    return output_dir / _CACHE_FOLDER / f"{hashlib.sha256(key.encode()).hexdigest()[:24]}.npz"
+
+
+def _recall(path: Path, output_dir: Path) -> ShardIndex | None:
+    damage = (OSError, ValueError, EOFError, zipfile.BadZipFile)
+    with contextlib.suppress(*damage):
+        stored = np.load(io.BytesIO(_cache_file(path, output_dir).read_bytes()))
+        counts = {key: int(stored[key]) for key in stored if key != "offsets"}
+        return ShardIndex(path, stored["offsets"], **counts)
+    return None
+
+
+def _scan(path: Path, bar: "tqdm.tqdm[Any]") -> ShardIndex | None:
+    """None for an empty file, which a small corpus dealt to many files leaves."""
+    offsets, end = [], 0
+    records = random_next = pairs = largest_id = largest_segment = length = predictions = 0
+    for sizes, features in read_checked(path):
+        ends = end + np.cumsum(sizes + FRAME_BYTES, dtype=np.int64)
+        offsets.append(np.concatenate([[end], ends[:-1]])[::BLOCK_RECORDS])
+        bar.update(int(ends[-1]) - end)
+        end, records = int(ends[-1]), records + len(sizes)
+        length, predictions = features["input_ids"].shape[1], features["masked_lm_ids"].shape[1]
+        random_next += int(features["next_sentence_labels"].sum())
+        pairs += int(features["segment_ids"].any(axis=1).sum())
+        largest_id = max(largest_id, features["input_ids"].max(), features["masked_lm_ids"].max())
+        largest_segment = max(largest_segment, features["segment_ids"].max())
+    if end != path.stat().st_size:
+        raise UserError(f"{path} is cut short after record {records}. Make or copy it again.")
+    if not records:
+        return None
+    return ShardIndex(
+        path=path,
+        offsets=np.concatenate([*offsets, [end]]),
+        max_seq_length=length,
+        max_predictions_per_seq=predictions,
+        records=records,
+        random_next=random_next,
+        pairs=pairs,
+        largest_id=int(largest_id),
+        largest_segment=int(largest_segment),
+    )
+
+
+def read_checked(path: Path) -> Iterator[tuple[np.ndarray, Arrays]]:
+    """Batches of the records' sizes in bytes and features. TensorFlow verifies the checksums."""
+    shape, records = None, 0
+    try:
+        in_file = tf.data.TFRecordDataset(str(path), buffer_size=_SCAN_BUFFER_BYTES)
+        for serialized in in_file.batch(_SCAN_RECORDS):
+            shape = shape or _shape_of(serialized[0].numpy(), path)
+            parsed = {name: value.numpy() for name, value in parse(serialized, *shape).items()}
+            _check_well_formed(parsed, path, records)
+            records += len(serialized)
+            yield tf.strings.length(serialized).numpy(), parsed
+    except tf.errors.DataLossError:
+        with path.open("rb") as file:
+            start = file.read(2)
+        if start == b"\x1f\x8b":
+            raise UserError(f"{path} is compressed. Unpack it with gunzip.") from None
+        raise UserError(
+            f"{path} is damaged, cut short or not a TFRecord file. "
+            "Make it with create_pretraining_data, or copy it again."
+        ) from None
+    except tf.errors.InvalidArgumentError:
+        raise UserError(
+            f"{path} mixes records of different lengths or kinds. Make them all with the same "
+            "--max_seq_length and --max_predictions_per_seq."
+        ) from None
+    except tf.errors.OpError as error:
+        raise UserError(f"{path} cannot be read: {error.message.splitlines()[0]}") from None
+
+
+def _shape_of(serialized: bytes, path: Path) -> tuple[int, int]:
+    names = (*_PER_TOKEN, *_PER_PREDICTION, "next_sentence_labels")
+    specs = {n: tf.io.VarLenFeature(tf.float32 if "weights" in n else tf.int64) for n in names}
+    parsed = tf.io.parse_single_example(serialized, specs)
+    sizes = {name: len(parsed[name].values) for name in names}
+    if missing := [name for name in names if not sizes[name]]:
+        raise UserError(f"{path} holds no pre-training records: they lack {', '.join(missing)}.")
+    return sizes["input_ids"], sizes["masked_lm_ids"]
+
+
+def _check_well_formed(features: Arrays, path: Path, records_before: int) -> None:
+    real, weights = features["input_mask"], features["masked_lm_weights"]
+    lengths = real.sum(axis=1, keepdims=True)
+    faults = {
+        "a negative id or position": np.concatenate(
+            [features[name] < 0 for name in (*_PER_TOKEN, *_PER_PREDICTION)], axis=1
+        ),
+        "an input_mask that is not ones and then zeros": (
+            real != (np.arange(real.shape[1]) < np.maximum(lengths, 1))
+        ),
+        "a masked position in its padding": (
+            (features["masked_lm_positions"] >= lengths) & (weights != 0)
+        ),
+        "a weight that is not a number": ~np.isfinite(weights),
+        "a next-sentence label other than 0 or 1": features["next_sentence_labels"] >> 1 != 0,
+    }
+    for fault, found in faults.items():
+        if found.any():
+            number = records_before + int(found.any(axis=1).argmax()) + 1
+            raise UserError(f"{path}, record {number} has {fault}. Make the records again.")

@@ -1,0 +1,103 @@
+"""The options of `create_pretraining_data`."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Literal
+
+from bert_tf.base import guard
+from bert_tf.base.decoding import EncodingOptions
+from bert_tf.base.errors import UserError
+from bert_tf.base.options import (
+    REQUIRED,
+    PathName,
+    Patterns,
+    internal,
+    option,
+    seed_option,
+    workers_option,
+)
+from bert_tf.checkpoints.model_files import TokenizerOptions
+from bert_tf.pretraining_data.masking import LONGEST_SEQUENCE
+from bert_tf.pretraining_data.shards import Shards, name_shards
+from bert_tf.tokenization.wordpiece import Tokenizer
+
+_NOT_IN_THE_ORIGINAL = ("sentence_pairs", "eval_fraction", "sampling_exponent", "runner")
+SAMPLING_HELP = (
+    "Each part of --input_file is a language, weighted by its size to this power. Multilingual "
+    "BERT used 0.7."
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class RecordOptions(TokenizerOptions, EncodingOptions):
+    input_file: Patterns = option(
+        REQUIRED,
+        "Text with a sentence a line and a blank line between documents: names, globs or folders, "
+        "joined by commas.",
+    )
+    output_file: Patterns = guard.output_option(
+        REQUIRED,
+        "The records' file, or several joined by commas.",
+        paths=lambda options: options.shards.all,
+    )
+    vocab_file: PathName = option(
+        REQUIRED, "The vocabulary: a vocab.txt, or the folder or name of a model that has one."
+    )
+    _: dataclasses.KW_ONLY
+    max_seq_length: int = option(128, "The number of tokens in a record.", 5, LONGEST_SEQUENCE)
+    max_predictions_per_seq: int = option(
+        20, "The most tokens to mask in a record.", 1, LONGEST_SEQUENCE
+    )
+    masked_lm_prob: float = option(0.15, "The share of tokens to predict.", 0, 1)
+    short_seq_prob: float = option(0.1, "The share of passes that make shorter pairs.", 0, 1)
+    do_whole_word_mask: bool = option(False, "Mask all the pieces of a word together.")
+    dupe_factor: int = option(
+        10, "The number of passes over the corpus, each with other pairs and masks.", 1
+    )
+    random_seed: int = seed_option()
+    sentence_pairs: bool = option(
+        True,
+        "Put two texts in each record. False puts one, for training with --nsp_weight=0, and is "
+        "the default for the vocabularies of RoBERTa and XLM-R.",
+    )
+    eval_fraction: float = option(
+        0.0, "The share of documents to hold out. Their records go to OUTPUT_FILE.eval.", 0, 1
+    )
+    sampling_exponent: float = option(1.0, SAMPLING_HELP, 0, 1)
+    num_shards: int | None = option(
+        None, "Write so many files, named OUTPUT_FILE-00000-of-0000N and so on.", 1, 99_999
+    )
+    num_workers: int | None = workers_option()
+    runner: Literal["local", "beam"] = option(
+        "local", "What makes the records. With beam, flags that are not listed go to Apache Beam."
+    )
+    beam_runner: str | None = option(
+        None, "Beam's own runner, such as FlinkRunner. By default Beam runs on this machine."
+    )
+    beam_arguments: str | Sequence[str] = option(
+        "", "More flags for Apache Beam, separated by spaces."
+    )
+    replay_original: bool = option(False, "Make the original's records one for one, slowly.")
+    # Set once the vocabulary has been read.
+    tokenizer: Tokenizer = internal(None)
+    held_out_digests: frozenset[int] = internal(frozenset())
+
+    @property
+    def room(self) -> int:
+        """Tokens of text in a record, beside [CLS] and each [SEP]."""
+        return self.max_seq_length - (3 if self.sentence_pairs else 2)
+
+    @property
+    def shards(self) -> Shards:
+        return name_shards(self.output_file, self.num_shards, self.eval_fraction > 0)
+
+    def check(self) -> None:
+        super().check()
+        for name in _NOT_IN_THE_ORIGINAL:
+            if self.replay_original and getattr(self, name) != self.describe()[name].default:
+                raise UserError(
+                    f"--replay_original cannot go with --{name}, which the original lacks."
+                )
+        for name in ("beam_runner", "beam_arguments"):
+            if getattr(self, name) and self.runner != "beam":
+                raise UserError(f"--{name} needs --runner=beam.")

@@ -1,0 +1,185 @@
+"""Makes a `vocab.txt` from a corpus, and says how well it fits."""
+
+import collections
+import dataclasses
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from bert_tf.base import files, guard, startup
+from bert_tf.base.decoding import EncodingOptions
+from bert_tf.base.errors import UserError
+from bert_tf.base.logs import get_logger, progress_bar
+from bert_tf.base.options import REQUIRED, PathName, Patterns, option, workers_option
+from bert_tf.base.workers import Workers
+from bert_tf.pretraining_data.documents import read_sentences
+from bert_tf.pretraining_data.options import SAMPLING_HELP
+from bert_tf.pretraining_data.planning import sampling_factors
+from bert_tf.tokenization.tokenizer_files import casing_file, save_wordpiece
+from bert_tf.tokenization.wordpiece import Tokenizer
+from bert_tf.tokenization.words import WordSplitter, compose, split_chunks
+
+_log = get_logger(__name__)
+
+_CASING_KEYS = {"do_lower_case", "strip_accents", "normalize_nfc", "tokenizer_class"}
+
+
+@dataclasses.dataclass(frozen=True)
+class VocabOptions(EncodingOptions):
+    input_file: Patterns = option(REQUIRED, "Text: names, globs or folders, joined by commas.")
+    output_file: PathName = guard.output_option(
+        REQUIRED,
+        "The vocab.txt to write. Its casing is saved beside it.",
+        side_files=[guard.SideFile(casing_file, _CASING_KEYS)],
+    )
+    _: dataclasses.KW_ONLY
+    vocab_size: int = option(30_000, "The number of tokens, with the five special ones.", 10)
+    do_lower_case: bool = option(True, "Lower-case the text.")
+    strip_accents: bool | None = option(
+        None, "Remove accents. By default they are removed when the text is lower-cased."
+    )
+    normalize_nfc: bool = option(False, "Compose letters that are written in parts (Unicode NFC).")
+    sampling_exponent: float = option(1.0, SAMPLING_HELP, 0, 1)
+    num_workers: int | None = workers_option()
+
+
+@dataclasses.dataclass(frozen=True)
+class Coverage:
+    words: int
+    pieces_per_word: float
+    unknown_share: float
+
+
+@dataclasses.dataclass(frozen=True)
+class VocabSummary:
+    """`coverage` has an entry for each part of `input_file` that holds text."""
+
+    output_file: Path
+    vocab_size: int
+    do_lower_case: bool
+    strip_accents: bool
+    coverage: dict[str, Coverage]
+
+    def __repr__(self) -> str:
+        lines = [
+            f"Wrote {self.vocab_size:,} tokens to {self.output_file}",
+            f"Wrote do_lower_case {self.do_lower_case} and strip_accents {self.strip_accents} to "
+            f"{casing_file(self.output_file)}",
+        ]
+        for name, each in self.coverage.items():
+            lines.append(
+                f"{name}: {each.words:,} words, {each.pieces_per_word:.2f} pieces per word, "
+                f"{each.unknown_share:.2%} [UNK]"
+            )
+        return "\n".join(lines)
+
+
+def train_vocab(options: VocabOptions) -> VocabSummary:
+    languages = files.match_groups(options.input_file, "input_file")
+    output = files.named_path(options.output_file)
+    lower = options.do_lower_case
+    strip = lower if options.strip_accents is None else options.strip_accents
+    counts = count_words(
+        languages, WordSplitter(lower, strip), options.encoding, options.num_workers
+    )
+    if options.normalize_nfc and not strip:  # Stripping accents takes every letter apart.
+        counts = list(map(_composed, counts))
+
+    startup.import_tensorflow()
+    with startup.quietly():
+        from bert_tf.pretraining_data.wordpiece_learner import learn_vocabulary
+
+    mixed = mix(counts, options.sampling_exponent)
+    vocabulary = learn_vocabulary(mixed, options.vocab_size)
+    tokenizer = Tokenizer(vocabulary, lower, strip, options.normalize_nfc)
+    save_wordpiece(tokenizer, output)
+    coverage = {}
+    for name, words in zip(files.split_patterns(options.input_file), counts, strict=True):
+        if not words:
+            _log.warning("%s holds no text.", name)
+            continue
+        coverage[name] = _measure_coverage(tokenizer, words)
+        if coverage[name].unknown_share > 0.05:
+            _log.warning(
+                "Over 5%% of %s is [UNK]. Raise --vocab_size, to hold its characters.", name
+            )
+    if len(tokenizer.vocabulary) < options.vocab_size:
+        _log.warning("The corpus has too few words to fill --vocab_size=%d.", options.vocab_size)
+    return VocabSummary(output, len(tokenizer.vocabulary), lower, strip, coverage)
+
+
+def _composed(words: collections.Counter[str]) -> collections.Counter[str]:
+    composed = collections.Counter[str]()
+    for word, count in words.items():
+        composed[compose(word)] += count
+    return composed
+
+
+def _measure_coverage(tokenizer: Tokenizer, words: collections.Counter[str]) -> Coverage:
+    pieces = unknown = 0
+    for word, count in words.items():
+        ids = tokenizer.encode(word)
+        pieces += count * len(ids)
+        unknown += count * ids.count(tokenizer.vocabulary.unk_id)
+    return Coverage(words.total(), pieces / words.total(), unknown / pieces)
+
+
+# JOINED: Counts a corpus's words as the tokenizer sees them.
+
+_TEXT_CHARACTERS = 1_000_000
+MOST_WORDS = 2_000_000  # Distinct ones for each language, which bounds the memory.
+
+
+def count_words(
+    languages: Sequence[Sequence[Path]],
+    splitter: WordSplitter,
+    encoding: str | None,
+    num_workers: int | None,
+) -> list[collections.Counter[str]]:
+    counts = [collections.Counter[str]() for _ in languages]
+    bar = progress_bar("Counting", unit="word", unit_scale=True)
+    forgotten = 0
+    with bar, Workers(num_workers, splitter) as workers:
+        for paths, total in zip(languages, counts, strict=True):
+            for part in workers.map(_count, _texts(paths, encoding)):
+                total.update(part)
+                bar.update(part.total())
+                if len(total) > MOST_WORDS:
+                    rare = total.most_common()[MOST_WORDS // 2 :]
+                    forgotten += sum(total.pop(word) for word, _ in rare)
+    if forgotten:
+        _log.info("To bound memory, %d occurrences of the rarest words do not count.", forgotten)
+    if not any(counts):
+        raise UserError("--input_file holds no text.")
+    return counts
+
+
+def mix(counts: Sequence[collections.Counter[str]], exponent: float) -> dict[str, float]:
+    """One set of counts, in which each language's share is in proportion to its size^exponent."""
+    factors = sampling_factors(np.array([language.total() for language in counts]), exponent)
+    mixed: dict[str, float] = collections.defaultdict(float)
+    for language, factor in zip(counts, factors.round(9).tolist(), strict=True):
+        for word, count in language.items():
+            mixed[word] += count * factor
+    return dict(mixed)
+
+
+def _texts(paths: Sequence[Path], encoding: str | None) -> Iterator[str]:
+    lines, size = [], 0
+    for path in paths:
+        for line in read_sentences(path, encoding):
+            lines.append(line)
+            size += len(line) + 1
+            if size >= _TEXT_CHARACTERS:
+                yield " ".join(lines)
+                lines, size = [], 0
+    yield " ".join(lines)
+
+
+def _count(splitter: WordSplitter, text: str) -> collections.Counter[str]:
+    words = collections.Counter[str]()
+    for chunk, count in collections.Counter(split_chunks(text)).items():
+        for word in splitter.chunk_words(chunk):
+            words[word] += count
+    return words

@@ -1,1 +1,0 @@
-"""Pre-training records: making them from documents, and reading them in batches."""

@@ -1,0 +1,187 @@
+"""Finds a run's training, dev and test data, and holds out or samples part of it."""
+
+import dataclasses
+import hashlib
+import unicodedata
+from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from bert_tf.base import files
+from bert_tf.base.errors import UserError
+from bert_tf.base.logs import get_logger
+from bert_tf.base.options import Patterns
+from bert_tf.formats.sources import Examples, Rows, Source
+from bert_tf.tasks.options import FineTuningOptions
+
+_log = get_logger(__name__)
+
+
+class Splittable(Protocol):
+    """What a split needs to know of a task's examples."""
+
+    def stratum(self, example: Any) -> Hashable: ...
+
+    def texts_of(self, example: Any) -> Sequence[str]: ...
+
+
+@dataclasses.dataclass
+class Splits:
+    """Dev and test sets go by the suffix of their results.
+
+    `seen` counts a dev set's examples whose texts are also trained on, where that is known.
+    """
+
+    train: Examples[Any] | None = None
+    dev: dict[str, Examples[Any]] = dataclasses.field(default_factory=dict)
+    test: dict[str, Examples[Any]] = dataclasses.field(default_factory=dict)
+    seen: dict[str, int] = dataclasses.field(default_factory=dict)
+
+    def count_seen(self, task: Splittable, trained_on: Set[str]) -> None:
+        for suffix, examples in self.dev.items():
+            self.seen[suffix] = sum(key in trained_on for key in text_keys(task, examples))
+            if self.seen[suffix]:
+                _log.warning(
+                    "%s of the %s examples to score from %s are also trained on, so their scores "
+                    "overstate how the model does on new texts.",
+                    f"{self.seen[suffix]:,}",
+                    f"{len(examples):,}",
+                    examples.source,
+                )
+
+    @property
+    def scores_test_set(self) -> bool:
+        """Whether the examples to predict came with their labels, and serve as the dev set."""
+        return "" in self.test and self.test[""] is self.dev.get("")
+
+
+def one_source(options: FineTuningOptions, flag: str) -> Source:
+    given = getattr(options, flag)
+    if isinstance(given, Rows):
+        return given
+    first, *others = files.match_files(given, flag)
+    if others:
+        raise UserError(f"--{flag} takes one file, but {first} and {others[0]} both match.")
+    return first
+
+
+def sources_by_suffix(data: Patterns | Rows, flag: str) -> Mapping[str, Source]:
+    """Several files go by their names, with as much of their paths as tells them apart."""
+    if isinstance(data, Rows):
+        return {"": data}
+    paths = list(dict.fromkeys(files.match_all(data, flag)))
+    if len(paths) == 1:
+        return {"": paths[0]}
+    for spellings in zip(*map(_spellings, paths), strict=True):
+        if len(set(spellings)) == len(paths):
+            return dict(zip(spellings, paths, strict=True))
+    return {f"_{number}": path for number, path in enumerate(paths, 1)}
+
+
+def _spellings(path: Path) -> list[str]:
+    names = (path.stem, path.name, "_".join(path.parts[-2:]))
+    return ["_" + "_".join(name.replace("=", " ").split()) for name in names]
+
+
+def text_keys(task: Splittable, examples: Examples[Any]) -> list[str]:
+    return [text_key(task.texts_of(example)) for example in examples.items]
+
+
+def plan_hold_out(
+    task: Splittable, examples: Examples[Any], options: FineTuningOptions
+) -> dict[str, Any]:
+    """What decides the split, to be saved with the model. Early releases stored no `texts`."""
+    count = max(round(len(examples) * options.held_out_share), 1)
+    fingerprints = _fingerprints(task, examples)
+    if not options.splits_by_text:
+        del fingerprints["texts"]
+    return {"seed": options.split_seed, "count": count, **fingerprints}
+
+
+def stored_plan(
+    task: Splittable, examples: Examples[Any], settings: Mapping[str, Any]
+) -> dict[str, Any] | None:
+    """The plan in a trained model's `settings`, if it was made for these very examples."""
+    plan, found = settings.get("held_out"), _fingerprints(task, examples)
+    return dict(plan) if plan and all(plan.get(k, found[k]) == found[k] for k in found) else None
+
+
+def _fingerprints(task: Splittable, examples: Examples[Any]) -> dict[str, str]:
+    facts = {"labels": list(map(task.stratum, examples.items)), "texts": text_keys(task, examples)}
+    return {name: hashlib.sha256(repr(v).encode()).hexdigest()[:16] for name, v in facts.items()}
+
+
+def hold_out(
+    task: Splittable, examples: Examples[Any], plan: Mapping[str, Any], options: FineTuningOptions
+) -> tuple[Examples[Any], Examples[Any]]:
+    """The examples to train on, and the held-out ones. No text is on both sides."""
+    strata = list(map(task.stratum, examples.items))
+    keys = text_keys(task, examples) if "texts" in plan else range(len(examples))
+    held_out, rest = grouped_split(strata, keys, plan["count"], plan["seed"])
+    is_asked_for = "dev_fraction" in options.given or not options.do_train
+    if not rest or ((is_asked_for or options.eval_every_steps) and not held_out):
+        raise UserError(
+            "--train_file is too small to hold any distinct text out. Give --dev_file, or "
+            "--dev_fraction=0."
+        )
+    if held_out:
+        _log.info("No --dev_file: holding out %d of %d examples.", len(held_out), len(examples))
+    else:
+        _log.warning("--train_file has too few distinct texts to hold any out. Nothing is scored.")
+    return examples.take(rest), examples.take(held_out)
+
+
+def sample(task: Splittable, examples: Examples[Any], count: int, seed: int) -> Examples[Any]:
+    if count >= len(examples):
+        return examples
+    _log.info("Training on %d of %d examples.", count, len(examples))
+    return examples.take(stratified_split(list(map(task.stratum, examples.items)), count, seed)[0])
+
+
+_FEW_TEXTS = 10
+
+
+def stratified_split(
+    strata: Sequence[Hashable], count: int, seed: int, keep_singles: bool = False
+) -> tuple[list[int], list[int]]:
+    """`count` indexes, with each stratum in its share, and the other indexes; both in order.
+
+    Sorted by stratum and then at random, examples are taken at even intervals. That serves
+    scores as well as classes. With `keep_singles` a stratum's only example is never taken.
+    """
+    rng = np.random.default_rng([seed, len(strata)])
+    numbers = {stratum: n for n, stratum in enumerate(sorted(set(strata)))}  # type: ignore[type-var]
+    ranks = np.array([numbers[stratum] for stratum in strata])
+    order = np.lexsort((rng.random(len(ranks)), ranks))
+    if keep_singles:
+        order = order[np.bincount(ranks)[ranks[order]] > 1]
+    count = min(count, len(order))
+    places = ((np.arange(count) + rng.random()) * len(order) / max(count, 1)).astype(int)
+    taken = np.isin(np.arange(len(ranks)), order[places])
+    return np.flatnonzero(taken).tolist(), np.flatnonzero(~taken).tolist()
+
+
+def text_key(texts: Iterable[str]) -> str:
+    """What equal examples have in common, whatever their case, spacing or the order of a pair."""
+    folded = (unicodedata.normalize("NFKC", text).casefold() for text in texts)
+    return "\t".join(sorted("".join(text.split()) for text in folded))
+
+
+def grouped_split(
+    strata: Sequence[Hashable], keys: Sequence[Hashable], count: int, seed: int
+) -> tuple[list[int], list[int]]:
+    """As `stratified_split`, but equal `keys` stay on one side, so `count` is met only roughly."""
+    by_key: dict[Hashable, list[int]] = {}
+    for index, key in enumerate(keys):
+        by_key.setdefault(key, []).append(index)
+    # One text that is repeated very often would be all that gets scored.
+    largest = max(count, min(map(len, by_key.values())))
+    groups = [group for group in by_key.values() if len(group) <= largest]
+    wanted = max(round(count * len(groups) / sum(map(len, groups))), 1)
+    kinds = [strata[group[0]] for group in groups]
+    # A class with one example cannot be learnt without it. Scores and tags are mostly single.
+    are_classes = 2 * len(set(kinds)) <= len(kinds) or len(by_key) < min(len(keys), _FEW_TEXTS)
+    taken = {i for n in stratified_split(kinds, wanted, seed, are_classes)[0] for i in groups[n]}
+    return sorted(taken), [index for index in range(len(keys)) if index not in taken]

@@ -1,1 +1,0 @@
-"""Text in, token ids out. Nothing here imports TensorFlow."""

@@ -1,0 +1,1 @@
+"""WordPiece, other tokenizers, and their files."""

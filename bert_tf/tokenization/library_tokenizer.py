@@ -1,0 +1,169 @@
+"""Any tokenizer but BERT's own WordPiece: a `tokenizer.json`, run by the tokenizers library."""
+
+import re
+from array import array
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import tokenizers
+
+from bert_tf.base.errors import UserError
+from bert_tf.tokenization import words
+from bert_tf.tokenization.vocabulary import (
+    AddedToken,
+    AddedTokenFinder,
+    Template,
+    Vocabulary,
+    is_spaced_word,
+)
+from bert_tf.tokenization.wordpiece import MASK, Token, Tokenizer, checked
+from bert_tf.tokenization.words import WordSplitter, stands_alone
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+# How byte-level and SentencePiece vocabularies write a space.
+_WORD_STARTS = ("Ġ", "▁")
+
+
+class LibraryVocabulary(Vocabulary):
+    """`settings` is the content of `tokenizer_config.json`, which may name the special tokens."""
+
+    def __init__(self, library: tokenizers.Tokenizer, settings: Mapping[str, Any]) -> None:
+        self._library, self.ids = library, library.get_vocab()
+        by_id = {number: token for token, number in self.ids.items()}
+        self.lines = self.tokens = tuple(by_id.get(n, f"[gap{n}]") for n in range(max(by_id) + 1))
+        self.ids = dict(sorted(self.ids.items(), key=lambda item: item[1]))
+        self.unk_id, self.mask_id, self.pad_id = (
+            self._special_id(role, settings) for role in ("unk", "mask", "pad")
+        )
+        self.cls_id, self.sep_id, template = _find_template(library)
+        self.template = template.as_stated(settings)
+        usual = (self.unk_id, self.mask_id, self.pad_id, self.cls_id, self.sep_id)
+        self.added = tuple(
+            AddedToken(token.content, number, token.normalized, token.single_word, token.special)
+            for number, token in sorted(library.get_added_tokens_decoder().items())
+            if number not in usual
+        )
+        self._marks_starts = sum(token.startswith(_WORD_STARTS) for token in self.tokens) > sum(
+            token.startswith("##") for token in self.tokens
+        )
+        self._whole_words = {token.content for token in self.added}
+
+    def _special_id(self, role: str, settings: Mapping[str, Any]) -> int:
+        stated = settings.get(f"{role}_token")
+        stated = stated.get("content") if isinstance(stated, dict) else stated
+        for name in (stated, f"<{role}>", f"[{role.upper()}]"):
+            if isinstance(name, str) and name in self.ids:
+                return int(self.ids[name])
+        raise UserError(f"it has no {role}_token")
+
+    def continues_word(self, token: str) -> bool:
+        if not self._marks_starts:
+            return super().continues_word(token)
+        if not token or token.startswith(_WORD_STARTS) or token in self._whole_words:
+            return False
+        return not stands_alone(self._library.decode([self.ids.get(token, self.unk_id)])[:1] or "a")
+
+
+def _find_template(library: tokenizers.Tokenizer) -> tuple[int, int, Template]:
+    """The ids that open and close a sequence, and how a pair is laid out."""
+    text, pair = library.encode("a", add_special_tokens=False).ids, library.encode("a", "a")
+    first, last = pair.ids[0], pair.ids[-1]
+    for template in (Template(1, 1), Template(1, 0), Template(2, 0)):
+        ids = [first, *text, *[last] * template.separators, *text, last]
+        segments = [0] * (len(ids) - len(text) - 1) + [template.second_segment_id] * (len(text) + 1)
+        if (pair.ids, pair.type_ids) == (ids, segments):
+            return first, last, template
+    raise UserError("it does not put special tokens round texts as BERT or RoBERTa does")
+
+
+class LibraryTokenizer(Tokenizer):
+    """`definition` is the text of `tokenizer.json`. It alone decides how text is normalized."""
+
+    is_wordpiece = False
+
+    def __init__(self, definition: str, settings: Mapping[str, Any]) -> None:
+        try:
+            self._library = tokenizers.Tokenizer.from_str(definition)
+        except Exception as error:  # The library raises nothing narrower.
+            raise UserError(f"the tokenizers library cannot read it ({error})") from None
+        self._library.no_truncation()
+        self._library.no_padding()
+        self.definition: str = self._library.to_str()
+        self.settings = dict(settings)
+        self.vocabulary = LibraryVocabulary(self._library, settings)
+        # RoBERTa's takes a space off each token's offsets, even one that the text does not have.
+        self._library.post_processor = None
+        self.do_lower_case = self.encode("A") == self.encode("a")
+        self.strip_accents = self.encode("é") == self.encode("e")
+        self.normalize_nfc = False
+        # Only to find words, for tagging and explaining.
+        self._splitter = WordSplitter(do_lower_case=False, strip_accents=False)
+        self._added = AddedTokenFinder(self.vocabulary.added, self._splitter)
+
+    def __repr__(self) -> str:
+        return f"<{type(self._library.model).__name__} tokenizer of {self.vocabulary!r}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LibraryTokenizer, (self.definition, self.settings)
+
+    def encode_to_bytes(self, text: str) -> bytes:
+        return array("i", self._encoding(text).ids).tobytes()
+
+    def encode_after_space(self, text: str) -> bytes:
+        return self.encode_to_bytes(f" {text.strip()}") if checked(text).strip() else b""
+
+    def spell(self, token_id: int) -> str:
+        text = self._library.decode([token_id], skip_special_tokens=False).strip()
+        return str(text) if text and "\ufffd" not in text else super().spell(token_id)
+
+    def tokenize_with_offsets(self, text: str) -> list[Token]:
+        encoding, tokens = self._encoding(text), []
+        following = [*(start for start, _ in encoding.offsets), len(text)][1:]
+        for number, (start, end), limit in zip(
+            encoding.ids, encoding.offsets, following, strict=True
+        ):
+            while end < limit and words.may_join(text[end]):  # A normalizer has absorbed it.
+                end += 1
+            start = end - len(text[start:end].lstrip())  # A space belongs to no answer or entity.
+            end = start + len(text[start:end].rstrip())
+            tokens.append(Token(self.vocabulary.tokens[number], number, start, end))
+        return tokens
+
+    def tokenize_with_masks(self, text: str) -> list[Token]:
+        """The model's own mask token counts as well as "[MASK]"."""
+        vocabulary, tokens, start = self.vocabulary, [], 0
+        own = vocabulary.tokens[vocabulary.mask_id]
+        for mask in re.finditer(f"{re.escape(MASK)}|{re.escape(own)}|\\Z", checked(text)):
+            # The space before a mask is part of the token that fills it.
+            part = text[start : mask.start()].rstrip() if mask[0] else text[start:]
+            for piece, number, first, end in self.tokenize_with_offsets(part):
+                tokens.append(Token(piece, number, start + first, start + end))
+            tokens.append(Token(own, vocabulary.mask_id, *mask.span()))
+            start = mask.end()
+        return tokens[:-1]
+
+    def with_tokens(self, words: Sequence[str]) -> "LibraryTokenizer":
+        library = tokenizers.Tokenizer.from_str(self.definition)
+        library.add_tokens(
+            [
+                # A SentencePiece normalizer would change the spaces round the token.
+                tokenizers.AddedToken(
+                    word, single_word=is_spaced_word(word), lstrip=True, normalized=False
+                )
+                for word in words
+                if not self.is_one_token(word)
+            ]
+        )
+        return LibraryTokenizer(library.to_str(), self.settings)
+
+    def _encoding(self, text: str) -> tokenizers.Encoding:
+        # JSON can hold half an emoji, which is not valid Unicode.
+        return self._library.encode(
+            _SURROGATE.sub("\ufffd", checked(text)), add_special_tokens=False
+        )
+
+    def _word_tokens(self, word: str, spans: list[tuple[int, int]], shift: int) -> list[Token]:
+        """Each piece has the span of its whole word."""
+        ids = array("i", self.encode_after_space(word)) or [self.vocabulary.unk_id]
+        start, end = shift + spans[0][0], shift + spans[-1][1]
+        return [Token(self.vocabulary.tokens[number], number, start, end) for number in ids]
