@@ -1,22 +1,53 @@
-"""What the training loop needs of a task."""
+"""What a model learns from a batch. Importing an objective does not import TensorFlow.
 
+A task says how to run its model. An objective says what that run should achieve, and a batch
+passes through its methods in this order:
+
+    prepare   the whole batch, still padded, is changed: the masked LM draws its masks here
+    pack      each replica's part is packed by the task, and the objective adds its targets
+    losses    the model runs, and the objective gives a loss for each target
+    metrics   on held-out data, it also says which targets the model got right
+
+To add one, subclass `Objective` in a new file, and list an instance in a run's `objectives`.
+tests/objectives/test_toy_objective.py does so.
+"""
+
+import abc
+import collections
 import dataclasses
-from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+import functools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from bert_tf.batching.packing import Arrays
+from bert_tf.batching.packing import Arrays, Shapes
 from bert_tf.checkpoints.names import Head
-from bert_tf.runtime.runner import Forward
+from bert_tf.families.config import BertConfig
+from bert_tf.runtime.runner import Forward, Runner
+
+if TYPE_CHECKING:
+    import keras
+    import tensorflow as tf
+
+Tensors = Mapping[str, "tf.Tensor"]
+Mode = Any
+
+
+@dataclasses.dataclass(frozen=True)
+class _SeedAsMode:
+    seed: Any
+    training: bool
+    fuse: bool
 
 
 @dataclasses.dataclass(frozen=True)
 class LossTerm:
-    """Adds coefficient * sum(loss * weights) / (sum(weights) + epsilon) to the total.
+    """Adds `coefficient * sum(loss * weights) / (sum(weights) + epsilon)` to the total loss.
 
-    With `of_whole_batch` the loss compares all of a batch's sequences. Each part then has one loss,
-    the whole batch's, and the gradient that comes through its own sequences.
+    The weights are the batch's entry `weights_key`, and the sums run over all replicas and
+    micro-batches. A loss `of_whole_batch` compares all of a batch's sequences: each part then has
+    one loss, the whole batch's, and the gradient that comes through its own sequences.
     """
 
     weights_key: str
@@ -29,6 +60,135 @@ class LossTerm:
 
     def denominator(self, batches: Sequence[Arrays]) -> float:
         return sum(float(np.sum(batch[self.weights_key])) for batch in batches) + self.epsilon
+
+
+class ModelTask(Protocol):
+    """What objectives need of a task: how it packs a batch, and how it runs its model."""
+
+    @property
+    def by_token(self) -> bool: ...
+
+    def pack(self, examples: Arrays, shapes: Shapes) -> Arrays: ...
+
+    def forward(self, model: Any, batch: Tensors, mode: "Mode") -> dict[str, "tf.Tensor"]: ...
+
+
+@dataclasses.dataclass
+class ForwardPass:
+    """One packed batch on its way through the model, shared by all objectives."""
+
+    task: ModelTask
+    model: Any
+    batch: Tensors
+    mode: "Mode"
+    # What the objective's own `build_layers` made.
+    layers: Any = None
+
+    @functools.cached_property
+    def outputs(self) -> dict[str, "tf.Tensor"]:
+        """The task's logits or vectors. The model runs once, and only if an objective asks."""
+        return self.task.forward(self.model, self.batch, getattr(self.mode, "seed", self.mode))
+
+
+class Objective(abc.ABC):
+    """One thing to learn. A subclass is immutable, and needs only `loss_terms` and `losses`."""
+
+    @property
+    @abc.abstractmethod
+    def loss_terms(self) -> Mapping[str, LossTerm]:
+        """How each loss counts, by its name in `losses` and in the log."""
+
+    def prepare(self, examples: Arrays, examples_seen: int) -> Arrays:
+        """Changes a whole training batch of padded examples [examples, length].
+
+        Any random draw must follow from `examples_seen`, so that a resumed run repeats it.
+        """
+        return examples
+
+    def pack(self, examples: Arrays, batch: Arrays, shapes: Shapes) -> Arrays:
+        """Returns the targets and weights to add to `batch`, which is `examples` packed."""
+        return {}
+
+    def build_layers(self, config: BertConfig, dtype: str) -> "keras.Layer | None":
+        """Makes extra layers, which are trained and checkpointed but are no part of `model/`."""
+        return None
+
+    @abc.abstractmethod
+    def losses(self, forward: ForwardPass) -> dict[str, "tf.Tensor"]:
+        """Returns each loss unreduced, in the shape of its weights."""
+
+    def metrics(self, outputs: Arrays, batch: Arrays) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        """Returns scores to average over held-out data: by name, their values and weights."""
+        return {}
+
+
+class Objectives:
+    """A task together with its objectives: what a training step runs, and a `Runner` can."""
+
+    def __init__(self, task: ModelTask, objectives: Sequence[Objective]) -> None:
+        self._task, self._objectives, self.by_token = task, objectives, task.by_token
+        self._layers: list[keras.Layer | None] = [None] * len(objectives)
+        self.loss_terms: dict[str, LossTerm] = {}
+        for objective in objectives:
+            if shared := self.loss_terms.keys() & objective.loss_terms.keys():
+                raise ValueError(f"Two objectives name a loss {min(shared)!r}.")
+            self.loss_terms |= objective.loss_terms
+
+    def build_layers(self, config: BertConfig, dtype: str) -> dict[str, "keras.Variable"]:
+        """Makes the extra layers, and returns their variables by their names in a checkpoint."""
+        self._layers = [objective.build_layers(config, dtype) for objective in self._objectives]
+        return {
+            f"objectives/{number}/{place}_{variable.name}": variable
+            for number, layers in enumerate(self._layers)
+            for place, variable in enumerate(layers.weights if layers else ())
+        }
+
+    def batches(self, batches: Iterable[Arrays], examples_seen: int) -> Iterator[Arrays]:
+        """Has each objective prepare the training batches."""
+        for examples in batches:
+            for objective in self._objectives:
+                examples = objective.prepare(examples, examples_seen)
+            examples_seen += len(examples["input_ids"])
+            yield examples
+
+    def pack(self, examples: Arrays, shapes: Shapes) -> Arrays:
+        batch = self._task.pack(examples, shapes)
+        for objective in self._objectives:
+            batch = batch | objective.pack(examples, batch, shapes)
+        return batch
+
+    def outputs(self, model: Any, batch: Tensors, mode: "Mode") -> dict[str, "tf.Tensor"]:
+        """Returns every unreduced loss, and outside training the task's outputs too."""
+        if not hasattr(mode, "training"):
+            mode = _SeedAsMode(mode, mode is not None, mode is not None)
+        forward = ForwardPass(self._task, model, batch, mode)
+        losses: dict[str, tf.Tensor] = {}
+        for objective, layers in zip(self._objectives, self._layers, strict=True):
+            forward.layers = layers
+            losses |= objective.losses(forward)
+        return losses if mode.training else forward.outputs | losses
+
+    def evaluate(self, runner: Runner, batches: Iterable[Arrays]) -> dict[str, float]:
+        """Averages each loss and metric over all targets, and the total `loss` over the batches.
+
+        `runner` must run these objectives.
+        """
+        sums: dict[str, float] = collections.defaultdict(float)
+        counts: dict[str, float] = collections.defaultdict(float)
+        for examples in batches:
+            batch = self.pack(examples, Shapes())
+            outputs = runner.run_packed(batch)
+            counts["loss"] += 1
+            scores = {}
+            for name, term in self.loss_terms.items():
+                scores[name] = outputs[name], batch[term.weights_key]
+                sums["loss"] += term.gradient_factor([batch]) * float(np.dot(*scores[name]))
+            for objective in self._objectives:
+                scores |= objective.metrics(outputs, batch)
+            for name, (values, weights) in scores.items():
+                sums[name] += float(np.dot(values, weights))
+                counts[name] += float(weights.sum())
+        return {name: sums[name] / counts[name] if counts[name] else 0.0 for name in sums}
 
 
 class TrainedTask(Forward, Protocol):
