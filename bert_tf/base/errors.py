@@ -1,6 +1,7 @@
 """The exceptions that are shown without a traceback, and how messages name an option.
 
-Messages are written for the shell, with `--flags`. In Python they name arguments instead.
+A message is written once, with `--flags`. A command shows it as it is, and a Python caller gets it
+with each flag spelt as an argument.
 """
 
 import re
@@ -14,27 +15,16 @@ _DATA_ARGUMENTS = {
     "test_file": "test",
     "predict_file": "test",
 }
-_QUOTED_OR_FLAG = re.compile(
-    r"""(?<!\w)(?:'[^']*'|"[^"]*")(?!\w)"""
-    r"|(?<![\w/-])--(?P<name>[a-z][a-z0-9_]+)(?:=(?P<value>[\w+-]+(?:[.,][\w+-]+)*))?"
+_QUOTED = re.compile(r"""(?<!\w)('[^']*'|"[^"]*")(?!\w)""")
+_FLAG = re.compile(
+    r"""
+    (?<![\w/-])                                 # Not inside a word or a path.
+    --(?P<name>[a-z][a-z0-9_]+)
+    (=(?P<value>[\w+-]+([.,][\w+-]+)*))?        # Without the sentence's own full stop.
+    """,
+    re.VERBOSE,
 )
-
-
-def name_arguments(message: str) -> str:
-    """Spells each flag in a message as a Python argument. Quoted text is the user's, and stays."""
-
-    def respell(match: re.Match[str]) -> str:
-        if match["name"] is None:
-            return match[0]
-        name, value = _DATA_ARGUMENTS.get(match["name"], match["name"]), match["value"]
-        if value is None:
-            return f"`{name}`"
-        if value.lower() in ("true", "false"):
-            return f"`{name}={value.capitalize()}`"
-        is_number = re.fullmatch(r"-?\d[\d.e+-]*", value)
-        return f"`{name}={value}`" if is_number else f'`{name}="{value}"`'
-
-    return _QUOTED_OR_FLAG.sub(respell, message)
+_NUMBER = re.compile(r"-?\d[\d.e+-]*")
 
 
 class UserError(ValueError):
@@ -53,7 +43,23 @@ class StoppedBySignal(BaseException):
         self.signal_number = signal_number
 
 
+def name_arguments(message: str) -> str:
+    """Respells `--long_text=whole` as `long_text="whole"`. Quoted text is the user's, and stays."""
+    parts = _QUOTED.split(message)
+    parts[::2] = [_FLAG.sub(_as_argument, unquoted) for unquoted in parts[::2]]
+    return "".join(parts)
+
+
+def _as_argument(flag: re.Match[str]) -> str:
+    name, value = _DATA_ARGUMENTS.get(flag["name"], flag["name"]), flag["value"]
+    if value is None:
+        return f"`{name}`"
+    if value.lower() in ("true", "false"):
+        return f"`{name}={value.capitalize()}`"
+    return f"`{name}={value}`" if _NUMBER.fullmatch(value) else f'`{name}="{value}"`'
+
+
 def name_some(names: Sequence[str], most: int = 4) -> str:
-    """A list short enough for a one-line message."""
+    """Joins the first few names, and counts the rest."""
     shown = ", ".join(names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most} more"

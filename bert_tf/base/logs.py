@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def get_logger(name: str) -> logging.Logger:
-    """Its records name arguments, and keep their wording with flags as `shell_message`."""
+    """Returns a logger that spells flags as arguments. A record's `shell_message` keeps them."""
     log = logging.getLogger(name)
     log.addFilter(_name_arguments)
     return log
@@ -37,7 +37,7 @@ class AboveTheBar(logging.Handler):
 
 
 def progress_bar(title: str, items: Iterable[Any] | None = None, **options: Any) -> "tqdm[Any]":
-    """Shown in a terminal and in a notebook, but not in a log file. `options` are tqdm's."""
+    """Returns tqdm's bar, which shows in a terminal and in a notebook, but not in a log file."""
     from tqdm import tqdm
 
     is_watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
@@ -88,6 +88,18 @@ def _is_unhandled(record: logging.LogRecord) -> bool:
     while log.parent and not log.handlers:
         log = log.parent
     return log.parent is None and record.name != "absl"
+
+
+@contextlib.contextmanager
+def muted(name: str = "bert_tf") -> Iterator[None]:
+    """Lets only errors through from this logger and those below it."""
+    log = logging.getLogger(name)
+    level = log.level
+    log.setLevel(max(level, logging.ERROR))
+    try:
+        yield
+    finally:
+        log.setLevel(level)
 
 
 @contextlib.contextmanager

@@ -1,18 +1,22 @@
 """Options as frozen dataclasses. A command's flags and a function's arguments both come from them.
 
-A field's annotation is its type, and `option` gives its default, its help and its bounds.
+A field is a flag (`option`), a value that the program works out (`internal`), or another options
+class (`group`). Code reads `options.table.separator`, and users write `--separator`: groups nest,
+but names are flat.
 """
 
 import copy
 import dataclasses
 import difflib
+import functools
+import inspect
 import math
 import numbers
 import os
 import reprlib
 import types
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -26,40 +30,20 @@ Patterns = PathName | Sequence[PathName]
 REQUIRED: Any = dataclasses.MISSING
 
 
-def option(
-    default: Any,
-    help: str,
-    minimum: float | None = None,
-    maximum: float | None = None,
-    convert: Callable[[Any], Any] | None = None,
-    guard: Callable[[Any, str], None] | None = None,
-) -> Any:
-    """Declares a field that is a flag and an argument.
-
-    `convert` takes what a Python caller may give in place of the annotated type. An option that
-    names something to write has a `guard`, which gets all the options and this one's name.
-    """
-    facts = {"help": help, "minimum": minimum, "maximum": maximum}
-    return dataclasses.field(default=default, metadata=facts | {"convert": convert, "guard": guard})
-
-
-def internal(default: Any) -> Any:
-    """A field that is neither a flag nor an argument. `Options.replace` sets it."""
-    return dataclasses.field(default=default, init=False, repr=False)
-
-
 @dataclasses.dataclass(frozen=True)
 class Option:
-    """What is known about one field of an `Options` class."""
+    """One flag: what `option` says of it, and its field's name, type and class."""
 
-    name: str
-    annotation: Any
     default: Any
     help: str
     minimum: float | None
     maximum: float | None
     convert: Callable[[Any], Any] | None
     guard: Callable[[Any, str], None] | None
+    tag: str | None
+    name: str = ""
+    annotation: Any = None
+    declared_in: type = object
 
     @property
     def is_required(self) -> bool:
@@ -86,7 +70,7 @@ class Option:
         return any(typing.get_origin(each) is Sequence for each in self.alternatives)
 
     def checked(self, value: Any) -> Any:
-        """The value in its plain form, or an error that says what it must be."""
+        """Returns the value in its plain form, or raises an error that says what it must be."""
         if self.convert:
             value = self.convert(value)
         if self.choices:
@@ -126,61 +110,167 @@ class Option:
         return UserError(f"--{self.name} must be {wanted}, not {reprlib.repr(value)}.")
 
 
+def option(
+    default: Any,
+    help: str,
+    minimum: float | None = None,
+    maximum: float | None = None,
+    convert: Callable[[Any], Any] | None = None,
+    guard: Callable[[Any, str], None] | None = None,
+    tag: str | None = None,
+) -> Any:
+    """Declares a field that is a flag and an argument.
+
+    `convert` takes what a Python caller may give in place of the annotated type. An option that
+    names something to write has a `guard`, which gets all the options and this one's name.
+    `tag` lets other code pick out a kind of option, such as those that a resumed run must keep.
+    """
+    declared = Option(default, help, minimum, maximum, convert, guard, tag)
+    return dataclasses.field(default=default, metadata={"option": declared})
+
+
+def group(options_class: type["Options"], without: Collection[str] = (), **defaults: Any) -> Any:
+    """Declares a field that holds other options, whose flags become this class's too.
+
+    Those named in `without` get no flag here. `defaults` replace the group's own.
+    """
+    if unknown := set(without) - options_class.describe().keys():
+        raise TypeError(f"{options_class.__name__} has no flag {', '.join(sorted(unknown))}.")
+    default = options_class._with_no_arguments().replace(**defaults)
+    return dataclasses.field(default=default, metadata={"without": without})
+
+
+def internal(default: Any) -> Any:
+    """Declares a field that is neither a flag nor an argument. `Options.replace` sets it."""
+    return dataclasses.field(default=default, init=False, repr=False)
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Options:
-    """`given` names the options that the user set. Those win over any default."""
+    """The base of all options classes. Its methods take flat names, and reach into every group.
+
+    A name that several groups declare is one flag, which sets them all. `given` names the flags
+    that the user set, which win over any default.
+    """
 
     given: frozenset[str] = internal(frozenset())
 
     @classmethod
-    def describe(cls) -> dict[str, Option]:
-        """A class's own options come before those that it inherits."""
-        fields = {field.name: field for field in dataclasses.fields(cls) if field.metadata}
-        names = [name for base in cls.__mro__ for name in vars(base).get("__annotations__", ())]
-        return {
-            name: Option(name, fields[name].type, fields[name].default, **fields[name].metadata)
-            for name in names
-            if name in fields
-        }
+    @functools.cache
+    def describe(cls) -> Mapping[str, Option]:
+        """Returns every flag by name: the class's own, those it inherits, and its groups'."""
+        fields = {field.name: field for field in dataclasses.fields(cls)}
+        flags: dict[str, Option] = {}
+        for owner in cls.__mro__:
+            for name, annotation in inspect.get_annotations(owner).items():
+                if name in fields and (declared := fields[name].metadata.get("option")):
+                    known = {"name": name, "annotation": annotation, "declared_in": owner}
+                    flags.setdefault(name, dataclasses.replace(declared, **known))
+        for field in cls._groups():
+            defaults = field.default
+            for name, value in defaults.values().items():
+                if name not in fields and name not in field.metadata["without"]:
+                    flag = defaults.describe()[name]
+                    flags.setdefault(name, dataclasses.replace(flag, default=value))
+        return flags
 
     @classmethod
-    def from_arguments(cls, arguments: Mapping[str, Any]) -> Self:
-        """Checks every name and value. None counts as not given."""
-        known = cls.describe()
-        check_names(arguments, list(known))
+    def from_arguments(cls, arguments: Mapping[str, Any], /, **more: Any) -> Self:
+        """Checks every name and value, and then the whole. None counts as not given."""
+        flags, arguments = cls.describe(), {**arguments, **more}
+        _check_names(arguments, list(flags))
         values = {
-            name: known[name].checked(value)
+            name: flags[name].checked(value)
             for name, value in arguments.items()
             if value is not None
         }
-        for name in known:
-            if known[name].is_required and not values.get(name):
+        for name, flag in flags.items():
+            if flag.is_required and not values.get(name):
                 raise UserError(f"--{name} is required.")
-        options = cls(**values).replace(given=frozenset(values))
-        options.check()
+        options = cls._with_no_arguments().with_given(**values)
+        options._check_all()
         options.check_outputs()
         return options
 
+    def check(self) -> None:
+        """Refuses values that do not go together. The groups have been checked before."""
+
     def check_outputs(self) -> None:
         """Refuses outputs whose writing would destroy something."""
-        for name, each in self.describe().items():
-            if each.guard:
-                each.guard(self, name)
+        for name, flag in self.describe().items():
+            if flag.guard:
+                flag.guard(self, name)
 
-    def check(self) -> None:
-        """Refuses values that do not go together. A subclass calls this first."""
+    def values(self) -> dict[str, Any]:
+        """Returns every flag's value by name."""
+        found = dict(vars(self))
+        for field in self._groups():
+            for name, value in getattr(self, field.name).values().items():
+                if name not in field.metadata["without"]:
+                    found.setdefault(name, value)
+        return {name: found[name] for name in self.describe()}
+
+    def arguments(self, taken_by: type["Options"] | None = None) -> dict[str, Any]:
+        """Returns the values that the user gave, or only those that another class takes too."""
+        wanted = self.given & (taken_by or self).describe().keys()
+        return {name: value for name, value in self.values().items() if name in wanted}
 
     def replace(self, **changes: Any) -> Self:
-        changed = copy.copy(self)
-        vars(changed).update(changes)
-        return changed
+        """Returns a copy in which every field of these names, in any group, has the new value."""
+        if unknown := changes.keys() - self._field_names():
+            raise TypeError(f"{type(self).__name__} has no option {', '.join(sorted(unknown))}.")
+        return self._changed(changes)
 
     def with_defaults(self, **defaults: Any) -> Self:
-        """These values, for the options that the user did not set."""
+        """Returns a copy with these values for the flags that the user did not set."""
         return self.replace(**{n: value for n, value in defaults.items() if n not in self.given})
 
+    def with_given(self, **values: Any) -> Self:
+        """Returns a copy with these values, as if the user had set them."""
+        return self.replace(**values, given=self.given | values.keys())
 
-def check_names(arguments: Mapping[str, Any], known: Sequence[str]) -> None:
+    @classmethod
+    def _groups(cls) -> list[Any]:
+        return [field for field in dataclasses.fields(cls) if "without" in field.metadata]
+
+    @classmethod
+    def _with_no_arguments(cls) -> Self:
+        """Returns the defaults, the same in every group. A required flag holds `REQUIRED`."""
+        own = {f.name: f.default for f in dataclasses.fields(cls) if "without" not in f.metadata}
+        options = cls(**dict.fromkeys((name for name in own if own[name] is REQUIRED), REQUIRED))
+        return options._changed(own | {name: flag.default for name, flag in cls.describe().items()})
+
+    def _field_names(self) -> set[str]:
+        nested = (getattr(self, field.name)._field_names() for field in self._groups())
+        return {field.name for field in dataclasses.fields(self)}.union(*nested)
+
+    def _changed(self, changes: Mapping[str, Any]) -> Self:
+        changed, own = copy.copy(self), {field.name for field in dataclasses.fields(self)}
+        vars(changed).update({name: changes[name] for name in own & changes.keys()})
+        vars(changed)["given"] = frozenset(changed.given & self.describe().keys())
+        for field in self._groups():
+            # A flag of this class must not set a hidden field that only shares its name.
+            hidden = self.describe().keys() & set(field.metadata["without"])
+            passed = {n: value for n, value in changes.items() if n not in {*hidden, field.name}}
+            vars(changed)[field.name] = getattr(changed, field.name)._changed(passed)
+        return changed
+
+    def _check_all(self) -> None:
+        for field in self._groups():
+            getattr(self, field.name)._check_all()
+        self.check()
+
+    if not typing.TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            """Finds a group's member by its flat name."""
+            for value in vars(self).values():
+                if isinstance(value, Options) and name[0] != "_" and hasattr(value, name):
+                    return getattr(value, name)
+            raise AttributeError(f"{type(self).__name__} has no {name!r}")
+
+
+def _check_names(arguments: Mapping[str, Any], known: Sequence[str]) -> None:
     for name in arguments:
         if name not in known:
             longer = [each for each in known if each.endswith(f"_{name}")]

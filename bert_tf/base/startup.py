@@ -1,4 +1,8 @@
-"""Pauses Python's garbage collector while millions of lasting objects are made."""
+"""Starts TensorFlow. Callers do this late, once their input is checked.
+
+A command owns its process, and may set its environment and silence TensorFlow's C++ log. A library
+call is a guest in the user's process, and does neither.
+"""
 
 import contextlib
 import functools
@@ -15,39 +19,22 @@ from collections.abc import Iterator
 from bert_tf.base.errors import UserError
 from bert_tf.base.logs import get_logger
 
-
-@contextlib.contextmanager
-def collection_paused() -> Iterator[None]:
-    """Rows and imported modules are no garbage, yet it would walk through them again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-# JOINED: Imports TensorFlow without its chatter. Callers do this late, once their input is
-# checked.
-
 _log = get_logger(__name__)
 
 _LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
 _ONEDNN = "TF_ENABLE_ONEDNN_OPTS"
-_USERS_ONEDNN = os.environ.get(_ONEDNN)
+# Keras imports these if it finds them, for features that no command uses. That takes seconds.
+_UNUSED_BY_KERAS = ("matplotlib", "pandas", "scipy", "sklearn")
 _STANDARD_ERROR = threading.RLock()
-_packages_to_hide: tuple[str, ...] = ()
+_is_command = False
 
 
 def take_over_the_process() -> None:
-    """What a command may do to its own process, and a library may not do to the user's."""
-    global _packages_to_hide
+    """Declares that this process runs a command, and sets its environment for TensorFlow."""
+    global _is_command
+    _is_command = True
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault(_LOG_LEVEL, "3")
-    _prefer_fast_kernels()
-    # Keras imports these if it finds them, for features that no command uses. That takes seconds.
-    _packages_to_hide = ("matplotlib", "pandas", "scipy", "sklearn")
 
 
 def prefer_flat_memory() -> None:
@@ -56,15 +43,19 @@ def prefer_flat_memory() -> None:
     Each thread keeps a compiled kernel for each shape of each operation, up to 1,024 of a kind, and
     no setting lowers that. A process that meets ever new shapes grows by hundreds of megabytes.
     """
-    os.environ[_ONEDNN] = _USERS_ONEDNN or "0"
+    os.environ.setdefault(_ONEDNN, "0")
 
 
 @functools.cache
 def import_tensorflow() -> None:
-    """It touches no device, so that a cluster can still be set up afterwards."""
-    _prefer_fast_kernels()
-    # One of the packages that Keras imports draws a random number.
-    with quietly(), _hiding(_packages_to_hide), keeping_random_state(), collection_paused():
+    """Imports TensorFlow and Keras. No device is touched, so a cluster can still be set up."""
+    with (
+        quietly(),
+        _preferring_onednn(),
+        _hiding_unused(),
+        keeping_random_state(),  # One of the packages that Keras imports draws a random number.
+        collection_paused(),
+    ):
         import keras
         import tensorflow  # noqa: F401
     if keras.backend.backend() != "tensorflow":
@@ -73,7 +64,7 @@ def import_tensorflow() -> None:
 
 @functools.cache
 def start_tensorflow() -> None:
-    """For work on this machine's default device."""
+    """Imports TensorFlow, and starts this machine's default device."""
     import_tensorflow()
     import tensorflow as tf
 
@@ -84,7 +75,7 @@ def start_tensorflow() -> None:
 
 @functools.cache
 def set_up_gpus() -> None:
-    """It starts no device either."""
+    """Has a command take GPU memory only as it needs it, and warns of a GPU that is not seen."""
     import tensorflow as tf
 
     with quietly():
@@ -97,57 +88,24 @@ def set_up_gpus() -> None:
             "This machine has an NVIDIA driver, but TensorFlow sees no GPU and will use the CPU. "
             "Install CUDA's libraries with: pip install 'tensorflow[and-cuda]'"
         )
-    for gpu in gpus:
-        # A program that has started its GPUs, or set their memory, keeps what it chose.
-        with contextlib.suppress(RuntimeError, ValueError):
+    for gpu in gpus if _is_command else ():
+        with contextlib.suppress(RuntimeError, ValueError):  # The GPU may have started already.
             tf.config.experimental.set_memory_growth(gpu, True)
 
 
 @contextlib.contextmanager
 def quietly() -> Iterator[None]:
-    """With TF_CPP_MIN_LOG_LEVEL set by the user, TensorFlow says what that level allows."""
-    with _STANDARD_ERROR, contextlib.ExitStack() as restore:
-        if _LOG_LEVEL not in os.environ:
-            os.environ[_LOG_LEVEL] = "3"
-            restore.callback(os.environ.pop, _LOG_LEVEL)
-        if os.environ[_LOG_LEVEL] == "3":
-            restore.enter_context(_holding_back_standard_error())
+    """In a command, holds back standard error, to which TensorFlow logs as it starts.
+
+    What was written is shown only if the block fails for a reason that we cannot name. With
+    TF_CPP_MIN_LOG_LEVEL set lower by the user, nothing is held back.
+    """
+    if not _is_command or os.environ.get(_LOG_LEVEL) != "3":
         yield
-
-
-@contextlib.contextmanager
-def keeping_random_state() -> Iterator[None]:
-    """Python's own generator is the user's."""
-    state = random.getstate()
-    try:
-        yield
-    finally:
-        random.setstate(state)
-
-
-def _prefer_fast_kernels() -> None:
-    if sys.platform == "linux" and platform.machine() == "x86_64":
-        # TensorFlow leaves oneDNN off on older CPUs, and then maps each large tensor afresh.
-        os.environ.setdefault(_ONEDNN, "1")
-
-
-@contextlib.contextmanager
-def _hiding(packages: tuple[str, ...]) -> Iterator[None]:
-    hidden = [name for name in packages if name not in sys.modules]
-    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
-    try:
-        yield
-    finally:
-        for name in hidden:
-            del sys.modules[name]
-
-
-@contextlib.contextmanager
-def _holding_back_standard_error() -> Iterator[None]:
-    """What was written is shown only if the block fails for a reason that we cannot name."""
-    sys.stderr.flush()
-    screen = os.dup(2)
-    with tempfile.TemporaryFile() as held:
+        return
+    with _STANDARD_ERROR, tempfile.TemporaryFile() as held:
+        sys.stderr.flush()
+        screen = os.dup(2)
         os.dup2(held.fileno(), 2)
         try:
             yield
@@ -161,3 +119,51 @@ def _holding_back_standard_error() -> Iterator[None]:
             sys.stderr.flush()
             os.dup2(screen, 2)
             os.close(screen)
+
+
+@contextlib.contextmanager
+def keeping_random_state() -> Iterator[None]:
+    """Restores Python's random generator afterwards, since it is the user's."""
+    state = random.getstate()
+    try:
+        yield
+    finally:
+        random.setstate(state)
+
+
+@contextlib.contextmanager
+def collection_paused() -> Iterator[None]:
+    """Pauses the garbage collector, which would walk millions of new, lasting objects in vain."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@contextlib.contextmanager
+def _preferring_onednn() -> Iterator[None]:
+    """Turns oneDNN on, by a variable that TensorFlow reads once, as it is imported.
+
+    TensorFlow leaves it off on older CPUs, and then maps each large tensor afresh.
+    """
+    with contextlib.ExitStack() as restore:
+        if _ONEDNN not in os.environ and (sys.platform, platform.machine()) == ("linux", "x86_64"):
+            os.environ[_ONEDNN] = "1"
+            if not _is_command:
+                restore.callback(os.environ.pop, _ONEDNN)
+        yield
+
+
+@contextlib.contextmanager
+def _hiding_unused() -> Iterator[None]:
+    """In a command, makes the import of Keras's optional packages fail."""
+    hidden = [name for name in _UNUSED_BY_KERAS if _is_command and name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        for name in hidden:
+            del sys.modules[name]

@@ -43,7 +43,8 @@ def run_command(name: str, arguments: Sequence[str]) -> int:
     earlier_handler = signal.signal(signal.SIGTERM, _stop)
     try:
         with logs.quiet_libraries():
-            result = command.call(**parsing.parse(command.options, arguments))
+            ignores = name.startswith("run_") or name in ("adapt", "distill", "extract_features")
+            result = command.call(**parsing.parse(command.options, arguments, ignores))
         if command.prints:
             print(result, flush=True)
     except UserError as error:

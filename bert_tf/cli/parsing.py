@@ -11,7 +11,25 @@ from absl import flags
 
 from bert_tf.base import decoding, files
 from bert_tf.base.errors import UserError
+from bert_tf.base.logs import get_logger
 from bert_tf.base.options import Option, Options
+
+_log = get_logger(__name__)
+
+# Flags of the original's scripts that have no effect here, with their types. A command that trains
+# or extracts features accepts them, unless it has a flag of that name.
+IGNORED_FLAGS = {
+    "use_tpu": bool,
+    "master": str,
+    "num_tpu_cores": int,
+    "use_one_hot_embeddings": bool,
+    "verbose_logging": bool,
+}
+_DEFINE_FLAG: dict[type, Any] = {
+    bool: flags.DEFINE_boolean,
+    int: flags.DEFINE_integer,
+    float: flags.DEFINE_float,
+}
 
 
 def describe(options_class: type[Options]) -> str:
@@ -29,12 +47,17 @@ def describe(options_class: type[Options]) -> str:
     return "\n".join(entries)
 
 
-def parse(options_class: type[Options], arguments: Sequence[str]) -> dict[str, Any]:
-    """The values of the flags that were given, by name."""
+def parse(
+    options_class: type[Options], arguments: Sequence[str], ignores: bool = False
+) -> dict[str, Any]:
+    """Returns the given flags' values by name. With `ignores`, `IGNORED_FLAGS` may be given too."""
     values = flags.FlagValues()
     values.set_gnu_getopt(True)
-    for option in options_class.describe().values():
-        _define(option, values)
+    known = {name: _type_of(option) for name, option in options_class.describe().items()}
+    # absl only reads the values. The options class has the defaults, and checks them.
+    for name, kind in ((IGNORED_FLAGS if ignores else {}) | known).items():
+        define = _DEFINE_FLAG.get(kind, flags.DEFINE_string)
+        define(name, None, "", flag_values=values, module_name="bert-tf")
     expanded, for_beam = ["bert-tf", *_expand_flagfiles(arguments, ())], []
     try:
         try:
@@ -51,22 +74,16 @@ def parse(options_class: type[Options], arguments: Sequence[str]) -> dict[str, A
             f"{left_over[0]!r} belongs to no flag. Write --flag=value, with several files "
             "joined by commas and globs in quotes."
         )
-    given = {name: values[name].value for name in values if values[name].present}
+    given = {name: values[name].value for name in known if values[name].present}
+    if "use_tpu" in values and "use_tpu" not in known and values.use_tpu:
+        _log.warning("--use_tpu has no effect: this command runs on this machine.")
     if for_beam:
         given["beam_arguments"] = [*shlex.split(given.get("beam_arguments", "")), *for_beam]
     return given
 
 
-def _define(option: Option, values: flags.FlagValues) -> None:
-    """absl only reads the value. The options class has the default, and checks it."""
-    define: Any = flags.DEFINE_string
-    if option.alternatives == [bool]:
-        define = flags.DEFINE_boolean
-    elif option.alternatives == [int]:
-        define = flags.DEFINE_integer
-    elif option.alternatives == [float]:
-        define = flags.DEFINE_float
-    define(option.name, None, option.help, flag_values=values, module_name="bert-tf")
+def _type_of(option: Option) -> type:
+    return option.alternatives[0] if len(option.alternatives) == 1 else str
 
 
 def _expand_flagfiles(arguments: Sequence[str], within: tuple[Path, ...]) -> Iterator[str]:
