@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 from bert_tf.formats.spans import Link, Span
-from bert_tf.tasks.relate import evaluation
-from bert_tf.tasks.relate.encoding import Schema
+from bert_tf.reports.review import Matches
+from bert_tf.tasks.relate.encoding import Schema, as_facts
 
 
 def read_classes(path: Path) -> dict[str, str]:
@@ -19,10 +19,9 @@ def links_of(name: str) -> list[Link]:
 
 def macro_f1(key: dict[str, str], proposed: dict[str, str]) -> float:
     """A sentence that has no answer counts as Other."""
-    predicted = [links_of(proposed.get(number, "Other")) for number in key]
-    return evaluation.score_links(list(map(links_of, key.values())), predicted).scores[
-        "eval_macro_f1"
-    ]
+    actual = (as_facts(links_of(name)) for name in key.values())
+    predicted = (as_facts(links_of(proposed.get(number, "Other"))) for number in key)
+    return Matches(actual, predicted).scores()["eval_macro_f1"]
 
 
 def main() -> None:

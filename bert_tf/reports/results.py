@@ -1,23 +1,49 @@
-"""What the tasks' results share. In each, `text[start:end]` is the characters that are meant."""
+"""What predicting gives, whatever the task, and how a result is shown in a notebook."""
 
 import dataclasses
 import html
 import itertools
 import zlib
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from bert_tf.batching.packing import Arrays
 from bert_tf.batching.sequences import Sequences
 from bert_tf.formats.spans import Span
 
-if TYPE_CHECKING:
-    pass
+
+@dataclasses.dataclass(frozen=True)
+class Encoded:
+    """Examples as token sequences. `details` has what decoding needs to know of each example."""
+
+    examples: Sequence[Any]
+    sequences: Sequences
+    details: Sequence[Any]
+
+
+class Predictions(NamedTuple):
+    """A result for each example, and the model's outputs for each sequence."""
+
+    results: list[Any]
+    outputs: list[Arrays]
+
+    def losses(self) -> np.ndarray:
+        """The loss of every sequence, or of every token that has one, in their order."""
+        return np.concatenate([np.zeros(0, np.float32), *(each["loss"] for each in self.outputs)])
+
+    def mean_loss(self, has_target: np.ndarray) -> float:
+        """The mean of the `losses` that have a target. It is 0 if none has."""
+        return float(self.losses()[has_target].sum() / max(has_target.sum(), 1))
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Result:
-    """Its `repr` rounds the numbers, so that it can be read at a glance."""
+    """The base of the tasks' results, with a `repr` that rounds numbers to four digits.
+
+    Wherever a result has `start` and `end`, they are a slice of the input's characters.
+    """
 
     def __repr__(self) -> str:
         shown = [field.name for field in dataclasses.fields(self) if field.repr]
@@ -31,12 +57,9 @@ def _rounded(value: Any) -> Any:
     return float(f"{value:.4g}") if isinstance(value, float) else value
 
 
-# JOINED: What a search gives.
-
-
 @dataclasses.dataclass(frozen=True, repr=False)
 class Hit(Result):
-    """`index` is the text's position among those that were searched. A higher `score` is better.
+    """A text that a search found, by its `index` among all the texts. A higher `score` is better.
 
     `truncated` says that part of the text, or of the query, was not read.
     """
@@ -46,16 +69,13 @@ class Hit(Result):
     truncated: bool = False
 
 
-# JOINED: A text with its entities highlighted, as HTML for a notebook.
-
-
 def in_notebook(content: str) -> str:
-    """These classes keep notebooks from reading dollar signs as mathematics."""
+    """Wraps HTML so that a notebook does not read its dollar signs as mathematics."""
     return f'<div class="tex2jax_ignore mathjax_ignore">{content}</div>'
 
 
 def highlighted(text: str, spans: Sequence[Span]) -> str:
-    """Each span's label follows it. Where spans overlap, the later one gives the colour."""
+    """The text as HTML, with each span coloured and labelled. Of two spans, the later colours."""
     bounds = sorted({0, len(text), *(offset for span in spans for offset in span.bounds)})
     waiting, parts = sorted(spans, reverse=True), []
     inside: list[Span] = []
@@ -70,23 +90,8 @@ def highlighted(text: str, spans: Sequence[Span]) -> str:
 
 
 def mark(text: str, coloured_as: str, labels: Sequence[str]) -> str:
+    """HTML for `text` in the colour of the label `coloured_as`, followed by `labels`."""
     hue = zlib.crc32(coloured_as.encode()) % 360
     style = f"color: black; background: hsl({hue} 85% 85%); padding: 0.15em 0"
     shown = "".join(f" <small><b>{html.escape(label)}</b></small>" for label in labels if label)
     return f'<mark style="{style}">{html.escape(text)}{shown}</mark>'
-
-
-@dataclasses.dataclass(frozen=True)
-class Encoded:
-    """`details` has, for each example, what `decode` needs to know of how it was encoded."""
-
-    examples: Sequence[Any]
-    sequences: Sequences
-    details: Sequence[Any]
-
-
-class Predictions(NamedTuple):
-    """A result for each example, and the model's outputs for each sequence."""
-
-    results: list[Any]
-    outputs: list[Arrays]

@@ -15,8 +15,8 @@ from bert_tf.formats.sources import Examples
 from bert_tf.reports import plots
 from bert_tf.reports.review import is_undertrained
 from bert_tf.tasks.classify.encoding import classification_of
-from bert_tf.tasks.classify.evaluation import ClassifierReviewer
-from bert_tf.tasks.tag.evaluation import TaggerReviewer
+from bert_tf.tasks.classify.evaluation import ClassifyEvaluator
+from bert_tf.tasks.tag.evaluation import TagEvaluator
 from tests.support import INPUTS, MODEL, read_results
 
 FLAGS = {**MODEL, "precision": "float32"}
@@ -112,7 +112,7 @@ def test_undertrained_means_high_and_still_falling(losses, held_out, wanted):
 )
 def test_each_kind_of_label_is_reviewed_in_chinese_too(labels, metric, targets):
     kinds = list(map(LabelledTexts, [("今天下雨了",), ("今天很热",), ("",)], targets))
-    reviewer, dev = ClassifierReviewer(labels, metric), kinds * 10
+    reviewer, dev = ClassifyEvaluator(labels, [metric]), kinds * 10
     assert reviewer.baselines(kinds * 20, dev)[-1].score == pytest.approx(1)
 
     rows = np.eye(3)[targets] if metric == "accuracy" else np.reshape(targets, (3, -1))
@@ -121,14 +121,14 @@ def test_each_kind_of_label_is_reviewed_in_chinese_too(labels, metric, targets):
     results = [classification_of(row[None], labels, False) for row in logits]
     low, high = reviewer.interval(dev, results)
     assert 0.3 < low < 0.95 < high <= 1
-    sheet = reviewer.mistakes(Examples(Path("dev"), dev, range(2, 32)), results)
-    assert [row[:2] for row in sheet.rows] == [[7, 8], [5, 6]]
+    errors = reviewer.errors(Examples(Path("dev"), dev, range(2, 32)), results)
+    assert [(index, cells[0]) for index, cells in errors.worst_first()] == [(6, 8), (4, 6)]
 
 
 def test_the_baseline_for_tags_is_each_words_most_frequent_one():
     train = [Sentence(["Jordan", "is", "in"], [tag, "O", "O"]) for tag in ("B-A", "B-B", "B-B")]
     dev = [Sentence(["Jordan", "in", "Oslo"], ["B-B", "O", "B-A"])]
-    of_spans, of_words = TaggerReviewer(["O", "B-A", "B-B"]), TaggerReviewer(["NOUN", "VERB"])
+    of_spans, of_words = TagEvaluator(["O", "B-A", "B-B"]), TagEvaluator(["NOUN", "VERB"])
     assert of_spans.baselines(train, dev)[0].score == pytest.approx(2 / 3)
     assert of_spans.baselines(train, train)[0].score == pytest.approx(2 / 3)
     assert of_words.baselines(train, train)[0].score == pytest.approx(8 / 9)

@@ -10,10 +10,12 @@ from bert_tf.formats.sentences import Sentence
 from bert_tf.formats.sources import Examples
 from bert_tf.formats.squad import Question
 from bert_tf.reports.evaluation import write_label_report
+from bert_tf.reports.results import Encoded, Predictions
 from bert_tf.tasks.answer import encoding
 from bert_tf.tasks.answer.encoding import Window, WindowedQuestion
 from bert_tf.tasks.answer.evaluation import score_answers
-from bert_tf.tasks.classify.evaluation import score_classes, write_predictions
+from bert_tf.tasks.classify.encoding import classification_of
+from bert_tf.tasks.classify.evaluation import ClassifyEvaluator, compute_metric
 from bert_tf.tasks.tag import evaluation
 
 
@@ -51,8 +53,12 @@ def test_there_is_an_answer_when_the_best_logits_lie_in_the_question():
 
 def test_one_class_for_all_is_reported(tmp_path):
     labels = LabelSet("single_label", ("$a$", "好"))
-    outcome = score_classes(np.array([0] * 19 + [1]), np.eye(2)[[0] * 20], labels, ["macro_f1"])
-    assert outcome.scores == pytest.approx({"eval_macro_f1": 19 / 39})
+    examples = [LabelledTexts(("",), target) for target in [0] * 19 + [1]]
+    results = [classification_of(np.array([[1, 0]]), labels, False)] * 20
+    found = Predictions(results, [{"loss": np.arange(20.0)}])
+    outcome = ClassifyEvaluator(labels, ["macro_f1"]).score(Encoded(examples, None, ()), found, 16)
+    expected = {"eval_macro_f1": 19 / 39, "eval_loss": 9.5, "loss": (7.5 + 17.5) / 2}
+    assert outcome.scores == pytest.approx(expected)
     assert "--class_weights=balanced" in outcome.warning
     write_label_report(outcome.breakdown, tmp_path / "report")
     lines = (tmp_path / "report").read_text("utf-8").splitlines()
@@ -60,8 +66,9 @@ def test_one_class_for_all_is_reported(tmp_path):
 
 
 def test_a_label_that_never_occurs_does_not_lower_the_macro_f1():
-    targets, labels = np.eye(3)[:2], LabelSet("multi_label", ("a", "b", "c"))
-    assert score_classes(targets, targets, labels, ["macro_f1"]).scores == {"eval_macro_f1": 1}
+    assert compute_metric("macro_f1", np.eye(3)[:2], np.eye(3)[:2]) == 1
+    assert compute_metric("macro_f1", np.eye(3)[[0, 1]], np.eye(3)[[0, 0]]) == pytest.approx(1 / 3)
+    assert np.isnan(compute_metric("macro_f1", np.zeros((2, 3)), np.zeros((2, 3))))
 
 
 def test_text_stays_text_in_a_spreadsheet(tmp_path):
@@ -71,7 +78,8 @@ def test_text_stays_text_in_a_spreadsheet(tmp_path):
         for label in ("-1", "+1", "+1")
     ]
     examples = Examples(None, list(map(LabelledTexts, texts)))
-    write_predictions(tmp_path, "", examples, results, labels)
+    evaluator = ClassifyEvaluator(LabelSet("single_label", labels))
+    evaluator.write_predictions(tmp_path, "", examples, None, Predictions(results, []))
     with (tmp_path / "predictions.csv").open(encoding="utf-8", newline="") as file:
         rows = [
             (r["text"], r["predicted_label"], r["probability_-1"]) for r in csv.DictReader(file)

@@ -1,4 +1,4 @@
-"""What a reader gives."""
+"""Pairs each question with windows over its context, and picks answers, as the original does."""
 
 import dataclasses
 import functools
@@ -14,6 +14,8 @@ from bert_tf.reports.results import Result
 from bert_tf.tokenization.unknown_words import warn_if_often_unknown
 from bert_tf.tokenization.wordpiece import Tokenizer
 
+_log = get_logger(__name__)
+
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Answer(Result):
@@ -28,11 +30,6 @@ class Answer(Result):
     start: int
     end: int
     truncated: bool
-
-
-# JOINED: Pairs each question with windows that slide over its context, as the original does.
-
-_log = get_logger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,7 +53,7 @@ class Window(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class WindowedQuestion:
-    """`characters` has the span of each token of the context: [tokens, 2]."""
+    """A question's windows. `characters` [tokens, 2] has the span of each token of its context."""
 
     windows: list[Window]
     characters: np.ndarray
@@ -69,7 +66,10 @@ def encode_questions(
     sizes: WindowSizes,
     title: str | None = None,
 ) -> tuple[Sequences, list[WindowedQuestion]]:
-    """`targets` has the answer's first and last position, or 0 where a window lacks part of it."""
+    """Makes a sequence of each question with each window of its context.
+
+    Its `targets` are the answer's first and last position, or 0 if the window lacks part of it.
+    """
     # A context's questions follow one another.
     tokenize = functools.lru_cache(1)(functools.partial(_locate_tokens, tokenizer))
     pairs, targets, windowed, out_of_reach = SequenceList(tokenizer.vocabulary), [], [], 0
@@ -79,7 +79,7 @@ def encode_questions(
         whole_query = tokenizer.encode(question.text)
         query = whole_query[: sizes.max_query_length]
         first, last = _answer_tokens(characters, question.span)
-        windows = list(_slide(len(ids), 1 + len(query) + separators, sizes))
+        windows = _slide(len(ids), 1 + len(query) + separators, sizes)
         holding = [window.start <= first <= last < window.end for window in windows]
         out_of_reach += bool(question.span) and not any(holding)
         for window, holds in zip(windows, holding, strict=True):
@@ -96,10 +96,8 @@ def encode_questions(
         _log.warning("%s: --max_query_length cuts %d question(s).", title, cut)
     if out_of_reach:
         _log.warning(
-            "%s: no window holds the whole answer to %d question(s). Raise --max_seq_length or "
-            "lower --doc_stride.",
-            title,
-            out_of_reach,
+            f"{title}: no window holds the whole answer to {out_of_reach} question(s). Raise "
+            "--max_seq_length or lower --doc_stride."
         )
     unknown = int(np.sum(sequences.token_ids == tokenizer.vocabulary.unk_id))
     texts = (text for question in questions for text in (question.text, question.context))
@@ -122,17 +120,12 @@ def _answer_tokens(characters: np.ndarray, span: tuple[int, int] | None) -> tupl
     return int(first), int(np.searchsorted(characters[:, 0], span[1])) - 1
 
 
-def _slide(tokens: int, position: int, sizes: WindowSizes) -> Iterator[Window]:
-    """`position` is that of the context's first token in a sequence."""
-    room, start = sizes.max_seq_length - position - 1, 0
-    while True:
-        yield Window(start, min(start + room, tokens), position)
-        if start + room >= tokens:
-            return
-        start += min(room, sizes.doc_stride)
-
-
-# JOINED: Picks answers from start and end logits as the original does.
+def _slide(tokens: int, position: int, sizes: WindowSizes) -> list[Window]:
+    """The windows over a context of so many `tokens`, which starts at `position` in a sequence."""
+    room = sizes.max_seq_length - position - 1
+    stride = min(room, sizes.doc_stride)
+    starts = range(0, max(tokens - room, 0) + stride, stride)
+    return [Window(start, min(start + room, tokens), position) for start in starts]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -144,7 +137,7 @@ class SpanRules:
 
 
 class Candidate(NamedTuple):
-    """`place` is its window's number, and its first and last token in the context."""
+    """A possible answer. `place` is its window, and its first and last token in the context."""
 
     text: str
     start_logit: float
@@ -158,27 +151,27 @@ class Candidate(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Ranking:
-    """`null_odds` is the score of giving no answer, less that of the best span."""
+    """A question's best candidates. `null_odds` is no answer's score, less the best span's."""
 
     answer: Answer
     candidates: list[Candidate]
     null_odds: float
 
     def n_best(self) -> list[dict[str, str | float]]:
-        scores = np.array([candidate.score for candidate in self.candidates])
-        weights = np.exp(scores - scores.max())
+        """The question's entry in `nbest_predictions.json`."""
+        from scipy import special
+
+        shares = special.softmax([candidate.score for candidate in self.candidates]).tolist()
         return [
-            {"text": text, "probability": float(share), "start_logit": start, "end_logit": end}
-            for (text, start, end, _), share in zip(
-                self.candidates, weights / weights.sum(), strict=True
-            )
+            {"text": text, "probability": share, "start_logit": start, "end_logit": end}
+            for (text, start, end, _), share in zip(self.candidates, shares, strict=True)
         ]
 
 
 def rank_answers(
     context: str, question: WindowedQuestion, logits: Sequence[np.ndarray], rules: SpanRules
 ) -> Ranking:
-    """`logits` has [2, the sequence's length] for each window."""
+    """Picks the answer, from the start and end logits [2, sequence length] of each window."""
     windows, characters = question.windows, question.characters
     null = min((Candidate("", *each[:, 0].tolist()) for each in logits), key=lambda c: c.score)
     spans = [
@@ -201,7 +194,7 @@ def rank_answers(
 
 
 def _text_at(context: str, characters: np.ndarray, first: int, last: int) -> str:
-    """Some tokenizers have tokens of nothing but space, and the last may be one."""
+    """The text of some tokens. It is stripped, as the last token may be nothing but space."""
     return context[characters[first, 0] : characters[last, 1]].rstrip()
 
 
@@ -225,7 +218,7 @@ def _as_answer(
 def _spans(
     windows: Sequence[Window], logits: Sequence[np.ndarray], rules: SpanRules
 ) -> Iterator[tuple[tuple[int, int, int], float, float]]:
-    """Places, with their start and end logits."""
+    """The places that a best start and a best end make, with those two logits."""
     homes = _windows_with_most_context(windows)
     for number, (window, both) in enumerate(zip(windows, logits, strict=True)):
         shift = window.start - window.position

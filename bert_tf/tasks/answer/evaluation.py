@@ -1,10 +1,11 @@
-"""Scores answers as SQuAD does: by exact match, and by the F1 of their words."""
+"""Scores a reader's answers as SQuAD does, and writes them in the original's three files."""
 
 import collections
+import dataclasses
 import json
 import re
 import string
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,63 +13,82 @@ import numpy as np
 
 from bert_tf.base import files
 from bert_tf.base.logs import get_logger
+from bert_tf.formats.sources import Examples
 from bert_tf.formats.squad import Question
-from bert_tf.reports.evaluation import precision_recall_f1
-from bert_tf.tasks.answer.encoding import Ranking
+from bert_tf.reports.evaluation import Evaluation, precision_recall_f1
+from bert_tf.reports.results import Encoded, Predictions
+from bert_tf.reports.review import Evaluator
 from bert_tf.tokenization.words import UNSPACED, compose, is_punctuation
+
+_log = get_logger(__name__)
 
 _WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
 
 
+@dataclasses.dataclass(frozen=True)
+class AnswerEvaluator(Evaluator):
+    """Evaluates predictions whose results are `Ranking`s."""
+
+    version_2_with_negative: bool
+    metric = "eval_f1"
+
+    def score(self, encoded: Encoded, predictions: Predictions, batch_size: int) -> Evaluation:
+        answers = [ranking.answer.text for ranking in predictions.results]
+        return Evaluation(score_answers(encoded.examples, answers))
+
+    def write_predictions(
+        self, folder: Path, suffix: str, data: Examples[Any], encoded: Encoded, found: Predictions
+    ) -> None:
+        by_id = dict(zip((question.id for question in data.items), found.results, strict=True))
+        contents = {
+            "predictions": {name: ranking.answer.text for name, ranking in by_id.items()},
+            "nbest_predictions": {name: ranking.n_best() for name, ranking in by_id.items()},
+        }
+        if self.version_2_with_negative:
+            contents["null_odds"] = {name: ranking.null_odds for name, ranking in by_id.items()}
+        for name, content in contents.items():
+            files.write_text(folder / f"{name}.json", json.dumps(content, indent=4) + "\n")
+        _log.info("Wrote %d answers to %s.", len(by_id), folder / "predictions.json")
+
+
 def score_answers(questions: Sequence[Question], answers: Sequence[str]) -> dict[str, float]:
-    """Each question counts with the reference that suits its answer best."""
+    """Exact match, and the F1 of the words. Each answer counts with its closest reference."""
     exact, overlap = [], []
     for question, answer in zip(questions, answers, strict=True):
-        references = question.answers or ("",)
         split = _squad_words if _is_mostly_ascii(question.context) else _words_in_any_script
         ours = split(answer)
-        theirs = [words for words in map(split, references) if words] or [[]]
-        exact.append(ours in theirs)
-        overlap.append(max(_f1(ours, words) for words in theirs))
+        references = [words for words in map(split, question.answers or ()) if words] or [[]]
+        exact.append(ours in references)
+        overlap.append(max(_f1(ours, words) for words in references))
     return {"eval_exact_match": float(np.mean(exact)), "eval_f1": float(np.mean(overlap))}
 
 
 def _is_mostly_ascii(context: str) -> bool:
-    """English that quotes another script is still scored as English."""
+    """Whether to score by the official script's rules, as for English that quotes Chinese."""
     words = _WORD.findall(context)
     return 2 * sum(map(str.isascii, words)) >= len(words)
 
 
 def _squad_words(text: str) -> list[str]:
-    """Without case, ASCII's punctuation and English articles."""
+    """The words without case, ASCII's punctuation and English articles."""
     kept = "".join(c for c in text.lower() if c not in string.punctuation)
     return re.sub(r"\b(?:an?|the)\b", " ", kept).split()
 
 
 def _words_in_any_script(text: str) -> list[str]:
-    """Without case and any punctuation. In a script without spaces each character is a word."""
+    """The words without case and punctuation. In a script without spaces, the characters."""
     return _WORD.findall("".join(c for c in compose(text).lower() if not is_punctuation(c)))
 
 
-def _f1(ours: list[str], theirs: list[str]) -> float:
-    if not ours and not theirs:
+def _f1(ours: list[str], reference: list[str]) -> float:
+    if not ours and not reference:
         return 1.0
-    shared = (collections.Counter(ours) & collections.Counter(theirs)).total()
-    return precision_recall_f1(shared, len(ours), len(theirs))[2]
+    shared = (collections.Counter(ours) & collections.Counter(reference)).total()
+    return precision_recall_f1(shared, len(ours), len(reference))[2]
 
 
-# JOINED: Writes a reader's predictions in the original's three files.
-
-_log = get_logger(__name__)
-
-
-def write_predictions(folder: Path, by_id: Mapping[str, Ranking], with_negative: bool) -> None:
-    contents: dict[str, dict[str, Any]] = {
-        "predictions": {name: ranking.answer.text for name, ranking in by_id.items()},
-        "nbest_predictions": {name: ranking.n_best() for name, ranking in by_id.items()},
-    }
-    if with_negative:
-        contents["null_odds"] = {name: ranking.null_odds for name, ranking in by_id.items()}
-    for name, content in contents.items():
-        files.write_text(folder / f"{name}.json", json.dumps(content, indent=4) + "\n")
-    _log.info("Wrote %d answers to %s.", len(by_id), folder / "predictions.json")
+# TRANSITIONAL
+def write_predictions(folder: Path, by_id: Any, with_negative: bool) -> None:
+    data: Any = Examples(folder, [Question(name, "", "", None) for name in by_id])
+    found = Predictions(list(by_id.values()), [])
+    AnswerEvaluator(with_negative).write_predictions(folder, "", data, data, found)

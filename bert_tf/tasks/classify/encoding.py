@@ -1,16 +1,18 @@
-"""What a classifier takes and gives."""
+"""A classifier's targets, and its result for the logits of a text's windows."""
 
 import dataclasses
+from collections.abc import Sequence
 
 import numpy as np
 
+from bert_tf.formats.classification import LabelledTexts
 from bert_tf.formats.labels import LabelSet
 from bert_tf.reports.results import Result
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Classification(Result):
-    """`label` is the likeliest and `score` its probability. A regressor has only a `score`.
+    """A text's likeliest `label`, with its probability as `score`. A regressor has only a `score`.
 
     `labels` has each label that applies: for a multi-label model, those above 0.5.
     `truncated` says that part of the text was not read.
@@ -23,12 +25,29 @@ class Classification(Result):
     truncated: bool
 
 
-def classification_of(logits: np.ndarray, labels: LabelSet, truncated: bool) -> Classification:
-    """`logits` is [windows, labels]. Multi-label takes their maximum, the others their mean."""
+def targets_of(examples: Sequence[LabelledTexts], labels: LabelSet) -> np.ndarray:
+    """Classes or scores [examples], or 0s and 1s [examples, labels]. No label gives zeros."""
+    blank = np.zeros(len(labels.names) if labels.problem_type == "multi_label" else ())
+    targets = [blank if example.target is None else example.target for example in examples]
+    return np.array(targets, np.float32)
+
+
+def classification_of(
+    logits: np.ndarray, labels: LabelSet, truncated: bool, pools_windows: bool = False
+) -> Classification:
+    """Joins the logits [windows, labels] of one text into its result.
+
+    Scores and probabilities are averaged, but a multi-label model takes each label's highest. With
+    `pools_windows` the logits are joined by log-sum-exp, so that the window which decides is not
+    drowned by those that say nothing.
+    """
     from scipy import special
 
     if labels.problem_type == "regression":
         return Classification(None, float(logits.mean()), (), {}, truncated)
+    if pools_windows and len(logits) > 1:
+        centred = logits - logits.mean(axis=1, keepdims=True)
+        logits = np.logaddexp.reduce(centred, axis=0, keepdims=True)
     if labels.problem_type == "multi_label":
         row = special.expit(logits).max(axis=0)
         applying = np.flatnonzero(row > 0.5)

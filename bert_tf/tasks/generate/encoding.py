@@ -1,4 +1,4 @@
-"""What generating takes and gives."""
+"""Turns sources and targets into sequences and packed batches, and runs the search on them."""
 
 import dataclasses
 import hashlib
@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from bert_tf.base.logs import get_logger, progress_bar
-from bert_tf.batching import packing, sequences
+from bert_tf.batching import packing
 from bert_tf.batching.packing import DECODER_KEYS, Arrays, Shapes, round_up
-from bert_tf.batching.sequences import Sequences, batch_members
+from bert_tf.batching.sequences import Sequences, batch_members, count_work
 from bert_tf.batching.windows import LengthRule, make_windows
 from bert_tf.checkpoints.generation_config import GenerationConfig
 from bert_tf.formats.parallel import SourceTargets
@@ -19,10 +19,25 @@ from bert_tf.runtime.runner import Runner, batches_by_length
 from bert_tf.tokenization.unknown_words import warn_if_often_unknown
 from bert_tf.tokenization.wordpiece import Tokenizer
 
+_log = get_logger(__name__)
+
+_LENGTH_STEP = 16
+# Training compiles kernels for each shape, so sizes come in steps.
+_ROWS_STEP, _LABEL_STEP = 4, 64
+_SHORT_STEPS, _LONG_STEPS = (8, 8), (64, 32)  # For the rows of sources and of targets.
+_SHORT_ROW = 64  # Longer rows are easier to fill evenly, and cost more in attention.
+_LONG_ROW = 128
+_ROOM = 1.1
+SOURCE_KEYS = ("input_ids", "input_mask")
+
+# A step of a search has only one token for each beam, so it takes more sources to fill it.
+_SEARCH_GAIN = 8
+_TOKENS_A_BEAM = 32
+
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Generation(Result):
-    """`score` is the log-probability of `text` over its length to the power of `length_penalty`.
+    """A generated `text`, with its log-probability over length ** `length_penalty` as `score`.
 
     `truncated` says that the source was too long to read whole, and `reached_max_length` that the
     text was cut off before its end.
@@ -34,13 +49,6 @@ class Generation(Result):
     reached_max_length: bool
 
 
-# JOINED: Sources and targets as token sequences, with a report of what they lose.
-
-_log = get_logger(__name__)
-
-_LENGTH_STEP = 16
-
-
 def encode_sources(
     examples: Sequence[SourceTargets],
     tokenizer: Tokenizer,
@@ -48,7 +56,7 @@ def encode_sources(
     rule: LengthRule,
     title: str | None,
 ) -> tuple[Sequences, list[bool]]:
-    """Also says which were cut."""
+    """The sources as sequences, and for each whether it was cut."""
     sources = [example.source for example in examples]
     title = title and f"{title}, sources"
     return _encode(sources, tokenizer, length, rule, title, f"--max_seq_length={length}")
@@ -61,7 +69,7 @@ def encode_targets(
     limit: int,
     title: str | None,
 ) -> Sequences:
-    """Each lies between the two ids of `ends`, and its owner is its example."""
+    """All the examples' targets as sequences, each between the two ids of `ends`."""
     targets = [target for example in examples for target in example.targets]
     title = title and f"{title}, targets"
     sequences, _ = _encode(
@@ -97,24 +105,13 @@ def _encode(
 
 
 def roomy_length(targets: Sequences) -> int:
-    """Somewhat more than the longest of these targets needs."""
+    """A `max_target_length` that leaves the longest of these targets a quarter to spare."""
     return round_up(int(1.25 * np.diff(targets.starts).max()), _LENGTH_STEP)
-
-
-# JOINED: Sources with their targets: served in batches, and packed so that both lie in the same
-# row.
-
-# Training compiles kernels for each shape, so sizes come in steps.
-_ROWS_STEP, _LABEL_STEP = 4, 64
-_SHORT_STEPS, _LONG_STEPS = (8, 8), (64, 32)  # For the rows of sources and of targets.
-_SHORT_ROW = 64  # Longer rows are easier to fill evenly, and cost more in attention.
-_LONG_ROW = 128
-_ROOM = 1.1
 
 
 @dataclasses.dataclass(frozen=True)
 class Pairs:
-    """Each target's `example_index` entry is the number of its source, which may have several."""
+    """Training examples: each target, with the source that its `example_index` names."""
 
     sources: Sequences
     targets: Sequences
@@ -142,7 +139,10 @@ class Pairs:
 
 
 def pack_pairs(examples: Arrays, shapes: Shapes) -> Arrays:
-    """`label_positions` says where the decoder predicts each of `labels`, along all its rows."""
+    """Packs a batch of `Pairs`, with a source and its target in rows of the same number.
+
+    `label_positions` says where the decoder predicts each of `labels`, along all its rows.
+    """
     real = examples["decoder_input_mask"] != 0
     lengths = np.stack([examples["input_mask"].sum(axis=1), real.sum(axis=1)], axis=1)
     rows, fullest = _even_rows(lengths, _row_count(lengths[:, 0], shapes))
@@ -177,7 +177,7 @@ def _row_count(source_lengths: np.ndarray, shapes: Shapes) -> int:
 
 
 def _even_rows(lengths: np.ndarray, count: int) -> tuple[list[list[int]], list[int]]:
-    """`lengths` is [examples, 2]. The largest go first, each to the row that stays the emptiest.
+    """Spreads examples of `lengths` [examples, 2] over rows, each to the emptiest, largest first.
 
     Also returns the most source tokens and the most target tokens in a row.
     """
@@ -200,15 +200,6 @@ def _row_lengths(needed: list[int], shapes: Shapes) -> list[int]:
     return list(map(round_up, needed, steps)) if shapes.for_training else needed
 
 
-# JOINED: Runs a model over many sources, in batches of similar lengths.
-
-SOURCE_KEYS = ("input_ids", "input_mask")
-
-# A step of a search has only one token for each beam, so it takes more sources to fill it.
-_SEARCH_GAIN = 8
-_TOKENS_A_BEAM = 32
-
-
 def search_sources(
     runner: Runner,
     sources: Sequences,
@@ -216,8 +207,8 @@ def search_sources(
     batch_size: int | None,
     title: str | None,
 ) -> list[Arrays]:
-    """What `search.search` finds for each source, in their order."""
-    sequences.count_work(len(sources) * rules.num_beams * rules.max_target_length)
+    """Runs the beam search for each source, in batches of similar lengths."""
+    count_work(len(sources) * rules.num_beams * rules.max_target_length)
     scalars = {
         name: np.array(value, np.float32 if isinstance(value, float) else np.int32)
         for name, value in rules._asdict().items()
@@ -241,3 +232,11 @@ def target_losses(runner: Runner, pairs: Pairs, batch_size: int | None) -> list[
         runner.run_packed(pack_pairs(pairs.take(chosen), Shapes()))
         for chosen in batches_by_length(lengths, batch_size)
     ]
+
+
+def cut_off_warning(count: int, total: int, max_target_length: int) -> str:
+    return (
+        f"{count} of {total} output(s) were cut off at {max_target_length} tokens. Raise "
+        "--max_target_length (`max_length` in `generate`) or, if they repeat themselves, give "
+        "--no_repeat_ngram_size."
+    )

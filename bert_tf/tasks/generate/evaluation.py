@@ -1,21 +1,24 @@
-"""BLEU and chrF from sacreBLEU, and ROUGE from rouge-score, all from 0 to 100."""
+"""Scores generated texts with sacreBLEU and rouge-score, and writes them."""
 
+import dataclasses
 import itertools
 import statistics
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import regex
 
 from bert_tf.base import files
 from bert_tf.base.logs import get_logger
-from bert_tf.formats import delimited
-from bert_tf.formats.parallel import SourceTargets
 from bert_tf.formats.sources import Examples
 from bert_tf.reports.evaluation import Evaluation
-from bert_tf.reports.review import with_other_columns
-from bert_tf.tasks.generate.encoding import Generation
+from bert_tf.reports.results import Encoded, Predictions
+from bert_tf.reports.review import Evaluator, write_rows
+from bert_tf.tasks.generate.encoding import Generation, cut_off_warning
 from bert_tf.tokenization.words import IDEOGRAPHS, UNSPACED, compose
+
+_log = get_logger(__name__)
 
 _SCRIPTS = f"{UNSPACED}\u0f40-\u0fbc"  # Tibetan parts its syllables, but not with spaces.
 _UNSPACED = regex.compile(rf"[[{_SCRIPTS}]--\p{{P}}]\p{{M}}*", regex.V1)
@@ -26,8 +29,45 @@ _UNSPACED_SHARE, _CHINESE_SHARE = 0.2, 0.95
 _ROUGE_KINDS = {"eval_rouge1": "rouge1", "eval_rouge2": "rouge2", "eval_rouge_l": "rougeL"}
 
 
+@dataclasses.dataclass(frozen=True)
+class GenerateEvaluator(Evaluator):
+    """Evaluates generated texts. `lowercase` is for a model that writes no capitals."""
+
+    lowercase: bool
+    max_target_length: int
+    metric = "eval_chrf"  # Unlike BLEU, it is steady for short outputs and for poor ones.
+
+    def score(self, encoded: Encoded, predictions: Predictions, batch_size: int) -> Evaluation:
+        texts = [result.text for result in predictions.results]
+        targets = [example.targets for example in encoded.examples]
+        evaluation = score_generations(texts, targets, self.lowercase)
+        evaluation.scores["eval_loss"] = float(predictions.losses().mean())
+        return dataclasses.replace(evaluation, warning=self._warning(predictions.results))
+
+    def write_predictions(
+        self, folder: Path, suffix: str, data: Examples[Any], encoded: Encoded, found: Predictions
+    ) -> None:
+        """Writes a line for each text, for scoring tools, and a CSV file for people."""
+        lines = (" ".join(each.text.splitlines()) + "\n" for each in found.results)
+        files.write_text(folder / "predictions.txt", "".join(lines))
+        header = ("source", "prediction", "score", "truncated", "reached_max_length")
+        rows = [
+            (given.source, each.text, round(each.score, 4), each.truncated, each.reached_max_length)
+            for given, each in zip(data.items, found.results, strict=True)
+        ]
+        path = folder / "predictions.csv"
+        write_rows(path, data, header, enumerate(rows))
+        _log.info("Wrote %d predictions to %s and predictions.txt.", len(rows), path)
+        if warning := self._warning(found.results):
+            _log.warning("%s", warning)
+
+    def _warning(self, results: Sequence[Generation]) -> str | None:
+        count = sum(result.reached_max_length for result in results)
+        return cut_off_warning(count, len(results), self.max_target_length) if count else None
+
+
 class _Words:
-    """Words in any script, or characters in an unspaced one. rouge-score's own keeps only ASCII."""
+    """A tokenizer for rouge-score, whose own keeps only ASCII. Unspaced scripts go by character."""
 
     def tokenize(self, text: str) -> list[str]:
         return _WORD.findall(text.lower())
@@ -36,7 +76,7 @@ class _Words:
 def score_generations(
     outputs: Sequence[str], targets: Sequence[Sequence[str]], lowercase: bool
 ) -> Evaluation:
-    """Each output may have several targets. `lowercase` is for a model that writes no capitals."""
+    """BLEU, chrF and ROUGE, each from 0 to 100. An output may have several targets."""
     from rouge_score.rouge_scorer import RougeScorer
     from sacrebleu.metrics import BLEU, CHRF
 
@@ -58,38 +98,15 @@ def score_generations(
 
 
 def _bleu_tokenizer(targets: Iterable[str]) -> str:
-    """The one of sacreBLEU's that suits the script."""
+    """The name of the sacreBLEU tokenizer that suits the targets' script."""
     text = " ".join(targets)
     unspaced = len(_UNSPACED.findall(text))
     if unspaced <= _UNSPACED_SHARE * len(_WORD.findall(text)):
         return "13a"
-    return (
-        "zh" if len(regex.findall(f"[{IDEOGRAPHS}]", text)) > _CHINESE_SHARE * unspaced else "char"
-    )
+    ideographs = len(regex.findall(f"[{IDEOGRAPHS}]", text))
+    return "zh" if ideographs > _CHINESE_SHARE * unspaced else "char"
 
 
-# JOINED: Writes generated texts: a line each for scoring tools, and a CSV for people.
-
-_log = get_logger(__name__)
-
-
-def write_predictions(
-    folder: Path, examples: Examples[SourceTargets], results: Sequence[Generation]
-) -> None:
-    lines = (" ".join(each.text.splitlines()) for each in results)
-    files.write_text(folder / "predictions.txt", "".join(f"{line}\n" for line in lines))
-    header = ["row", "source", "prediction", "score", "truncated", "reached_max_length"]
-    rows = [
-        [
-            row,
-            example.source,
-            each.text,
-            round(each.score, 4),
-            each.truncated,
-            each.reached_max_length,
-        ]
-        for row, (example, each) in enumerate(zip(examples.items, results, strict=True), 1)
-    ]
-    path = folder / "predictions.csv"
-    delimited.write_csv(path, *with_other_columns(header, rows, examples, range(len(rows))))
-    _log.info("Wrote %d predictions to %s and predictions.txt.", len(rows), path)
+# TRANSITIONAL
+def write_predictions(folder: Path, data: Any, results: Any) -> None:
+    GenerateEvaluator(False, 0).write_predictions(folder, "", data, data, Predictions(results, []))

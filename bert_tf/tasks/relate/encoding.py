@@ -1,4 +1,4 @@
-"""What a relation model gives."""
+"""Makes a sequence of each pair of spans that may be related, and reads the relations back."""
 
 import bisect
 import collections
@@ -15,9 +15,8 @@ import numpy as np
 
 from bert_tf.base.errors import UserError, name_some
 from bert_tf.base.logs import get_logger
-from bert_tf.batching import sequences
-from bert_tf.batching.sequences import SequenceList, Sequences
-from bert_tf.checkpoints import names
+from bert_tf.batching.packing import Arrays
+from bert_tf.batching.sequences import SequenceList, Sequences, count_work
 from bert_tf.checkpoints.names import NUM_MARKERS
 from bert_tf.formats.relations import Passage
 from bert_tf.formats.sources import Examples
@@ -28,10 +27,23 @@ from bert_tf.tasks.tag.encoding import Entity
 from bert_tf.tokenization.unknown_words import warn_if_often_unknown
 from bert_tf.tokenization.wordpiece import Tokenizer
 
+_log = get_logger(__name__)
+
+NO_RELATION = "no_relation"
+# Labels for no relation. An export has negatives without them, so there only the sure ones count.
+_SURE_NAMES = ("norelation", "unrelated", "keinerelation", "无关系")
+_LIKELY_NAMES = (*_SURE_NAMES, "other", "na", "none", "keine", "无")
+_DIRECTED = re.compile(r"(.+?)\s*\(\s*e([12])\s*,\s*e[12]\s*\)")
+
+MOST_PAIRS = 100_000
+NO_CLASS = -1  # A pair whose label is not given, or not one of the model's.
+# [CLS] and [SEP], the markers, and a token on either side of each.
+_SHORTEST_SEQUENCE = 2 + 3 * NUM_MARKERS
+
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Relation(Result):
-    """It leads from `head` to `tail`. `score` is the probability of `label` for that pair."""
+    """A relation from `head` to `tail`. `score` is the probability of its `label`."""
 
     head: Entity
     tail: Entity
@@ -72,21 +84,11 @@ class Relations(list[Relation]):
         return in_notebook(text + (f"<table>{rows}</table>" if rows else "<p>No relations.</p>"))
 
 
-# JOINED: What a model's classes mean, and which kinds of entity it has seen related.
-
-_log = get_logger(__name__)
-
-NO_RELATION = "no_relation"
-# Labels for no relation. An export has negatives without them, so there only the sure ones count.
-_SURE_NAMES = ("norelation", "unrelated", "keinerelation", "无关系")
-_LIKELY_NAMES = (*_SURE_NAMES, "other", "na", "none", "keine", "无")
-_DIRECTED = re.compile(r"(.+?)\s*\(\s*e([12])\s*,\s*e[12]\s*\)")
-
-
 @dataclasses.dataclass(frozen=True)
 class Schema:
-    """A class is a relation from e1 to e2, or it states its direction as in "Part(e2,e1)".
+    """What a model's classes mean, and which types of entity it has seen related.
 
+    A class is a relation from e1 to e2, or it states its direction as in "Part(e2,e1)".
     `signatures` has the head's type, the tail's type and the label of every relation in training;
     marked texts have no types. `in_text_order` says that e1 is always the earlier span.
     """
@@ -102,6 +104,7 @@ class Schema:
 
     @classmethod
     def of_data(cls, train: Examples[Passage], no_relation: str | None) -> Self:
+        """The schema of training data. `no_relation` is the user's label for none, if given."""
         passages, is_export = train.items, train.items[0].marked is None
         links = [link for passage in passages for link in passage.links]
         labels = {link.label for link in links} | {each.label for each in passages if each.label}
@@ -147,6 +150,7 @@ class Schema:
         return Link(e1, e2, name)
 
     def actual_links(self, passage: Passage) -> list[Link]:
+        """The relations that a passage's labels state."""
         if passage.label is not None:
             own = self._labels_by_types.get(("", ""))
             if own and _find({passage.label} - own, _LIKELY_NAMES):  # Another file's word for none.
@@ -157,7 +161,7 @@ class Schema:
 
     @functools.cached_property
     def _labels_by_types(self) -> dict[tuple[str, str], set[str]]:
-        """A span without a type may have any."""
+        """The labels seen for each pair of types. A span without a type may have any."""
         labels: dict[tuple[str, str], set[str]] = {}
         for head, tail, label in self.signatures:
             for types in ((head, tail), (head, ""), ("", tail), ("", "")):
@@ -187,14 +191,9 @@ def without_direction(name: str) -> str:
 
 
 def _find(labels: set[str], names: Sequence[str]) -> str | None:
-    """The first of `names` wins: beside "no_relation", "other" is some other relation."""
+    """The label with the earliest of `names`: beside "no_relation", "other" is a relation."""
     by_name = {plain_name(label): label for label in sorted(labels)}
     return next((by_name[name] for name in names if name in by_name), None)
-
-
-# JOINED: Finds the pairs of spans that may be related, and makes a sequence of each, with its
-# markers.
-MOST_PAIRS = 100_000
 
 
 class Pair(NamedTuple):
@@ -210,7 +209,7 @@ class Candidates(NamedTuple):
 
 
 class Tokenized(NamedTuple):
-    """`at` has, for each offset where a span starts or ends, the number of tokens before it."""
+    """A passage's ids. `at` has the number of tokens before each span's start and end."""
 
     ids: np.ndarray
     at: dict[int, int]
@@ -220,7 +219,7 @@ class Tokenized(NamedTuple):
 
 
 def tokenize_passage(passage: Passage, tokenizer: Tokenizer) -> Tokenized:
-    """The text is cut at every span's bounds, so that a marker can stand within a word too."""
+    """Tokenizes between the spans' bounds, so that a marker can stand within a word too."""
     bounds = sorted({0, len(passage.text), *(n for span in passage.spans for n in span.bounds)})
     ids, at = array("i"), {0: 0}
     for start, end in itertools.pairwise(bounds):
@@ -232,6 +231,7 @@ def tokenize_passage(passage: Passage, tokenizer: Tokenizer) -> Tokenized:
 def candidate_pairs(
     passage: Passage, tokens: Tokenized, schema: Schema, distance: int
 ) -> Candidates:
+    """The pairs of spans that are at most `distance` tokens apart, and whose types fit."""
     if passage.marked is not None:
         return Candidates([Pair(*passage.spans)], 0)
     near = list(itertools.islice(_near(sorted(passage.spans), tokens, distance), MOST_PAIRS + 1))
@@ -240,7 +240,7 @@ def candidate_pairs(
             f"The text {passage.text[:30]!r}… has over {MOST_PAIRS:,} pairs of entities that are "
             "near each other. Split it, or lower --max_distance."
         )
-    sequences.count_work(len(near))
+    count_work(len(near))
     # Spans with the same offsets and several types make one and the same sequence.
     pairs: dict[tuple[int, ...], Pair] = {}
     for first, second in near:
@@ -281,7 +281,7 @@ def related_distances(passage: Passage, tokenizer: Tokenizer, schema: Schema) ->
 
 
 def with_markers(tokens: Tokenized, pair: Pair, first_marker: int, room: int) -> list[int]:
-    """Of a text that is too long, the tokens stay that are nearest to a marker."""
+    """The ids with a marker before and after each span. A long text keeps those nearest to one."""
     offsets = (pair.e1.start, pair.e1.end, pair.e2.start, pair.e2.end)
     # Where two markers meet, one span closes before the other opens.
     order = sorted(range(NUM_MARKERS), key=lambda marker: (offsets[marker], marker % 2 == 0))
@@ -293,19 +293,13 @@ def with_markers(tokens: Tokenized, pair: Pair, first_marker: int, room: int) ->
         marked = places - start + np.arange(NUM_MARKERS)
         distances = np.abs(np.arange(len(ids))[:, None] - marked).min(axis=1)
         ids = ids[np.sort(np.argsort(distances, kind="stable")[:room])]
-    result: list[int] = ids.tolist()
-    return result
-
-
-# JOINED: Turns passages into sequences with their classes, and reports what a model cannot learn.
-
-NO_CLASS = -1  # A pair whose label is not given, or not one of the model's.
-# [CLS] and [SEP], the markers, and a token on either side of each.
-_SHORTEST_SEQUENCE = 2 + 3 * names.NUM_MARKERS
+    return list(ids.tolist())
 
 
 @dataclasses.dataclass(frozen=True)
 class PairEncoder:
+    """Turns passages into sequences, and the logits for those into relations."""
+
     tokenizer: Tokenizer
     schema: Schema
     classes: Sequence[str]
@@ -313,7 +307,7 @@ class PairEncoder:
     max_distance: int
 
     def encode(
-        self, passages: Sequence[Passage], title: str | None
+        self, passages: Sequence[Passage], title: str | None = None
     ) -> tuple[Sequences, list[Candidates]]:
         """A sequence for each pair, and each passage's pairs."""
         if self.max_seq_length < _SHORTEST_SEQUENCE:
@@ -332,7 +326,7 @@ class PairEncoder:
             targets += self.targets(passage, found.pairs)
             counts["tokens"] += len(tokens.ids)
             counts["unknown"] += int(np.sum(tokens.ids == vocabulary.unk_id))
-            counts["cut"] += len(found.pairs) * (len(tokens.ids) + names.NUM_MARKERS > room)
+            counts["cut"] += len(found.pairs) * (len(tokens.ids) + NUM_MARKERS > room)
         if title:
             self._report(title, passages, by_passage, counts["cut"])
             texts = (passage.text for passage in passages)
@@ -340,7 +334,7 @@ class PairEncoder:
         return sequences.finish(np.array(targets, np.int32)), by_passage
 
     def targets(self, passage: Passage, found: Sequence[Pair]) -> list[int]:
-        """A pair that no relation joins is a negative. Of several relations the first counts."""
+        """Each pair's class: that of the first relation to join it, or else `no_relation`."""
         numbers = {name: number for number, name in enumerate(self.classes)}
         if passage.marked is not None:
             return [numbers.get(passage.label or "", NO_CLASS)]
@@ -354,9 +348,36 @@ class PairEncoder:
         none = self.schema.no_relation or ""
         return [numbers.get(names.get((e1.bounds, e2.bounds), none), NO_CLASS) for e1, e2 in found]
 
+    def decode(self, passage: Passage, found: Candidates, outputs: list[Arrays]) -> Relations:
+        """A passage's relations, from the outputs for each of its pairs."""
+        text, confidence = passage.text, dict(zip(passage.spans, passage.scores, strict=False))
+        entities = {
+            span: Entity(
+                text[slice(*span.bounds)], span.label, confidence.get(span, 1.0), *span.bounds
+            )
+            for span in sorted(passage.spans)
+        }
+        relations = []
+        for pair, output in zip(found.pairs, outputs, strict=True):
+            name, score = self.likeliest_class(pair, output)
+            if link := self.schema.link_of(name, *pair):
+                head, tail = entities[link.head], entities[link.tail]
+                relations.append(Relation(head, tail, link.label, score))
+        relations.sort(key=lambda relation: relation.link)
+        return Relations(relations, text, entities.values(), found.distant)
+
+    def likeliest_class(self, pair: Pair, output: Arrays) -> tuple[str, float]:
+        """The likeliest of the classes that the pair's types allow, and its probability."""
+        from scipy import special
+
+        allowed = [self.schema.allows(name, *pair) for name in self.classes]
+        probabilities = special.softmax(np.where(allowed, output["logits"][0], -np.inf))
+        return self.classes[probabilities.argmax()], float(probabilities.max())
+
     def _report(
         self, title: str, passages: Sequence[Passage], found: Sequence[Candidates], cut: int
     ) -> None:
+        """Logs the number of pairs, and warns of relations that the model cannot learn."""
         read, distant = sum(len(each.pairs) for each in found), sum(each.distant for each in found)
         _log.info("%s: %d texts with %d pairs.", title, len(passages), read)
         if distant:
@@ -377,26 +398,21 @@ class PairEncoder:
         lacking -= set(map(without_direction, self.classes))
         if lacking:
             _log.warning(
-                "%s has relations that the model lacks: %s.", title, name_some(sorted(lacking))
+                f"{title} has relations that the model lacks: {name_some(sorted(lacking))}."
             )
         if unasked:
             _log.warning(
-                "%s: %d relation(s) can be neither learnt nor found. Their spans are over "
-                "--max_distance=%d tokens apart, are one and the same, or have types that "
-                "training did not relate.",
-                title,
-                unasked,
-                self.max_distance,
+                f"{title}: {unasked} relation(s) can be neither learnt nor found. Their spans are "
+                f"over --max_distance={self.max_distance} tokens apart, are one and the same, or "
+                "have types that training did not relate."
             )
         if doubled:
             _log.warning(
-                "%s: %d relation(s) join a pair that another already joins. A model learns and "
-                "finds one for each pair and direction.",
-                title,
-                doubled,
+                f"{title}: {doubled} relation(s) join a pair that another already joins. A model "
+                "learns and finds one for each pair and direction."
             )
 
 
 def as_facts(links: Iterable[Link]) -> set[tuple[str, tuple[int, int], tuple[int, int]]]:
-    """Only the label and the offsets count, and so the direction."""
+    """What is scored of each relation: its label, and the offsets of its head and its tail."""
     return {(label, head.bounds, tail.bounds) for head, tail, label in links}

@@ -1,137 +1,132 @@
-"""Scores relations as SemEval-2010 Task 8 does. The absence of a relation is never a hit."""
+"""Scores a relation model, reviews it, and writes its predictions."""
 
-import collections
 import dataclasses
-import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
 from bert_tf.base import files
 from bert_tf.base.logs import get_logger
-from bert_tf.formats import annotation_tools, delimited
+from bert_tf.formats.annotation_tools import write_for_correcting
 from bert_tf.formats.relations import Passage
 from bert_tf.formats.sources import Examples
 from bert_tf.formats.spans import Link
 from bert_tf.reports import review
-from bert_tf.reports.evaluation import Breakdown, Evaluation, precision_recall_f1
-from bert_tf.reports.review import Baseline, ErrorTable, Reviewer, bootstrap, with_other_columns
-from bert_tf.tasks.relate import encoding
-from bert_tf.tasks.relate.encoding import Candidates, Relations, as_facts
+from bert_tf.reports.evaluation import Evaluation
+from bert_tf.reports.results import Encoded, Predictions
+from bert_tf.reports.review import Baseline, ErrorTable, Matches, Reviewer
+from bert_tf.tasks.relate.encoding import NO_CLASS, Candidates, PairEncoder, Relations, as_facts
 
-if TYPE_CHECKING:
-    from bert_tf.tasks.relate.task import RelateTask
-
-
-# For each text, its relations.
-Links = Sequence[Iterable[Link]]
-
-
-def count(actual: Links, predicted: Links) -> tuple[list[str], np.ndarray]:
-    """The labels, and for each text and label the right, predicted and actual relations."""
-    facts = [(as_facts(a), as_facts(p)) for a, p in zip(actual, predicted, strict=True)]
-    labels = sorted({fact[0] for true, found in facts for fact in true | found})
-    numbers = {label: number for number, label in enumerate(labels)}
-    counts = np.zeros((len(facts), len(labels), 3), np.int32)
-    for text, (true, found) in enumerate(facts):
-        for kind, each in enumerate((true & found, found, true)):
-            for label, size in collections.Counter(fact[0] for fact in each).items():
-                counts[text, numbers[label], kind] = size
-    return labels, counts
-
-
-def f1_scores(totals: np.ndarray) -> dict[str, float]:
-    """From counts [labels, 3]. The macro mean is over the relations that the data has."""
-    precision, recall, micro = precision_recall_f1(*totals.sum(axis=0))
-    each = [precision_recall_f1(*row)[2] for row in totals if row[2]]
-    return {
-        "eval_precision": float(precision),
-        "eval_recall": float(recall),
-        "eval_micro_f1": float(micro),
-        "eval_macro_f1": statistics.fmean(each or [0]),
-    }
-
-
-def score_links(actual: Links, predicted: Links) -> Evaluation:
-    labels, counts = count(actual, predicted)
-    totals = counts.sum(axis=0)
-    warning = None
-    if not totals[:, 1].any():
-        warning = "The model found no relation at all. Train longer, or on more examples."
-    return Evaluation(
-        f1_scores(totals), Breakdown.of_counts(labels, *totals.T) if labels else None, warning
-    )
-
-
-# JOINED: Reviews a relation model: its baseline, its score's interval and its mistakes.
+_log = get_logger(__name__)
 
 _CHARACTERS_AROUND = 80
 
 
-class RelationReviewer(Reviewer):
-    def __init__(self, task: "RelateTask") -> None:
-        self._task, self._schema = task, task.schema
+@dataclasses.dataclass(frozen=True)
+class RelateEvaluator(Reviewer):
+    """Scores as SemEval-2010 Task 8 does: the absence of a relation is never a hit."""
+
+    encoder: PairEncoder
+
+    @property
+    def metric(self) -> str:
+        # A tool's export often has relations with a handful of examples, which would sway a mean.
+        return "eval_micro_f1" if self.encoder.schema.signatures else "eval_macro_f1"
+
+    def _match(self, passages: Sequence[Passage], predicted: Iterable[Iterable[Link]]) -> Matches:
+        actual = map(self.encoder.schema.actual_links, passages)
+        return Matches(map(as_facts, actual), map(as_facts, predicted))
+
+    def score(self, encoded: Encoded, predictions: Predictions, batch_size: int) -> Evaluation:
+        matches = self._match(encoded.examples, map(_links, predictions.results))
+        loss = predictions.mean_loss(encoded.sequences.targets != NO_CLASS)
+        warning = None
+        if not any(predictions.results):
+            warning = "The model found no relation at all. Train longer, or on more examples."
+        return Evaluation({**matches.scores(), "eval_loss": loss}, matches.breakdown(), warning)
+
+    def write_predictions(
+        self, folder: Path, suffix: str, data: Examples[Any], encoded: Encoded, found: Predictions
+    ) -> None:
+        """Writes the relations in the layout that the texts came in.
+
+        Marked texts get `predictions.csv`, and `predictions.txt` for SemEval's scorer.
+        """
+        passages = data.items
+        if passages[0].marked is None:
+            related = [
+                dataclasses.replace(passage, links=_links(result))
+                for passage, result in zip(passages, found.results, strict=True)
+            ]
+            write_for_correcting(folder, related, passages[0].layout)
+            return
+
+        rows = []
+        for index, passage in enumerate(passages):
+            [pair] = encoded.details[index].pairs
+            name, score = self.encoder.likeliest_class(pair, found.outputs[index])
+            identifier = passage.fields.get("id", index + 1)
+            rows.append((identifier, passage.marked, name, np.float32(score)))
+        names = [name for name in passages[0].fields if name != "id"]
+        others = [(name, [passage.fields[name] for passage in passages]) for name in names]
+        path, table = folder / "predictions.csv", dataclasses.replace(data, other_columns=others)
+        review.write_rows(path, table, ("id", "text", "predicted_label", "score"), enumerate(rows))
+        lines = (f"{identifier}\t{name}\n" for identifier, _, name, _ in rows)
+        files.write_text(folder / "predictions.txt", "".join(lines))
+        _log.info("Wrote %d predictions to %s and .txt.", len(rows), path)
 
     def baselines(self, train: Sequence[Passage], dev: Sequence[Passage]) -> list[Baseline]:
-        known, asked = self._task.encode(train), self._task.encode(dev)
-        features = _features(train, known.details)
+        """A linear model on the TF-IDF of each pair's spans and of the words between them."""
+        sequences, known = self.encoder.encode(train)
+        _, asked = self.encoder.encode(dev)
+        features, dev_features = _features(train, known), _features(dev, asked)
         chosen = review.sample_for_tfidf(features)
-        targets = known.sequences.targets[chosen]
-        if len(set(targets)) < 2 or not len(asked.sequences):
+        targets = sequences.targets[chosen]
+        if len(set(targets)) < 2 or not dev_features:
             return []
-        classes = iter(
-            review.predict_by_tfidf(
-                [features[n] for n in chosen],
-                targets,
-                _features(dev, asked.details),
-                "single_label",
-            )
+        numbers = review.predict_by_tfidf(
+            [features[n] for n in chosen], targets, dev_features, "single_label"
         )
+        classes, schema = (self.encoder.classes[n] for n in numbers), self.encoder.schema
         predicted = [
-            [self._schema.link_of(self._task.labels[next(classes)], *pair) for pair in pairs]
-            for pairs, _ in asked.details
+            [link for pair in pairs if (link := schema.link_of(next(classes), *pair))]
+            for pairs, _ in asked
         ]
-        actual = list(map(self._schema.actual_links, dev))
-        evaluation = score_links(actual, [filter(None, links) for links in predicted])
-        title = "TF-IDF of the spans and the words between"
-        return [Baseline("tfidf", title, evaluation.scores[self._task.metric])]
+        score = self._match(dev, predicted).scores()[self.metric]
+        return [Baseline("tfidf", "TF-IDF of the spans and the words between", score)]
 
     def interval(self, dev: Sequence[Passage], results: Sequence[Relations]) -> tuple[float, float]:
-        predicted = [[relation.link for relation in result] for result in results]
-        _, counts = count(list(map(self._schema.actual_links, dev)), predicted)
-        metric = self._task.metric
-        return bootstrap(lambda drawn: f1_scores(counts[drawn].sum(0))[metric], len(dev))
+        return self._match(dev, map(_links, results)).interval(self.metric)
 
-    def mistakes(self, dev: Examples[Passage], results: Sequence[Relations]) -> ErrorTable:
+    def errors(self, dev: Examples[Passage], results: Sequence[Relations]) -> ErrorTable:
         """A row for each pair and direction with a wrong label. A missed one has no confidence."""
-        rows, none = [], self._schema.no_relation or ""
-        for index, (passage, result) in enumerate(zip(dev.items, results, strict=True)):
-            facts = sorted(encoding.as_facts(self._schema.actual_links(passage)))
-            found = {(each.head.span.bounds, each.tail.span.bounds): each for each in result}
-            related = {(head, tail) for _, head, tail in facts}
-            for label, head, tail in facts + [(none, *way) for way in found if way not in related]:
-                relation, text = found.get((head, tail)), passage.text
-                if relation is None or relation.label != label:
-                    start, end = min(head[0], tail[0]), max(head[1], tail[1])
-                    rows.append(
-                        (
-                            dev.position(index) + 1,
-                            passage.line,
-                            text[max(start - _CHARACTERS_AROUND, 0) : end + _CHARACTERS_AROUND],
-                            text[head[0] : head[1]],
-                            text[tail[0] : tail[1]],
-                            label,
-                            relation.label if relation else none,
-                            np.float32(relation.score) if relation else None,
-                        )
-                    )
-        header = ("row", "line", "text", "head", "tail", "label", "predicted_label", "confidence")
-        return ErrorTable(header, sorted(rows, key=lambda row: -(row[-1] or 0)))
+        header = ("line", "text", "head", "tail", "label", "predicted_label", "confidence")
+        by_passage = enumerate(map(self._errors_in, dev.items, results))
+        return ErrorTable(header, [(index, cells) for index, own in by_passage for cells in own])
+
+    def _errors_in(self, passage: Passage, result: Relations) -> Iterator[tuple[Any, ...]]:
+        text, none = passage.text, self.encoder.schema.no_relation or ""
+        facts = sorted(as_facts(self.encoder.schema.actual_links(passage)))
+        found = {(each.head.span.bounds, each.tail.span.bounds): each for each in result}
+        related = {(head, tail) for _, head, tail in facts}
+        for label, head, tail in facts + [(none, *way) for way in found if way not in related]:
+            relation = found.get((head, tail))
+            if relation and relation.label == label:
+                continue
+            start, end = min(head[0], tail[0]), max(head[1], tail[1])
+            around = text[max(start - _CHARACTERS_AROUND, 0) : end + _CHARACTERS_AROUND]
+            predicted = (relation.label, np.float32(relation.score)) if relation else (none, None)
+            yield passage.line, around, text[slice(*head)], text[slice(*tail)], label, *predicted
+
+
+def _links(relations: Relations) -> tuple[Link, ...]:
+    return tuple(relation.link for relation in relations)
 
 
 def _features(passages: Sequence[Passage], found: Sequence[Candidates]) -> list[tuple[str, ...]]:
+    """For each pair: its two spans, the text between them, and their types and order."""
     return [
         (
             each.text[e1.start : e1.end],
@@ -144,37 +139,28 @@ def _features(passages: Sequence[Passage], found: Sequence[Candidates]) -> list[
     ]
 
 
-# JOINED: Writes a relation model's predictions, in the layout that the texts came in.
-
-_log = get_logger(__name__)
-
-
-def write_annotations(
-    folder: Path, passages: Sequence[Passage], results: Sequence[Relations]
-) -> None:
-    related = [
-        dataclasses.replace(passage, links=tuple(relation.link for relation in result))
-        for passage, result in zip(passages, results, strict=True)
-    ]
-    assert passages[0].layout
-    annotation_tools.write_for_correcting(folder, related, passages[0].layout)
+# TRANSITIONAL
+class RelationReviewer(RelateEvaluator):
+    def __init__(self, task: Any) -> None:
+        sizes = task.max_seq_length, task.max_distance
+        super().__init__(PairEncoder(task.tokenizer, task.schema, task.labels, *sizes))
 
 
-def write_classes(
-    folder: Path, passages: Sequence[Passage], classes: Sequence[tuple[str, float]]
-) -> None:
-    """`predictions.txt` is what SemEval's scorer reads: an id, a tab and the class."""
-    rows = [
-        (number, passage.fields.get("id", number), passage.marked, name, np.float32(score))
-        for number, (passage, (name, score)) in enumerate(zip(passages, classes, strict=True), 1)
-    ]
-    path = folder / "predictions.csv"
-    header = ["row", "id", "text", "predicted_label", "score"]
-    names = [name for name in passages[0].fields if name != "id"]
-    others = [(name, [passage.fields[name] for passage in passages]) for name in names]
-    examples = Examples(path, list(passages), other_columns=others)
-    delimited.write_csv(path, *with_other_columns(header, rows, examples, range(len(rows))))
-    files.write_text(
-        folder / "predictions.txt", "".join(f"{n}\t{name}\n" for _, n, _, name, _ in rows)
+def score_links(actual: Any, predicted: Any) -> Evaluation:
+    matches = Matches(map(as_facts, actual), map(as_facts, predicted))
+    return Evaluation(matches.scores(), matches.breakdown())
+
+
+def write_annotations(folder: Path, passages: Any, results: Any) -> None:
+    data: Any = Examples(folder, passages)
+    RelateEvaluator(data).write_predictions(folder, "", data, data, Predictions(results, []))
+
+
+def write_classes(folder: Path, passages: Any, classes: Any) -> None:
+    from types import SimpleNamespace
+
+    given: Any = SimpleNamespace(
+        likeliest_class=lambda _, each: each, details=[SimpleNamespace(pairs=[0])] * len(passages)
     )
-    _log.info("Wrote %d predictions to %s and .txt.", len(rows), path)
+    data = Examples(folder, passages)
+    RelateEvaluator(given).write_predictions(folder, "", data, given, Predictions([], classes))

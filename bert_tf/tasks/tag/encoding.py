@@ -1,4 +1,4 @@
-"""What a tagger gives."""
+"""Fits sentences into windows so that each word is tagged once, and reads the tags back."""
 
 import dataclasses
 import functools
@@ -25,10 +25,14 @@ from bert_tf.reports.results import Result, highlighted, in_notebook
 from bert_tf.tokenization.unknown_words import warn_if_often_unknown
 from bert_tf.tokenization.wordpiece import Tokenizer
 
+_log = get_logger(__name__)
+
+NO_TARGET = -2  # In `token_targets`, a word that gets a tag but has no loss.
+
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Word(Result):
-    """`score` is the probability of `tag`."""
+    """A word with its likeliest `tag`, and that tag's probability as `score`."""
 
     text: str
     tag: str
@@ -54,7 +58,7 @@ class Entity(Result):
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Tagging(Result):
-    """There are no `entities` if the tags mark no spans, as with parts of speech."""
+    """A text's tagged words, and its entities if the tags mark spans, as B-PER and I-PER do."""
 
     words: tuple[Word, ...]
     entities: tuple[Entity, ...]
@@ -67,34 +71,6 @@ class Tagging(Result):
         return in_notebook(highlighted(self.text, spans))
 
 
-def tagging_of(
-    split: SplitText, logits: np.ndarray, tags: tuple[str, ...], marks_spans: bool
-) -> Tagging:
-    """`logits` is [words, tags]."""
-    from scipy import special
-
-    best, scores = logits.argmax(axis=1), special.softmax(logits, axis=1).max(axis=1).tolist()
-    words = tuple(
-        Word(split.text[start:end], tags[number], score, start, end)
-        for (start, end), number, score in zip(split.spans, best, scores, strict=True)
-    )
-    entities = []
-    if marks_spans:
-        predicted = normalized_tags([word.tag for word in words], tags)
-        for kind, first, after in find_spans(predicted):
-            start, end = words[first].start, words[after - 1].end
-            score = statistics.fmean(scores[first:after])
-            entities.append(Entity(split.text[start:end], kind, score, start, end))
-    return Tagging(words, tuple(entities), split.text)
-
-
-# JOINED: Fits sentences into a tagger's sequences, so that each word is tagged exactly once.
-
-_log = get_logger(__name__)
-
-NO_TARGET = -2  # A word that gets a tag but has no loss.
-
-
 def encode_words(
     sentences: Sequence[Sentence],
     tags: Sequence[str],
@@ -105,9 +81,11 @@ def encode_words(
     splitting: Splitting = WHOLE_WORDS,
     window_length: int | None = None,
 ) -> tuple[Sequences, list[SplitText]]:
-    """A word's first piece has its tag's number in `token_targets`, in the order of the words.
+    """Makes the sequences, in which each word's first piece has its tag in `token_targets`.
 
     A sentence past `max_seq_length` is read in windows of `window_length`, by default the same.
+    With `document_context`, its neighbours fill the room that it leaves. Given a `title` for the
+    sentences, it warns of what the model cannot read or learn.
     """
     room = (window_length or max_seq_length) - 2
     if room < 2:
@@ -116,22 +94,19 @@ def encode_words(
     split = functools.partial(split_words, tokenizer=tokenizer, splitting=splitting)
     splits = list(map(split, sentences))
     windows = SequenceList(tokenizer.vocabulary)
-    for unit, example_index in _read_together(sentences, document_context):
-        parts = [
-            splits[example_index[n]] if n in example_index else split(each)
-            for n, each in enumerate(unit)
-        ]
+    for unit, to_tag in _read_together(sentences, document_context):
+        parts = [splits[to_tag[n]] if n in to_tag else split(each) for n, each in enumerate(unit)]
         words = [pieces[:room] for part in parts for pieces in part.pieces]
         tokens = list(itertools.chain.from_iterable(words))
         starts = np.cumsum([0, *map(len, words)])
         bounds = np.cumsum([0, *(len(part.pieces) for part in parts)])
-        for position, owner in example_index.items():
-            targets = [numbers.get(tag, NO_TARGET) for tag in sentences[owner].tags]
+        for position, number in to_tag.items():
+            targets = [numbers.get(tag, NO_TARGET) for tag in sentences[number].tags]
             first, last = bounds[position : position + 2]
             fits = starts[last] - starts[first] + 2 <= max_seq_length
             size = max_seq_length - 2 if fits else room
             for window, token_targets in _word_windows(starts, first, last, targets, size):
-                windows.add(owner, [tokens[window]], token_targets)
+                windows.add(number, [tokens[window]], token_targets)
     if title:
         if unknown_tags := sorted(distinct_tags(sentences) - numbers.keys()):
             _log.warning("%s has tags that the model lacks: %s.", title, name_some(unknown_tags))
@@ -147,7 +122,7 @@ def encode_words(
 def _read_together(
     sentences: Sequence[Sentence], document_context: bool
 ) -> list[tuple[Sequence[Sentence], dict[int, int]]]:
-    """Sentences that are each other's context, and by position the numbers of those to tag."""
+    """Groups sentences that are each other's context, with {position: index} of those to tag."""
     units: list[tuple[Sequence[Sentence], dict[int, int]]] = []
     for number, sentence in enumerate(sentences):
         document = sentence.whole_document
@@ -163,7 +138,7 @@ def _read_together(
 def _word_windows(
     starts: np.ndarray, first_word: int, last_word: int, targets: Sequence[int], room: int
 ) -> Iterator[tuple[slice, np.ndarray]]:
-    """One sentence's windows: their tokens and `token_targets`. `starts` are all words' first."""
+    """One sentence's windows: their tokens and `token_targets`. Word n is at `starts[n]`."""
     for first, end in _cores(starts, first_word, last_word, room):
         left, right = _with_context(starts, first, end, room)
         token_targets = np.full(right - left + 2, IGNORE_INDEX)
@@ -188,3 +163,24 @@ def _with_context(starts: np.ndarray, first: int, end: int, room: int) -> tuple[
     before = max(spare // 2, spare - (starts[-1] - starts[end]))
     left = starts[np.searchsorted(starts, starts[first] - before)]
     return int(left), int(starts[np.searchsorted(starts, left + room, "right") - 1])
+
+
+def tagging_of(
+    split: SplitText, logits: np.ndarray, tags: tuple[str, ...], marks_spans: bool
+) -> Tagging:
+    """Turns the logits [words, tags] of a text into its result."""
+    from scipy import special
+
+    best, scores = logits.argmax(axis=1), special.softmax(logits, axis=1).max(axis=1).tolist()
+    words = tuple(
+        Word(split.text[start:end], tags[number], score, start, end)
+        for (start, end), number, score in zip(split.spans, best, scores, strict=True)
+    )
+    entities = []
+    if marks_spans:
+        predicted = normalized_tags([word.tag for word in words], tags)
+        for kind, first, after in find_spans(predicted):
+            start, end = words[first].start, words[after - 1].end
+            score = statistics.fmean(scores[first:after])
+            entities.append(Entity(split.text[start:end], kind, score, start, end))
+    return Tagging(words, tuple(entities), split.text)

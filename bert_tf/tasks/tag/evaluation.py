@@ -1,62 +1,74 @@
-"""Scores tags: whole spans as the CoNLL scorer does, or word by word."""
+"""Scores a tagger, reviews it, and writes its predictions."""
 
 import collections
 import dataclasses
 import json
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from bert_tf.base import files
 from bert_tf.base.logs import get_logger
-from bert_tf.formats import annotation_tools, spans
+from bert_tf.formats.annotation_tools import with_unit, write_for_correcting
 from bert_tf.formats.sentences import Sentence
 from bert_tf.formats.sources import Examples
-from bert_tf.formats.spans import Annotation, Layout, TagSpan
-from bert_tf.reports.evaluation import Breakdown, Evaluation, precision_recall_f1
-from bert_tf.reports.review import Baseline, ErrorTable, Reviewer, bootstrap
+from bert_tf.formats.spans import Annotation, Layout, marks_spans, normalized_tags
+from bert_tf.reports.evaluation import Breakdown, Evaluation
+from bert_tf.reports.results import Encoded, Predictions
+from bert_tf.reports.review import Baseline, ErrorTable, Fact, Matches, Reviewer
 from bert_tf.tasks.tag.encoding import Tagging
 
-_Sentences = Sequence[Sequence[str]]
-
-
-def score_tags(sentences: Sequence[Sentence], predicted: _Sentences, as_spans: bool) -> Evaluation:
-    actual = [sentence.tags for sentence in sentences]
-    pairs = [
-        pair for both in zip(actual, predicted, strict=True) for pair in zip(*both, strict=True)
-    ]
-    scores = {"eval_accuracy": sum(first == second for first, second in pairs) / len(pairs)}
-    if not as_spans:
-        tags, numbers = np.unique(pairs, return_inverse=True)
-        return Evaluation(scores, Breakdown.of_classes(tags.tolist(), *numbers.reshape(-1, 2).T))
-    true = _numbered(sentence.actual_spans() for sentence in sentences)
-    found = _numbered(map(Sentence.spans_of, sentences, predicted))
-    overall = precision_recall_f1(len(true & found), len(found), len(true))
-    scores.update(zip(("eval_precision", "eval_recall", "eval_f1"), overall, strict=True))
-    kinds = sorted({span.kind for _, span in true | found})
-    counters = [
-        collections.Counter(s.kind for _, s in each) for each in (true & found, found, true)
-    ]
-    counts = (np.array([counter[kind] for kind in kinds]) for counter in counters)
-    return Evaluation(scores, Breakdown.of_counts(kinds, *counts) if kinds else None)
-
-
-def _numbered(by_sentence: Iterable[set[TagSpan]]) -> set[tuple[int, TagSpan]]:
-    return {(number, span) for number, spans in enumerate(by_sentence) for span in spans}
-
-
-# JOINED: Reviews a tagger: its baseline, its score's interval and its mistakes.
+_log = get_logger(__name__)
 
 _WORDS_AROUND = 10
+_BREAKS_TO_SPACES = str.maketrans("\t\n\r", "   ")
+
+_Tags = Sequence[Sequence[str]]  # For each word of each sentence.
 
 
-class TaggerReviewer(Reviewer):
-    def __init__(self, tags: Sequence[str]) -> None:
-        self._all_tags, self._marks_spans = tags, spans.marks_spans(tags)
+@dataclasses.dataclass(frozen=True)
+class TagEvaluator(Reviewer):
+    """Evaluates a model with these `tags`. `layout` is that of the export it was trained on."""
+
+    tags: Sequence[str]
+    layout: Layout | None = None
+
+    @property
+    def metric(self) -> str:
+        return "eval_f1" if marks_spans(self.tags) else "eval_accuracy"
+
+    def score(self, encoded: Encoded, predictions: Predictions, batch_size: int) -> Evaluation:
+        predicted = self._predicted(predictions.results)
+        evaluation = score_tags(encoded.examples, predicted, marks_spans(self.tags))
+        is_known = np.array([tag in self.tags for each in encoded.examples for tag in each.tags])
+        evaluation.scores["eval_loss"] = predictions.mean_loss(is_known)
+        return evaluation
+
+    def write_predictions(
+        self, folder: Path, suffix: str, data: Examples[Any], encoded: Encoded, found: Predictions
+    ) -> None:
+        """Writes CoNLL columns and JSON Lines, and an annotation tool's layout if one is known."""
+        columns, objects, annotations = [], [], []
+        predicted = self._predicted(found.results)
+        for sentence, result, tags in zip(data.items, found.results, predicted, strict=True):
+            words = [word.text for word in result.words]
+            for word, tag in zip(words, tags, strict=True):
+                columns.append(f"{word.translate(_BREAKS_TO_SPACES)}\t{tag}\n")
+            columns.append("\n")
+            objects.append(json.dumps({"tokens": words, "tags": tags}, ensure_ascii=False) + "\n")
+            spans = tuple(entity.span for entity in result.entities)
+            annotation = sentence.annotation or Annotation(result.text)
+            annotations.append(dataclasses.replace(annotation, spans=spans))
+        files.write_text(folder / "predictions.conll", "".join(columns))
+        files.write_text(folder / "predictions.jsonl", "".join(objects))
+        _log.info("Wrote %d sentences to %s and .jsonl.", len(data), folder / "predictions.conll")
+        if layout := annotations[0].layout or (self.layout and with_unit(self.layout)):
+            write_for_correcting(folder, annotations, layout)
 
     def baselines(self, train: Sequence[Sentence], dev: Sequence[Sentence]) -> list[Baseline]:
-        """A word that training did not see gets the most frequent tag of all."""
+        """Each word's most frequent tag. An unseen word gets the most frequent tag of all."""
         by_word: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
         for sentence in train:
             for word, tag in zip(sentence.words, sentence.tags, strict=True):
@@ -66,86 +78,76 @@ class TaggerReviewer(Reviewer):
             [by_word.get(word, overall).most_common(1)[0][0] for word in sentence.words]
             for sentence in dev
         ]
-        score = _f1(self._counts(dev, predicted))
+        score = score_tags(dev, predicted, marks_spans(self.tags)).scores[self.metric]
         return [Baseline("frequent_tag", "each word's most frequent tag", score)]
 
     def interval(self, dev: Sequence[Sentence], results: Sequence[Tagging]) -> tuple[float, float]:
-        counts = self._counts(dev, list(map(self._tags, results)))
-        return bootstrap(lambda drawn: _f1(counts[drawn]), len(dev))
+        match = _match_spans if marks_spans(self.tags) else _match_words
+        return match(dev, self._predicted(results)).interval("eval_micro_f1")
 
-    def mistakes(self, dev: Examples[Sentence], results: Sequence[Tagging]) -> ErrorTable:
+    def errors(self, dev: Examples[Sentence], results: Sequence[Tagging]) -> ErrorTable:
         """A row for each word with a wrong tag."""
         rows = []
-        for index, (sentence, result) in enumerate(zip(dev.items, results, strict=True)):
-            for number, tag in enumerate(self._tags(result)):
-                if tag != sentence.tags[number]:
-                    first, last = max(number - _WORDS_AROUND, 0), number + _WORDS_AROUND
-                    rows.append(
-                        (
-                            dev.position(index) + 1,
-                            sentence.lines[number],
-                            " ".join(sentence.words[first : last + 1]),
-                            sentence.words[number],
-                            sentence.tags[number],
-                            tag,
-                            np.float32(result.words[number].score),
-                        )
-                    )
-        header = ("row", "line", "text", "word", "label", "predicted_label", "confidence")
-        return ErrorTable(header, sorted(rows, key=lambda row: -row[-1]))
+        for index, predicted in enumerate(self._predicted(results)):
+            sentence = dev.items[index]
+            for n, (actual, tag) in enumerate(zip(sentence.tags, predicted, strict=True)):
+                if tag != actual:
+                    around = sentence.words[max(n - _WORDS_AROUND, 0) : n + _WORDS_AROUND + 1]
+                    where = sentence.lines[n], " ".join(around), sentence.words[n]
+                    confidence = np.float32(results[index].words[n].score)
+                    rows.append((index, (*where, actual, tag, confidence)))
+        return ErrorTable(("line", "text", "word", "label", "predicted_label", "confidence"), rows)
 
-    def _tags(self, result: Tagging) -> list[str]:
-        return spans.normalized_tags([word.tag for word in result.words], self._all_tags)
-
-    def _counts(self, dev: Sequence[Sentence], predicted: Sequence[Sequence[str]]) -> np.ndarray:
-        """[sentences, 3]: how many spans, or else words, are right, predicted and actual."""
-        counts = []
-        for sentence, tags in zip(dev, predicted, strict=True):
-            actual: Set[object] = set(enumerate(sentence.tags))
-            found: Set[object] = set(enumerate(tags))
-            if self._marks_spans:
-                actual, found = sentence.actual_spans(), sentence.spans_of(tags)
-            counts.append((len(actual & found), len(found), len(actual)))
-        return np.array(counts)
+    def _predicted(self, results: Sequence[Tagging]) -> list[list[str]]:
+        """Each sentence's tags. Tags such as B-PER are in IOB2, like those that were read."""
+        return [normalized_tags([word.tag for word in each.words], self.tags) for each in results]
 
 
-def _f1(counts: np.ndarray) -> float:
-    """Of words, it is the accuracy."""
-    return float(precision_recall_f1(*counts.sum(axis=0))[2])
-
-
-# JOINED: Writes a tagger's predictions, as CoNLL columns, JSON Lines and an annotation tool's
-# layout.
-
-_log = get_logger(__name__)
-
-_BREAKS_TO_SPACES = str.maketrans("\t\n\r", "   ")
-
-
-def write_predictions(
-    folder: Path, sentences: Sequence[Sequence[str]], predicted: Sequence[Sequence[str]]
-) -> None:
-    columns, objects = [], []
-    for words, tags in zip(sentences, predicted, strict=True):
-        for word, tag in zip(words, tags, strict=True):
-            columns.append(f"{word.translate(_BREAKS_TO_SPACES)}\t{tag}\n")
-        columns.append("\n")
-        objects.append(json.dumps({"tokens": words, "tags": tags}, ensure_ascii=False))
-    files.write_text(folder / "predictions.conll", "".join(columns))
-    files.write_text(folder / "predictions.jsonl", "\n".join(objects) + "\n")
-    _log.info("Wrote %d sentences to %s and .jsonl.", len(sentences), folder / "predictions.conll")
-
-
-def write_annotations(
-    folder: Path, sentences: Sequence[Sentence], results: Sequence[Tagging], usual: Layout | None
-) -> None:
-    """In the layout that the texts came in, or else in the `usual` one, if there is one."""
-    tagged = [
-        dataclasses.replace(
-            sentence.annotation or Annotation(result.text),
-            spans=tuple(entity.span for entity in result.entities),
-        )
-        for sentence, result in zip(sentences, results, strict=True)
+def score_tags(sentences: Sequence[Sentence], predicted: _Tags, as_spans: bool) -> Evaluation:
+    """The accuracy of the words' tags and, `as_spans`, the CoNLL scorer's F1 of whole spans."""
+    pairs = [
+        pair
+        for sentence, tags in zip(sentences, predicted, strict=True)
+        for pair in zip(sentence.tags, tags, strict=True)
     ]
-    if layout := tagged[0].layout or (usual and annotation_tools.with_unit(usual)):
-        annotation_tools.write_for_correcting(folder, tagged, layout)
+    scores = {"eval_accuracy": sum(actual == tag for actual, tag in pairs) / len(pairs)}
+    if not as_spans:
+        tags, numbers = np.unique(pairs, return_inverse=True)
+        return Evaluation(scores, Breakdown.of_classes(tags.tolist(), *numbers.reshape(-1, 2).T))
+    matches = _match_spans(sentences, predicted)
+    of_spans = matches.scores()
+    scores |= {name: of_spans[name] for name in ("eval_precision", "eval_recall")}
+    return Evaluation({**scores, "eval_f1": of_spans["eval_micro_f1"]}, matches.breakdown())
+
+
+def _match_spans(sentences: Sequence[Sentence], predicted: _Tags) -> Matches:
+    actual = (sentence.actual_spans() for sentence in sentences)
+    found = map(Sentence.spans_of, sentences, predicted)
+    return Matches(map(_as_facts, actual), map(_as_facts, found))
+
+
+def _as_facts(spans: Iterable[Any]) -> set[Fact]:
+    return {(getattr(span, "kind", None) or span.label, span) for span in spans}  # TRANSITIONAL
+
+
+def _match_words(sentences: Sequence[Sentence], predicted: _Tags) -> Matches:
+    """Matches whose F1 is the accuracy, since every word has one tag on either side."""
+
+    def facts(tags: Sequence[str]) -> set[Fact]:
+        return {("word", number, tag) for number, tag in enumerate(tags)}
+
+    return Matches((facts(sentence.tags) for sentence in sentences), map(facts, predicted))
+
+
+# TRANSITIONAL
+TaggerReviewer = TagEvaluator
+
+
+def write_predictions(folder: Path, words: Any, tags: Any) -> None:
+    pass
+
+
+def write_annotations(folder: Path, sentences: Any, results: Any, usual: Any) -> None:
+    tags = sorted({word.tag for result in results for word in result.words})
+    data: Any = Examples(folder, sentences)
+    TagEvaluator(tags, usual).write_predictions(folder, "", data, data, Predictions(results, []))
