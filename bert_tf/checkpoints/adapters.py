@@ -39,7 +39,7 @@ _CLASS_ENDINGS = {
 
 
 def read_config(folder: Path) -> dict[str, Any]:
-    """Empty if the folder has no adapter."""
+    """Reads and checks an adapter's config, which is empty if the folder has no adapter."""
     path = folder / CONFIG_FILE
     content = files.read_json(path) if path.exists() else {}
     if content.get("init_lora_weights") in _PLAIN_INITIALIZATIONS:
@@ -48,13 +48,13 @@ def read_config(folder: Path) -> dict[str, Any]:
 
 
 def base_name(config: Mapping[str, Any]) -> str:
-    """The model that it was trained on, with any `@revision`. Empty if it names none."""
+    """The model that an adapter was trained on, with any `@revision`. Empty if it names none."""
     name, revision = config.get("base_model_name_or_path") or "", config.get("revision")
     return f"{name}@{revision}" if name and revision else str(name)
 
 
 def architecture(config: Mapping[str, Any], class_prefix: str) -> str | None:
-    """The class in transformers that it was trained as, if it says so."""
+    """The class in transformers that an adapter was trained as, if it says so."""
     if ending := _CLASS_ENDINGS.get(config.get("task_type") or ""):
         return class_prefix + ending
     return (config.get("auto_mapping") or {}).get("base_model_class")
@@ -63,7 +63,7 @@ def architecture(config: Mapping[str, Any], class_prefix: str) -> str | None:
 def merged(
     weights: Weights, adapter: Weights, folder: Path, respell: Callable[[Weights], Weights]
 ) -> Weights:
-    """`respell` gives the adapter's tensors the names that `weights` have."""
+    """Adds the adapter to the weights. `respell` gives its tensors the names that those have."""
     config = read_config(folder)
     tensors = {
         name.removeprefix("base_model.model.").replace(".base_layer.", "."): array.astype("f4")

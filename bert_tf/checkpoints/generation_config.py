@@ -1,4 +1,4 @@
-"""What is particular to the folder of transformers' `EncoderDecoderModel`."""
+"""The settings with which an encoder-decoder generates, and transformers' file of them."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -42,8 +42,23 @@ _KEYS = KnownKeys(
 )
 
 
+class GenerationConfig(NamedTuple):
+    """The settings of a beam search: numbers, or within a graph scalar tensors."""
+
+    start_id: Any
+    end_id: Any
+    max_target_length: Any
+    num_beams: Any = 4
+    length_penalty: Any = 1.0
+    no_repeat_ngram_size: Any = 0
+    # Only a model's own files state these.
+    min_target_length: Any = 0
+    repetition_penalty: Any = 1.0
+    early_stopping: Any = False
+
+
 def read_settings(folder: Path, config: Mapping[str, Any]) -> dict[str, Any]:
-    """How transformers has this model generate."""
+    """The settings with which transformers would have this model generate, under our names."""
     stated = _stated(folder, config)
     others = {key: value for key, value in stated.items() if key not in _HONOURED}
     stated.setdefault(
@@ -66,7 +81,7 @@ def read_settings(folder: Path, config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _stated(folder: Path, config: Mapping[str, Any]) -> dict[str, Any]:
-    """As in transformers, `config.json` counts only where the generation file is missing."""
+    """The keys that the model states. As in transformers, `config.json` is only a fallback."""
     if (folder / GENERATION_FILE).exists():
         return {k: v for k, v in _KEYS.read(folder / GENERATION_FILE).items() if v is not None}
     known = {*_KEYS.honoured.split(), *_KEYS.fixed}
@@ -86,18 +101,3 @@ def generation_config(settings: Mapping[str, Any], pad_id: int | None) -> dict[s
     unstated += ["end_id"] if settings.get("end_id") == NO_END else []
     ours = {_SETTINGS[n][0]: settings[n] for n in _SETTINGS if n in settings and n not in unstated}
     return {"pad_token_id": pad_id, **settings.get(OTHER_KEYS, {}), **ours}
-
-
-class GenerationConfig(NamedTuple):
-    """Numbers, or within a graph scalar tensors."""
-
-    start_id: Any
-    end_id: Any
-    max_target_length: Any
-    num_beams: Any = 4
-    length_penalty: Any = 1.0
-    no_repeat_ngram_size: Any = 0
-    # Only a model's own files state these.
-    min_target_length: Any = 0
-    repetition_penalty: Any = 1.0
-    early_stopping: Any = False

@@ -19,10 +19,11 @@ from bert_tf.checkpoints.names import Weights
 from bert_tf.checkpoints.source import DamagedCheckpointError, state_file
 
 _DATA_SUFFIX = ".data-00000-of-00001"
+_KNOWN_CAUSES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS)
 
 
 def read(prefix: Path, wanted: Callable[[str], bool] = lambda name: True) -> Weights:
-    """TensorFlow checks each tensor against its stored checksum as it reads."""
+    """Reads the wanted tensors, which TensorFlow checks against their stored checksums."""
     try:
         with without_wildcards(prefix) as plain:
             # `tf.train.load_checkpoint` would take a prefix in ram:// for a folder.
@@ -35,7 +36,7 @@ def read(prefix: Path, wanted: Callable[[str], bool] = lambda name: True) -> Wei
 
 
 def write(prefix: Path, tensors: Mapping[str, Any]) -> None:
-    """The index file comes last: a checkpoint exists once it does."""
+    """Writes a checkpoint. The index file comes last: the checkpoint exists once that does."""
     index = files.with_ending(prefix, ".index")
     if isinstance(prefix, RemotePath):  # TensorFlow keeps that order itself.
         index.unlink(missing_ok=True)
@@ -61,22 +62,17 @@ def _save(prefix: Path, tensors: Mapping[str, Any], name_in_errors: Path) -> Non
 
 
 def remove(prefix: Path) -> None:
-    """The state file goes last: left alone, it marks the rest as ours to clear away."""
+    """Deletes a checkpoint. Its state file goes last, since that marks the rest as ours."""
     for ending in (".index", _DATA_SUFFIX):
         files.with_ending(prefix, ending).unlink(missing_ok=True)
     state_file(prefix).unlink(missing_ok=True)
 
 
 def write_listing(folder: Path, prefixes: list[Path]) -> None:
-    """The `checkpoint` file. Its names are relative, so that the folder can be moved."""
+    """Writes the `checkpoint` file, with relative names so that the folder can be moved."""
     lines = [f'model_checkpoint_path: "{prefixes[-1].name}"']
     lines += [f'all_model_checkpoint_paths: "{prefix.name}"' for prefix in prefixes]
     files.write_text(folder / "checkpoint", "\n".join(lines) + "\n")
-
-
-# JOINED: Makes TensorFlow's own readers and writers take paths, and fail, as Python's do.
-
-_KNOWN_CAUSES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS)
 
 
 @contextlib.contextmanager

@@ -2,7 +2,6 @@
 
 import errno
 import math
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,56 +15,60 @@ from bert_tf.base import files
 from bert_tf.base.errors import UserError
 from bert_tf.base.remote import RemotePath
 from bert_tf.checkpoints import adapters, generation_config, hub, names, sentence_modules, source
-from bert_tf.checkpoints.names import _CLASSIFIER
 from bert_tf.checkpoints.sentence_modules import PoolingConfig
 from bert_tf.checkpoints.source import CARD_FILE, ModelSource
-from bert_tf.families.config import (
-    BertConfig,
-    bert_classes,
-    family_of,
-    hugging_face_json,
-    is_encoder_decoder,
-)
-from bert_tf.families.family import Family
+from bert_tf.families.config import BertConfig, family_of, hugging_face_json, is_encoder_decoder
 from bert_tf.tokenization.tokenizer_files import save_tokenizer
 from bert_tf.tokenization.wordpiece import Tokenizer
 
 
 def read(model: ModelSource, heads: Sequence[names.Head]) -> names.Weights:
-    """With the model's adapter merged in, if it has one."""
+    """Reads a folder's weights under our names, with its adapter merged in if it has one."""
     folder = (model.base or model).folder
     shards = [hub.WEIGHTS_FILE]
     if not (folder / hub.WEIGHTS_FILE).exists():
         shards = hub.shard_names(folder / hub.SHARD_INDEX_FILE)
-    config = files.read_json(model.config_file) if model.config_file else {}
-    has_decoder = is_encoder_decoder(config)
+    content = files.read_json(model.config_file) if model.config_file else {}
+    has_decoder = is_encoder_decoder(content)
+    family = family_of("bert" if has_decoder else content.get("model_type", "bert"))
 
-    def respell(stored: names.Weights) -> names.Weights:
-        if has_decoder:
-            return stored
-        return as_bert(stored, family_of(config.get("model_type", "bert")))
+    def in_full(stored: names.Weights) -> names.Weights:
+        return names.in_full(
+            _with_prefix(stored, "encoder.", "bert.") if has_decoder else stored, family
+        )
 
-    stored = respell({n: w for shard in shards for n, w in _read_file(folder / shard).items()})
+    stored = in_full({n: w for shard in shards for n, w in _read_file(folder / shard).items()})
     if adapters.read_config(model.folder):
         adapter = _read_file(model.folder / adapters.WEIGHTS_FILE)
-        stored = adapters.merged(stored, adapter, model.folder, respell)
-    if has_decoder:
-        return from_stored(stored, heads, folder)
-    dense_layers = _read_dense_layers(model.folder_with(sentence_modules.MODULES_FILE))
-    return names.from_hugging_face(stored, heads) | dense_layers
+        stored = adapters.merged(stored, adapter, model.folder, in_full)
+    weights = names.from_hugging_face(stored, family, heads)
+    if not has_decoder:
+        return weights | _read_dense_layers(model.folder_with(sentence_modules.MODULES_FILE))
+    if BertConfig.from_file(folder / "config.json").shares_embeddings:
+        words = weights.get(names.WORDS, np.zeros(0))
+        if not np.array_equal(weights.pop(names.DECODER + names.WORDS, words), words):
+            raise UserError(
+                f"{folder}: the two tables of words differ. Remove bert_tf_shares_embeddings from "
+                "config.json."
+            )
+    return weights
+
+
+def _with_prefix(stored: names.Weights, old: str, new: str) -> names.Weights:
+    return {new + n.removeprefix(old) if n.startswith(old) else n: stored[n] for n in stored}
 
 
 def _read_dense_layers(folder: Path) -> names.Weights:
-    pipeline, weights = sentence_modules.read(folder), {}
-    if pipeline and pipeline.dense:
-        folders = sentence_modules.dense_folders(folder)
-        for path, (kernel, bias) in zip(folders, pipeline.dense_names(), strict=True):
-            stored = _read_file(path / hub.WEIGHTS_FILE)
+    """Reads the layers after a sentence-transformers model's pooling, each from its own folder."""
+    pooling, weights = sentence_modules.read(folder), {}
+    if pooling and pooling.dense:
+        for number, path in enumerate(sentence_modules.dense_folders(folder)):
+            stored, scope = _read_file(path / hub.WEIGHTS_FILE), f"{names.EMBEDDING}dense_{number}"
             if "linear.weight" not in stored:
                 raise UserError(f"{path / hub.WEIGHTS_FILE} lacks linear.weight.")
-            weights[kernel.google] = stored["linear.weight"].T
             no_bias = np.zeros(len(stored["linear.weight"]), np.float32)
-            weights[bias.google] = stored.get("linear.bias", no_bias)
+            weights[f"{scope}/kernel"] = stored["linear.weight"].T
+            weights[f"{scope}/bias"] = stored.get("linear.bias", no_bias)
     return weights
 
 
@@ -87,14 +90,16 @@ def write(
     head_config: Mapping[str, Any],
     card: str | None = None,
 ) -> None:
-    """`head_config` is what `config.json` says beyond the encoder: its class and labels."""
+    """Writes a model's folder. `head_config` is the rest of `config.json`: its class and labels."""
     content = {**hugging_face_json(config), **head_config}
     if tokenizer:
         content.setdefault("pad_token_id", tokenizer.vocabulary.pad_id)
         content[source.VOCAB_TOKENS] = len(tokenizer.vocabulary)
         save_tokenizer(tokenizer, folder, _model_max_length(content, config))
     if sentence_modules.SETTING in content.get(source.INPUTS, ()):
-        content[source.INPUTS] = _write_pipeline(folder, content[source.INPUTS], weights, config)
+        content[source.INPUTS] = _write_sentence_modules(
+            folder, content[source.INPUTS], weights, config
+        )
     if sentence_modules.CROSS_ENCODER in content.get(source.INPUTS, ()):
         settings = content[source.INPUTS]
         content[source.INPUTS] = sentence_modules.write_cross_encoder(folder, settings)
@@ -105,33 +110,38 @@ def write(
         settings, pad_id = content[source.INPUTS], content.get("pad_token_id")
         generation = generation_config.generation_config(settings, pad_id)
         files.write_json(folder / generation_config.GENERATION_FILE, generation)
-        _write_file(to_stored(weights, heads), folder / hub.WEIGHTS_FILE)
-        return
+        # transformers shares nothing between the halves, so each gets a copy of shared words.
+        weights = {names.DECODER + names.WORDS: weights[names.WORDS], **weights}
     own = {name: w for name, w in weights.items() if not name.startswith(names.EMBEDDING)}
-    own = names.to_hugging_face(names.stored_part(own, config.family, content), heads)
-    _write_file(as_family(own, config.family, content), folder / hub.WEIGHTS_FILE)
+    stored = names.to_hugging_face(
+        names.stored_part(own, config.family, content), config.family, heads, content
+    )
+    if config.decoder_layers:
+        stored = _with_prefix(stored, "bert.", "encoder.")
+    _write_file(stored, folder / hub.WEIGHTS_FILE)
 
 
 def _model_max_length(content: Mapping[str, Any], config: BertConfig) -> int:
-    """transformers cuts texts there, so a run does not impose the size of its windows."""
+    """The length at which transformers cuts texts. A run does not impose its windows' size."""
     settings = {} if names.STEP_NAME in content else content.get(source.INPUTS, {})
     return int(min(settings.get("max_seq_length", math.inf), config.usable_positions))
 
 
-def _write_pipeline(
+def _write_sentence_modules(
     folder: Path, settings: Mapping[str, Any], weights: names.Weights, config: BertConfig
 ) -> dict[str, Any]:
-    """Returns the settings that are left for `config.json`."""
-    pipeline = PoolingConfig.of(settings)
-    if pipeline.unsupported:
+    """Writes sentence-transformers' files, and returns the settings left for `config.json`."""
+    pooling = PoolingConfig.of(settings)
+    if pooling.unsupported:
         return dict(settings)
-    length = settings.get("max_seq_length") or pipeline.max_seq_length or config.usable_positions
+    length = settings.get("max_seq_length") or pooling.max_seq_length or config.usable_positions
     sentence_modules.write(
-        folder, pipeline, config.hidden_size, min(length, config.usable_positions)
+        folder, pooling, config.hidden_size, min(length, config.usable_positions)
     )
-    for name, (kernel, bias) in zip(pipeline.dense_folders(), pipeline.dense_names(), strict=True):
-        matrix = np.ascontiguousarray(weights[kernel.google].T)
-        layer = {"linear.weight": matrix, "linear.bias": weights[bias.google]}
+    for number, name in enumerate(pooling.dense_folders()):
+        scope = f"{names.EMBEDDING}dense_{number}"
+        matrix = np.ascontiguousarray(weights[f"{scope}/kernel"].T)
+        layer = {"linear.weight": matrix, "linear.bias": weights[f"{scope}/bias"]}
         _write_file(layer, folder / name / hub.WEIGHTS_FILE)
     return {key: value for key, value in settings.items() if key != sentence_modules.SETTING}
 
@@ -142,51 +152,3 @@ def _write_file(weights: names.Weights, path: Path) -> None:
     except safetensors.SafetensorError as error:
         raise OSError(errno.EIO, str(error), str(path.parent)) from error
     path.chmod(path.with_name("config.json").stat().st_mode)  # safetensors leaves it private.
-
-
-# JOINED: Turns the names that transformers has for BERT's weights into those of a family, and
-# back.
-
-
-def as_family(weights: names.Weights, family: Family, config: Mapping[str, Any]) -> names.Weights:
-    is_classifier = _CLASSIFIER in bert_classes(config)
-    replacements = family.classifier_names * is_classifier + family.weight_names
-    return {_replaced(name, replacements): array for name, array in weights.items()}
-
-
-def as_bert(weights: names.Weights, family: Family) -> names.Weights:
-    # An encoder without a head is stored without its prefix.
-    prefixed = {
-        re.sub(r"^(?=(embeddings|encoder|transformer|pooler)\.)", f"{family.weight_prefix}.", n): w
-        for n, w in weights.items()
-    }
-    back = [(own, bert) for bert, own in reversed(family.classifier_names + family.weight_names)]
-    # Some classifiers also store a pooler that they do not use. The head's layer takes its place.
-    in_order = sorted(prefixed, key=lambda name: ".pooler." not in name)
-    return {_replaced(name, back): prefixed[name] for name in in_order}
-
-
-def _replaced(name: str, replacements: Sequence[tuple[str, str]]) -> str:
-    for old, new in replacements:
-        name = name.replace(old, new)
-    return name
-
-
-def from_stored(stored: names.Weights, heads: Sequence[names.Head], folder: Path) -> names.Weights:
-    as_bert = {re.sub(r"^encoder\.", "bert.", name): array for name, array in stored.items()}
-    weights = names.from_hugging_face(as_bert, heads)
-    if BertConfig.from_file(folder / "config.json").shares_embeddings:
-        words = weights.get(names.WORDS, np.zeros(0))
-        if not np.array_equal(weights.pop(names.DECODER + names.WORDS, words), words):
-            raise UserError(
-                f"{folder}: the two tables of words differ. Remove bert_tf_shares_embeddings from "
-                "config.json."
-            )
-    return weights
-
-
-def to_stored(weights: names.Weights, heads: Sequence[names.Head]) -> names.Weights:
-    """transformers shares nothing between the halves, so each gets a copy of shared words."""
-    with_copy = {names.DECODER + names.WORDS: weights[names.WORDS], **weights}
-    stored = names.to_hugging_face(with_copy, heads)
-    return {re.sub(r"^bert\.", "encoder.", name): array for name, array in stored.items()}

@@ -1,20 +1,34 @@
-"""The names of weights. They travel as arrays under Google's names and in Google's shapes."""
+"""The names of weights, and their translation to and from each family's names in transformers.
 
+Weights travel as arrays under the names and in the shapes of Google's checkpoints, whatever their
+family. The layers give their variables these names, and a family's file has their translations.
+"""
+
+import collections
 import dataclasses
-import operator
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from bert_tf.families.config import bert_classes
-from bert_tf.families.family import Family
+from bert_tf.base.errors import name_some
+from bert_tf.families.bert import BERT, MASKED_LM_NAMES, NEXT_SENTENCE_NAMES
+from bert_tf.families.config import ENCODER_DECODER, FAMILIES, bert_classes
+from bert_tf.families.family import (
+    UNTIED_BIAS,
+    UNTIED_WORDS,
+    Family,
+    WeightNames,
+    output_layer,
+    within,
+)
 
 Weights = dict[str, np.ndarray]
 
 MOMENT_SUFFIXES = ("/adam_m", "/adam_v")
 STEP_NAME = "global_step"
+OBJECTIVES = "objectives/"  # Layers that only training needs.
 POOLER = "bert/pooler/"
 NEXT_SENTENCE = "cls/seq_relationship/"
 EMBEDDING = "embedding/"  # The dense layers that follow pooling.
@@ -22,210 +36,173 @@ DECODER = "decoder/"  # What follows it is named as in a BERT with a masked-LM h
 WORDS = "bert/embeddings/word_embeddings"
 POSITIONS = "bert/embeddings/position_embeddings"
 WORD_BIAS = "cls/predictions/output_bias"
-# The masked LM's last matrix. It is left among the weights only where it is not that of the words.
-UNTIED_WORDS = "cls.predictions.decoder.weight"
 
-
-class WeightName(NamedTuple):
-    """`attribute` leads from a Keras layer to the variable."""
-
-    attribute: str
-    google: str
-    hugging_face: str
+# transformers stores a tied weight under either of its two names, or under both.
+_TIED = {
+    UNTIED_WORDS: WORDS,
+    UNTIED_BIAS: WORD_BIAS,
+    f"decoder.{UNTIED_WORDS}": DECODER + WORDS,
+    f"decoder.{UNTIED_BIAS}": DECODER + WORD_BIAS,
+}
+_LAYER_NUMBER = re.compile(r"(?<=[._])\d+(?=[./])")
 
 
 @dataclasses.dataclass(frozen=True)
 class Head:
-    """How a task's own weights are stored. Finding the first of `names` identifies the head.
+    """How a task's own weights are stored.
 
-    `architectures` are BERT's classes in transformers that have it, the usual one first.
-    `labelled` has Google's names for the weights with a row for each label.
+    `architectures` are BERT's classes in transformers that have the head, the usual one first.
+    A checkpoint has the head if it has the first of `names`. `labelled` are the weights with a row
+    for each label.
     """
 
     architectures: tuple[str, ...]
-    names: tuple[WeightName, ...] = ()
+    names: Any = dataclasses.field(default_factory=dict)
     labelled: tuple[str, ...] = ()
 
-    def is_named_by(self, head_config: dict[str, Any]) -> bool:
-        return bool(set(self.architectures) & bert_classes(head_config))
+    def __post_init__(self) -> None:  # TRANSITIONAL
+        object.__setattr__(self, "names", dict(self.names))
+
+    def is_named_by(self, head_config: Mapping[str, Any]) -> bool:
+        return not bert_classes(head_config).isdisjoint(self.architectures)
 
     def is_in(self, weights: Weights) -> bool:
-        return bool(self.names) and self.names[0].google in weights
+        return next(iter(self.names), None) in weights
 
 
-def dense_names(attribute: str, scope: str) -> list[WeightName]:
-    dotted = scope.replace("/", ".")
-    return [
-        WeightName(f"{attribute}.kernel", f"{scope}/kernel", f"{dotted}.weight"),
-        WeightName(f"{attribute}.bias", f"{scope}/bias", f"{dotted}.bias"),
-    ]
+def _labelling_head(architecture: str, prefix: str, module: str) -> Head:
+    names = output_layer(prefix, module)
+    return Head((architecture,), names, labelled=tuple(names))
 
 
-def layer_norm_names(attribute: str, scope: str) -> list[WeightName]:
-    dotted = scope.replace("/", ".")
-    return [
-        WeightName(f"{attribute}.gamma", f"{scope}/LayerNorm/gamma", f"{dotted}.LayerNorm.weight"),
-        WeightName(f"{attribute}.beta", f"{scope}/LayerNorm/beta", f"{dotted}.LayerNorm.bias"),
-    ]
+ENCODER = Head(("BertModel",))
+PRETRAINING = Head(("BertForPreTraining", "BertForMaskedLM"), MASKED_LM_NAMES | NEXT_SENTENCE_NAMES)
+CLASSIFIER = _labelling_head("BertForSequenceClassification", "", "classifier")
+TAGGER = _labelling_head("BertForTokenClassification", "tagger/", "classifier")
+RELATIONS = _labelling_head("BertForRelationExtraction", "relations/", "relations")
+READER = Head(("BertForQuestionAnswering",), output_layer("cls/squad/", "qa_outputs"))
+GENERATOR = Head((ENCODER_DECODER,), within("decoder", "decoder", MASKED_LM_NAMES))
+
+NUM_MARKERS = 4  # The relation head reads the start and the end marker of two entities.
 
 
-def output_names(attribute: str, google_prefix: str, module: str) -> tuple[WeightName, WeightName]:
-    """Those of a `ClassificationHead`, which is `module` in transformers."""
-    return (
-        WeightName(f"{attribute}.kernel", f"{google_prefix}output_weights", f"{module}.weight"),
-        WeightName(f"{attribute}.bias", f"{google_prefix}output_bias", f"{module}.bias"),
-    )
+def _translate(name: str, table: WeightNames) -> str | None:
+    """Looks a name up in a table in which "{n}" stands for a layer's number."""
+    if name in table:
+        return table[name].format(n=0)  # A shared layer may have no number on one side.
+    if number := _LAYER_NUMBER.search(name):
+        translation = table.get(_LAYER_NUMBER.sub("{n}", name, count=1))
+        return translation and translation.format(n=number[0])
+    return None
 
 
-def _table(attribute: str, name: str) -> WeightName:
-    return WeightName(
-        f"embeddings.{attribute}", f"bert/embeddings/{name}", f"bert.embeddings.{name}.weight"
-    )
+def _transposed_if_kernel(name: str, array: np.ndarray) -> np.ndarray:
+    """Our kernels are [inputs, outputs], and PyTorch's [outputs, inputs]."""
+    return array.T if name.endswith("/kernel") else array
 
 
-_SEGMENTS = _table("segments", "token_type_embeddings")
-_WORDS = _table("words", "word_embeddings")
-_EMBEDDINGS = [
-    _WORDS,
-    _SEGMENTS,
-    _table("positions", "position_embeddings"),
-    *layer_norm_names("embeddings", "bert/embeddings"),
-]
-_ENCODER = [*_EMBEDDINGS, *dense_names("pooler.projection", "bert/pooler/dense")]
-
-
-def _attention_names(attribute: str, scope: str) -> list[WeightName]:
-    return [
-        *dense_names(f"{attribute}.query", f"{scope}/self/query"),
-        *dense_names(f"{attribute}.key", f"{scope}/self/key"),
-        *dense_names(f"{attribute}.value", f"{scope}/self/value"),
-        *dense_names(f"{attribute}_output.projection", f"{scope}/output/dense"),
-        *layer_norm_names(f"{attribute}_output", f"{scope}/output"),
-    ]
-
-
-_BLOCK = [
-    *_attention_names("attention", "attention"),
-    *dense_names("intermediate", "intermediate/dense"),
-    *dense_names("feed_forward_output.projection", "output/dense"),
-    *layer_norm_names("feed_forward_output", "output"),
-]
-_DECODER_BLOCK = [*_BLOCK, *_attention_names("cross_attention", "crossattention")]
-MASKED_LM = (
-    *dense_names("masked_lm.transform", "cls/predictions/transform/dense"),
-    *layer_norm_names("masked_lm", "cls/predictions/transform"),
-    WeightName("masked_lm.bias", WORD_BIAS, "cls.predictions.bias"),
-)
-
-
-def in_decoder(entries: Iterable[WeightName]) -> list[WeightName]:
-    return [WeightName(a, DECODER + google, f"decoder.{theirs}") for a, google, theirs in entries]
-
-
-def _block_names(number: int, block: Sequence[WeightName] = _BLOCK) -> list[WeightName]:
-    return [
-        WeightName(
-            attribute,
-            f"bert/encoder/layer_{number}/{google}",
-            f"bert.encoder.layer.{number}.{hugging_face}",
-        )
-        for attribute, google, hugging_face in block
-    ]
-
-
-def _decoder_block_names(number: int) -> list[WeightName]:
-    return in_decoder(_block_names(number, _DECODER_BLOCK))
-
-
-def encoder_of(model: Any) -> Any:
-    """A model with a head keeps its encoder as `encoder`."""
-    return getattr(model, "encoder", model)
-
-
-def named_variables(model: Any, head: Head) -> dict[str, Any]:
-    """The Keras variables of an encoder and its head, by Google's names."""
-    encoder = encoder_of(model)
-    parts: list[tuple[Any, Sequence[WeightName]]] = [(encoder, _ENCODER)]
-    parts += [(block, _block_names(n)) for n, block in enumerate(encoder.blocks)]
-    if decoder := getattr(model, "decoder", None):
-        own = [n for n in _EMBEDDINGS if n is not _WORDS or not model.config.shares_embeddings]
-        parts.append((decoder, in_decoder(own)))
-        parts += [(block, _decoder_block_names(n)) for n, block in enumerate(decoder.blocks)]
-    parts.append((model, head.names))
+def to_hugging_face(
+    weights: Weights, family: Family, heads: Sequence[Head], head_config: Mapping[str, Any]
+) -> Weights:
+    """Translates weights for the class that `head_config` names. An unknown name stays."""
+    table = {ours: theirs for head in heads for ours, theirs in head.names.items()}
+    table |= family.weight_names
+    if CLASSIFIER.is_named_by(head_config):
+        table |= family.classifier_names
     return {
-        name.google: operator.attrgetter(name.attribute)(layer)
-        for layer, names in parts
-        for name in names
-        if name is not _SEGMENTS or encoder.config.family.has_segments
+        _translate(name, table) or name: np.asarray(_transposed_if_kernel(name, array), order="C")
+        for name, array in weights.items()
     }
 
 
-def _candidates(name: str, heads: Sequence[Head]) -> list[WeightName]:
-    """The entries that may have this name, in either spelling."""
-    if block := re.match(r"(decoder[./])?bert[./]encoder[./]layer[._](\d+)", name):
-        return _decoder_block_names(int(block[2])) if block[1] else _block_names(int(block[2]))
-    return [*_ENCODER, *in_decoder(_EMBEDDINGS), *(entry for head in heads for entry in head.names)]
+def from_hugging_face(stored: Weights, family: Family, heads: Sequence[Head]) -> Weights:
+    """Translates weights back. A name of several heads goes to the first; an unknown one stays."""
+    of_heads = (head.names for head in reversed(heads))
+    tables = (BERT.weight_names, *of_heads, family.weight_names, family.classifier_names)
+    table = {theirs: ours for names in tables for ours, theirs in names.items()}
+    weights = {}
+    # Some classifiers also store a pooler that they do not use. The head's layer takes its place.
+    for name in sorted(stored, key=lambda name: ".pooler." not in name):
+        if not name.endswith("embeddings.position_ids"):  # 0, 1, 2, ...: not a weight.
+            ours = _translate(name, table) or name
+            weights[ours] = _transposed_if_kernel(ours, stored[name])
+    for copy, name in _TIED.items():
+        if copy in weights and np.array_equal(
+            weights.setdefault(name, weights[copy]), weights[copy]
+        ):
+            del weights[copy]
+    return weights
+
+
+def in_full(stored: Weights, family: Family) -> Weights:
+    """Gives transformers' weights their usual names: with the prefix, and no `gamma` or `beta`."""
+    prefix = f"{family.weight_prefix}."
+    modules = {n.split(".")[1] for n in family.weight_names.values() if n.startswith(prefix)}
+
+    def full_name(name: str) -> str:
+        name = name.replace("LayerNorm.gamma", "LayerNorm.weight")
+        name = name.replace("LayerNorm.beta", "LayerNorm.bias")
+        return prefix + name if name.partition(".")[0] in modules else name
+
+    return {full_name(name): array for name, array in stored.items()}
+
+
+def stored_part(weights: Weights, family: Family, head_config: Mapping[str, Any]) -> Weights:
+    """Leaves out the pooler and the next-sentence head where the family's class has none."""
+    if family.has_next_sentence:
+        return weights
+    pools = not bert_classes(head_config).isdisjoint(("BertModel", "BertForMultipleChoice"))
+    has_pooler = CLASSIFIER.is_named_by(head_config) or (family.has_pooler and pools)
+    lacking = (NEXT_SENTENCE,) if has_pooler else (NEXT_SENTENCE, POOLER)
+    return {name: array for name, array in weights.items() if not name.startswith(lacking)}
+
+
+def check_translations(names: Iterable[str], family: Family) -> None:
+    """Raises unless the family has a name of its own for each of an encoder's weights."""
+    table = family.weight_names | family.classifier_names
+    theirs = {name: _translate(name, table) for name in names if name.startswith("bert/")}
+    uses = collections.Counter(theirs.values())
+    if faulty := [name for name, other in theirs.items() if other is None or uses[other] > 1]:
+        raise ValueError(f"{family.title} needs a distinct name for each of {name_some(faulty)}.")
 
 
 def is_known(name: str, heads: Sequence[Head]) -> bool:
-    return any(entry.google == name for entry in _candidates(name, heads))
-
-
-def to_hugging_face(weights: Weights, heads: Sequence[Head]) -> Weights:
-    """An unknown name stays."""
-    converted = {}
-    for name, array in weights.items():
-        matches = (entry.hugging_face for entry in _candidates(name, heads) if entry.google == name)
-        stored = array.T if name.endswith("/kernel") else array
-        converted[next(matches, name)] = np.asarray(stored, order="C")
-    return converted
-
-
-def from_hugging_face(weights: Weights, heads: Sequence[Head]) -> Weights:
-    """A name that several heads use goes to the first. An unknown one stays, to be reported."""
-    converted = {}
-    for stored_name, array in weights.items():
-        name = stored_name.replace("LayerNorm.gamma", "LayerNorm.weight")
-        name = name.replace("LayerNorm.beta", "LayerNorm.bias")
-        matches = (entry for entry in _candidates(name, heads) if entry.hugging_face == name)
-        name = next((entry.google for entry in matches), name)
-        converted[name] = array.T if name.endswith("/kernel") else array
-    for half in ("", "decoder."):
-        converted.pop(f"{half}bert.embeddings.position_ids", None)  # 0, 1, 2, ...: not a weight.
-    for copy, name in (
-        (UNTIED_WORDS, WORDS),
-        ("cls.predictions.decoder.bias", WORD_BIAS),
-        ("decoder.cls.predictions.decoder.weight", DECODER + WORDS),
-        ("decoder.cls.predictions.decoder.bias", DECODER + WORD_BIAS),
-    ):
-        # Tied weights are stored under either name, or both.
-        if copy in converted and np.array_equal(
-            converted.setdefault(name, converted[copy]), converted[copy]
-        ):
-            del converted[copy]
-    return converted
+    """Whether a model of some family, with one of these heads, has a weight of this name."""
+    tables = [*(each.weight_names for each in FAMILIES.values()), *(head.names for head in heads)]
+    return name not in _TIED and any(_translate(name, table) for table in tables)
 
 
 def is_training_state(name: str) -> bool:
+    """Whether a checkpoint's tensor is the optimiser's, and no weight."""
     return name == STEP_NAME or name.endswith(MOMENT_SUFFIXES)
 
 
 def is_head(name: str) -> bool:
-    """Whether a checkpoint may lack it. Some published encoders come without the pooler."""
+    """Whether a checkpoint may lack this weight. Some published encoders lack even the pooler."""
     return not name.startswith("bert/") or name.startswith(POOLER)
 
 
-NUM_MARKERS = 4  # Before and after e1, and before and after e2.
+def encoder_of(model: Any) -> Any:
+    """The `BertEncoder` under a model's head, or the model itself if it has no head."""
+    return getattr(model, "encoder", model)
 
-_CLASSIFIER = "BertForSequenceClassification"
+
+# TRANSITIONAL
+def named_variables(model: Any, head: Any = None) -> dict[str, Any]:
+    return model.named_weights()
 
 
-def stored_part(weights: Weights, family: Family, config: Mapping[str, Any]) -> Weights:
-    """Of weights under Google's names, those that the config's class has in this family."""
-    if family.has_next_sentence:
-        return weights
-    classes = bert_classes(config)
-    pools = not classes.isdisjoint(("BertModel", "BertForMultipleChoice"))
-    has_pooler = _CLASSIFIER in classes or (family.has_pooler and pools)
-    lacking = (NEXT_SENTENCE,) if has_pooler else (NEXT_SENTENCE, POOLER)
-    return {name: array for name, array in weights.items() if not name.startswith(lacking)}
+WeightName = Any
+MASKED_LM: Any = tuple(MASKED_LM_NAMES.items())
+
+
+def output_names(attribute: str, prefix: str, module: str) -> Any:
+    return tuple(output_layer(prefix, module).items())
+
+
+def in_decoder(entries: Any) -> Any:
+    return within("decoder", "decoder", dict(entries)).items()
+
+
+def dense_names(attribute: str, scope: str) -> Any:
+    return [(f"{scope}/kernel", f"{scope}/kernel"), (f"{scope}/bias", f"{scope}/bias")]

@@ -1,6 +1,7 @@
-"""Carries a trained head's rows over to the labels of a new run."""
+"""Fits stored weights to a run: new tokens, positions or labels, other layers, or a decoder."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,63 +14,24 @@ from bert_tf.families.config import BertConfig, sinusoids
 
 _log = get_logger(__name__)
 
-
-def find_rows(
-    source: ModelSource, stored_rows: int, labels: Sequence[str], wanted_rows: int
-) -> dict[int, int]:
-    """The stored row for each of the model's rows that has one.
-
-    Rows go by their labels' names. They go by position only where one side has no names.
-    """
-    by_position = {row: row for row in range(wanted_rows)} if stored_rows == wanted_rows else {}
-    stored = source.labels() or []
-    if not labels or len(stored) != stored_rows:
-        return by_position
-    rows = _by_name(stored, labels)
-    if rows or not by_position or not (_count_from_zero(stored) or _count_from_zero(labels)):
-        return rows
-    _log.warning(
-        "%s was trained on the labels %s; they stand for %s here, in that order.",
-        source.name,
-        name_some(stored, 12),
-        name_some(labels, 12),
-    )
-    return by_position
-
-
-def _by_name(stored: Sequence[str], labels: Sequence[str]) -> dict[int, int]:
-    """Case does not count, unless it tells two labels apart."""
-    folded = [[label.casefold() for label in side] for side in (stored, labels)]
-    if all(len(set(side)) == len(side) for side in folded):
-        stored, labels = folded
-    places = {label: row for row, label in enumerate(stored)}
-    return {row: places[label] for row, label in enumerate(labels) if label in places}
-
-
-def _count_from_zero(labels: Sequence[str]) -> bool:
-    """As GLUE's files have them, in place of names."""
-    return list(labels) == list(map(str, range(len(labels))))
-
-
-# JOINED: Fits stored weights to a run: new tokens or positions, other layers, or a decoder.
-
-_DROWNING = 8.0  # Applied twice, it leaves little of the residual beside the mean.
+_AVERAGING_GAIN = 8.0  # Applied twice, it leaves little of the residual beside the mean.
 _CROSS_ATTENTION_GAINS = {"self/query": 0.7, "self/key": 0.7, "self/value": 1, "output/dense": 1}
 
 
 def resize_weights(weights: names.Weights, plan: ModelPlan) -> names.Weights:
+    """The starting model's weights, with all that the plan adds to it or takes from it."""
     config, weights = plan.config, dict(weights)
     for name, stored in weights.items():
         if plan.new_tokens and name.endswith((names.WORDS, names.WORD_BIAS)):
             weights[name] = _with_new_tokens(stored.astype(np.float32), plan)
         elif plan.adds_positions and name.endswith(names.POSITIONS):
             weights[name] = _with_new_positions(stored, config)
-    if plan.kept_layers:
+    if plan.kept_layers and not config.family.shares_layers:
         weights = _with_only_layers(weights, plan.kept_layers)
     if plan.drops_dense_layers:
         weights = {n: array for n, array in weights.items() if not n.startswith(names.EMBEDDING)}
     if plan.adds_averaging_block:
-        weights |= _averaging_block(config)
+        weights |= _averaging_layer(config)
     if config.decoder_layers and names.DECODER + names.POSITIONS not in weights:
         weights |= _decoder_from_encoder(weights, config)
     return weights
@@ -90,7 +52,7 @@ def _moved_layer(weights: names.Weights, original: int, number: int) -> names.We
 
 
 def _with_new_tokens(stored: np.ndarray, plan: ModelPlan) -> np.ndarray:
-    """A new token starts as the mean of its former pieces."""
+    """Starts each new token's row as the mean of its former pieces' rows."""
     new_rows = np.zeros((max(plan.config.vocab_size - len(stored), 0), *stored.shape[1:]), "f4")
     table = np.concatenate([stored, new_rows])
     for number, pieces in plan.new_tokens.items():
@@ -99,7 +61,7 @@ def _with_new_tokens(stored: np.ndarray, plan: ModelPlan) -> np.ndarray:
 
 
 def _with_new_positions(stored: np.ndarray, config: BertConfig) -> np.ndarray:
-    """Learned positions repeat."""
+    """Extends the table of positions. Learned ones repeat."""
     if config.position_embeddings == "sinusoidal":
         return sinusoids(config.max_position_embeddings, config.hidden_size)
     unused, used = np.split(stored, [config.position_offset])
@@ -107,7 +69,7 @@ def _with_new_positions(stored: np.ndarray, config: BertConfig) -> np.ndarray:
 
 
 def _decoder_from_encoder(weights: names.Weights, config: BertConfig) -> names.Weights:
-    """After Rothe et al. (2020). A shallower decoder takes evenly spaced layers.
+    """Copies evenly spaced layers of the encoder into a decoder, after Rothe et al. (2020).
 
     Cross-attention's projections start as identities. A token then looks at similar source tokens
     and passes their vectors on, so the model need not learn from scratch to copy a word.
@@ -127,23 +89,79 @@ def _decoder_from_encoder(weights: names.Weights, config: BertConfig) -> names.W
     return {names.DECODER + name: array for name, array in copies.items()}
 
 
-def _averaging_block(config: BertConfig) -> names.Weights:
-    """A last block that turns each token's vector into the normalised mean of them all.
+def _averaging_layer(config: BertConfig) -> names.Weights:
+    """A last layer that turns each token's vector into the normalised mean of them all.
 
     Queries and keys of zero make its attention even, and its feed-forward layer adds nothing.
+    `BertConfig.with_averaging_layer` makes room for it.
     """
     size, wide = config.hidden_size, config.intermediate_size
     kernels = {
         "attention/self/query": np.zeros((size, size)),
         "attention/self/key": np.zeros((size, size)),
-        "attention/self/value": _DROWNING * np.eye(size),
-        "attention/output/dense": _DROWNING * np.eye(size),
+        "attention/self/value": _AVERAGING_GAIN * np.eye(size),
+        "attention/output/dense": _AVERAGING_GAIN * np.eye(size),
         "intermediate/dense": np.zeros((size, wide)),
         "output/dense": np.zeros((wide, size)),
     }
-    block = {f"{name}/kernel": kernel for name, kernel in kernels.items()}
-    block |= {f"{name}/bias": np.zeros(kernel.shape[1]) for name, kernel in kernels.items()}
+    layer = {f"{name}/kernel": kernel for name, kernel in kernels.items()}
+    layer |= {f"{name}/bias": np.zeros(kernel.shape[1]) for name, kernel in kernels.items()}
     for norm in ("attention/output/LayerNorm", "output/LayerNorm"):
-        block |= {f"{norm}/gamma": np.ones(size), f"{norm}/beta": np.zeros(size)}
+        layer |= {f"{norm}/gamma": np.ones(size), f"{norm}/beta": np.zeros(size)}
     scope = f"bert/encoder/layer_{config.num_hidden_layers - 1}/"
-    return {scope + name: array for name, array in block.items()}
+    return {scope + name: array for name, array in layer.items()}
+
+
+def arrange_label_rows(
+    weights: names.Weights, head: Mapping[str, Any], source: ModelSource, labels: Sequence[str]
+) -> list[str]:
+    """Gives a stored head the rows of these labels, and returns the labels whose rows are new.
+
+    `head` has the model's variables with a row for each label. A stored head that has none of
+    those rows is taken out of `weights`.
+    """
+    stored = {name: weights.pop(name) for name in head if name in weights}
+    sizes = {array.shape[:1] for array in stored.values()}
+    if len(sizes) != 1 or any(w.shape[1:] != head[n].shape[1:] for n, w in stored.items()):
+        return []
+    first = next(iter(stored))
+    rows = _find_rows(source, len(stored[first]), labels, head[first].shape[0])
+    if not rows:
+        return []
+    for name, array in stored.items():
+        weights[name] = np.array(head[name].numpy())
+        weights[name][list(rows)] = array[list(rows.values())]
+    return [label for row, label in enumerate(labels) if row not in rows]
+
+
+def _find_rows(
+    source: ModelSource, stored_rows: int, labels: Sequence[str], wanted_rows: int
+) -> dict[int, int]:
+    """The stored row for each of the model's rows that has one.
+
+    Rows go by their labels' names. They go by position only where one side has no names, or counts
+    from zero in their place, as GLUE's files do.
+    """
+    by_position = {row: row for row in range(wanted_rows)} if stored_rows == wanted_rows else {}
+    stored = source.labels() or []
+    if not labels or len(stored) != stored_rows:
+        return by_position
+    rows, numbers = _rows_by_name(stored, labels), list(map(str, range(stored_rows)))
+    if rows or not by_position or numbers not in (stored, list(labels)):
+        return rows
+    _log.warning(
+        "%s was trained on the labels %s; they stand for %s here, in that order.",
+        source.name,
+        name_some(stored, 12),
+        name_some(labels, 12),
+    )
+    return by_position
+
+
+def _rows_by_name(stored: Sequence[str], labels: Sequence[str]) -> dict[int, int]:
+    """Matches labels whatever their case, unless case tells two of them apart."""
+    folded = [[label.casefold() for label in side] for side in (stored, labels)]
+    if all(len(set(side)) == len(side) for side in folded):
+        stored, labels = folded
+    stored_rows = {label: row for row, label in enumerate(stored)}
+    return {row: stored_rows[label] for row, label in enumerate(labels) if label in stored_rows}

@@ -1,4 +1,4 @@
-"""The encoders that share BERT's arithmetic, and how transformers spells each of them."""
+"""A model's sizes and family, and their two spellings: Google's and Hugging Face's."""
 
 import dataclasses
 import os
@@ -13,42 +13,13 @@ from bert_tf.base import files
 from bert_tf.base.errors import UserError
 from bert_tf.base.options import PathName
 from bert_tf.base.settings import KnownKeys
+from bert_tf.families.bert import BERT
 from bert_tf.families.distilbert import DISTILBERT
 from bert_tf.families.family import Family
-from bert_tf.families.roberta import ROBERTA
+from bert_tf.families.roberta import CAMEMBERT, ROBERTA, XLM_ROBERTA
 
+FAMILIES = {each.model_type: each for each in (BERT, DISTILBERT, ROBERTA, XLM_ROBERTA, CAMEMBERT)}
 ENCODER_DECODER = "EncoderDecoderModel"  # Its class has no family's prefix.
-
-# By the `model_type` of their config.
-FAMILIES = {
-    "bert": Family("BERT", "Bert", "bert", has_next_sentence=True),
-    "distilbert": DISTILBERT,
-    "roberta": ROBERTA,
-    "xlm-roberta": dataclasses.replace(ROBERTA, title="XLM-R", class_prefix="XLMRoberta"),
-    "camembert": dataclasses.replace(ROBERTA, title="CamemBERT", class_prefix="Camembert"),
-}
-
-
-def family_of(model_type: object) -> Family:
-    if not isinstance(model_type, str) or model_type not in FAMILIES:
-        raise UserError(
-            f"model_type is {model_type!r}; the supported ones are {', '.join(FAMILIES)}."
-        )
-    return FAMILIES[model_type]
-
-
-def bert_classes(config: Mapping[str, Any]) -> set[str]:
-    """The `architectures` of a `config.json`, each as BERT's class for the same job."""
-    classes = config.get("architectures") or ()
-    return {ENCODER_DECODER} & set(classes) | {
-        "Bert" + name.removeprefix(family.class_prefix)
-        for name in classes
-        for family in FAMILIES.values()
-        if name.startswith(family.class_prefix)
-    }
-
-
-# JOINED: A model's architecture, and its two spellings: Google's and Hugging Face's.
 
 # Layers and hidden size. Heads are 64 wide and the feed-forward layer is four times as wide.
 SIZES = {
@@ -161,12 +132,27 @@ class BertConfig:
         """The most tokens in a sequence."""
         return self.max_position_embeddings - self.position_offset
 
+    @property
+    def distinct_layers(self) -> int:
+        """How many of the encoder's layers have weights of their own."""
+        return 1 if self.family.shares_layers else self.num_hidden_layers
+
     def takes_segment(self, segment_id: int) -> bool:
-        """A family without segments passes over them."""
+        """Whether the model can be given this segment id. A family without segments ignores it."""
         return segment_id < self.type_vocab_size or not self.family.has_segments
+
+    def with_averaging_layer(self) -> "BertConfig":
+        """The config with one more layer, in which `--few_shot` averages the tokens into [CLS]."""
+        if self.family.shares_layers or self.family.norm_placement != "post":
+            raise UserError(
+                f"--few_shot adds a post-norm layer of its own, which {self.family.title} has no "
+                "place for. Leave it out, or start from a model of another family."
+            )
+        return dataclasses.replace(self, num_hidden_layers=self.num_hidden_layers + 1)
 
     @classmethod
     def from_size(cls, size: str, vocab_size: int) -> "BertConfig":
+        """One of the published sizes of BERT, from "tiny" to "large"."""
         if size not in SIZES:
             raise UserError(f"The size must be one of {', '.join(SIZES)}, not {size!r}.")
         layers, hidden = SIZES[size]
@@ -181,7 +167,7 @@ class BertConfig:
             path.name == "config.json" and any(path.parent.glob("*.safetensors"))
         )
         try:
-            if content.get("model_type") == "encoder-decoder":
+            if is_encoder_decoder(content):
                 config = _of_both_halves(content)
             else:
                 config = cls(**_read_fields(content, hugging_face))
@@ -192,17 +178,33 @@ class BertConfig:
         return config
 
 
+def family_of(model_type: object) -> Family:
+    if not isinstance(model_type, str) or model_type not in FAMILIES:
+        raise UserError(
+            f"model_type is {model_type!r}; the supported ones are {', '.join(FAMILIES)}."
+        )
+    return FAMILIES[model_type]
+
+
+def bert_classes(content: Mapping[str, Any]) -> set[str]:
+    """The `architectures` of a `config.json`, each as BERT's class for the same job."""
+    classes = content.get("architectures") or ()
+    return {ENCODER_DECODER} & set(classes) | {
+        "Bert" + name.removeprefix(family.class_prefix)
+        for name in classes
+        for family in FAMILIES.values()
+        if name.startswith(family.class_prefix)
+    }
+
+
+def is_encoder_decoder(content: Mapping[str, Any]) -> bool:
+    return content.get("model_type") == "encoder-decoder"
+
+
 _KEYS = KnownKeys(
-    honoured=" ".join(
-        [
-            *(field.name for field in dataclasses.fields(BertConfig)),
-            *(key for family in FAMILIES.values() for key in family.config_keys.values() if key),
-            """gelu_approximate pad_token_id architectures id2label num_labels problem_type
-            finetuning_task tokenizer_class encoder decoder add_cross_attention tie_word_embeddings
-            sentence_transformers sbert_ce_default_activation_function
-            bert_tf_* global_step best_of_run""",
-        ]
-    ),
+    honoured="""gelu_approximate pad_token_id architectures id2label num_labels problem_type
+    finetuning_task tokenizer_class encoder decoder add_cross_attention tie_word_embeddings
+    sentence_transformers sbert_ce_default_activation_function bert_tf_* global_step best_of_run""",
     harmless="""_* name_or_path transformers_version label2id *dtype use_bfloat16 use_cache output_*
     return_dict* torchscript tf_legacy_loss gradient_checkpointing chunk_size_feed_forward
     *_implementation is_encoder_decoder tie_encoder_decoder tie_weights_ sinusoidal_pos_embds
@@ -237,17 +239,21 @@ def may_have_stray_keys(content: dict[str, Any]) -> bool:
 
 
 def _check_keys(content: dict[str, Any], path: object, has_strays: bool) -> None:
+    """Refuses the keys of a config file that we would pass over although they may matter."""
+    fields = [field.name for field in dataclasses.fields(BertConfig)]
+    fields += [key for family in FAMILIES.values() for key in family.config_keys.values() if key]
+    keys = dataclasses.replace(_KEYS, honoured=" ".join([_KEYS.honoured, *fields]))
     parts = [content]
-    if content.get("model_type") == "encoder-decoder":
+    if is_encoder_decoder(content):
         parts += [content["encoder"], {**content["decoder"], "is_decoder": False}]
     for part in parts:
-        _KEYS.check(_KEYS.without_strays(part) if has_strays else part, path)
+        keys.check(keys.without_strays(part) if has_strays else part, path)
 
 
 def _check_memory(config: BertConfig) -> None:
-    """Wherever a model trains, its float32 weights pass through this machine's memory."""
+    """Refuses weights too large for this machine's memory, which they always pass through."""
     rows = config.vocab_size + config.max_position_embeddings + config.type_vocab_size
-    layers = config.num_hidden_layers + config.decoder_layers
+    layers = config.distinct_layers + config.decoder_layers
     rows += layers * (4 * config.hidden_size + 2 * config.intermediate_size)
     size = 4 * rows * config.hidden_size
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
@@ -259,6 +265,7 @@ def _check_memory(config: BertConfig) -> None:
 
 
 def _of_both_halves(content: dict[str, Any]) -> BertConfig:
+    """Reads an `EncoderDecoderModel`'s config, whose halves must be alike but for their depth."""
     halves = content.get("encoder"), content.get("decoder")
     if not (isinstance(halves[0], dict) and isinstance(halves[1], dict)):
         raise UserError("an encoder-decoder needs the configs of its encoder and its decoder.")
@@ -283,6 +290,7 @@ def _of_both_halves(content: dict[str, Any]) -> BertConfig:
 
 
 def _read_fields(content: dict[str, Any], hugging_face: bool) -> dict[str, Any]:
+    """A config file's content as the arguments of `BertConfig`."""
     content = _in_bert_spelling(content)
     if "vocab_size" not in content:
         raise UserError("vocab_size is missing.")
@@ -319,7 +327,7 @@ def _written_fields(config: BertConfig) -> dict[str, Any]:
 
 
 def google_json(config: BertConfig) -> dict[str, Any]:
-    """The original knows only BERT, so another family keeps its own spelling."""
+    """The content of `bert_config.json`. The original knows only BERT: others keep their keys."""
     if config.model_type != "bert":
         return hugging_face_json(config)
     content = _written_fields(config)
@@ -335,6 +343,7 @@ def google_json(config: BertConfig) -> dict[str, Any]:
 
 
 def hugging_face_json(config: BertConfig) -> dict[str, Any]:
+    """The architecture's part of `config.json`, with the family's own keys."""
     if config.decoder_layers:
         encoder = hugging_face_json(without_decoder(config))
         decoder = {**encoder, "num_hidden_layers": config.decoder_layers}
@@ -357,6 +366,7 @@ def without_decoder(config: BertConfig) -> BertConfig:
 
 
 def architecture_differences(first: BertConfig, second: BertConfig) -> list[str]:
+    """Describes each difference that keeps one config's weights from serving the other."""
     return [
         f"{name} {getattr(first, name)} against {getattr(second, name)}"
         for name in ("model_type", *ARCHITECTURE, "position_offset")
@@ -364,11 +374,8 @@ def architecture_differences(first: BertConfig, second: BertConfig) -> list[str]
     ]
 
 
-# JOINED: The fixed table of positions from Vaswani et al. (2017).
-
-
 def sinusoids(positions: int, size: int) -> np.ndarray:
-    """Sines in the even columns and cosines in the odd ones.
+    """The fixed positions of Vaswani et al. (2017): sines in even columns, cosines in odd ones.
 
     The paper multiplies word vectors by the root of their size. Dividing the waves by it does the
     same, since LayerNorm follows, and keeps the model an ordinary BERT.
@@ -377,7 +384,3 @@ def sinusoids(positions: int, size: int) -> np.ndarray:
     angles = np.arange(positions)[:, None] / 10_000 ** (columns // 2 * 2 / size)
     waves = np.where(columns % 2, np.cos(angles), np.sin(angles))
     return (waves / np.sqrt(size)).astype(np.float32)
-
-
-def is_encoder_decoder(config: Mapping[str, Any]) -> bool:
-    return config.get("model_type") == "encoder-decoder"

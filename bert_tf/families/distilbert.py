@@ -1,28 +1,18 @@
-"""JOINED: say what this file does."""
+"""DistilBERT (Sanh et al. 2019): BERT without segments, and with a ReLU in the classifier."""
 
-from bert_tf.families.family import Family
+from bert_tf.families.family import UNTIED_WORDS, Family, dense, norm, within
 
 DISTILBERT = Family(
+    model_type="distilbert",
     title="DistilBERT",
     class_prefix="DistilBert",
-    weight_prefix="distilbert",
-    weight_names=(
-        ("bert.embeddings.", "distilbert.embeddings."),
-        ("bert.encoder.", "distilbert.transformer."),
-        (".attention.self.query.", ".attention.q_lin."),
-        (".attention.self.key.", ".attention.k_lin."),
-        (".attention.self.value.", ".attention.v_lin."),
-        (".attention.output.dense.", ".attention.out_lin."),
-        (".attention.output.LayerNorm.", ".sa_layer_norm."),
-        (".intermediate.dense.", ".ffn.lin1."),
-        (".output.dense.", ".ffn.lin2."),
-        (".output.LayerNorm.", ".output_layer_norm."),
-        ("cls.predictions.transform.dense.", "vocab_transform."),
-        ("cls.predictions.transform.LayerNorm.", "vocab_layer_norm."),
-        ("cls.predictions.decoder.weight", "vocab_projector.weight"),
-        ("cls.predictions.bias", "vocab_projector.bias"),
-    ),
-    classifier_names=(("bert.pooler.dense.", "pre_classifier."),),
+    has_segments=False,
+    skips_positions=False,
+    norm_placement="post",
+    shares_layers=False,
+    pooler_activation="relu",
+    has_pooler=False,
+    has_next_sentence=False,
     config_keys={
         "hidden_size": "dim",
         "num_hidden_layers": "n_layers",
@@ -36,7 +26,31 @@ DISTILBERT = Family(
         "layer_norm_eps": None,
     },
     config_defaults={"num_hidden_layers": 6, "classifier_dropout": 0.2, "type_vocab_size": 1},
-    has_segments=False,
-    has_pooler=False,
-    pooler_activation="relu",
+    weight_prefix="distilbert",
+    weight_names={
+        **within(
+            "bert/embeddings",
+            "distilbert.embeddings",
+            {"word_embeddings": "word_embeddings.weight"},
+            {"position_embeddings": "position_embeddings.weight"},
+            norm("LayerNorm", "LayerNorm"),
+        ),
+        **within(
+            "bert/encoder/layer_{n}",
+            "distilbert.transformer.layer.{n}",
+            dense("attention/self/query", "attention.q_lin"),
+            dense("attention/self/key", "attention.k_lin"),
+            dense("attention/self/value", "attention.v_lin"),
+            dense("attention/output/dense", "attention.out_lin"),
+            norm("attention/output/LayerNorm", "sa_layer_norm"),
+            dense("intermediate/dense", "ffn.lin1"),
+            dense("output/dense", "ffn.lin2"),
+            norm("output/LayerNorm", "output_layer_norm"),
+        ),
+        **dense("cls/predictions/transform/dense", "vocab_transform"),
+        **norm("cls/predictions/transform/LayerNorm", "vocab_layer_norm"),
+        "cls/predictions/output_bias": "vocab_projector.bias",
+        UNTIED_WORDS: "vocab_projector.weight",
+    },
+    classifier_names=dense("bert/pooler/dense", "pre_classifier"),
 )

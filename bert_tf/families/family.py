@@ -1,36 +1,73 @@
-"""JOINED: say what this file does."""
+"""What a family of models states: its assembly, its config keys and the names of its weights.
+
+To add a family, copy `distilbert.py`, and list the new `Family` in `config.FAMILIES`.
+"""
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
+
+# From our name for a weight to transformers'. Ours is the one in Google's checkpoints, in every
+# family. "{n}" stands for the number of a layer.
+WeightNames = dict[str, str]
+
+# The masked LM's output layer, where transformers stores it apart from the weights it is tied to.
+UNTIED_WORDS = "cls.predictions.decoder.weight"
+UNTIED_BIAS = "cls.predictions.decoder.bias"
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Family:
-    """The tables go from BERT's spelling to the family's own.
+    """An architecture, and how transformers spells it. `bert_tf.layers` builds it from this."""
 
-    `weight_names` replaces parts of names, in order, and `classifier_names` goes before it in a
-    sequence classifier. A config key whose name is None does not exist in the family.
-    """
+    model_type: str  # As in config.json.
+    title: str  # For people.
+    class_prefix: str  # "Bert" in "BertModel".
 
-    title: str
-    class_prefix: str
-    weight_prefix: str
-    weight_names: tuple[tuple[str, str], ...] = ()
-    classifier_names: tuple[tuple[str, str], ...] = ()
+    # Embeddings.
+    has_segments: bool
+    skips_positions: bool  # Positions count from one above the padding token's id.
+
+    # Layers.
+    norm_placement: Literal["post", "pre"]  # "pre" adds a last norm, "bert/encoder/LayerNorm".
+    shares_layers: bool  # One layer's weights, "layer_0", serve at every depth.
+
+    # Heads.
+    pooler_activation: Literal["tanh", "relu"]
+    has_pooler: bool  # If not, only a sequence classifier stores one, as part of its head.
+    has_next_sentence: bool
+
+    # The keys that differ from BERT's, with None for one that the family lacks, and the values
+    # that transformers assumes for missing keys, where those differ.
     config_keys: Mapping[str, str | None] = dataclasses.field(default_factory=dict)
-    # What transformers assumes for a key that is left out, where that is not as in BERT.
     config_defaults: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    has_next_sentence: bool = False
-    has_segments: bool = True
-    # Without one of its own, the pooler is the first layer of a sequence classifier's head.
-    has_pooler: bool = True
-    pooler_activation: str = "tanh"
-    # Whether positions count from one above the padding token's id.
-    skips_positions: bool = False
+
+    weight_prefix: str  # "bert" in "bert.pooler". An encoder without a head is stored without it.
+    weight_names: WeightNames  # A head that is not among them is spelt as in BERT.
+    classifier_names: WeightNames = dataclasses.field(default_factory=dict)  # Win in a classifier.
 
     def architecture(self, bert_class: str) -> str:
         """The family's class in transformers that does the job of this one of BERT's."""
         if bert_class == "BertForPreTraining" and not self.has_next_sentence:
             bert_class = "BertForMaskedLM"
         return self.class_prefix + bert_class.removeprefix("Bert")
+
+
+def dense(scope: str, module: str) -> WeightNames:
+    """The names of a dense layer's weights."""
+    return {f"{scope}/kernel": f"{module}.weight", f"{scope}/bias": f"{module}.bias"}
+
+
+def norm(scope: str, module: str) -> WeightNames:
+    """The names of a LayerNorm's weights."""
+    return {f"{scope}/gamma": f"{module}.weight", f"{scope}/beta": f"{module}.bias"}
+
+
+def output_layer(prefix: str, module: str) -> WeightNames:
+    """The names of a `ClassificationHead`'s weights."""
+    return {f"{prefix}output_weights": f"{module}.weight", f"{prefix}output_bias": f"{module}.bias"}
+
+
+def within(scope: str, module: str, *parts: WeightNames) -> WeightNames:
+    """The names of all the parts, under a scope of ours and a module of transformers'."""
+    return {f"{scope}/{ours}": f"{module}.{part[ours]}" for part in parts for ours in part}

@@ -1,53 +1,64 @@
-"""What all of BERT's layers share: a config, saving, initial values and dropout seeds."""
+"""What all our Keras layers share: a config, named weights, initial values, and the mode."""
 
+import collections
 import contextlib
-import contextvars
 import dataclasses
 import random
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import keras
 import tensorflow as tf
 
 from bert_tf.base import startup
+from bert_tf.base.errors import name_some
+from bert_tf.checkpoints import names
 from bert_tf.families.config import BertConfig
 from bert_tf.layers import kernels
 
+if TYPE_CHECKING:
+    from bert_tf.layers.onnx_graph import OnnxGraph
+
 serializable = keras.saving.register_keras_serializable(package="bert_tf")
-_TO_BE_LOADED = contextvars.ContextVar("to_be_loaded", default=False)
-_START_AT_ZERO = contextvars.ContextVar("start_at_zero", default=False)
 
 
-def truncated_normal(stddev: float) -> keras.Initializer:
-    """A new object each time: weights that share one initializer start out equal."""
-    return keras.initializers.TruncatedNormal(stddev=stddev)
+@dataclasses.dataclass(frozen=True)
+class Mode:
+    """How our own loops run a forward pass. A model of your own gives Keras's `training` instead.
 
-
-@contextlib.contextmanager
-def building(seed: int | None = None, to_be_loaded: bool = False) -> Iterator[None]:
-    """Goes round the making of a model. `to_be_loaded` promises that its encoder will be filled.
-
-    Keras seeds each initializer from Python's own generator, which is left as it was found.
+    `training` turns on what losses do only in training, such as smoothing labels. `dropout_seed`,
+    a uint32 scalar, turns dropout on and decides its masks, so that a step can be repeated. `fuse`
+    lets XLA compile the arithmetic between the matrix products, once for each shape.
     """
-    token = _TO_BE_LOADED.set(to_be_loaded)
-    try:
-        with startup.keeping_random_state():
-            if seed is not None:
-                random.seed(seed)
-            yield
-    finally:
-        _TO_BE_LOADED.reset(token)
+
+    training: bool = False
+    dropout_seed: tf.Tensor | None = None
+    fuse: bool = False
+
+    @classmethod
+    def for_update(cls, dropout_seed: tf.Tensor) -> Self:
+        return cls(training=True, dropout_seed=dropout_seed, fuse=True)
+
+    def child(self, number: int) -> Self:
+        """The same mode for one of a layer's parts, with dropout masks of its own."""
+        if self.dropout_seed is None:
+            return self
+        return dataclasses.replace(self, dropout_seed=kernels.child_seed(self.dropout_seed, number))
+
+
+INFERENCE = Mode()
 
 
 @contextlib.contextmanager
-def in_every_checkpoint() -> Iterator[None]:
-    """In a model that is to be loaded, these layers start at zero: drawing Base takes seconds."""
-    token = _START_AT_ZERO.set(_TO_BE_LOADED.get())
-    try:
+def seeded_initializers(seed: int | None = None) -> Iterator[None]:
+    """Seeds the initialisers while a model is built.
+
+    Keras seeds each of them from Python's own generator, which is then left as it was found.
+    """
+    with startup.keeping_random_state():
+        if seed is not None:
+            random.seed(seed)
         yield
-    finally:
-        _START_AT_ZERO.reset(token)
 
 
 class TokenDense(keras.layers.Dense):
@@ -56,13 +67,16 @@ class TokenDense(keras.layers.Dense):
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
         return self.product(inputs) + self.bias
 
-    def activated(self, inputs: tf.Tensor, name: str, fuse: bool) -> tf.Tensor:
-        return kernels.activate(self.product(inputs), self.bias, name=name, fuse=fuse)
+    def activated(self, inputs: tf.Tensor, activation: str, fuse: bool) -> tf.Tensor:
+        return kernels.activate(self.product(inputs), self.bias, name=activation, fuse=fuse)
 
     def product(self, inputs: tf.Tensor) -> tf.Tensor:
         """One plain matrix product. oneDNN has slower code for a batched one, or with a bias."""
         outputs = tf.matmul(tf.reshape(inputs, [-1, inputs.shape[-1]]), self.kernel)
         return tf.reshape(outputs, [*leading_sizes(inputs), self.units])
+
+    def named_weights(self) -> dict[str, Any]:
+        return {"kernel": self.kernel, "bias": self.bias}
 
 
 def leading_sizes(tensor: tf.Tensor) -> list[tf.Tensor]:
@@ -71,11 +85,22 @@ def leading_sizes(tensor: tf.Tensor) -> list[tf.Tensor]:
 
 
 class BertLayer(keras.layers.Layer):
-    """A layer whose weights follow from its config, so that it is built when it is made."""
+    """A layer whose weights follow from its config, so that it is built when it is made.
 
-    def __init__(self, config: BertConfig, **kwargs: Any) -> None:
+    `build_layers` makes them with `part`, `dense` and `weight`, which also name them for
+    checkpoints. With `skip_init` they start at zero, to be loaded: drawing Base takes seconds.
+
+    Users' `.keras` files find a weight by the names of the attributes and classes that lead to it,
+    and a seed's initial weights depend on the order in which they are made. Change neither.
+    """
+
+    saved_arguments: ClassVar[tuple[str, ...]] = ()  # Those of `__init__`, for `get_config`.
+
+    def __init__(self, config: BertConfig, *, skip_init: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.config = config
+        self.config, self._skip_init = config, skip_init
+        # Each part with its scope. Keras would track the parts in a plain list a second time.
+        self._named_parts: collections.UserList[tuple[str, Any]] = collections.UserList()
         with keras.name_scope(self.name):
             self.build_layers()
         self.built = True
@@ -83,53 +108,126 @@ class BertLayer(keras.layers.Layer):
     def build_layers(self) -> None:
         raise NotImplementedError
 
+    def part(
+        self, layer_class: type[Any], name: str, scope: str | None = None, **options: Any
+    ) -> Any:
+        """Makes a sublayer. Its weights' names start with `scope`, or else with `name` and "/"."""
+        options.setdefault("skip_init", self._skip_init)
+        layer = layer_class(self.config, name=name, dtype=self.dtype_policy, **options)
+        self._named_parts.append((f"{name}/" if scope is None else scope, layer))
+        return layer
+
+    def dense(self, name: str, inputs: int, units: int, scope: str | None = None) -> TokenDense:
+        """Makes a dense layer, named as a `part` is."""
+        layer = TokenDense(
+            units, kernel_initializer=self.initializer(), name=name, dtype=self.dtype_policy
+        )
+        layer.build((None, inputs))
+        self._named_parts.append((scope or f"{name}/", layer))
+        return layer
+
+    def weight(
+        self, name: str, shape: tuple[int, ...], initializer: Any, **options: Any
+    ) -> keras.Variable:
+        """Makes a weight, by default one that stays float32 under mixed precision."""
+        options = {"dtype": "float32", "autocast": False, **options}
+        variable = self.add_weight(shape, initializer, name=name.rpartition("/")[2], **options)
+        self._named_parts.append((name, variable))
+        return variable
+
+    def initializer(self) -> keras.Initializer:
+        """A new one for each weight, since weights that share an initialiser start out equal."""
+        # Made in either case: it takes a seed, and later weights must not depend on `skip_init`.
+        drawn = keras.initializers.TruncatedNormal(stddev=self.config.initializer_range)
+        return keras.initializers.Zeros() if self._skip_init else drawn
+
+    def add_layer_norm(self, scope: str = "") -> None:
+        """Makes the weights for `normalize`."""
+        shape = (self.config.hidden_size,)
+        self.gamma = self.weight(f"{scope}LayerNorm/gamma", shape, "ones")
+        self.beta = self.weight(f"{scope}LayerNorm/beta", shape, "zeros")
+
+    def normalize(self, hidden: tf.Tensor, fuse: bool = False) -> tf.Tensor:
+        epsilon = self.config.layer_norm_eps
+        return kernels.normalize(hidden, self.gamma, self.beta, epsilon=epsilon, fuse=fuse)
+
+    def normalize_to_onnx(self, graph: "OnnxGraph", hidden: str) -> str:
+        weights, epsilon = (self.gamma.numpy(), self.beta.numpy()), self.config.layer_norm_eps
+        return graph.op("LayerNormalization", hidden, *weights, epsilon=float(epsilon))
+
+    def named_weights(self) -> dict[str, Any]:
+        """The weights by their names in checkpoints. Keras adds a LoRA adapter to its kernel."""
+        weights: dict[str, Any] = {}
+        for scope, part in self._named_parts:
+            inner = part.named_weights() if isinstance(part, keras.Layer) else {"": part}
+            weights |= {scope + name: weight for name, weight in inner.items()}
+        return weights
+
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "config": dataclasses.asdict(self.config)}
+        arguments = {name: getattr(self, name) for name in self.saved_arguments}
+        return {**super().get_config(), "config": dataclasses.asdict(self.config), **arguments}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         return cls(**{**config, "config": BertConfig(**config["config"])})
 
-    def part(self, layer_class: type[Any], name: str, **options: Any) -> Any:
-        return layer_class(self.config, name=name, dtype=self.dtype_policy, **options)
 
-    def initializer(self) -> keras.Initializer:
-        # Made in either case, since it takes a seed, and later weights must not depend on that.
-        drawn = truncated_normal(self.config.initializer_range)
-        return keras.initializers.Zeros() if _START_AT_ZERO.get() else drawn
+class BertModel(BertLayer, keras.Model):
+    """An encoder, alone or under a head.
 
-    def dense(self, name: str, inputs: int, units: int) -> TokenDense:
-        layer = TokenDense(
-            units, kernel_initializer=self.initializer(), name=name, dtype=self.dtype_policy
-        )
-        layer.build((None, inputs))
-        return layer
+    `skip_init` holds only for the encoder's embeddings and blocks, which every checkpoint has.
+    """
 
-    def float32_weight(
-        self, name: str, shape: tuple[int, ...], initializer: Any, trainable: bool = True
-    ) -> keras.Variable:
-        """A weight that mixed precision does not cast when it is read."""
-        return self.add_weight(
-            shape, initializer, "float32", trainable=trainable, autocast=False, name=name
-        )
+    def __init__(self, config: BertConfig, *, skip_init: bool = False, **kwargs: Any) -> None:
+        self._skip_encoder_init = skip_init or any(_LOADING)
+        super().__init__(config, **kwargs)
 
-    def layer_norm_weights(self) -> tuple[keras.Variable, keras.Variable]:
-        shape = (self.config.hidden_size,)
-        gamma = self.float32_weight("gamma", shape, "ones")
-        return gamma, self.float32_weight("beta", shape, "zeros")
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:  # TRANSITIONAL
+        if "seed" in kwargs:
+            kwargs["mode"] = as_mode(kwargs.pop("seed"))
+        return super().__call__(*args, **kwargs)
+
+    def named_variables(self) -> dict[str, keras.Variable]:
+        """The variables to train and to save, by their names in checkpoints.
+
+        Raises unless each of the model's variables has exactly one name, here and in its family.
+        """
+        variables = self.named_weights()
+        uses = collections.Counter(map(id, variables.values()))
+        if faulty := [weight.path for weight in self.weights if uses[id(weight)] != 1]:
+            raise ValueError(f"These variables need exactly one name each: {name_some(faulty)}.")
+        names.check_translations(variables, self.config.family)
+        return variables
 
 
 def dropout_seed(
-    generator: keras.random.SeedGenerator, training: bool | None, seed: tf.Tensor | None
+    generator: keras.random.SeedGenerator, training: bool | None, mode: Mode
 ) -> tf.Tensor | None:
     """The uint32 that decides a dropout mask, or None for no dropout.
 
-    The training loop gives a seed, so that a step can be repeated. Under Keras's `fit` there is
-    none, and the layer's own generator supplies it.
+    Under Keras's `fit` the mode has none, and the layer's own generator supplies it.
     """
-    if not training:
-        return None
-    if seed is not None:
-        return seed
+    if mode.dropout_seed is not None or not training:
+        return mode.dropout_seed
     state = tf.cast(generator.next(), tf.int32)
     return tf.random.stateless_uniform([], state, None, None, tf.uint32)
+
+
+# TRANSITIONAL
+_LOADING: list[bool] = []
+
+
+@contextlib.contextmanager
+def building(seed: int | None = None, to_be_loaded: bool = False) -> Iterator[None]:
+    _LOADING.append(to_be_loaded)
+    try:
+        with seeded_initializers(seed):
+            yield
+    finally:
+        _LOADING.pop()
+
+
+def as_mode(seed: Any) -> Mode:
+    if isinstance(seed, Mode):
+        return seed
+    return INFERENCE if seed is None else Mode.for_update(seed)

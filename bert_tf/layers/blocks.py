@@ -1,17 +1,31 @@
-"""The parts of the encoder, from which the decoder is built too.
+"""A Transformer layer and its parts: attention, the feed-forward layer, and the norm's placement.
 
-Every `call` takes `training` and `seed`. A seed (a uint32 scalar) fixes the dropout masks and
-lets XLA fuse the arithmetic between the matrix products; leave it out in a model of your own.
+Beside each `call` stands `to_onnx`, which adds the same arithmetic to an ONNX graph. Keras hands
+`training` down to the layers that have dropout; see `Mode` for `mode`.
 """
 
+from typing import TYPE_CHECKING, Any
+
 import keras
+import numpy as np
 import tensorflow as tf
 
+from bert_tf.families.config import BertConfig
 from bert_tf.layers import kernels
-from bert_tf.layers.base import BertLayer, TokenDense, dropout_seed, leading_sizes, serializable
-from bert_tf.layers.kernels import child_seed
+from bert_tf.layers.base import (
+    INFERENCE,
+    BertLayer,
+    Mode,
+    TokenDense,
+    dropout_seed,
+    leading_sizes,
+    serializable,
+)
 
-# What attention looks at: its keys and its values, each [rows, heads, length, head size].
+if TYPE_CHECKING:
+    from bert_tf.layers.onnx_graph import OnnxGraph
+
+# Attention's keys and values, each [rows, heads, length, head size].
 KeyValue = tuple[tf.Tensor, tf.Tensor]
 
 
@@ -19,9 +33,8 @@ KeyValue = tuple[tf.Tensor, tf.Tensor]
 class SelfAttention(BertLayer):
     """Multi-head attention over [rows, length, hidden], before the output projection.
 
-    `visible` is the attention mask [rows, queries, keys]: the keys that each query may see. With a
-    `memory` from `remember`, it looks at those tokens instead of its own: at another sequence, or
-    at a cache of the tokens so far.
+    `attention_mask` [rows, queries, keys] says which keys each query may see. With `key_value` from
+    `project_kv`, it attends to those tokens: another sequence, or a cache of the tokens so far.
     """
 
     def build_layers(self) -> None:
@@ -34,61 +47,84 @@ class SelfAttention(BertLayer):
     def call(
         self,
         hidden: tf.Tensor,
-        visible: tf.Tensor,
+        attention_mask: tf.Tensor,
         training: bool | None = None,
-        seed: tf.Tensor | None = None,
-        memory: KeyValue | None = None,
+        mode: Mode = INFERENCE,
+        key_value: KeyValue | None = None,
     ) -> tf.Tensor:
-        memory = memory or self.remember(hidden)
-        context = tf.matmul(self.probabilities(hidden, visible, training, seed, memory), memory[1])
+        key, value = key_value or self.project_kv(hidden)
+        seed = dropout_seed(self.seeds, training, mode)
+        context = tf.matmul(self.probabilities(hidden, key, attention_mask, seed, mode.fuse), value)
         context = tf.transpose(context, [0, 2, 1, 3])
         return tf.reshape(context, [*leading_sizes(hidden), self.config.hidden_size])
 
     def probabilities(
         self,
         hidden: tf.Tensor,
-        visible: tf.Tensor,
-        training: bool | None = None,
+        key: tf.Tensor,
+        attention_mask: tf.Tensor,
         seed: tf.Tensor | None = None,
-        memory: KeyValue | None = None,
+        fuse: bool = False,
     ) -> tf.Tensor:
         """How much each query takes from each key: [rows, heads, queries, keys]."""
-        query, (key, _) = self._by_head(self.query, hidden), memory or self.remember(hidden)
+        query = self._split_heads(self.query, hidden)
         return kernels.attention_weights(
             tf.matmul(query, key, transpose_b=True),
-            visible,
-            dropout_seed(self.seeds, training, seed),
+            attention_mask,
+            seed,
             scale=query.shape[-1] ** -0.5,
             rate=self.config.attention_probs_dropout_prob,
-            fuse=seed is not None,
+            fuse=fuse,
         )
 
-    def remember(self, hidden: tf.Tensor) -> KeyValue:
-        return self._by_head(self.key, hidden), self._by_head(self.value, hidden)
+    def project_kv(self, hidden: tf.Tensor) -> KeyValue:
+        return self._split_heads(self.key, hidden), self._split_heads(self.value, hidden)
 
-    def _by_head(self, projection: TokenDense, hidden: tf.Tensor) -> tf.Tensor:
+    def _split_heads(self, projection: TokenDense, hidden: tf.Tensor) -> tf.Tensor:
         heads = self.config.num_attention_heads
         shape = [*leading_sizes(hidden), heads, self.config.hidden_size // heads]
         return tf.transpose(tf.reshape(projection.call(hidden), shape), [0, 2, 1, 3])
 
+    def to_onnx(self, graph: "OnnxGraph", hidden: str) -> str:
+        """One product gives the query, the key and the value."""
+        heads, size = self.config.num_attention_heads, self.config.hidden_size
+        joined = graph.dense(hidden, self.query, self.key, self.value)
+        joined = graph.op("Reshape", joined, [0, 0, 3 * heads, size // heads])
+        joined = graph.op("Transpose", joined, perm=[0, 2, 1, 3])
+        query, key, value = (
+            graph.op("Slice", joined, [start], [start + heads], [1])
+            for start in range(0, 3 * heads, heads)
+        )
+        key = graph.op("Transpose", key, perm=[0, 1, 3, 2])  # Runtimes fold it into the product.
+        scores = graph.op(
+            "Mul", graph.op("MatMul", query, key), np.float32((size // heads) ** -0.5)
+        )
+        probabilities = graph.op("Softmax", graph.op("Add", scores, graph.attention_bias))
+        context = graph.op("Transpose", graph.op("MatMul", probabilities, value), perm=[0, 2, 1, 3])
+        return graph.op("Reshape", context, [0, 0, size])
 
-class ResidualOutput(BertLayer):
-    """Dense, dropout, add the residual, LayerNorm: how both halves of a block end."""
 
-    def input_size(self) -> int:
-        return self.config.hidden_size
+class PostNorm(BertLayer):
+    """Joins a sublayer f to the residual stream as LayerNorm(x + dropout(dense(f(x))))."""
+
+    def __init__(self, config: BertConfig, input_size: int, **kwargs: Any) -> None:
+        self.input_size = input_size
+        super().__init__(config, **kwargs)
 
     def build_layers(self) -> None:
-        self.projection = self.dense("dense", self.input_size(), self.config.hidden_size)
-        self.gamma, self.beta = self.layer_norm_weights()
+        self.projection = self.dense("dense", self.input_size, self.config.hidden_size)
+        self.add_layer_norm()
         self.seeds = keras.random.SeedGenerator()
+
+    def sublayer_input(self, hidden: tf.Tensor, mode: Mode = INFERENCE) -> tf.Tensor:
+        return hidden
 
     def call(
         self,
         update: tf.Tensor,
         residual: tf.Tensor,
         training: bool | None = None,
-        seed: tf.Tensor | None = None,
+        mode: Mode = INFERENCE,
     ) -> tf.Tensor:
         return kernels.add_and_normalize(
             self.projection.product(update),
@@ -96,43 +132,76 @@ class ResidualOutput(BertLayer):
             residual,
             self.gamma,
             self.beta,
-            dropout_seed(self.seeds, training, seed),
+            dropout_seed(self.seeds, training, mode),
             rate=self.config.hidden_dropout_prob,
             epsilon=self.config.layer_norm_eps,
-            fuse=seed is not None,
+            fuse=mode.fuse,
         )
 
+    def sublayer_input_to_onnx(self, graph: "OnnxGraph", hidden: str) -> str:
+        return hidden
 
-class _FeedForwardOutput(ResidualOutput):
-    def input_size(self) -> int:
-        return self.config.intermediate_size
+    def to_onnx(self, graph: "OnnxGraph", update: str, residual: str) -> str:
+        total = graph.op("Add", graph.dense(update, self.projection), residual)
+        return self.normalize_to_onnx(graph, total)
 
 
-def gather_tokens(hidden: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
-    """Picks vectors of [rows, length, hidden] by positions that count along all rows."""
-    return tf.gather(tf.reshape(hidden, [-1, hidden.shape[-1]]), positions)
+class PreNorm(PostNorm):
+    """The same weights, as x + dropout(dense(f(LayerNorm(x))))."""
+
+    def sublayer_input(self, hidden: tf.Tensor, mode: Mode = INFERENCE) -> tf.Tensor:
+        return self.normalize(hidden, mode.fuse)
+
+    def call(
+        self,
+        update: tf.Tensor,
+        residual: tf.Tensor,
+        training: bool | None = None,
+        mode: Mode = INFERENCE,
+    ) -> tf.Tensor:
+        return kernels.add_residual(
+            self.projection.product(update),
+            self.projection.bias,
+            residual,
+            dropout_seed(self.seeds, training, mode),
+            rate=self.config.hidden_dropout_prob,
+            fuse=mode.fuse,
+        )
+
+    def sublayer_input_to_onnx(self, graph: "OnnxGraph", hidden: str) -> str:
+        return self.normalize_to_onnx(graph, hidden)
+
+    def to_onnx(self, graph: "OnnxGraph", update: str, residual: str) -> str:
+        return graph.op("Add", graph.dense(update, self.projection), residual)
 
 
 class Block(BertLayer):
-    """What an encoder's layer and a decoder's both have."""
+    """Self-attention and a feed-forward layer, which the encoder and the decoder both have."""
 
     def build_layers(self) -> None:
-        config = self.config
-        self.attention = self.part(SelfAttention, "attention")
-        self.attention_output = self.part(ResidualOutput, "attention_output")
-        self.intermediate = self.dense("intermediate", config.hidden_size, config.intermediate_size)
-        self.feed_forward_output = self.part(_FeedForwardOutput, "output")
+        size, wide = self.config.hidden_size, self.config.intermediate_size
+        residual = {"post": PostNorm, "pre": PreNorm}[self.config.family.norm_placement]
+        self.attention: SelfAttention = self.part(SelfAttention, "attention", "attention/self/")
+        self.attention_output: PostNorm = self.part(
+            residual, "attention_output", "attention/output/", input_size=size
+        )
+        self.intermediate = self.dense("intermediate", size, wide, "intermediate/dense/")
+        self.feed_forward_output: PostNorm = self.part(residual, "output", input_size=wide)
 
-    def feed_forward(
-        self, hidden: tf.Tensor, training: bool | None, seed: tf.Tensor | None
-    ) -> tf.Tensor:
-        wide = self.intermediate.activated(hidden, self.config.hidden_act, fuse=seed is not None)
-        return self.feed_forward_output(wide, hidden, training=training, seed=seed)
+    def feed_forward(self, hidden: tf.Tensor, mode: Mode) -> tf.Tensor:
+        inputs = self.feed_forward_output.sublayer_input(hidden, mode)
+        wide = self.intermediate.activated(inputs, self.config.hidden_act, mode.fuse)
+        return self.feed_forward_output(wide, hidden, mode=mode)
+
+    def feed_forward_to_onnx(self, graph: "OnnxGraph", hidden: str) -> str:
+        inputs = self.feed_forward_output.sublayer_input_to_onnx(graph, hidden)
+        wide = graph.activation(self.config.hidden_act, graph.dense(inputs, self.intermediate))
+        return self.feed_forward_output.to_onnx(graph, wide, hidden)
 
 
 @serializable
 class EncoderBlock(Block):
-    """One transformer layer, [rows, length, hidden] to the same.
+    """One Transformer layer, [rows, length, hidden] to the same.
 
     With `positions` [n] the result is [n, hidden]: what follows attention works token by token,
     so the last block need only run it for the tokens that a head reads.
@@ -141,13 +210,34 @@ class EncoderBlock(Block):
     def call(
         self,
         hidden: tf.Tensor,
-        visible: tf.Tensor,
+        attention_mask: tf.Tensor,
         positions: tf.Tensor | None = None,
         training: bool | None = None,
-        seed: tf.Tensor | None = None,
+        mode: Mode = INFERENCE,
     ) -> tf.Tensor:
-        context = self.attention(hidden, visible, training=training, seed=child_seed(seed, 0))
+        inputs = self.attention_output.sublayer_input(hidden, mode)
+        context = self.attention(inputs, attention_mask, mode=mode.child(0))
         if positions is not None:
             context, hidden = gather_tokens(context, positions), gather_tokens(hidden, positions)
-        hidden = self.attention_output(context, hidden, training=training, seed=child_seed(seed, 1))
-        return self.feed_forward(hidden, training, child_seed(seed, 2))
+        hidden = self.attention_output(context, hidden, mode=mode.child(1))
+        return self.feed_forward(hidden, mode.child(2))
+
+    def attention_weights(self, hidden: tf.Tensor, attention_mask: tf.Tensor) -> tf.Tensor:
+        """How much each query takes from each key: [rows, heads, queries, keys]."""
+        inputs = self.attention_output.sublayer_input(hidden)
+        key, _ = self.attention.project_kv(inputs)
+        return self.attention.probabilities(inputs, key, attention_mask)
+
+    def to_onnx(self, graph: "OnnxGraph", hidden: str, only_cls: bool) -> str:
+        """With `only_cls` the result is [rows, 1, hidden]."""
+        inputs = self.attention_output.sublayer_input_to_onnx(graph, hidden)
+        context = self.attention.to_onnx(graph, inputs)
+        if only_cls:
+            context, hidden = (graph.op("Gather", each, [0], axis=1) for each in (context, hidden))
+        hidden = self.attention_output.to_onnx(graph, context, hidden)
+        return self.feed_forward_to_onnx(graph, hidden)
+
+
+def gather_tokens(hidden: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
+    """Picks vectors of [rows, length, hidden] by positions that count along all rows."""
+    return tf.gather(tf.reshape(hidden, [-1, hidden.shape[-1]]), positions)

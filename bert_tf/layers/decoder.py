@@ -1,11 +1,10 @@
-"""The decoder, whose tokens see the earlier ones and the encoder's output."""
+"""The decoder's layers, whose tokens see the earlier ones and the encoder's output."""
 
 import tensorflow as tf
 
-from bert_tf.layers.base import BertLayer, serializable
-from bert_tf.layers.blocks import Block, KeyValue, ResidualOutput, SelfAttention
+from bert_tf.layers.base import INFERENCE, BertLayer, Mode, serializable
+from bert_tf.layers.blocks import Block, KeyValue, PostNorm, SelfAttention
 from bert_tf.layers.encoder import Embeddings
-from bert_tf.layers.kernels import child_seed
 
 
 @serializable
@@ -13,92 +12,91 @@ class DecoderBlock(Block):
     """One decoder layer: `hidden` [rows, length, hidden] to the same.
 
     `source` is the encoder's output [rows, source length, hidden]. The masks say what a token may
-    see: `visible` [rows, length, length] among its own, where it must hide the later ones, and
-    `source_visible` [rows, length, source length] in the source.
+    see: `attention_mask` [rows, length, length] among its own, where it must hide the later ones,
+    and `source_mask` [rows, length, source length] in the source. Only BERT has a decoder, so the
+    norms follow the sublayers.
     """
 
     def build_layers(self) -> None:
         super().build_layers()
-        self.cross_attention = self.part(SelfAttention, "cross_attention")
-        self.cross_attention_output = self.part(ResidualOutput, "cross_attention_output")
+        self.cross_attention = self.part(SelfAttention, "cross_attention", "crossattention/self/")
+        self.cross_attention_output = self.part(
+            PostNorm,
+            "cross_attention_output",
+            "crossattention/output/",
+            input_size=self.config.hidden_size,
+        )
 
     def call(
         self,
         hidden: tf.Tensor,
         source: tf.Tensor,
-        visible: tf.Tensor,
-        source_visible: tf.Tensor,
+        attention_mask: tf.Tensor,
+        source_mask: tf.Tensor,
         training: bool | None = None,
-        seed: tf.Tensor | None = None,
+        mode: Mode = INFERENCE,
     ) -> tf.Tensor:
-        hidden = self._look_back(hidden, visible, None, training, child_seed(seed, 0))
-        memory = self.cross_attention.remember(source)
-        return self._read_source(hidden, memory, source_visible, training, child_seed(seed, 1))
+        hidden = self._self_attend(hidden, attention_mask, mode=mode.child(0))
+        key_value = self.cross_attention.project_kv(source)
+        return self._cross_attend(hidden, key_value, source_mask, mode.child(1))
 
     def step(
-        self, hidden: tf.Tensor, cache: KeyValue, source: KeyValue, source_visible: tf.Tensor
+        self, hidden: tf.Tensor, cache: KeyValue, source: KeyValue, source_mask: tf.Tensor
     ) -> tuple[tf.Tensor, KeyValue]:
-        """For one more token in each beam: `hidden` is [sources, beams, hidden].
+        """Runs the layer for one more token in each beam: `hidden` is [sources, beams, hidden].
 
         `cache` has a row for each beam, and comes back longer by that token. `source` has a row
         for each source, which its beams share.
         """
         by_beam = tf.reshape(hidden, [-1, 1, self.config.hidden_size])
-        key, value = self.attention.remember(by_beam)
+        key, value = self.attention.project_kv(by_beam)
         cache = tf.concat([cache[0], key], 2), tf.concat([cache[1], value], 2)
-        by_beam = self._look_back(by_beam, tf.constant([[[True]]]), cache, False, None)
+        by_beam = self._self_attend(by_beam, tf.constant([[[True]]]), cache)
         by_source = tf.reshape(by_beam, [tf.shape(hidden)[0], -1, self.config.hidden_size])
-        return self._read_source(by_source, source, source_visible, False, None), cache
+        return self._cross_attend(by_source, source, source_mask), cache
 
     def cross_attention_weights(
-        self, hidden: tf.Tensor, source: tf.Tensor, visible: tf.Tensor, source_visible: tf.Tensor
+        self,
+        hidden: tf.Tensor,
+        source: tf.Tensor,
+        attention_mask: tf.Tensor,
+        source_mask: tf.Tensor,
     ) -> tf.Tensor:
         """How much each token takes from each of the source's: [rows, heads, queries, keys]."""
-        hidden = self._look_back(hidden, visible, None, False, None)
-        memory = self.cross_attention.remember(source)
-        return self.cross_attention.probabilities(hidden, source_visible, memory=memory)
+        hidden = self._self_attend(hidden, attention_mask)
+        key, _ = self.cross_attention.project_kv(source)
+        return self.cross_attention.probabilities(hidden, key, source_mask)
 
-    def _look_back(
+    def _self_attend(
         self,
         hidden: tf.Tensor,
-        visible: tf.Tensor,
-        cache: KeyValue | None,
-        training: bool | None,
-        seed: tf.Tensor | None,
+        mask: tf.Tensor,
+        cache: KeyValue | None = None,
+        mode: Mode = INFERENCE,
     ) -> tf.Tensor:
-        context = self.attention(
-            hidden, visible, training=training, seed=child_seed(seed, 0), memory=cache
-        )
-        return self.attention_output(context, hidden, training=training, seed=child_seed(seed, 1))
+        context = self.attention(hidden, mask, mode=mode.child(0), key_value=cache)
+        return self.attention_output(context, hidden, mode=mode.child(1))
 
-    def _read_source(
-        self,
-        hidden: tf.Tensor,
-        source: KeyValue,
-        visible: tf.Tensor,
-        training: bool | None,
-        seed: tf.Tensor | None,
+    def _cross_attend(
+        self, hidden: tf.Tensor, source: KeyValue, mask: tf.Tensor, mode: Mode = INFERENCE
     ) -> tf.Tensor:
-        context = self.cross_attention(
-            hidden, visible, training=training, seed=child_seed(seed, 0), memory=source
-        )
-        hidden = self.cross_attention_output(
-            context, hidden, training=training, seed=child_seed(seed, 1)
-        )
-        return self.feed_forward(hidden, training, child_seed(seed, 2))
+        """Attends to the source, and then runs the feed-forward layer."""
+        context = self.cross_attention(hidden, mask, mode=mode.child(0), key_value=source)
+        hidden = self.cross_attention_output(context, hidden, mode=mode.child(1))
+        return self.feed_forward(hidden, mode.child(2))
 
 
 class _EmbeddingsWithoutWords(Embeddings):
-    has_words = False
+    has_word_embeddings = False
 
 
 class Decoder(BertLayer):
-    """Holds the decoder's weights. It may lack the table of words, so its model runs it."""
+    """Holds the decoder's weights. `BertSeq2Seq` runs it, since it may use the encoder's words."""
 
     def build_layers(self) -> None:
-        shares = self.config.shares_embeddings
-        self.embeddings = self.part(_EmbeddingsWithoutWords if shares else Embeddings, "embeddings")
-        self.blocks = [
-            self.part(DecoderBlock, f"layer_{number}")
+        embeddings = _EmbeddingsWithoutWords if self.config.shares_embeddings else Embeddings
+        self.embeddings: Embeddings = self.part(embeddings, "embeddings", "bert/embeddings/")
+        self.blocks: list[DecoderBlock] = [
+            self.part(DecoderBlock, f"layer_{number}", f"bert/encoder/layer_{number}/")
             for number in range(self.config.decoder_layers)
         ]

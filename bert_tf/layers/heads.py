@@ -1,7 +1,7 @@
-"""The parts that the tasks' heads share."""
+"""What the tasks put on the encoder's vectors: logits for labels or for words, and pooling."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import keras
 import numpy as np
@@ -10,9 +10,14 @@ import tensorflow as tf
 from bert_tf.checkpoints.sentence_modules import PoolingConfig
 from bert_tf.families.config import BertConfig
 from bert_tf.layers import kernels
-from bert_tf.layers.base import BertLayer, dropout_seed, serializable, truncated_normal
+from bert_tf.layers.base import INFERENCE, BertLayer, Mode, as_mode, dropout_seed, serializable
 from bert_tf.layers.blocks import gather_tokens
 from bert_tf.layers.encoder import BertEncoder, Tensors, model_inputs
+
+if TYPE_CHECKING:
+    from bert_tf.layers.onnx_graph import OnnxGraph
+
+PADDING_LOGIT = -1e9  # Keeps an answer from starting or ending in the padding.
 
 
 @serializable
@@ -21,6 +26,8 @@ class ClassificationHead(BertLayer):
 
     The defaults are the original classifier's. `input_size` is for vectors of another size.
     """
+
+    saved_arguments = ("num_labels", "dropout_prob", "initializer_range", "input_size")
 
     def __init__(
         self,
@@ -38,48 +45,85 @@ class ClassificationHead(BertLayer):
         super().__init__(config, **kwargs)
 
     def build_layers(self) -> None:
-        shape = (self.num_labels, self.input_size)
-        initializer = truncated_normal(self.initializer_range)
-        self.kernel = self.float32_weight("output_weights", shape, initializer)
-        self.bias = self.float32_weight("output_bias", shape[:1], "zeros")
+        initializer = keras.initializers.TruncatedNormal(stddev=self.initializer_range)
+        self.kernel = self.weight("output_weights", (self.num_labels, self.input_size), initializer)
+        self.bias = self.weight("output_bias", (self.num_labels,), "zeros")
         self.seeds = keras.random.SeedGenerator()
 
     def call(
-        self, vectors: tf.Tensor, training: bool | None = None, seed: tf.Tensor | None = None
+        self, vectors: tf.Tensor, training: bool | None = None, mode: Mode = INFERENCE
     ) -> tf.Tensor:
-        seed = dropout_seed(self.seeds, training, seed)
-        vectors = kernels.dropout(tf.cast(vectors, tf.float32), seed, self.dropout_prob)
+        vectors = tf.cast(vectors, tf.float32)
+        if self.dropout_prob:
+            seed = dropout_seed(self.seeds, training, mode)
+            vectors = kernels.dropout(vectors, seed, self.dropout_prob)
         return tf.matmul(vectors, self.kernel, transpose_b=True) + self.bias
 
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "num_labels": self.num_labels,
-            "dropout_prob": self.dropout_prob,
-            "initializer_range": self.initializer_range,
-            "input_size": self.input_size,
-        }
+    def to_onnx(self, graph: "OnnxGraph", vectors: str) -> str:
+        return graph.exact_dense(vectors, self.kernel.numpy().T, self.bias)
 
 
-# JOINED: From the encoder's token vectors to one vector for each text.
+@serializable
+class MaskedLMHead(BertLayer):
+    """Token vectors [..., hidden] and the word embeddings to logits [..., vocabulary]."""
+
+    def build_layers(self) -> None:
+        size, words = self.config.hidden_size, self.config.vocab_size
+        self.transform = self.dense("transform", size, size, "transform/dense/")
+        self.add_layer_norm("transform/")
+        self.bias = self.weight("output_bias", (words,), "zeros", dtype=None, autocast=True)
+
+    def call(self, tokens: tf.Tensor, word_embeddings: tf.Tensor) -> tf.Tensor:
+        hidden = self.normalize(
+            self.transform.activated(tokens, self.config.hidden_act, fuse=False)
+        )
+        logits = tf.matmul(hidden, word_embeddings, transpose_b=True)
+        # Added straight to the product, the bias would be fused into a slower one.
+        return tf.squeeze(tf.expand_dims(logits, 0) + self.bias, 0)
+
+
+def merge_rows(logits: tf.Tensor, row_mask: np.ndarray | None, problem_type: str) -> tf.Tensor:
+    """Logits [examples, rows] to [examples, labels], for a head in which rows share a label.
+
+    `row_mask` [labels, rows] is 0 for a label's own rows and very negative for the others. Their
+    probabilities add up, except that in a multi-label model the highest counts.
+    """
+    if row_mask is None:
+        return logits
+    merge = tf.reduce_max if problem_type == "multi_label" else tf.reduce_logsumexp
+    return merge(logits[:, None, :] + row_mask, -1)
+
+
+def merge_rows_to_onnx(
+    graph: "OnnxGraph", logits: str, row_mask: np.ndarray | None, problem_type: str
+) -> str:
+    if row_mask is None:
+        return logits
+    merge = "ReduceMax" if problem_type == "multi_label" else "ReduceLogSumExp"
+    by_label = graph.op("Add", graph.op("Unsqueeze", logits, [1]), row_mask)
+    return graph.op(merge, by_label, [2], keepdims=0)
 
 
 def embed_packed(
-    encoder: BertEncoder, pipeline: PoolingConfig, batch: Tensors, seed: tf.Tensor | None
+    encoder: BertEncoder, pooling: PoolingConfig, batch: Tensors, mode: Any
 ) -> tf.Tensor:
-    inputs, first, training = model_inputs(batch), batch["first_pooled"], seed is not None
-    if list(pipeline.pooling) == ["cls"]:  # The last block can skip the other tokens.
-        vectors = encoder(inputs, first, training=training, seed=seed)["sequence_output"]
-        return project(encoder, pipeline, tf.cast(vectors, tf.float32))
-    hidden = encoder(inputs, training=training, seed=seed)["sequence_output"]
-    return project(encoder, pipeline, pool(pipeline.pooling, hidden, batch["token_owners"], first))
+    """Encodes, pools and projects a packed batch, to a vector for each text [texts, size]."""
+    mode = as_mode(mode)  # TRANSITIONAL
+    inputs, first = model_inputs(batch), batch["first_pooled"]
+    if list(pooling.pooling) == ["cls"]:  # The last block can skip the other tokens.
+        pooled = tf.cast(encoder(inputs, first, mode=mode)["sequence_output"], tf.float32)
+    else:
+        hidden = encoder(inputs, mode=mode)["sequence_output"]
+        pooled = pool(pooling.pooling, hidden, batch["token_owners"], first)
+    return project(encoder, pooling, pooled)
 
 
 def pool(
     modes: Sequence[str], hidden: tf.Tensor, example_index: tf.Tensor, first: tf.Tensor
 ) -> tf.Tensor:
-    """`example_index` [rows, length] has each token's text, or -1 for a token that does not count.
+    """Token vectors [rows, length, hidden] to float32 [texts, hidden for each of the `modes`].
 
+    `example_index` [rows, length] has each token's text, or -1 for a token that does not count.
     `first` [texts] is where each text's first token that counts lies, along all rows.
     """
     hidden, count = tf.cast(hidden, tf.float32), tf.shape(first)[0]
@@ -94,47 +138,45 @@ def pool(
     return tf.concat([by_mode[mode]() for mode in modes], -1)
 
 
-def project(encoder: BertEncoder, pipeline: PoolingConfig, pooled: tf.Tensor) -> tf.Tensor:
-    for number, (_, activation) in enumerate(pipeline.dense):
+def pool_to_onnx(graph: "OnnxGraph", modes: Sequence[str], hidden: str, skipped: int = 0) -> str:
+    """The first `skipped` tokens of each row do not count."""
+    is_token = graph.op("Unsqueeze", graph.is_token, [2])
+    if skipped:
+        ends = [skipped], [np.iinfo(np.int64).max], [1]
+        hidden, is_token = (graph.op("Slice", each, *ends) for each in (hidden, is_token))
+
+    def pooled(mode: str) -> str:
+        if mode == "cls":
+            return graph.op("Gather", hidden, 0, axis=1)
+        if mode == "max":
+            tokens = graph.op("Where", is_token, hidden, np.finfo(np.float32).min)
+            return graph.op("ReduceMax", tokens, [1], keepdims=0)
+        weights = graph.as_float(is_token)
+        total = graph.op("ReduceSum", graph.op("Mul", hidden, weights), [1], keepdims=0)
+        count = graph.op("ReduceSum", weights, [1], keepdims=0)
+        return graph.op("Div", total, count if mode == "mean" else graph.op("Sqrt", count))
+
+    return graph.op("Concat", *map(pooled, modes), axis=1)
+
+
+def project(encoder: BertEncoder, pooling: PoolingConfig, vectors: tf.Tensor) -> tf.Tensor:
+    """Takes pooled vectors through a `DenseEncoder`'s layers, then normalises and truncates."""
+    for number, (_, activation) in enumerate(pooling.dense):
+        outputs = getattr(encoder, f"dense_{number}")(tf.cast(vectors, encoder.compute_dtype))
+        vectors = tf.cast(kernels.ACTIVATIONS[activation](outputs), tf.float32)
+    if pooling.normalize:
+        vectors = tf.math.l2_normalize(vectors, -1, 1e-24)
+    return vectors[:, : pooling.truncate_dim] if pooling.truncate_dim else vectors
+
+
+def project_to_onnx(
+    graph: "OnnxGraph", encoder: BertEncoder, pooling: PoolingConfig, vectors: str
+) -> str:
+    for number, (_, activation) in enumerate(pooling.dense):
         layer = getattr(encoder, f"dense_{number}")
-        inputs = tf.cast(pooled, encoder.compute_dtype)
-        pooled = tf.cast(_dense(layer, inputs, activation), tf.float32)
-    if pipeline.normalize:
-        pooled = tf.math.l2_normalize(pooled, -1, 1e-24)
-    return pooled[:, : pipeline.truncate_dim] if pipeline.truncate_dim else pooled
-
-
-def _dense(layer: Any, inputs: tf.Tensor, activation: str) -> tf.Tensor:
-    return {"tanh": tf.tanh, "relu": tf.nn.relu, "linear": tf.identity}[activation](layer(inputs))
-
-
-def merge_rows(logits: tf.Tensor, row_mask: np.ndarray | None, problem_type: str) -> tf.Tensor:
-    """Rows with one label add up their probabilities. In a multi-label model the highest counts."""
-    if row_mask is None:
-        return logits
-    merge = tf.reduce_max if problem_type == "multi_label" else tf.reduce_logsumexp
-    return merge(logits[:, None, :] + row_mask, -1)
-
-
-@serializable
-class MaskedLMHead(BertLayer):
-    """Token vectors [..., hidden] and the word embeddings to logits [..., vocabulary]."""
-
-    def build_layers(self) -> None:
-        self.transform = self.dense("transform", self.config.hidden_size, self.config.hidden_size)
-        self.gamma, self.beta = self.layer_norm_weights()
-        self.bias = self.add_weight(
-            name="output_bias", shape=(self.config.vocab_size,), initializer="zeros"
-        )
-
-    def call(self, tokens: tf.Tensor, word_embeddings: tf.Tensor) -> tf.Tensor:
-        hidden = self.transform.activated(tokens, self.config.hidden_act, fuse=False)
-        hidden = kernels.layer_norm(
-            tf.cast(hidden, tf.float32), self.gamma, self.beta, self.config.layer_norm_eps
-        )
-        logits = tf.matmul(tf.cast(hidden, self.compute_dtype), word_embeddings, transpose_b=True)
-        # Added straight to the product, the bias would be fused into a slower one.
-        return tf.squeeze(tf.expand_dims(logits, 0) + self.bias, 0)
-
-
-PADDING_LOGIT = -1e9
+        vectors = graph.activation(activation, graph.exact_dense(vectors, layer.kernel, layer.bias))
+    if pooling.normalize:
+        vectors = graph.op("Div", vectors, graph.op("ReduceL2", vectors, [1]))
+    if pooling.truncate_dim:
+        vectors = graph.op("Slice", vectors, [0], [pooling.truncate_dim], [1])
+    return vectors

@@ -8,21 +8,30 @@ import dataclasses
 import importlib
 from typing import Any
 
-CLASSES = (
-    *("BertEncoder", "BertPretrainer", "BertClassifier", "BertTagger", "BertReader", "BertSeq2Seq"),
-    *("BertRelationClassifier", "DenseEncoder", "Embeddings", "SelfAttention", "EncoderBlock"),
-    *("DecoderBlock", "Pooler", "MaskedLMHead", "ClassificationHead"),
-)
+CLASSES = {
+    "blocks": ("SelfAttention", "EncoderBlock"),
+    "encoder": ("Embeddings", "Pooler", "BertEncoder", "DenseEncoder"),
+    "decoder": ("DecoderBlock",),
+    "heads": ("ClassificationHead", "MaskedLMHead"),
+    "models": (
+        *("BertPretrainer", "BertClassifier", "BertTagger", "BertRelationClassifier"),
+        *("BertReader", "BertSeq2Seq"),
+    ),
+}
 
 
 @dataclasses.dataclass(frozen=True)
 class _StandIn:
+    module: str
     name: str
 
     def from_config(self, config: dict[str, Any]) -> Any:
-        return getattr(importlib.import_module("bert_tf.api.layers"), self.name).from_config(config)
+        module = importlib.import_module(f"bert_tf.layers.{self.module}")
+        return getattr(module, self.name).from_config(config)
 
 
 def register(keras: Any) -> None:
-    for name in CLASSES:
-        keras.saving.get_custom_objects().setdefault(f"bert_tf>{name}", _StandIn(name))
+    """Enters the stand-ins in Keras's registry. `bert_tf` calls it when Keras is imported."""
+    for module, names in CLASSES.items():
+        for name in names:
+            keras.saving.get_custom_objects().setdefault(f"bert_tf>{name}", _StandIn(module, name))

@@ -49,7 +49,7 @@ def fused(kernel: Kernel) -> Kernel:
 
 @contextlib.contextmanager
 def releasing_gradients() -> Iterator[None]:
-    """Goes round a training run, so that its graphs and weights can be freed afterwards.
+    """Lets the graphs and weights of a training run be freed when it ends.
 
     `tf.custom_gradient` enters each use in a table that is never emptied. An entry holds its graph,
     and the graph holds the weights. TensorFlow has no public way to take one out.
@@ -73,9 +73,9 @@ def _scramble(bits: tf.Tensor) -> tf.Tensor:
     return tf.bitwise.bitwise_xor(bits, tf.bitwise.right_shift(bits, 16))
 
 
-def child_seed(seed: tf.Tensor | None, number: int) -> tf.Tensor | None:
+def child_seed(seed: tf.Tensor, number: int) -> tf.Tensor:
     """A seed of its own for each part of a layer."""
-    return None if seed is None else seed * 0x2C9277B5 + (0x9E3779B9 * (number + 1)) % 2**32
+    return seed * 0x2C9277B5 + (0x9E3779B9 * (number + 1)) % 2**32
 
 
 def dropout(values: tf.Tensor, seed: tf.Tensor | None, rate: float) -> tf.Tensor:
@@ -93,7 +93,7 @@ def dropout(values: tf.Tensor, seed: tf.Tensor | None, rate: float) -> tf.Tensor
     return tf.where(bits >= int(rate * 2**32), values / (1 - rate), tf.zeros_like(values))
 
 
-def layer_norm(values: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, epsilon: float) -> tf.Tensor:
+def _layer_norm(values: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, epsilon: float) -> tf.Tensor:
     centred = values - tf.reduce_mean(values, -1, keepdims=True)
     variance = tf.reduce_mean(tf.square(centred), -1, keepdims=True)
     return centred * tf.math.rsqrt(variance + epsilon) * gamma + beta
@@ -111,7 +111,7 @@ def _gelu_erf(x: tf.Tensor) -> tf.Tensor:
     return 0.5 * x * (1 + tf.math.erf(x * math.sqrt(0.5)))
 
 
-_ACTIVATIONS: dict[str, Kernel] = {
+ACTIVATIONS: dict[str, Kernel] = {
     "gelu_tanh": _gelu_tanh,
     "gelu_erf": _gelu_erf,
     "relu": tf.nn.relu,
@@ -122,7 +122,7 @@ _ACTIVATIONS: dict[str, Kernel] = {
 
 @fused
 def activate(values: tf.Tensor, bias: tf.Tensor, *, name: str) -> tf.Tensor:
-    return tf.cast(_ACTIVATIONS[name](_add_bias(values, bias)), values.dtype)
+    return tf.cast(ACTIVATIONS[name](_add_bias(values, bias)), values.dtype)
 
 
 @fused
@@ -152,8 +152,23 @@ def add_and_normalize(
     rate: float,
     epsilon: float,
 ) -> tf.Tensor:
+    """How a post-norm sublayer ends: LayerNorm(residual + dropout(update + bias))."""
     total = dropout(_add_bias(update, bias), seed, rate) + tf.cast(residual, tf.float32)
-    return tf.cast(layer_norm(total, gamma, beta, epsilon), update.dtype)
+    return tf.cast(_layer_norm(total, gamma, beta, epsilon), update.dtype)
+
+
+@fused
+def add_residual(
+    update: tf.Tensor, bias: tf.Tensor, residual: tf.Tensor, seed: tf.Tensor | None, *, rate: float
+) -> tf.Tensor:
+    """How a pre-norm sublayer ends: residual + dropout(update + bias)."""
+    total = dropout(_add_bias(update, bias), seed, rate) + tf.cast(residual, tf.float32)
+    return tf.cast(total, update.dtype)
+
+
+@fused
+def normalize(values: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, *, epsilon: float) -> tf.Tensor:
+    return tf.cast(_layer_norm(tf.cast(values, tf.float32), gamma, beta, epsilon), values.dtype)
 
 
 @fused
@@ -166,7 +181,7 @@ def normalize_and_drop(
     rate: float,
     epsilon: float,
 ) -> tf.Tensor:
-    return dropout(layer_norm(values, gamma, beta, epsilon), seed, rate)
+    return dropout(_layer_norm(values, gamma, beta, epsilon), seed, rate)
 
 
 @fused

@@ -1,122 +1,152 @@
-"""The pre-training heads, and their losses."""
+"""The tasks' Keras models: each is the encoder under a head.
 
-import functools
-from typing import Any
+They take the encoder's inputs. `positions` of any kind count along all the rows of a batch.
+"""
+
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import keras
+import numpy as np
 import tensorflow as tf
 
+from bert_tf.checkpoints import names
 from bert_tf.checkpoints.names import NUM_MARKERS
 from bert_tf.families.config import BertConfig
-from bert_tf.layers.base import BertLayer, serializable
+from bert_tf.layers.base import INFERENCE, BertModel, Mode, serializable
 from bert_tf.layers.blocks import gather_tokens
 from bert_tf.layers.decoder import Decoder
 from bert_tf.layers.encoder import BertEncoder, Tensors, example_numbers, row_starts, same_example
 from bert_tf.layers.heads import ClassificationHead, MaskedLMHead
-from bert_tf.layers.kernels import child_seed
+
+if TYPE_CHECKING:
+    from bert_tf.layers.onnx_graph import OnnxGraph
+
+
+class TaskModel(BertModel):
+    """The encoder, to which a subclass adds its head in `build_layers`."""
+
+    tagger = span = relations = property(lambda self: self.output_layer)  # TRANSITIONAL
+
+    def build_layers(self) -> None:
+        self.encoder: BertEncoder = self.part(
+            BertEncoder, "bert", scope="", skip_init=self._skip_encoder_init
+        )
 
 
 @serializable
-class BertPretrainer(BertLayer, keras.Model):
+class BertPretrainer(TaskModel):
     """Gives `masked_lm_logits` [predictions, vocabulary] and `next_sentence_logits` [examples, 2].
 
     `masked_lm_positions` is [rows, per row] as in the records, or [predictions] along all rows.
     """
 
     def build_layers(self) -> None:
-        self.encoder = self.part(BertEncoder, "bert")
-        self.masked_lm = self.part(MaskedLMHead, "masked_lm")
+        super().build_layers()
+        self.masked_lm: MaskedLMHead = self.part(MaskedLMHead, "masked_lm", "cls/predictions/")
         self.next_sentence = self.part(
             ClassificationHead,
             "next_sentence",
+            names.NEXT_SENTENCE,
             num_labels=2,
             dropout_prob=0.0,
             initializer_range=self.config.initializer_range,
         )
 
     def call(
-        self, inputs: Tensors, training: bool | None = None, seed: tf.Tensor | None = None
+        self, inputs: Tensors, training: bool | None = None, mode: Mode = INFERENCE
     ) -> dict[str, tf.Tensor]:
         positions = tf.cast(inputs["masked_lm_positions"], tf.int32)
         if positions.shape.rank == 2:
             positions = tf.reshape(positions + row_starts(inputs["input_ids"])[:, None], [-1])
-        encoded = self.encoder(inputs, positions, training=training, seed=seed)
-        words = tf.convert_to_tensor(self.encoder.embeddings.words)
+        encoded = self.encoder(inputs, positions, mode=mode)
+        words = tf.convert_to_tensor(self.encoder.embeddings.word_embeddings)
         return {
             "masked_lm_logits": self.masked_lm(encoded["sequence_output"], words),
-            # This head has no dropout, so it need not draw a seed.
-            "next_sentence_logits": self.next_sentence(encoded["pooled_output"], training=False),
+            "next_sentence_logits": self.next_sentence(encoded["pooled_output"]),
         }
 
 
-class LabellingModel(BertLayer, keras.Model):
-    """An encoder under a head with `num_labels` outputs."""
+class LabellingModel(TaskModel):
+    """Gives logits for `num_labels` labels, from the vectors that a subclass picks."""
+
+    saved_arguments: ClassVar[tuple[str, ...]] = ("num_labels",)
+    scope: ClassVar[str]  # Of the output layer's weights.
+    tokens_per_vector: ClassVar[int] = 1
 
     def __init__(self, config: BertConfig, num_labels: int, **kwargs: Any) -> None:
         self.num_labels = num_labels
         super().__init__(config, **kwargs)
 
-    def labelling_head(self, name: str) -> Any:
-        rate = self.config.classifier_dropout
-        return self.part(ClassificationHead, name, num_labels=self.num_labels, dropout_prob=rate)
+    def build_layers(self) -> None:
+        super().build_layers()
+        self.output_layer: ClassificationHead = self.part(
+            ClassificationHead,
+            "output_layer",
+            self.scope,
+            num_labels=self.num_labels,
+            dropout_prob=self.config.classifier_dropout,
+            input_size=self.tokens_per_vector * self.config.hidden_size,
+        )
 
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "num_labels": self.num_labels}
+    def call(
+        self, inputs: Tensors, training: bool | None = None, mode: Mode = INFERENCE
+    ) -> tf.Tensor:
+        return self.output_layer(self.vectors(inputs, mode.child(0)), mode=mode.child(1))
 
+    def to_onnx(self, graph: "OnnxGraph") -> str:
+        return self.output_layer.to_onnx(graph, self.vectors_to_onnx(graph))
 
-# JOINED: The classifier's head, and its loss for each kind of label.
+    def vectors(self, inputs: Tensors, mode: Mode) -> tf.Tensor:
+        raise NotImplementedError
+
+    def vectors_to_onnx(self, graph: "OnnxGraph") -> str:
+        raise NotImplementedError
 
 
 @serializable
 class BertClassifier(LabellingModel):
-    """Gives logits [examples, num_labels]. One label makes it a regressor."""
+    """Gives logits [examples, num_labels], from the pooled output. One label makes a regressor."""
 
-    def build_layers(self) -> None:
-        self.encoder = self.part(BertEncoder, "bert")
-        self.classifier = self.labelling_head("classifier")
+    scope = ""
 
-    def call(
-        self, inputs: Tensors, training: bool | None = None, seed: tf.Tensor | None = None
-    ) -> tf.Tensor:
+    @property
+    def classifier(self) -> ClassificationHead:
+        """The attribute under which `.keras` files have the output layer."""
+        return self.output_layer
+
+    def vectors(self, inputs: Tensors, mode: Mode) -> tf.Tensor:
         no_tokens = tf.zeros([0], tf.int32)
-        encoded = self.encoder(inputs, no_tokens, training=training, seed=child_seed(seed, 0))
-        return self.classifier(
-            encoded["pooled_output"], training=training, seed=child_seed(seed, 1)
-        )
+        return self.encoder(inputs, no_tokens, mode=mode)["pooled_output"]
 
-
-# JOINED: The tagger's head and its loss.
+    def vectors_to_onnx(self, graph: "OnnxGraph") -> str:
+        first_tokens = graph.op("Gather", self.encoder.to_onnx(graph, only_cls=True), 0, axis=1)
+        return self.encoder.pooler.to_onnx(graph, first_tokens)
 
 
 @serializable
 class BertTagger(LabellingModel):
-    """Gives logits [rows, length, num_labels].
+    """Gives logits [rows, length, num_labels], or [words, num_labels] for `word_positions`."""
 
-    With `word_positions` [words] among the inputs, counting along all rows: [words, num_labels].
-    """
+    scope = "tagger/"
 
-    def build_layers(self) -> None:
-        self.encoder = self.part(BertEncoder, "bert")
-        self.tagger = self.labelling_head("tagger")
+    def vectors(self, inputs: Tensors, mode: Mode) -> tf.Tensor:
+        return self.encoder(inputs, inputs.get("word_positions"), mode=mode)["sequence_output"]
 
-    def call(
-        self, inputs: Tensors, training: bool | None = None, seed: tf.Tensor | None = None
-    ) -> tf.Tensor:
-        positions = inputs.get("word_positions")
-        encoded = self.encoder(inputs, positions, training=training, seed=child_seed(seed, 0))
-        return self.tagger(encoded["sequence_output"], training=training, seed=child_seed(seed, 1))
-
-
-# JOINED: The relation model's head and its loss, after Soares et al. (2019).
+    def vectors_to_onnx(self, graph: "OnnxGraph") -> str:
+        return self.encoder.to_onnx(graph)
 
 
 @serializable
 class BertRelationClassifier(LabellingModel):
-    """Gives logits [examples, num_labels], from the vectors at each example's four markers.
+    """Gives logits [examples, num_labels], from each example's four markers (Soares et al. 2019).
 
     Their ids count from `first_marker`. A packed batch also says where they are, in
-    `marker_positions` [examples * 4], counting along all rows.
+    `marker_positions` [examples * 4].
     """
+
+    saved_arguments = ("num_labels", "first_marker")
+    scope = "relations/"
+    tokens_per_vector = NUM_MARKERS
 
     def __init__(
         self, config: BertConfig, num_labels: int, first_marker: int, **kwargs: Any
@@ -124,102 +154,82 @@ class BertRelationClassifier(LabellingModel):
         self.first_marker = first_marker
         super().__init__(config, num_labels, **kwargs)
 
-    def build_layers(self) -> None:
-        self.encoder = self.part(BertEncoder, "bert")
-        self.relations = self.part(
-            ClassificationHead,
-            "relations",
-            num_labels=self.num_labels,
-            dropout_prob=self.config.classifier_dropout,
-            input_size=NUM_MARKERS * self.config.hidden_size,
-        )
-
-    def call(
-        self, inputs: Tensors, training: bool | None = None, seed: tf.Tensor | None = None
-    ) -> tf.Tensor:
+    def vectors(self, inputs: Tensors, mode: Mode) -> tf.Tensor:
         positions = inputs.get("marker_positions")
         if positions is None:
-            positions = self._find_markers(inputs["input_ids"])
-        encoded = self.encoder(inputs, positions, training=training, seed=child_seed(seed, 0))
-        vectors = tf.reshape(
-            encoded["sequence_output"], [-1, NUM_MARKERS * self.config.hidden_size]
-        )
-        return self.relations(vectors, training=training, seed=child_seed(seed, 1))
+            ids = tf.cast(inputs["input_ids"], tf.int32)
+            is_marker = ids[:, :, None] == self.first_marker + tf.range(NUM_MARKERS)
+            columns = tf.argmax(tf.cast(is_marker, tf.int32), axis=1, output_type=tf.int32)
+            positions = tf.reshape(row_starts(ids)[:, None] + columns, [-1])
+        markers = self.encoder(inputs, positions, mode=mode)["sequence_output"]
+        return tf.reshape(markers, [-1, NUM_MARKERS * self.config.hidden_size])
 
-    def _find_markers(self, input_ids: tf.Tensor) -> tf.Tensor:
-        ids = tf.cast(input_ids, tf.int32)
-        is_marker = ids[:, :, None] == self.first_marker + tf.range(NUM_MARKERS)
-        places = tf.argmax(tf.cast(is_marker, tf.int32), axis=1, output_type=tf.int32)
-        return tf.reshape(row_starts(ids)[:, None] + places, [-1])
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "first_marker": self.first_marker}
-
-
-# JOINED: The reader's head and its loss.
+    def vectors_to_onnx(self, graph: "OnnxGraph") -> str:
+        markers = self.first_marker + np.arange(NUM_MARKERS, dtype=np.int64)[:, None]
+        is_marker = graph.op("Equal", graph.op("Unsqueeze", graph.input_ids, [1]), markers)
+        hidden = self.encoder.to_onnx(graph)
+        return graph.op("Flatten", graph.op("MatMul", graph.as_float(is_marker), hidden))
 
 
 @serializable
-class BertReader(BertLayer, keras.Model):
+class BertReader(TaskModel):
     """Gives an answer's `start_logits` and `end_logits`, each [rows, length]."""
 
     def build_layers(self) -> None:
-        self.encoder = self.part(BertEncoder, "bert")
-        self.span = self.part(ClassificationHead, "span", num_labels=2, dropout_prob=0.0)
+        super().build_layers()
+        self.output_layer: ClassificationHead = self.part(
+            ClassificationHead, "output_layer", "cls/squad/", num_labels=2, dropout_prob=0.0
+        )
 
     def call(
-        self, inputs: Tensors, training: bool | None = None, seed: tf.Tensor | None = None
+        self, inputs: Tensors, training: bool | None = None, mode: Mode = INFERENCE
     ) -> dict[str, tf.Tensor]:
-        logits = self.span(self.encoder(inputs, training=training, seed=seed)["sequence_output"])
+        logits = self.output_layer(self.encoder(inputs, mode=mode)["sequence_output"])
         return {"start_logits": logits[..., 0], "end_logits": logits[..., 1]}
 
-
-# JOINED: The whole Transformer, and its loss.
+    def to_onnx(self, graph: "OnnxGraph") -> dict[str, str]:
+        logits = self.output_layer.to_onnx(graph, self.encoder.to_onnx(graph))
+        start, end = (graph.op("Gather", logits, side, axis=2) for side in (0, 1))
+        return {"start_logits": start, "end_logits": end}
 
 
 @serializable
-class BertSeq2Seq(BertLayer, keras.Model):
+class BertSeq2Seq(TaskModel):
     """Gives logits [rows, target length, vocabulary] for the token after each of the target's.
 
     Its config needs `decoder_layers`. Beside the encoder's inputs it takes `decoder_input_ids`,
-    which start with [CLS], and optionally `decoder_input_mask`. With `positions` [n], which count
-    along all rows, the logits are just those tokens' [n, vocabulary].
+    which start with [CLS], and optionally `decoder_input_mask`. With `positions` [n], the logits
+    are just those tokens' [n, vocabulary].
     """
 
     def build_layers(self) -> None:
         if not self.config.decoder_layers:
             raise ValueError("BertSeq2Seq needs a config with decoder_layers of 1 or more.")
-        self.encoder = self.part(BertEncoder, "bert")
-        self.decoder = self.part(Decoder, "decoder")
-        self.masked_lm = self.part(MaskedLMHead, "masked_lm")
+        super().build_layers()
+        self.decoder: Decoder = self.part(Decoder, "decoder", names.DECODER)
+        self.masked_lm = self.part(MaskedLMHead, "masked_lm", f"{names.DECODER}cls/predictions/")
 
     @property
     def target_embeddings(self) -> keras.Variable:
         """The table that both embeds the target's tokens and scores the next."""
-        return (self.encoder if self.config.shares_embeddings else self.decoder).embeddings.words
+        half = self.encoder if self.config.shares_embeddings else self.decoder
+        return half.embeddings.word_embeddings
 
     def call(
         self,
         inputs: Tensors,
         positions: tf.Tensor | None = None,
         training: bool | None = None,
-        seed: tf.Tensor | None = None,
+        mode: Mode = INFERENCE,
     ) -> tf.Tensor:
-        source = self.encoder(inputs, training=training, seed=child_seed(seed, 0))
-        visible, source_visible = _masks(inputs)
-        ids, places = inputs["decoder_input_ids"], inputs.get("decoder_position_ids")
-        hidden = self.embed_target(ids, places, training, child_seed(seed, 1))
+        source = self.encoder(inputs, mode=mode.child(0))["sequence_output"]
+        ids, position_ids = inputs["decoder_input_ids"], inputs.get("decoder_position_ids")
+        hidden, masks = (
+            self.embed_target(ids, position_ids, training, mode.child(1)),
+            _masks(inputs),
+        )
         for number, block in enumerate(self.decoder.blocks, 2):
-            run_block = functools.partial(
-                block,
-                visible=visible,
-                source_visible=source_visible,
-                training=training,
-                seed=child_seed(seed, number),
-            )
-            if self.encoder.recompute_activations and seed is not None:
-                run_block = tf.recompute_grad(run_block)
-            hidden = run_block(hidden, source["sequence_output"])
+            hidden = self.encoder.runner_of(block, mode.child(number), **masks)(hidden, source)
         return self.logits(hidden if positions is None else gather_tokens(hidden, positions))
 
     def embed_target(
@@ -227,14 +237,14 @@ class BertSeq2Seq(BertLayer, keras.Model):
         ids: tf.Tensor,
         position_ids: tf.Tensor | None,
         training: bool | None = False,
-        seed: tf.Tensor | None = None,
+        mode: Mode = INFERENCE,
     ) -> tf.Tensor:
-        embeddings = self.decoder.embeddings
-        return embeddings.with_table(
-            self.target_embeddings, ids, None, position_ids, training, seed
-        )
+        """The decoder's input vectors [rows, length, hidden]."""
+        words = tf.gather(self.target_embeddings.value, ids)
+        return self.decoder.embeddings.from_word_vectors(words, None, position_ids, training, mode)
 
     def logits(self, hidden: tf.Tensor) -> tf.Tensor:
+        """The decoder's output vectors [..., hidden] to logits [..., vocabulary]."""
         return self.masked_lm(hidden, tf.convert_to_tensor(self.target_embeddings))
 
     def cross_attention_weights(self, inputs: Tensors) -> list[tf.Tensor]:
@@ -243,14 +253,16 @@ class BertSeq2Seq(BertLayer, keras.Model):
         hidden = self.embed_target(inputs["decoder_input_ids"], inputs.get("decoder_position_ids"))
         weights = []
         for block in self.decoder.blocks:
-            weights.append(block.cross_attention_weights(hidden, source, *masks))
-            hidden = block(hidden, source, *masks)
+            weights.append(block.cross_attention_weights(hidden, source, **masks))
+            hidden = block(hidden, source, **masks)
         return weights
 
 
-def _masks(inputs: Tensors) -> tuple[tf.Tensor, tf.Tensor]:
-    """A target's token sees itself, the earlier ones of its own example, and its own source."""
+def _masks(inputs: Tensors) -> dict[str, tf.Tensor]:
+    """The decoder's masks: a token sees its own source, itself and its example's earlier tokens."""
     targets = example_numbers(inputs, "decoder_")
-    places = tf.cumsum(tf.ones_like(targets[0]))
-    visible = same_example(targets, targets) & (places[:, None] >= places)
-    return visible, same_example(targets, example_numbers(inputs))
+    columns = tf.cumsum(tf.ones_like(targets[0]))
+    return {
+        "attention_mask": same_example(targets, targets) & (columns[:, None] >= columns),
+        "source_mask": same_example(targets, example_numbers(inputs)),
+    }

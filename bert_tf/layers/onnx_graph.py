@@ -1,10 +1,10 @@
-"""BERT in standard ONNX operators.
+"""Builds a graph of standard ONNX operators, to which each layer's `to_onnx` adds its own.
 
-Written out, not converted: it has whole LayerNormalization and Gelu nodes, which runtimes have
-fast kernels for, and one product for the query, key and value.
+Written this way and not converted, it has whole LayerNormalization and Gelu nodes, which runtimes
+have fast kernels for.
 """
 
-from collections.abc import Mapping
+import hashlib
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,6 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 import bert_tf
-from bert_tf.export.exporter import Exporter
-from bert_tf.runtime.runner import GRAPH_NAME
 
 _OPSET = 20  # The first with Gelu.
 _INT8_STEPS = 127
@@ -28,73 +26,99 @@ _ACTIVATIONS: dict[str, tuple[str, dict[str, str]]] = {
 
 
 class OnnxGraph:
-    """The graph in float32.
+    """A graph in float32, whose inputs [batch, length] have transformers' names.
 
-    `inputs` has the name that each input gets. Without `segment_ids`, all tokens have the first.
+    A tensor in the graph is known by its node's name. Unless it `has_segments`, all tokens are in
+    the first segment, and `token_type_ids` is optional: only some tokenizers give it.
     """
 
-    def __init__(self, exporter: Exporter, inputs: Mapping[str, str]) -> None:
-        self._exporter, self._config, self._inputs = exporter, exporter.task.config, inputs
-        self._nodes: list[onnx.NodeProto] = []
-        self._constants: list[TensorProto] = []
-        self._outputs: list[onnx.ValueInfoProto] = []
+    input_ids = "input_ids"
+    _old: Any  # TRANSITIONAL
+    is_token: str  # TRANSITIONAL
 
-    def build(self) -> onnx.ModelProto:
-        is_token = self.op("Cast", self._inputs["input_mask"], to=TensorProto.BOOL)
-        penalty = self.op("Where", is_token, np.float32(0), np.float32(-10000))
-        penalty = self.op("Unsqueeze", penalty, [1, 2])
-        hidden, blocks = self._embeddings(), self._exporter.encoder.blocks
-        for block in blocks:
-            only_cls = block is blocks[-1] and self._exporter.reads_only_cls
-            hidden = self._block(block, hidden, penalty, only_cls)
-        self._exporter.add_onnx_head(self, hidden, is_token)
-        inputs = [
-            helper.make_tensor_value_info(name, TensorProto.INT64, ["batch", "length"])
-            for name in self._inputs.values()
-        ]
-        return helper.make_model_gen_version(
-            helper.make_graph(self._nodes, GRAPH_NAME, inputs, self._outputs, self._constants),
-            opset_imports=[helper.make_opsetid("", _OPSET)],
-            producer_name="bert-tf",
-            producer_version=bert_tf.__version__,
-        )
+    def head_logits(self, inputs: str, head: Any) -> str:  # TRANSITIONAL
+        return head.to_onnx(self, inputs)
+
+    def _old_build(self) -> onnx.ModelProto:  # TRANSITIONAL
+        (exporter, inputs), self._old = self._old, None
+        hidden = exporter.encoder.to_onnx(self, exporter.reads_only_cls)
+        exporter.add_onnx_head(self, hidden, self.is_token)
+        model = self.build()
+        if "segment_ids" not in inputs:
+            del model.graph.input[-1], model.graph.initializer[-1]
+        new = {"attention_mask": inputs["input_mask"], "token_type_ids": inputs.get("segment_ids")}
+        for each in model.graph.input:
+            each.name = new.get(each.name, each.name)
+        for node in model.graph.node:
+            node.input[:] = [new.get(each, each) for each in node.input]
+        return model
+
+    def __init__(self, name: Any, has_segments: Any) -> None:
+        self._old = None if isinstance(name, str) else (name, has_segments)  # TRANSITIONAL
+        if self._old:
+            name, has_segments = "bert", "segment_ids" in has_segments
+        self._name, self._has_segments = name, has_segments
+        self._nodes: list[onnx.NodeProto] = []
+        self._constants: dict[object, TensorProto] = {}
+        self._outputs: list[onnx.ValueInfoProto] = []
+        self.segment_ids = "token_type_ids" if has_segments else 0
+        self.is_token = self.op("Cast", "attention_mask", to=TensorProto.BOOL)
+        bias = self.op("Where", self.is_token, np.float32(0), np.float32(-10000))
+        self.attention_bias = self.op("Unsqueeze", bias, [1, 2])
 
     def op(self, kind: str, *inputs: Any, **attributes: Any) -> str:
-        """An input is another node's name, or a constant. The node and its output share a name."""
+        """Adds a node, and returns its name. An input is another node's name, or a constant."""
         name = f"{kind}_{len(self._nodes)}"
         names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
         self._nodes.append(helper.make_node(kind, names, [name], name, **attributes))
         return name
 
     def _constant(self, values: Any) -> str:
-        name = f"constant_{len(self._constants)}"
-        self._constants.append(numpy_helper.from_array(np.asarray(values), name))
-        return name
+        array, name = np.asarray(values, order="C"), f"constant_{len(self._constants)}"
+        # Equal matrices are stored once, so that a shared layer takes its room once.
+        key = (array.shape, hashlib.sha256(array.data).digest()) if array.ndim == 2 else name
+        return self._constants.setdefault(key, numpy_helper.from_array(array, name)).name
 
     def output(self, name: str, node: str, *shape: str | int) -> None:
-        """`shape` is what follows the batch dimension."""
+        """Makes a node one of the graph's outputs. `shape` is what follows the batch dimension."""
         self._nodes.append(helper.make_node("Identity", [node], [name], name))
         full_shape: list[str | int] = ["batch", *shape]
         self._outputs.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, full_shape))
 
-    def _dense(self, inputs: str, *layers: Any) -> str:
+    def build(self) -> onnx.ModelProto:
+        """The finished model."""
+        if self._old:  # TRANSITIONAL
+            return self._old_build()
+        shapes = dict.fromkeys(
+            ("input_ids", "attention_mask", "token_type_ids"), ["batch", "length"]
+        )
+        constants = list(self._constants.values())
+        if not self._has_segments:  # An input with an initial value may be left out.
+            shapes["token_type_ids"] = ["rows", "columns"]
+            constants.append(numpy_helper.from_array(np.zeros((1, 1), np.int64), "token_type_ids"))
+        inputs = [helper.make_tensor_value_info(n, TensorProto.INT64, shapes[n]) for n in shapes]
+        return helper.make_model_gen_version(
+            helper.make_graph(self._nodes, self._name, inputs, self._outputs, constants),
+            opset_imports=[helper.make_opsetid("", _OPSET)],
+            producer_name="bert-tf",
+            producer_version=bert_tf.__version__,
+        )
+
+    def dense(self, inputs: str, *layers: Any) -> str:
+        """Applies Keras dense layers as one product, with their outputs side by side."""
         kernel = np.concatenate([layer.kernel.numpy() for layer in layers], 1)
         bias = np.concatenate([layer.bias.numpy() for layer in layers])
         return self.op("Add", self._product(inputs, kernel), bias)
 
+    def exact_dense(self, inputs: str, kernel: Any, bias: Any) -> str:
+        """A dense layer that quantisation leaves alone."""
+        return self.op("Add", self.op("MatMul", inputs, kernel), bias)
+
     def _product(self, inputs: str, kernel: np.ndarray) -> str:
         return self.op("MatMul", inputs, kernel)
 
-    def _word_vectors(self, table: np.ndarray) -> str:
-        return self.op("Gather", table, "input_ids")
-
-    def exact_dense(self, inputs: str, kernel: np.ndarray, bias: Any) -> str:
-        """A dense layer that quantisation leaves alone."""
-        return self.op("Add", self.op("MatMul", inputs, kernel), bias.numpy())
-
-    def head_logits(self, inputs: str, head: Any) -> str:
-        """What a `ClassificationHead` gives."""
-        return self.exact_dense(inputs, head.kernel.numpy().T, head.bias)
+    def word_vectors(self, table: np.ndarray) -> str:
+        return self.op("Gather", table, self.input_ids)
 
     def activation(self, name: str, node: str) -> str:
         kind, attributes = _ACTIVATIONS[name]
@@ -103,46 +127,9 @@ class OnnxGraph:
     def as_float(self, node: str) -> str:
         return self.op("Cast", node, to=TensorProto.FLOAT)
 
-    def _normalize(self, layer: Any, first: str, second: str) -> str:
-        total, epsilon = self.op("Add", first, second), float(self._config.layer_norm_eps)
-        scale, shift = layer.gamma.numpy(), layer.beta.numpy()
-        return self.op("LayerNormalization", total, scale, shift, epsilon=epsilon)
-
-    def _embeddings(self) -> str:
-        layer = self._exporter.encoder.embeddings
-        length = self.op("Gather", self.op("Shape", "input_ids"), 1)
-        words = self._word_vectors(layer.words.numpy())
-        table = layer.positions.numpy()[self._config.position_offset :]
-        positions = self.op("Gather", table, self.op("Range", 0, length, 1))
-        if not self._config.family.has_segments:
-            return self._normalize(layer, words, positions)
-        segments = self.op("Gather", layer.segments.numpy(), self._inputs.get("segment_ids", 0))
-        return self._normalize(layer, self.op("Add", words, positions), segments)
-
-    def _block(self, block: Any, hidden: str, penalty: str, only_cls: bool) -> str:
-        heads, size = self._config.num_attention_heads, self._config.hidden_size
-        attention = block.attention
-        all_three = self._dense(hidden, attention.query, attention.key, attention.value)
-        all_three = self.op("Reshape", all_three, [0, 0, 3 * heads, size // heads])
-        all_three = self.op("Transpose", all_three, perm=[0, 2, 1, 3])
-        query, key, value = (
-            self.op("Slice", all_three, [start], [start + heads], [1])
-            for start in range(0, 3 * heads, heads)
-        )
-        key = self.op("Transpose", key, perm=[0, 1, 3, 2])  # Runtimes fold it into the product.
-        scores = self.op("Mul", self.op("MatMul", query, key), np.float32((size // heads) ** -0.5))
-        context = self.op("MatMul", self.op("Softmax", self.op("Add", scores, penalty)), value)
-        context = self.op("Reshape", self.op("Transpose", context, perm=[0, 2, 1, 3]), [0, 0, size])
-        if only_cls:
-            context, hidden = (self.op("Gather", each, [0], axis=1) for each in (context, hidden))
-        first, second = block.attention_output, block.feed_forward_output
-        hidden = self._normalize(first, self._dense(context, first.projection), hidden)
-        wide = self.activation(self._config.hidden_act, self._dense(hidden, block.intermediate))
-        return self._normalize(second, self._dense(wide, second.projection), hidden)
-
 
 class Int8Graph(OnnxGraph):
-    """The graph with the blocks' products and the table of words in int8.
+    """The graph with the blocks' products and the word embeddings in int8.
 
     Each token is rounded by its own range. ONNX's DynamicQuantizeLinear takes the range of the
     whole batch, and would make a text's result depend on the other texts and on the padding.
@@ -158,8 +145,8 @@ class Int8Graph(OnnxGraph):
         product = self.as_float(self.op("MatMulInteger", rounded, weights, zero))
         return self.op("Mul", self.op("Mul", product, weight_steps[0] * step), ranges)
 
-    def _word_vectors(self, table: np.ndarray) -> str:
-        rounded, steps = map(super()._word_vectors, _rounded(table, axis=1, steps=_INT8_STEPS))
+    def word_vectors(self, table: np.ndarray) -> str:
+        rounded, steps = map(super().word_vectors, _rounded(table, axis=1, steps=_INT8_STEPS))
         return self.op("Mul", self.as_float(rounded), steps)
 
 

@@ -3,9 +3,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from bert_tf import BertClassifier, BertConfig, BertEncoder, BertPretrainer, EncoderBlock
+from bert_tf import BertClassifier, BertConfig, BertEncoder, BertPretrainer
+from bert_tf.checkpoints import names
 from bert_tf.layers import kernels
-from bert_tf.layers.base import building
+from bert_tf.layers.base import seeded_initializers
 
 CONFIG = BertConfig(50, 16, 2, 2, 24, max_position_embeddings=12)
 IDS = np.random.default_rng(0).integers(0, 50, (16, 12))
@@ -39,16 +40,28 @@ def test_weights_start_apart():
 
 
 def test_base_has_the_published_number_of_weights():
-    with building(to_be_loaded=True):
-        assert BertEncoder(BertConfig.from_size("base", 30522)).count_params() == 109_482_240
+    base = BertEncoder(BertConfig.from_size("base", 30522), skip_init=True)
+    assert base.count_params() == 109_482_240
 
 
-def test_only_the_encoder_is_left_at_zero_for_loading():
-    with building(to_be_loaded=True):
-        encoder, other_block = BertEncoder(CONFIG), EncoderBlock(CONFIG)
-    assert not encoder.blocks[0].intermediate.kernel.numpy().any()
-    assert encoder.pooler.projection.kernel.numpy().all()
-    assert other_block.intermediate.kernel.numpy().all()
+def test_skipping_the_encoders_initialisation_changes_no_other_weight():
+    def initial_weights(skip_init):
+        with seeded_initializers(0):
+            model = BertPretrainer(CONFIG, skip_init=skip_init)
+        return {name: variable.numpy() for name, variable in model.named_variables().items()}
+
+    drawn, skipped = initial_weights(False), initial_weights(True)
+    for name in drawn:
+        is_skipped = not names.is_head(name) and drawn[name].ndim == 2
+        np.testing.assert_array_equal(skipped[name], 0 if is_skipped else drawn[name], name)
+        assert drawn[name].ndim == 1 or drawn[name].all()
+
+
+def test_keras_turns_dropout_on_only_in_training():
+    model, inputs = BertClassifier(CONFIG, 3), {"input_ids": IDS}
+    for layer in (model, lambda *args, **kwargs: model.encoder(*args, **kwargs)["pooled_output"]):
+        np.testing.assert_array_equal(layer(inputs), layer(inputs, training=False))
+        assert not np.allclose(layer(inputs, training=True), layer(inputs, training=True))
 
 
 def test_dropout_masks_are_fair_and_independent():
