@@ -69,7 +69,7 @@ def _start(model: BertSeq2Seq, inputs: Tensors, settings: GenerationConfig) -> _
     is_token = inputs["input_mask"] != 0
     numbers = _where(tf.math.count_nonzero(is_token, 1) > 2)
     source = tf.gather(model.encoder(inputs)["sequence_output"], numbers)
-    source_kv = [block.cross_attention.remember(source) for block in model.decoder.blocks]
+    source_kv = [block.cross_attention.project_kv(source) for block in model.decoder.blocks]
     count = tf.size(numbers)
     return _Beams(
         numbers=numbers,
