@@ -57,10 +57,6 @@ _FROM_SCRATCH = _Budget(passes=10, least_steps=500, most_steps=100_000)
 _FROM_A_MODEL = _Budget(passes=3, least_steps=50, most_steps=10_000)
 
 
-# JOINED: Makes the corpus, the vocabulary and the records of `adapt`, and keeps them in its
-# folder.
-
-
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TextOptions(ReadOptions, RunOptions):
     input_file: Patterns | Rows = data_option(

@@ -1,4 +1,4 @@
-"""The `demo` command: the real commands in a row, on text that comes with Python."""
+"""The `demo` command: the real commands in a row, on the docstrings of Python's own library."""
 
 import ast
 import collections
@@ -120,8 +120,6 @@ def _read_scores(run_folder: Path) -> dict[str, float]:
     lines = (run_folder / "eval_results.txt").read_text().splitlines()
     return {name: float(score) for name, score in (line.split(" = ") for line in lines)}
 
-
-# JOINED: The demo's data: the docstrings of Python's standard library, read without importing it.
 
 _SKIPPED_FOLDERS = {"site-packages", "dist-packages", "test", "tests", "idlelib", "lib2to3"}
 _DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)

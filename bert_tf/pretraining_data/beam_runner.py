@@ -1,4 +1,4 @@
-"""Makes the same records as `local_runner`, as an Apache Beam pipeline.
+"""Makes the same records as the local runner, as an Apache Beam pipeline.
 
 Workers write through Beam's file systems, so with paths in a bucket they need no shared mount.
 """
@@ -154,7 +154,7 @@ def _run(corpus: Sequence[CorpusFile], stages: "_Stages", pipeline: beam.Pipelin
 
 @contextlib.contextmanager
 def _quiet_if_local(pipeline: beam.Pipeline) -> Iterator[None]:
-    """The local runner raises its failures as well as logging them."""
+    """Silences the local runner's log, since it also raises its failures."""
     log = logging.getLogger("apache_beam")
     level = log.level
     if isinstance(pipeline.runner, FnApiRunner):
@@ -167,7 +167,7 @@ def _quiet_if_local(pipeline: beam.Pipeline) -> Iterator[None]:
 
 @dataclasses.dataclass(frozen=True)
 class _Stages:
-    """A runner may run a step twice, so none of them appends to a file.
+    """The steps of the pipeline. A runner may run one twice, so none appends to a file.
 
     Bad input travels as a refusal. Raised in a worker, it would be retried and then buried in the
     runner's traceback.

@@ -1,4 +1,4 @@
-"""Turns one block of tokenized bundles into shuffled, encoded records."""
+"""Turns a block of tokenized text into records: pairs its sentences, masks and encodes them."""
 
 import bisect
 import collections
@@ -58,7 +58,6 @@ def make_block(
     return [b"".join(shard) for shard in shards], counts
 
 
-# JOINED: Decides which stretches of text make each record. Works on offsets, never on tokens.
 # Where A starts and ends, where B starts and ends, and whether B is random.
 Spans = tuple[int, int, int, int, bool]
 
@@ -131,7 +130,7 @@ def single_texts(starts: Sequence[int], document: Document, room: int) -> Iterat
 
 
 def cut_to_length(spans: np.ndarray, room: int, rng: np.random.Generator) -> np.ndarray:
-    """The longer text loses tokens (B on a tie), each from its front or its back at random."""
+    """Cuts pairs to fit. The longer text (B on a tie) loses tokens from either end at random."""
     a_lengths, b_lengths = spans[:, 1] - spans[:, 0], spans[:, 3] - spans[:, 2]
     a_kept = np.minimum(a_lengths, np.maximum(room - b_lengths, (room + 1) // 2))
     b_kept = np.minimum(b_lengths, room - a_kept)

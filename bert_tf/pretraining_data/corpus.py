@@ -56,7 +56,7 @@ class CorpusSummary(Findings):
 
 
 class _DocumentWriter:
-    """A duplicate is taken back once it has ended, so that no document has to fit in memory."""
+    """Writes sentences, and takes a duplicate document back at its end, so none is held whole."""
 
     def __init__(self, file: IO[bytes], summary: CorpusSummary) -> None:
         self._file, self._summary = file, summary
@@ -100,7 +100,7 @@ def prepare(options: CorpusOptions) -> CorpusSummary:
 
 
 def language_code(name: str) -> str:
-    """Without a region: "de-CH" gives "de"."""
+    """The language without its region: "de-CH" gives "de"."""
     language = re.fullmatch(r"([a-z]{2,3})(?:[-_]\w+)*", name.lower())
     if not language:
         raise UserError(f"--language takes a code such as en, de or zh, not {name!r}.")
@@ -133,7 +133,7 @@ def write_corpus(
 
 
 def _compress(plain: Path, packed: Path) -> None:
-    """Without a name or a time in the header, the same text gives the same bytes."""
+    """Gzips a file with no name or time in the header, so the same text gives the same bytes."""
     with (
         plain.open("rb") as text,
         packed.open("wb") as file,
@@ -174,8 +174,6 @@ def _warn_if_wrong(summary: CorpusSummary, input_files: int) -> None:
         )
 
 
-# JOINED: Splits paragraphs into sentences, in time proportional to their length.
-
 # sentencex takes quadratic time on Chinese, so it gets a long paragraph in windows.
 _WINDOW = 4_000
 LONGEST_SENTENCE = 10_000
@@ -199,7 +197,7 @@ _NUMBER = re.compile(r"(?<!\d)\d{1,3}\. $")
 
 
 class SentenceSplitter:
-    """Feed it a paragraph in any number of pieces, the last of which ends with a newline."""
+    """Splits paragraphs in linear time. Each comes in pieces, the last ending with a newline."""
 
     def __init__(self, language: str) -> None:
         self._language = language
@@ -219,14 +217,14 @@ class SentenceSplitter:
             yield from _tidy(self._split(text))
 
     def _leading_sentences(self, text: str) -> list[str]:
-        """At least one. The last in a window is held back, since it may go on."""
+        """The first sentences of a long text. The last in a window is held back: it may go on."""
         if sentences := self._split(text[:_WINDOW])[:-1] or self._split(text)[:-1]:
             return sentences
         self.forced_breaks += 1
         return [text[: text.rfind(" ", len(text) // 2) + 1 or len(text)]]
 
     def _split(self, text: str) -> list[str]:
-        """The sentences add up to `text`, character for character but for kinds of space."""
+        """Sentences that add up to `text`, character for character but for kinds of space."""
         text = _OTHER_SPACE.sub(" ", text)
         sentences = []
         for sentence in self._segment(text, text):

@@ -1,4 +1,7 @@
-"""Reads a corpus file as bundles: a few whole documents, or a stretch of a very long one."""
+"""Reads a corpus as bundles, and tokenizes each into one run of int32.
+
+A bundle is a few whole documents, or a stretch of a very long one.
+"""
 
 import collections
 import dataclasses
@@ -39,7 +42,7 @@ class CorpusFile:
 
 @dataclasses.dataclass(frozen=True)
 class Stretch:
-    """`text` has a sentence a line. The stretches of one document share its number."""
+    """A document, or part of a long one, with a sentence a line. Parts share its number."""
 
     document: int
     text: str
@@ -139,8 +142,6 @@ def _read_stretches(path: Path, encoding: str | None) -> Iterator[Stretch]:
         yield Stretch(document, "\n".join(lines), opens)
 
 
-# JOINED: A bundle's tokens as one run of int32, which is all that later stages need of its text.
-
 # Among the ids, -1 ends a sentence and -2 - n opens a stretch of the file's document n.
 _SENTENCE_END = array("i", [-1]).tobytes()
 CONTINUES_WORD = 1 << 30  # Set in the id of a piece that has no "##" but is inside a word.
@@ -168,7 +169,7 @@ Document = tuple[int, int]
 
 @dataclasses.dataclass(frozen=True)
 class TokenizedText:
-    """Sentence n is `tokens[starts[n]:starts[n + 1]]`. Stretches of a document share an id."""
+    """The tokens of a block, in which sentence n is `tokens[starts[n]:starts[n + 1]]`."""
 
     tokens: np.ndarray
     starts: list[int]
@@ -212,7 +213,7 @@ def tokenize_bundle(
 
 
 def count_ideographs(text: str) -> tuple[int, bool]:
-    """How many there are, and whether spaces split them into words."""
+    """The number of ideographs, and whether spaces split them into words."""
     runs = [] if text.isascii() else _IDEOGRAPH_RUN.findall(text)
     if not runs:
         return 0, False
@@ -237,7 +238,7 @@ def _encode_word(tokenizer: Tokenizer, word: str) -> bytes:
 
 
 def join_bundles(bundles: Sequence[tuple[int, bytes]]) -> TokenizedText:
-    """Takes each bundle's file number and data."""
+    """One text from bundles, each given as its file's number and its data."""
     stream = np.frombuffer(b"".join(data for _, data in bundles), np.int32)
     marks = np.flatnonzero(stream < 0)
     ends_sentence = stream[marks] == -1

@@ -1,4 +1,4 @@
-"""Turns a corpus into shards of records, with whichever runner is asked for."""
+"""Turns a corpus into shards of records, on this machine's cores or with another runner."""
 
 import collections
 import itertools
@@ -93,9 +93,6 @@ def _run(
             return replay.run(corpus, options, drafts)
         return _run_locally(corpus, options, drafts, scratch, options.num_workers)
 
-
-# JOINED: Makes records on this machine's cores: tokenize to a scratch file, then pair block by
-# block.
 
 _BUNDLES_A_CALL = 16
 

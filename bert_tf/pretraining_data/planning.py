@@ -1,4 +1,4 @@
-"""Deals shuffled bundles into blocks, each of which one worker turns into records."""
+"""Deals shuffled bundles into blocks for the workers, and refuses records that cannot be made."""
 
 import dataclasses
 import heapq
@@ -20,7 +20,7 @@ ENTRY_TYPE = np.dtype([(name, np.int64) for name in BundleEntry._fields])
 
 @dataclasses.dataclass(frozen=True)
 class Block:
-    """`bundles` are rows of the table. The last `donors` of them only supply random texts."""
+    """A worker's job: rows of the bundles' table. The last `donors` only supply random texts."""
 
     number: int
     held_out: bool
@@ -53,7 +53,7 @@ def expected_tokens(table: np.ndarray, options: RecordOptions) -> int:
 
 
 def plan_blocks(table: np.ndarray, options: RecordOptions) -> Iterator[Block]:
-    """`table` has a `BundleEntry` for each bundle, in file order. Held-out text gets one pass."""
+    """Blocks for all passes over a table of `BundleEntry` rows. Held-out text gets one pass."""
     numbers = itertools.count()
     # A short document fills a whole record, however few its tokens.
     stretches = table["last_document"] - table["first_document"] + 1
@@ -111,7 +111,7 @@ def _shuffled_passes(
 def _donors(
     table: np.ndarray, rows: np.ndarray, bundles: list[int], rng: np.random.Generator
 ) -> list[int]:
-    """A block that one long document fills needs another document for its random texts."""
+    """Bundles of other documents, for the random texts of a block that one document fills."""
 
     def has_others(entries: np.ndarray) -> np.ndarray:
         first = table[bundles[0]]
@@ -127,13 +127,11 @@ def _donors(
     return list(rng.choice(others, min(len(others), 16), replace=False).tolist())
 
 
-# JOINED: Refuses records that cannot fit on the disk, before the first is written.
-
 _BYTES_OF_NAMES = 180  # A record's frame and the names of its features.
 
 
 def check_disk_space_for_table(table: np.ndarray, options: RecordOptions, drafts: Shards) -> None:
-    """`table` has a `BundleEntry` for each bundle."""
+    """Checks the disk space for the records of a table of `BundleEntry` rows."""
     train = table[table["held_out"] == 0]
     tokens = int(train["tokens"].sum())
     # A bundle stores an int32 for each token, and one for each break between sentences.
@@ -141,7 +139,7 @@ def check_disk_space_for_table(table: np.ndarray, options: RecordOptions, drafts
 
 
 def check_disk_space(tokens: int, sentences: int, options: RecordOptions, drafts: Shards) -> None:
-    """The estimate is low, so as to refuse nothing that would fit."""
+    """Refuses records that cannot fit. The estimate is low, so as to refuse none that would."""
     # Two long sentences are cut to one record.
     records = max(min(tokens // options.room, sentences // 3), 1) * options.dupe_factor
     # Three features have a byte or more for each token, and three have six for each prediction.

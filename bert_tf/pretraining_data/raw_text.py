@@ -1,4 +1,4 @@
-"""Reads raw text in each format as one stream of paragraphs and document ends."""
+"""Reads raw text in each format as one stream of paragraphs and document ends, without markup."""
 
 import collections
 import dataclasses
@@ -80,6 +80,7 @@ class Findings:
 
 
 def read_raw(path: Path, options: ReadOptions, findings: Findings) -> Stream:
+    """One file's paragraphs and document ends, in whichever format it has."""
     suffix, read = Path(path.name.lower().removesuffix(".gz")).suffix, _read_text
     is_auto = options.input_format == "auto"
     if options.input_format == "parquet" or records.is_parquet(path):
@@ -264,7 +265,7 @@ def _json_object(line: str, where: str) -> dict[str, Any]:
 
 
 def _text_of(record: dict[str, Any], role: Role, where: str) -> str:
-    """A field may list paragraphs. Several fields follow one another as paragraphs too."""
+    """A record's text. The items of a list, and several fields, become its paragraphs."""
     paragraphs = []
     for field in find_fields(record, [role], where)[0]:
         value = record[field]
@@ -276,8 +277,6 @@ def _text_of(record: dict[str, Any], role: Role, where: str) -> str:
             paragraphs.append(text)
     return "\n".join(paragraphs)
 
-
-# JOINED: Tells from a sample of plain text how its lines make paragraphs and documents.
 
 # Scripts without spaces between words: ideographs, their punctuation, kana and full-width forms.
 _UNSPACED = re.compile(f"[{IDEOGRAPHS}\u3000-\u30ff\uff00-\uffef]")
@@ -292,7 +291,7 @@ def _width(text: str) -> int:
 
 
 def is_hard_wrapped(lines: Sequence[str]) -> bool:
-    """Wrapped lines run up to one margin, and mostly stop in the middle of a sentence."""
+    """Whether the lines run up to one margin, and mostly stop in the middle of a sentence."""
     filled = [line for line in lines if line.strip()]
     pairs = [
         (a.rstrip(), b.strip()) for a, b in itertools.pairwise(lines) if a.strip() and b.strip()
@@ -317,7 +316,7 @@ def line_joint(before: str, after: str) -> str:
 
 
 def document_boundary(lines: Sequence[str], wrapped: bool) -> str:
-    """One blank line, unless that is what separates the paragraphs."""
+    """What ends a document: one blank line, unless that is what separates the paragraphs."""
     if wrapped:
         return "blank_lines"
     shape = "".join("x" if line.strip() else " " for line in lines).strip()
@@ -326,8 +325,6 @@ def document_boundary(lines: Sequence[str], wrapped: bool) -> str:
         "blank_lines" if "x  " in shape and "x x" in shape and "xx" not in shape else "blank_line"
     )
 
-
-# JOINED: Takes what is not text out of raw text. Each function also counts what it took.
 
 _ESCAPE = re.compile(r"&(?:lt|gt|amp|quot|nbsp);")
 _ATTRIBUTES = r"""(?:\s+[\w:-]+\s*=\s*(?:"[^"<>]*"|'[^'<>]*'|[^\s"'<>]+)){0,20}\s*"""
@@ -351,7 +348,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1b\x7f]")  # Much quicker to look for.
 
 
 def without_wiki_tags(text: str) -> tuple[str, int]:
-    """WikiExtractor escapes its text, and with it the tags that it has not removed."""
+    """WikiExtractor's text, unescaped and without the tags that it left, and their number."""
     text = _ESCAPE.sub(lambda escape: html.unescape(escape[0]), text)
     text, within = _WITHIN_WORDS.subn("", text)
     text, between = _BETWEEN_WORDS.subn(" ", text)

@@ -64,7 +64,7 @@ def run(corpus: Sequence[CorpusFile], options: RecordOptions, drafts: Shards) ->
 def _read_corpus(
     corpus: Sequence[CorpusFile], options: RecordOptions, summary: Counts
 ) -> tuple[list[int], list[int], list[Document]]:
-    """As in the original, the end of a file does not end a document."""
+    """All tokens, sentence starts and documents. As in the original, these cross file ends."""
     tokens: list[int] = []
     starts, boundaries = [0], {0}
     for file in corpus:

@@ -1,4 +1,7 @@
-"""The output files. They get their names only when every one is complete."""
+"""The files of records, and the hidden notes beside each that say how it was made.
+
+Shards get their names only when every one is complete.
+"""
 
 import contextlib
 import dataclasses
@@ -33,7 +36,7 @@ class Shards:
         return self.held_out if held_out else self.train
 
     def append(self, held_out: bool, pieces: Sequence[bytes]) -> None:
-        """Files are not kept open: there may be more of them than a process is allowed."""
+        """Adds a piece to each shard. None stays open: a process may not have so many files."""
         for path, piece in zip(self.side(held_out), pieces, strict=True):
             with path.open("ab") as file:
                 file.write(piece)
@@ -70,9 +73,6 @@ def outdated_shards(shards: Shards) -> list[Path]:
                 _log.info("%s is of an earlier run, and goes once this one is done.", path)
                 outdated.append(path)
     return outdated
-
-
-# JOINED: The hidden file beside a shard that says how its text was tokenized and masked.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -112,7 +112,7 @@ FORMAT_VERSION = 1
 
 
 def notes_path(shard: Path) -> Path:
-    """Hidden, so that the globs that match shards do not match it."""
+    """The file of a shard's notes. It is hidden, so that globs for shards do not match it."""
     return shard.with_name(f".{shard.name}.json")
 
 
@@ -127,7 +127,7 @@ def is_as_written(shard: Path) -> bool:
 
 
 def read_notes(shard: Path) -> RecordNotes | None:
-    """None for a shard that another program wrote."""
+    """A shard's notes, or None if another program wrote it."""
     path = notes_path(shard)
     if not path.exists():
         return None

@@ -72,7 +72,7 @@ class RecordSet:
 
 @dataclasses.dataclass(frozen=True)
 class RecordsSummary:
-    """`language_shares` has each language's share of the tokens before and after sampling."""
+    """What was written, with each language's share of the tokens before and after sampling."""
 
     train: RecordSet
     held_out: RecordSet | None
@@ -119,7 +119,7 @@ def _share_cut(counts: Mapping[str, int], options: RecordOptions) -> float:
 
 
 def warn_if_wrong(summary: Counts, options: RecordOptions, sentences: Iterable[str]) -> None:
-    """`sentences` are a sample of the corpus."""
+    """Warns of records that will teach little. `sentences` are a sample of the corpus."""
     counts = summary.train
     warn_if_often_unknown(
         options.tokenizer, counts["unknown"], counts["tokens"], "the corpus", sentences

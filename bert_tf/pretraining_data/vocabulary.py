@@ -1,4 +1,4 @@
-"""Makes a `vocab.txt` from a corpus, and says how well it fits."""
+"""Makes a `vocab.txt` from a corpus's word counts, and says how well it fits."""
 
 import collections
 import dataclasses
@@ -53,7 +53,7 @@ class Coverage:
 
 @dataclasses.dataclass(frozen=True)
 class VocabSummary:
-    """`coverage` has an entry for each part of `input_file` that holds text."""
+    """What `train_vocab` wrote, with a `coverage` for each part of `input_file` that has text."""
 
     output_file: Path
     vocab_size: int
@@ -124,8 +124,6 @@ def _measure_coverage(tokenizer: Tokenizer, words: collections.Counter[str]) -> 
         unknown += count * ids.count(tokenizer.vocabulary.unk_id)
     return Coverage(words.total(), pieces / words.total(), unknown / pieces)
 
-
-# JOINED: Counts a corpus's words as the tokenizer sees them.
 
 _TEXT_CHARACTERS = 1_000_000
 MOST_WORDS = 2_000_000  # Distinct ones for each language, which bounds the memory.
