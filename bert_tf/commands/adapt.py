@@ -24,7 +24,6 @@ from bert_tf.objectives.next_sentence import has_next_sentence
 from bert_tf.pretraining_data import from_texts, vocabulary
 from bert_tf.pretraining_data.corpus import (
     CorpusSummary,
-    language_code,
     warn_of_forced_breaks,
     write_corpus,
 )
@@ -62,7 +61,6 @@ class TextOptions(ReadOptions, RunOptions):
     input_file: Patterns | Rows = data_option(
         "input_file", "Raw text: names, globs or folders, joined by commas.", default=REQUIRED
     )
-    language: str = option("en", "The text's language code, such as en, de or zh.")
     vocab_size: int | None = option(
         None,
         "The size of the vocabulary to learn for --bert_size. By default 8,000 for tiny and mini, "
@@ -182,7 +180,7 @@ _PAIRINGS = 3
 # The options that the files follow from, beside the text itself.
 _DECISIVE = (
     *ReadOptions.describe(),
-    *("language", "vocab_size", "max_seq_length", "do_lower_case", "strip_accents", "do_eval"),
+    *("vocab_size", "max_seq_length", "do_lower_case", "strip_accents", "do_eval"),
     *("normalize_nfc", "add_tokens"),
 )
 
@@ -301,11 +299,10 @@ def _make(
 
 def _write_corpus(options: TextOptions, inputs: Sequence[Path], path: Path) -> CorpusSummary:
     """Text with too few documents to hold any out is divided further: by paragraph, then line."""
-    language = language_code(options.language)
     finer = ("blank_line", "line") if options.document_boundary == "auto" else ()
     for boundary in (options.document_boundary, *finer):
         reading = options.replace(document_boundary=boundary)
-        corpus = write_corpus(inputs, path, language, reading)
+        corpus = write_corpus(inputs, path, reading)
         if corpus.documents >= from_texts.LEAST_DOCUMENTS:
             break
     _log.info("%r", corpus)

@@ -1,6 +1,9 @@
 """The steps from raw text to pre-training records. Each returns a summary of what it wrote."""
 
-from bert_tf.commands.signatures import takes
+from typing import Any
+
+from bert_tf.base import logs
+from bert_tf.base.options import PathName, Patterns
 from bert_tf.pretraining_data import corpus, vocabulary
 from bert_tf.pretraining_data.corpus import CorpusOptions, CorpusSummary
 from bert_tf.pretraining_data.making import make_records
@@ -9,19 +12,26 @@ from bert_tf.pretraining_data.summary import RecordsSummary
 from bert_tf.pretraining_data.vocabulary import VocabOptions, VocabSummary
 
 
-@takes(CorpusOptions)
-def prepare_corpus(options: CorpusOptions) -> CorpusSummary:
+def prepare_corpus(input_file: Patterns, output_file: PathName, **options: Any) -> CorpusSummary:
     """Turns raw text into a sentence a line, with a blank line after each document."""
-    return corpus.prepare(options)
+    checked = CorpusOptions.from_arguments(options, input_file=input_file, output_file=output_file)
+    with logs.showing_progress():
+        return corpus.prepare(checked)
 
 
-@takes(VocabOptions)
-def train_vocab(options: VocabOptions) -> VocabSummary:
+def train_vocab(input_file: Patterns, output_file: PathName, **options: Any) -> VocabSummary:
     """Learns a WordPiece vocabulary from a corpus."""
-    return vocabulary.train_vocab(options)
+    checked = VocabOptions.from_arguments(options, input_file=input_file, output_file=output_file)
+    with logs.showing_progress():
+        return vocabulary.train_vocab(checked)
 
 
-@takes(RecordOptions)
-def create_pretraining_data(options: RecordOptions) -> RecordsSummary:
+def create_pretraining_data(
+    input_file: Patterns, output_file: Patterns, vocab_file: PathName, **options: Any
+) -> RecordsSummary:
     """Turns a corpus into pre-training records."""
-    return make_records(options)
+    checked = RecordOptions.from_arguments(
+        options, input_file=input_file, output_file=output_file, vocab_file=vocab_file
+    )
+    with logs.showing_progress():
+        return make_records(checked)

@@ -15,7 +15,7 @@ import sentencex
 from bert_tf.base import files, guard
 from bert_tf.base.errors import UserError
 from bert_tf.base.logs import get_logger, progress_bar
-from bert_tf.base.options import REQUIRED, PathName, Patterns, option
+from bert_tf.base.options import REQUIRED, Options, PathName, Patterns, group, option
 from bert_tf.pretraining_data.raw_text import Findings, ReadOptions, read_raw
 
 _log = get_logger(__name__)
@@ -23,14 +23,15 @@ _log = get_logger(__name__)
 _SENTENCES_IN_A_PARAGRAPH = 8
 
 
-@dataclasses.dataclass(frozen=True)
-class CorpusOptions(ReadOptions):
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CorpusOptions(Options):
+    """The options of `prepare_corpus`."""
+
     input_file: Patterns = option(REQUIRED, "Raw text: names, globs or folders, joined by commas.")
     output_file: PathName = guard.output_option(
         REQUIRED, "The corpus to write. It is gzipped if the name ends in .gz."
     )
-    _: dataclasses.KW_ONLY
-    language: str = option("en", "The text's language code, such as en, de or zh.")
+    reading: ReadOptions = group(ReadOptions)
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -92,25 +93,16 @@ class _DocumentWriter:
 
 
 def prepare(options: CorpusOptions) -> CorpusSummary:
-    language = language_code(options.language)
+    """Writes the corpus, and warns if its documents will not suit next-sentence prediction."""
     inputs = files.match_all(options.input_file, "input_file")
-    summary = write_corpus(inputs, files.named_path(options.output_file), language, options)
+    summary = write_corpus(inputs, files.named_path(options.output_file), options.reading)
     _warn_if_wrong(summary, len(inputs))
     return summary
 
 
-def language_code(name: str) -> str:
-    """The language without its region: "de-CH" gives "de"."""
-    language = re.fullmatch(r"([a-z]{2,3})(?:[-_]\w+)*", name.lower())
-    if not language:
-        raise UserError(f"--language takes a code such as en, de or zh, not {name!r}.")
-    return language[1]
-
-
-def write_corpus(
-    inputs: Sequence[Path], output: Path, language: str, options: ReadOptions
-) -> CorpusSummary:
-    summary, splitter = CorpusSummary(output_file=output), SentenceSplitter(language)
+def write_corpus(inputs: Sequence[Path], output: Path, options: ReadOptions) -> CorpusSummary:
+    """Splits raw text into sentences, and writes each distinct document once."""
+    summary, splitter = CorpusSummary(output_file=output), SentenceSplitter(options.language_code)
     with files.claimed(output) as scratch, files.atomic_file(output) as draft:
         plain = scratch / "corpus" if output.suffix == ".gz" else draft
         bar = progress_bar("Splitting", unit="char", unit_scale=True)

@@ -8,7 +8,6 @@ import dataclasses
 import functools
 import hashlib
 import itertools
-import logging
 import math
 import re
 from array import array
@@ -20,7 +19,7 @@ import numpy as np
 
 from bert_tf.base import decoding
 from bert_tf.base.errors import UserError
-from bert_tf.base.logs import disabled
+from bert_tf.base.logs import muted
 from bert_tf.pretraining_data.options import RecordOptions
 from bert_tf.tokenization.wordpiece import Tokenizer
 from bert_tf.tokenization.words import IDEOGRAPHS
@@ -74,7 +73,7 @@ def read_sentences(path: Path, encoding: str | None) -> Iterator[str]:
 def sample_sentences(corpus: Sequence[CorpusFile], encoding: str | None) -> Iterator[str]:
     """The first lines of files from all over a corpus that has been read before, in turns."""
     chosen = corpus[:: math.ceil(len(corpus) / _SAMPLED_FILES)]
-    with disabled(logging.WARNING):  # The first reading has said what there is to say.
+    with muted():  # The first reading has said what there is to say.
         starts = [
             _first_lines(f.path, encoding, _SAMPLED_CHARACTERS // len(chosen)) for f in chosen
         ]
@@ -97,7 +96,7 @@ def choose_held_out(corpus: Sequence[CorpusFile], options: RecordOptions) -> fro
     for file in corpus if share else ():
         # Every (1 / share)th document from a random start: the share is met in each file.
         phase = np.random.default_rng([options.random_seed, file.number]).random()
-        with disabled(logging.WARNING):  # The second reading says what there is to say.
+        with muted():  # The second reading says what there is to say.
             for stretch in _read_stretches(file.path, options.encoding):
                 if stretch.opens_document:
                     digests.append(_digest(stretch))

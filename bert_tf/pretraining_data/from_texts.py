@@ -40,7 +40,7 @@ class RecordMaker:
         """Each row's `text` is a document. Held-out records come last."""
         folder = self.folder / rows.name
         documents = write_documents(rows, folder)
-        corpus = write_corpus([documents], folder / "corpus.txt", "en", ReadOptions())
+        corpus = write_corpus([documents], folder / "corpus.txt", ReadOptions())
         if hold_out and corpus.documents < LEAST_DOCUMENTS:
             raise UserError(
                 f"{rows} has {corpus.documents} distinct text(s), too few to hold any out. "

@@ -6,6 +6,7 @@ from array import array
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import more_itertools
 import numpy as np
 
 from bert_tf.base import files
@@ -38,12 +39,16 @@ from bert_tf.pretraining_data.summary import Counts
 from bert_tf.tokenization.tokenizer_files import load_tokenizer
 from bert_tf.tokenization.wordpiece import Tokenizer
 
+_BUNDLES_A_CALL = 16
+
 
 def make_records(options: RecordOptions) -> summary.RecordsSummary:
+    """Tokenizes a corpus, and writes its sentences as paired and masked records."""
     corpus = corpus_files(files.match_groups(options.input_file, "input_file"))
     vocab_file = find_vocab_file(options.vocab_file)
     shards = options.shards
-    tokenizer = with_added_tokens(load_tokenizer(vocab_file, options.casing), options.add_tokens)
+    tokenizer = load_tokenizer(vocab_file, options.tokenizing.casing)
+    tokenizer = with_added_tokens(tokenizer, options.tokenizing.add_tokens)
     options = _for_tokenizer(options, tokenizer)
     notes = RecordNotes(
         vocab_file=str(vocab_file.absolute()),
@@ -91,21 +96,15 @@ def _run(
     with drafts_of(shards, notes) as drafts:
         if options.replay_original:
             return replay.run(corpus, options, drafts)
-        return _run_locally(corpus, options, drafts, scratch, options.num_workers)
-
-
-_BUNDLES_A_CALL = 16
+        return _run_locally(corpus, options, drafts, scratch)
 
 
 def _run_locally(
-    corpus: Sequence[CorpusFile],
-    options: RecordOptions,
-    drafts: Shards,
-    scratch: Path,
-    num_workers: int | None,
+    corpus: Sequence[CorpusFile], options: RecordOptions, drafts: Shards, scratch: Path
 ) -> Counts:
+    """Tokenizes to a scratch file, and then pairs and masks block by block."""
     summary, store = Counts(), scratch / "tokens"
-    with Workers(num_workers, options) as workers:
+    with Workers(options.num_workers, options) as workers:
         table = _tokenize_corpus(corpus, options, workers, store, summary)
         planning.check_table(table, options)
         planning.check_disk_space_for_table(table, options, drafts)
@@ -145,8 +144,7 @@ def _tokenize_corpus(
                     yield bundle
                 bar.update(left)
 
-        stream = bundles()
-        calls = iter(lambda: list(itertools.islice(stream, _BUNDLES_A_CALL)), [])
+        calls = more_itertools.chunked(bundles(), _BUNDLES_A_CALL)
         for entry, data, counts in itertools.chain.from_iterable(workers.map(_tokenize, calls)):
             entries.extend(entry)
             stored.write(data)

@@ -1,4 +1,4 @@
-"""The options of `create_pretraining_data`."""
+"""What the records should be like, and how they are made."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from bert_tf.base.options import (
     REQUIRED,
     PathName,
     Patterns,
+    group,
     internal,
     option,
     seed_option,
@@ -28,8 +29,10 @@ SAMPLING_HELP = (
 )
 
 
-@dataclasses.dataclass(frozen=True)
-class RecordOptions(TokenizerOptions, EncodingOptions):
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RecordOptions(EncodingOptions):
+    """The options of `create_pretraining_data`."""
+
     input_file: Patterns = option(
         REQUIRED,
         "Text with a sentence a line and a blank line between documents: names, globs or folders, "
@@ -43,7 +46,7 @@ class RecordOptions(TokenizerOptions, EncodingOptions):
     vocab_file: PathName = option(
         REQUIRED, "The vocabulary: a vocab.txt, or the folder or name of a model that has one."
     )
-    _: dataclasses.KW_ONLY
+    tokenizing: TokenizerOptions = group(TokenizerOptions)
     max_seq_length: int = option(128, "The number of tokens in a record.", 5, LONGEST_SEQUENCE)
     max_predictions_per_seq: int = option(
         20, "The most tokens to mask in a record.", 1, LONGEST_SEQUENCE

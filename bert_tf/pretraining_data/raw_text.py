@@ -54,6 +54,9 @@ _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ReadOptions(decoding.EncodingOptions):
+    """How raw text is read."""
+
+    language: str = option("en", "The text's language code, such as en, de or zh.")
     input_format: Literal[
         "auto", "paragraphs", "wrapped", "wikiextractor", "wikitext", "jsonl", "parquet", "table"
     ] = option("auto", "The layout of the raw text. auto looks at each file.")
@@ -68,6 +71,14 @@ class ReadOptions(decoding.EncodingOptions):
     skip_bad_lines: bool = option(
         False, "Leave out and count the lines that have bytes which their encoding cannot read."
     )
+
+    @property
+    def language_code(self) -> str:
+        """The language without its region: "de-CH" gives "de"."""
+        found = re.fullmatch(r"([a-z]{2,3})(?:[-_]\w+)*", self.language.lower())
+        if not found:
+            raise UserError(f"--language takes a code such as en, de or zh, not {self.language!r}.")
+        return found[1]
 
 
 @dataclasses.dataclass

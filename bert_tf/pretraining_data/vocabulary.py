@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bert_tf.base import files, guard, startup
+from bert_tf.base import files, guard
 from bert_tf.base.decoding import EncodingOptions
 from bert_tf.base.errors import UserError
 from bert_tf.base.logs import get_logger, progress_bar
@@ -16,6 +16,7 @@ from bert_tf.base.workers import Workers
 from bert_tf.pretraining_data.documents import read_sentences
 from bert_tf.pretraining_data.options import SAMPLING_HELP
 from bert_tf.pretraining_data.planning import sampling_factors
+from bert_tf.pretraining_data.wordpiece_learner import learn_vocabulary
 from bert_tf.tokenization.tokenizer_files import casing_file, save_wordpiece
 from bert_tf.tokenization.wordpiece import Tokenizer
 from bert_tf.tokenization.words import WordSplitter, compose, split_chunks
@@ -25,15 +26,16 @@ _log = get_logger(__name__)
 _CASING_KEYS = {"do_lower_case", "strip_accents", "normalize_nfc", "tokenizer_class"}
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class VocabOptions(EncodingOptions):
+    """The options of `train_vocab`."""
+
     input_file: Patterns = option(REQUIRED, "Text: names, globs or folders, joined by commas.")
     output_file: PathName = guard.output_option(
         REQUIRED,
         "The vocab.txt to write. Its casing is saved beside it.",
         side_files=[guard.SideFile(casing_file, _CASING_KEYS)],
     )
-    _: dataclasses.KW_ONLY
     vocab_size: int = option(30_000, "The number of tokens, with the five special ones.", 10)
     do_lower_case: bool = option(True, "Lower-case the text.")
     strip_accents: bool | None = option(
@@ -85,10 +87,6 @@ def train_vocab(options: VocabOptions) -> VocabSummary:
     )
     if options.normalize_nfc and not strip:  # Stripping accents takes every letter apart.
         counts = list(map(_composed, counts))
-
-    startup.import_tensorflow()
-    with startup.quietly():
-        from bert_tf.pretraining_data.wordpiece_learner import learn_vocabulary
 
     mixed = mix(counts, options.sampling_exponent)
     vocabulary = learn_vocabulary(mixed, options.vocab_size)

@@ -4,8 +4,7 @@ import collections
 import math
 from collections.abc import Callable, Mapping
 
-from tensorflow_text.tools.wordpiece_vocab import wordpiece_tokenizer_learner_lib as learner
-
+from bert_tf.base import startup
 from bert_tf.base.logs import progress_bar
 from bert_tf.tokenization.vocabulary import SPECIAL_TOKENS, Vocabulary
 from bert_tf.tokenization.words import stands_alone
@@ -19,7 +18,11 @@ _LEAST_THRESHOLD = 1.5  # Below it every word is a piece, and none is learnt for
 
 
 def learn_vocabulary(counts: Mapping[str, float], size: int) -> Vocabulary:
-    """`size` tokens, or fewer if every word is one by then."""
+    """Learns `size` tokens from word counts, or fewer if every word is one by then."""
+    startup.import_tensorflow()
+    with startup.quietly():
+        from tensorflow_text.tools.wordpiece_vocab import wordpiece_tokenizer_learner_lib as learner
+
     by_count = sorted(counts, key=lambda word: (-counts[word], word))
     alphabet = _choose_alphabet(counts, size - len(SPECIAL_TOKENS))
     # The learner would add a "##" form of each ideograph and punctuation mark, which no word has.
