@@ -9,33 +9,29 @@ from typing import Any
 import numpy as np
 
 from benchmarks.gpu.exchange import WORKLOADS, Lowered, initial_values
-from benchmarks.gpu.setups import prepare
+from benchmarks.gpu.setups import feeder_of, prepare
 from benchmarks.speed.batches import for_transformers
 from benchmarks.speed.workloads import BASE, BATCH
 from bert_tf.base import startup
 from bert_tf.families.config import SIZES, hugging_face_json
-from bert_tf.tasks.task import Setup
+from bert_tf.training.run import Run
 
 _RATE = 2e-5
 
 
-def lower(setup: Setup, precision: str, count: int) -> Lowered:
+def lower(run: Run, precision: str, count: int) -> Lowered:
+    feeder, objectives = feeder_of(run)
     import tensorflow as tf
 
-    from bert_tf.layers.base import building
-    from bert_tf.training import feeding
     from bert_tf.training.steps import CompiledTrainStep, Step, TrainStep
 
-    task, strategy = setup.task, tf.distribute.get_strategy()
-    assert setup.train
-    menu = feeding.choose_shapes(task, setup.train, 1, BATCH)
-    examples = list(itertools.islice(setup.train.batches(0), count))
-    steps = [Step(menu.pack([x]), np.array([n], np.uint32), _RATE) for n, x in enumerate(examples)]
-    with building(to_be_loaded=True):
-        policy = "float32" if precision == "float32" else f"mixed_{precision}"
-        updater = CompiledTrainStep(task, task.build_model(policy), strategy)
-        reference = TrainStep(task, task.build_model("float32"), strategy)
-    variables = {**updater.optimizer.variables, "is_sound": updater.is_sound}
+    task, strategy, buckets = run.task, tf.distribute.get_strategy(), feeder.choose_buckets()
+    batches = list(itertools.islice(feeder.batches(0), count))
+    steps = [Step(buckets.pack(x), np.array([n], np.uint32), _RATE) for n, x in enumerate(batches)]
+    policy = "float32" if precision == "float32" else f"mixed_{precision}"
+    compiled = CompiledTrainStep(objectives, task.build_model(policy, skip_init=True), strategy)
+    reference = TrainStep(objectives, task.build_model("float32", skip_init=True), strategy)
+    variables = {**compiled.optimizer.variables, "is_sound": compiled.is_sound}
     shapes = {name: list(variable.shape) for name, variable in variables.items()}
     for name, value in initial_values(shapes).items():
         if name in reference.optimizer.variables:
@@ -45,11 +41,11 @@ def lower(setup: Setup, precision: str, count: int) -> Lowered:
         names = {id(variable.handle): name for name, variable in variables.items()}
         return [names[id(handle)] for handle in graph.captured_inputs]
 
-    inputs = [updater.inputs(step, scale=1.0)[0] for step in steps]
+    inputs = [compiled.inputs(step, scale=1.0)[0] for step in steps]
     by_shape = {_shape_of(each): tf.nest.map_structure(tf.constant, each) for each in inputs}
-    gradients, update = updater.programs(inputs[0])
+    gradients, update = compiled.programs(inputs[0])
     graph = gradients.get_concrete_function()
-    factors = updater.factors(steps[0], scale=1.0)
+    factors = compiled.factors(steps[0], scale=1.0)
     totals = tf.nest.map_structure(lambda x: tf.zeros(x.shape), graph.structured_outputs)
     update_inputs = (*totals, tf.constant(factors))
     update_variables = variables_of(update.get_concrete_function(*update_inputs))
@@ -69,7 +65,7 @@ def lower(setup: Setup, precision: str, count: int) -> Lowered:
             }
             for each in inputs
         ],
-        padded_batches=list(map(for_transformers, examples)),
+        padded_batches=[for_transformers(examples) for [examples] in batches],
         loss_factors=inputs[0]["loss_factors"].tolist(),
         expected=reference.run([steps[0], steps[0]]),
     )
@@ -98,14 +94,15 @@ def main() -> None:
     arguments.folder.mkdir(parents=True, exist_ok=True)
     for name in arguments.only:
         with tempfile.TemporaryDirectory() as work:
-            setup = prepare(
+            run = prepare(
                 name,
                 arguments.data,
                 Path(work),
                 bert_size=arguments.bert_size,
                 vocab_file=arguments.vocab_file,
+                train_batch_size=BATCH,
             )
-            lowered = lower(setup, arguments.precision, arguments.batches)
+            lowered = lower(run, arguments.precision, arguments.batches)
         lowered.write(arguments.folder / f"{name}.json.gz")
         print(f"{name}: {len(lowered.gradients)} shape(s)", flush=True)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.gpu.setups import prepare
+from benchmarks.gpu.setups import feeder_of, prepare
 from benchmarks.speed.workloads import BASE, BATCH
 from bert_tf.base import files, startup
 
@@ -18,14 +18,11 @@ _VOCABULARY = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcdefghijklmnopq
 
 
 def padding(name: str, data: Path, work: Path) -> None:
-    setup = prepare(name, data, work, bert_size="base", vocab_file=BASE)
-    from bert_tf.training import feeding
-
-    assert setup.train
-    menu = feeding.choose_shapes(setup.task, setup.train, 1, BATCH)
-    shapes, real, slots = set(), 0, 0
-    for batch in itertools.islice(setup.train.batches(0), _BATCHES):
-        [packed] = menu.pack([batch])
+    run = prepare(name, data, work, bert_size="base", vocab_file=BASE, train_batch_size=BATCH)
+    feeder, _ = feeder_of(run)
+    buckets, shapes, real, slots = feeder.choose_buckets(), set(), 0, 0
+    for batch in itertools.islice(feeder.batches(0), _BATCHES):
+        [packed] = buckets.pack(batch)
         shapes.add(tuple(array.shape for array in packed.values()))
         real += int(np.count_nonzero(packed["input_mask"]))
         slots += packed["input_mask"].size
@@ -38,26 +35,24 @@ def host_time(data: Path, work: Path) -> None:
     files.write_json(work / "config.json", {**config, "num_attention_heads": 1})
     files.write_text(work / "vocab.txt", "\n".join(_VOCABULARY))
     flags = {"bert_config_file": work / "config.json", "vocab_file": work / "vocab.txt"}
-    setup = prepare("wikipedia", data, work, max_seq_length=16, train_batch_size=1, **flags)
+    run = prepare("wikipedia", data, work, max_seq_length=16, train_batch_size=1, **flags)
+    feeder, objectives = feeder_of(run)
     import tensorflow as tf
 
     from bert_tf.batching.packing import Shapes
-    from bert_tf.training import feeding
     from bert_tf.training.steps import CompiledTrainStep, Step, TrainStep
 
-    task, strategy = setup.task, tf.distribute.get_strategy()
-    assert setup.train
-    batch = next(setup.train.batches(0))
+    batch = next(feeder.batches(0))
     packed = {
-        TrainStep: [task.pack(batch, Shapes(few=True))],
-        CompiledTrainStep: feeding.choose_shapes(task, setup.train, 1, BATCH).pack([batch]),
+        TrainStep: [objectives.pack(batch[0], Shapes(few=True))],
+        CompiledTrainStep: feeder.choose_buckets().pack(batch),
     }
     for kind, parts in packed.items():
-        updater = kind(task, task.build_model("float32"), strategy)
+        train_step = kind(objectives, run.task.build_model("float32"), tf.distribute.get_strategy())
         steps = [Step(parts, np.ones(1, np.uint32), 1e-5)] * _TIMED_STEPS
-        updater.run(steps[:3])
+        train_step.run(steps[:3])
         start = time.process_time()
-        updater.run(steps)
+        train_step.run(steps)
         spent = (time.process_time() - start) / len(steps)
         print(f"{kind.__name__}: {1e3 * spent:.1f} ms of CPU time a step", flush=True)
 

@@ -6,12 +6,13 @@ from typing import Any
 import bert_tf
 from benchmarks.gpu.exchange import WORKLOADS
 from benchmarks.speed.workloads import LENGTH
-from bert_tf.base import startup
+from bert_tf.commands import running
+from bert_tf.objectives.objective import Objectives
 from bert_tf.tasks import registry
-from bert_tf.tasks.task import Setup
+from bert_tf.training.run import Run
 
 
-def prepare(name: str, data: Path, work: Path, **flags: Any) -> Setup:
+def prepare(name: str, data: Path, work: Path, **flags: Any) -> Run:
     """`flags` give the model's size and its `vocab_file`."""
     flags = {"output_dir": work / "run", "do_train": True, "max_seq_length": LENGTH, **flags}
     if name == "wikipedia":
@@ -29,4 +30,14 @@ def prepare(name: str, data: Path, work: Path, **flags: Any) -> Setup:
         flags |= {"task_name": name, "data_dir": data / "glue" / WORKLOADS[name]}
     task_class = registry.trainable_tasks()[task]
     options = task_class.run_options.from_arguments(flags).with_actions()
-    return task_class.prepare(options, work, startup.start_tensorflow)
+    return running._bridge(task_class, options, work)
+
+
+def feeder_of(run: Run) -> tuple[Any, Objectives]:
+    """Returns what feeds the run's batches to this machine's device, and what they train."""
+    cluster = run.options.start_devices()
+    from bert_tf.training.feeding import Feeder
+
+    assert cluster
+    objectives = Objectives(run.task, run.objectives)
+    return Feeder(run, objectives, cluster), objectives

@@ -1,35 +1,31 @@
-"""One run of any task: it trains, then predicts and evaluates with the weights that it saved."""
+"""Carries out a run of any task: trains, then predicts and evaluates with the saved weights."""
 
 import contextlib
-import functools
 import gc
+import inspect
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from bert_tf.base import files, startup
 from bert_tf.base.errors import UserError, name_some
 from bert_tf.base.logs import get_logger
 from bert_tf.checkpoints import source
-from bert_tf.checkpoints.source import ModelSource
 from bert_tf.reports import evaluation, plots
-from bert_tf.reports.plots import optional_picture
-from bert_tf.runtime.runner import Runner
+from bert_tf.runtime.runner import Runner, build_model_of, without_tf32
 from bert_tf.tasks import registry
-from bert_tf.tasks.task import Setup
-from bert_tf.training import flagfile, model_folder
+from bert_tf.training import model_folder, run_folder
 from bert_tf.training.options import RunOptions
-from bert_tf.training.run import Job, TrainingData, Validation
+from bert_tf.training.run import DevSet, Run, Scores
+from bert_tf.training.run_folder import RunState
 
 if TYPE_CHECKING:
     from bert_tf.runtime.cluster import Cluster
-    from bert_tf.training.run_folder import RunState
-
 
 _log = get_logger(__name__)
 
-_NOT_FINAL = ("initial_", "global_step")
+_Options = TypeVar("_Options", bound=RunOptions)
+
 _REPORTS = {
     "eval_results.txt": "scores",
     "eval_report.txt": "scores by label",
@@ -39,163 +35,136 @@ _REPORTS = {
 }
 
 
-class Preparing(Protocol):
-    """A trainable task's class, or something that prepares a run as one does."""
-
-    def prepare(
-        self, options: Any, scratch: Path, start_devices: Callable[[], object]
-    ) -> Setup: ...
-
-
 @contextlib.contextmanager
-def prepared(task_class: Preparing, options: RunOptions) -> Iterator["Run"]:
-    """A run whose input is all read and checked."""
+def prepared(prepare: Callable[[_Options, Path], Run] | Any, options: _Options) -> Iterator[Any]:
+    """Has `prepare` read and check all input, with a scratch folder that lasts as the run does."""
     options = options.with_actions()
     options.check_outputs()  # What a run may write depends on its actions.
     with tempfile.TemporaryDirectory(prefix="bert-tf-") as scratch:
-        yield Run(task_class, options, Path(scratch))
+        yield _bridge(prepare, options, Path(scratch))
 
 
-class Run:
-    def __init__(self, task_class: Preparing, options: RunOptions, scratch: Path) -> None:
-        self._start_devices = functools.cache(functools.partial(_start_devices, options))
-        self.setup = task_class.prepare(options, scratch, self._start_devices)
-        self.options = self.setup.options
-
-    def execute(self) -> dict[str, float]:
-        """Returns the scores that it wrote to eval_results.txt, if it evaluated."""
-        setup, options, cluster = self.setup, self.options, self._start_devices()
-        from bert_tf.training import run_folder
-
-        if not options.is_chief:
-            if cluster and setup.train:
-                self._train(setup.train, cluster)
-            else:
-                _log.info("This worker has nothing to do: the chief evaluates and predicts.")
-            return {}
-        with run_folder.held(options):
-            state = self._train(setup.train, cluster) if cluster and setup.train else None
-            scores = self._predict_and_evaluate(state)
-            if state and setup.train:
-                self._conclude(setup.train, state, scores)
-                if not options.is_temporary:
-                    _name_reports(options.folder)
-            return scores
-
-    def _predict_and_evaluate(self, state: "RunState | None") -> dict[str, float]:
-        setup = self.setup
-        validation = setup.validation if self.options.do_eval else None
-        if not (validation or setup.write_predictions):
-            return {}
-        runner, step = self._load_result()
-        if setup.write_predictions:
-            setup.write_predictions(runner)
-        initial = state.initial.scores if state and state.initial else {}
-        return self._evaluate(validation, runner, step, initial) if validation else {}
-
-    def _conclude(self, data: TrainingData, state: "RunState", scores: dict[str, float]) -> None:
-        """Shows the result beside the task's baselines."""
-        from bert_tf.training import callbacks
-
-        options = self.options
-        if scores and not (options.is_temporary or options.eval_every_steps) and data.baselines():
-            initial = state.initial.scores if state.initial else {}
-            final = {name: scores[name] for name in scores if not name.startswith(_NOT_FINAL)}
-            callbacks.draw_run_curves(
-                options.folder, data.baselines(), {0: initial, state.step: final}
-            )
-        is_paused = state.step < data.schedule.num_train_steps and not state.is_out_of(
-            options.early_stopping_patience
-        )
-        lines = callbacks.read_metrics(options.folder)
-        if self.setup.review and not is_paused and (scores or lines):
-            self.setup.review(scores or (state.best.scores if state.best else lines[-1]), lines)
-
-    def result(self) -> ModelSource:
-        """The weights that the run ends with."""
-        init = None if self.options.do_train else self.setup.plan.init
-        weights = source.weights_to_use(init, self.options.folder)
-        if weights is None:
-            raise UserError(
-                f"{self.options.folder} has no trained model. Give --do_train or --init_checkpoint."
-            )
-        return weights
-
-    def _train(self, data: TrainingData, cluster: "Cluster") -> "RunState":
-        from bert_tf.training import trainer
-
-        setup, options = self.setup, self.options
-        job = Job(
-            task=setup.task,
-            plan=setup.plan,
-            data=data,
-            validation=setup.validation,
-            options=options,
-            flagfile=flagfile.describe_run(setup.task.command, options, setup.plan),
-            known_heads=registry.known_heads(),
-            initialize=setup.initialize,
-            fit_head=setup.fit_head,
-        )
-        state = trainer.train(job, cluster)
-        gc.collect()  # Frees the model that was trained, and Adam's moments.
-        return state
-
-    def _load_result(self) -> tuple[Runner, int]:
-        """Final results come from the saved weights, so that a new process gives the same."""
-        from bert_tf.checkpoints import loading
-        from bert_tf.layers.base import building
-        from bert_tf.training import run_folder
-
-        task, folder, weights = self.setup.task, self.options.folder, self.result()
-        if not self.options.do_train:  # Training has checked it.
-            run_folder.check_identity(folder, run_folder.identity(task, self.setup.plan, folder))
-        with building(to_be_loaded=True):
-            model = task.build_model("float32")
-        new = loading.warm_start(
-            model, task.head, task.labels, weights, registry.known_heads(), self.options.do_train
-        )
-        if untrained := [name for name in new if not name.startswith(task.unused_weights)]:
-            raise UserError(
-                f"{weights.name} has no trained {name_some(untrained)} for {task.title}. "
-                "Give --do_train, or a model that was trained on this task."
-            )
-        return Runner(task, model), loading.stored_step(weights)
-
-    def _evaluate(
-        self, validation: Validation, runner: Runner, step: int, initial: Mapping[str, float]
-    ) -> dict[str, float]:
-        folder, by_set = self.options.folder, validation.evaluate(runner)
-        scores = evaluation.all_scores(by_set)
-        scores |= {f"initial_{name}": score for name, score in initial.items()}
-        reported = evaluation.as_reported(scores, step)
-        files.write_text(folder / "eval_results.txt", evaluation.format_scores(reported))
-        if self.options.do_train:
-            model_folder.add_scores(folder / source.MODEL_FOLDER, scores)
-        for suffix, each in by_set.items():
-            if each.notes:
-                notes = "".join(f"{note}\n" for note in each.notes)
-                files.write_text(folder / f"eval_signatures{suffix}.txt", notes)
-            if each.breakdown and not self.options.is_temporary:
-                evaluation.write_label_report(each.breakdown, folder / f"eval_report{suffix}.txt")
-                with optional_picture(folder / f"confusion_matrix{suffix}.png") as path:
-                    plots.draw_matrix(each.breakdown, path)
-        if validation.report:
-            validation.report()
-        evaluation.log_remarks(by_set)
-        return reported
+def execute(run: Run) -> dict[str, float]:
+    """Does what the run's actions ask. Returns the scores that it wrote to eval_results.txt."""
+    options, cluster = run.options, run.options.start_devices()
+    if not options.devices.is_chief:
+        if not _train(run, cluster):
+            _log.info("This worker has nothing to do: the chief evaluates and predicts.")
+        return {}
+    with run_folder.held(options):
+        state, scores = _train(run, cluster), {}
+        dev_set = run.dev_set if options.do_eval else None
+        if dev_set or run.write_predictions:
+            runner, step = _load_result(run)
+            if run.write_predictions:
+                run.write_predictions(runner)
+            if dev_set:
+                scores = _evaluate(run, dev_set, runner, step, state)
+        if state:
+            _review(run, state, scores)
+        return scores
 
 
-def _name_reports(folder: Path) -> None:
-    written = [f"{name} ({role})" for name, role in _REPORTS.items() if (folder / name).exists()]
-    _log.info("Also in %s: %s.", folder, ", ".join(written))
-
-
-def _start_devices(options: RunOptions) -> "Cluster | None":
-    """Only training needs other machines and devices."""
-    if not options.do_train:
-        startup.start_tensorflow()
+def _train(run: Run, cluster: "Cluster | None") -> RunState | None:
+    if cluster is None or run.batches is None:
         return None
-    startup.import_tensorflow()
-    from bert_tf.runtime.cluster import Cluster
+    from bert_tf.layers.kernels import releasing_gradients
+    from bert_tf.training.trainer import Trainer
 
-    return Cluster(options)
+    with cluster.explaining_lost_machines(), releasing_gradients(), without_tf32():
+        state = Trainer(run, cluster, registry.known_heads()).train()
+    gc.collect()  # Frees the model that was trained, and Adam's moments.
+    return state
+
+
+def _load_result(run: Run) -> tuple[Runner, int]:
+    """Loads the saved weights and their step, so that a new process gives the same results."""
+    from bert_tf.checkpoints import loading
+    from bert_tf.layers.base import seeded_initializers
+
+    task, folder, weights = run.task, run.options.folder, run.result()
+    if not run.options.do_train:  # Training has checked it.
+        run_folder.check_identity(folder, run_folder.identity(task, run.plan, folder))
+    with seeded_initializers(None):
+        model = build_model_of(task, "float32", skip_init=True)
+    new = loading.warm_start(
+        model, task.head, task.labels, weights, registry.known_heads(), quietly=run.options.do_train
+    )
+    if untrained := [name for name in new if not name.startswith(task.unused_weights)]:
+        raise UserError(
+            f"{weights.name} has no trained {name_some(untrained)} for {task.title}. "
+            "Give --do_train, or a model that was trained on this task."
+        )
+    return Runner(task, model), loading.stored_step(weights)
+
+
+def _evaluate(
+    run: Run, dev_set: DevSet, runner: Runner, step: int, state: RunState | None
+) -> dict[str, float]:
+    """Scores the final weights, and writes the reports on them."""
+    folder, by_set = run.options.folder, dev_set.evaluate(runner)
+    scores = evaluation.all_scores(by_set)
+    if state:
+        scores |= {f"initial_{name}": score for name, score in state.initial_scores.items()}
+    reported = evaluation.as_reported(scores, step)
+    evaluation.write_reports(folder, reported, by_set)
+    if state:
+        model_folder.add_scores(folder / source.MODEL_FOLDER, scores)
+    for suffix, each in by_set.items():
+        if each.breakdown and not run.options.is_temporary:
+            with plots.optional_picture(folder / f"confusion_matrix{suffix}.png") as path:
+                plots.draw_matrix(each.breakdown, path)
+    if run.report:
+        run.report()
+    evaluation.log_remarks(by_set)
+    return reported
+
+
+def _review(run: Run, state: RunState, scores: Scores) -> None:
+    """Shows a trained model beside the task's baselines, and warns of a poor result."""
+    options, folder = run.options, run.options.folder
+    if scores and not (options.is_temporary or options.eval_every_steps) and run.baselines():
+        final = {n: scores[n] for n in scores if not n.startswith(("initial_", "global_step"))}
+        plots.draw_progress(folder, run.baselines(), {0: state.initial_scores, state.step: final})
+    lines = evaluation.read_metrics(folder)
+    has_ended = state.step >= run.num_train_steps or state.is_out_of(
+        options.early_stopping_patience
+    )
+    if run.review and has_ended and (scores or lines):
+        run.review(scores or (state.best.scores if state.best else lines[-1]), lines)
+    if not options.is_temporary:
+        written = [
+            f"{name} ({role})" for name, role in _REPORTS.items() if (folder / name).exists()
+        ]
+        _log.info("Also in %s: %s.", folder, ", ".join(written))
+
+
+# TRANSITIONAL
+class _OldBatches:
+    def __init__(self, data: Any) -> None:
+        self.data, self.fingerprint = data, data.fingerprint
+
+    def __len__(self) -> int:
+        return int(self.data.examples)
+
+    def repeat(self, batch_size: int, skip: int, seed: int | None) -> Any:
+        return self.data.batches(skip)
+
+
+def _bridge(prepare: Any, options: RunOptions, scratch: Path) -> Run:
+    prepare = getattr(prepare, "prepare", prepare)
+    takes_devices = "start_devices" in inspect.signature(prepare).parameters
+    run = setup = prepare(options, scratch, *[options.start_devices] * takes_devices)
+    if not isinstance(setup, Run):
+        fields = {name: getattr(setup, name) for name in ("task", "plan", "options", "review")}
+        fields |= {n: getattr(setup, n) for n in ("initialize", "fit_head", "write_predictions")}
+        if data := setup.train:
+            fields |= {"batches": _OldBatches(data), "data_may_change": data.may_change}
+            fields |= {n: getattr(data, n) for n in ("max_seq_length", "settings", "baselines")}
+            for name in ("num_train_steps", "num_warmup_steps", "decay_proportion"):
+                fields[name] = getattr(data.schedule, name)
+        if dev := setup.validation:
+            fields |= {"dev_set": dev, "initial_metrics": dev.initial_metrics, "report": dev.report}
+        run = Run(command=setup.task.command, **fields)
+    vars(run).update(execute=lambda: execute(run), setup=setup)
+    return run

@@ -1,4 +1,4 @@
-"""Writes attention as one HTML page that needs no other file and no network."""
+"""Shows attention weights, as a grid of heat maps and as a page that needs no network."""
 
 import base64
 import dataclasses
@@ -12,26 +12,34 @@ import numpy as np
 from bert_tf.base import files
 from bert_tf.base.errors import name_some
 from bert_tf.base.logs import get_logger
-from bert_tf.reports.plots import fonts_for
+from bert_tf.reports.plots import fonts_for, png_figure
 
-_TITLE = b"'unsafe-inline'\">\n<title>Attention</title>"
+_log = get_logger(__name__)
 
-
-def is_our_page(path: Path) -> bool:
-    return path.is_file() and _TITLE in files.read_range(path, 0, min(path.stat().st_size, 1000))
+_PAGE_TITLE = b"'unsafe-inline'\">\n<title>Attention</title>"
+_DOTS_PER_INCH = 100
+_LARGEST_SIDE = 6000  # In pixels, as are the next two.
+_SMALLEST_CELL, _LARGEST_CELL = 13, 30
+_GAP = 2  # Cells between two maps.
 
 
 @dataclasses.dataclass(frozen=True)
 class Attention:
-    """`weights` is [layers, heads, from token, to token]; each row adds up to 1.
+    """The weights [layers, heads, tokens, seen_tokens] with which one text's tokens attend.
 
-    Attention goes from `tokens` to `seen_tokens`, which in an encoder are the same.
+    Each row adds up to 1. In an encoder, `tokens` and `seen_tokens` are the same.
     """
 
     texts: Sequence[str]
     tokens: list[str]
     seen_tokens: list[str]
     weights: np.ndarray
+
+
+def is_our_page(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    return _PAGE_TITLE in files.read_range(path, 0, min(path.stat().st_size, 1000))
 
 
 def write_page(attention: Attention, path: Path) -> None:
@@ -50,32 +58,21 @@ def write_page(attention: Attention, path: Path) -> None:
     files.write_text(path, template.replace("{{data}}", inert))
 
 
-# JOINED: Draws attention as a grid of heat maps: a row for each layer, a column for each head.
-
-_log = get_logger(__name__)
-
-_DOTS_PER_INCH = 100
-_LARGEST_SIDE = 6000  # In pixels, as are the next two.
-_SMALLEST_CELL, _LARGEST_CELL = 13, 30
-_GAP = 2  # Cells between two maps.
-
-
 def draw_heat_maps(
     attention: Attention, layers: Sequence[int], heads: Sequence[int], path: Path
 ) -> None:
+    """Draws a row of maps for each of `layers`, and a column for each of `heads`."""
     from matplotlib.colors import PowerNorm
-    from matplotlib.figure import Figure
 
     (tokens, seen_tokens), fonts = _legible(attention.tokens, attention.seen_tokens)
     row_step, column_step = len(tokens) + _GAP, len(seen_tokens) + _GAP
     rows, columns = (_LARGEST_SIDE // (step * _SMALLEST_CELL) for step in (row_step, column_step))
     if len(layers) > rows or len(heads) > columns:
-        layers, heads = layers[-rows:], heads[:columns]
+        layers, heads = list(layers[-rows:]), list(heads[:columns])
         _log.warning(
-            "The picture has room for layers %s and heads %s only; --layers and --heads choose "
-            "others. The page has all.",
-            list(layers),
-            list(heads),
+            "The picture has room for %s only; --layers and --heads choose others. The page "
+            "has all.",
+            f"layers {layers} and heads {heads}",
         )
     # One image for the whole grid: an axes for each of 144 maps would take a minute.
     maps = attention.weights[np.ix_(layers, heads)]
@@ -84,32 +81,30 @@ def draw_heat_maps(
     cell = np.clip(900 // max(grid.shape), _SMALLEST_CELL, _LARGEST_CELL)
     width, height = np.array(grid.shape[::-1]) * cell / _DOTS_PER_INCH
 
-    figure = Figure(figsize=(width, height), dpi=_DOTS_PER_INCH)
-    axes = figure.add_axes((0, 0, 1, 1), frameon=False)
-    image = axes.imshow(grid, cmap="viridis", norm=PowerNorm(0.5, 0, 1), interpolation="nearest")
-    style = {"family": fonts, "size": min(cell * 0.62, 12), "parse_math": False}
-    sides = (axes.yaxis, tokens, layers, 0), (axes.xaxis, seen_tokens, heads, 90)
-    for axis, labels, numbers, turn in sides:
-        starts = (len(labels) + _GAP) * np.arange(len(numbers))
-        places = (starts[:, None] + np.arange(len(labels))).ravel()
-        axis.set_ticks(places, labels * len(numbers), rotation=turn, **style)
-    axes.tick_params(length=0)
-    axes.set(xlabel="Token attended to", ylabel="Token that attends")
-    for place, head in enumerate(heads):
-        middle = column_step * place + len(seen_tokens) / 2 - 0.5
-        axes.text(middle, -0.8, f"Head {head}", ha="center", va="bottom")
-    for place, layer in enumerate(layers):
-        right, middle = grid.shape[1] - 0.2, row_step * place + len(tokens) / 2 - 0.5
-        axes.text(right, middle, f"Layer {layer}", rotation=270, ha="left", va="center")
-    key = figure.add_axes(
-        (1 + 0.45 / width, 1 - min(3 / height, 1), 0.15 / width, min(3 / height, 1))
-    )
-    figure.colorbar(image, key, label="Share of attention")
-    with files.atomic_file(path) as draft:
-        figure.savefig(draft, format="png", bbox_inches="tight")
+    with png_figure(path, (width, height), dpi=_DOTS_PER_INCH) as figure:
+        axes = figure.add_axes((0, 0, 1, 1), frameon=False)
+        image = axes.imshow(grid, "viridis", PowerNorm(0.5, 0, 1), interpolation="nearest")
+        style = {"family": fonts, "size": min(cell * 0.62, 12), "parse_math": False}
+        sides = (axes.yaxis, tokens, layers, 0), (axes.xaxis, seen_tokens, heads, 90)
+        for axis, labels, numbers, turn in sides:
+            starts = (len(labels) + _GAP) * np.arange(len(numbers))
+            places = (starts[:, None] + np.arange(len(labels))).ravel()
+            axis.set_ticks(places, labels * len(numbers), rotation=turn, **style)
+        axes.tick_params(length=0)
+        axes.set(xlabel="Token attended to", ylabel="Token that attends")
+        for place, head in enumerate(heads):
+            middle = column_step * place + len(seen_tokens) / 2 - 0.5
+            axes.text(middle, -0.8, f"Head {head}", ha="center", va="bottom")
+        for place, layer in enumerate(layers):
+            right, middle = grid.shape[1] - 0.2, row_step * place + len(tokens) / 2 - 0.5
+            axes.text(right, middle, f"Layer {layer}", rotation=270, ha="left", va="center")
+        key_height = min(3 / height, 1)
+        key = figure.add_axes((1 + 0.45 / width, 1 - key_height, 0.15 / width, key_height))
+        figure.colorbar(image, key, label="Share of attention")
 
 
 def _legible(*sides: Sequence[str]) -> tuple[list[list[str]], list[str]]:
+    """Returns the tokens, with its place for each that no font can draw, and the fonts."""
     fonts, lacking = fonts_for("".join(token for tokens in sides for token in tokens))
     if lacking:
         _log.warning(

@@ -1,4 +1,4 @@
-"""The `README.md` in a finished model's folder. It is made to be shared, so it names no path."""
+"""The `README.md` in a finished model's folder."""
 
 import html
 import json
@@ -17,6 +17,7 @@ _GENERATED = re.compile(
 
 
 def heading(title: str, base_model: str | None, how_made: str) -> str:
+    """Returns the Hub's metadata, the title, and a line on how to load the model."""
     base = f"base_model: {json.dumps(base_model)}\n" if base_model else ""
     return (
         f"---\nlibrary_name: transformers\n{base}tags: [bert, bert-tf]\n---\n\n"
@@ -27,18 +28,21 @@ def heading(title: str, base_model: str | None, how_made: str) -> str:
 
 
 def with_changed_weights(card: str) -> str:
-    """For a model that its user has trained further, so that the scores no longer hold."""
+    """Takes the scores out, for a model that its user has trained further."""
     before, users_own = _around_scores(card)
     return before.removesuffix(_CHANGED) + users_own.removesuffix(_CHANGED) + _CHANGED
 
 
 def with_scores(card: str, scores: Mapping[str, float]) -> str:
+    """Puts these scores in place of any that the card has."""
+    names = sorted(scores.keys() - {"global_step"})  # Some end in the name of a user's file.
+    shown = table({_as_text(name): f"{scores[name]:.4f}" for name in names})
     before, users_own = _around_scores(card)
-    return before + _scores(scores) + users_own
+    return f"{before}{_SCORES_HEADING}\n{shown}{users_own}"
 
 
 def looks_unedited(card: str) -> bool:
-    """Whether it has only what `describe` and `heading` write: a heading and tables."""
+    """Whether a card has only what we write: a heading and tables."""
     return bool(_GENERATED.fullmatch(card))
 
 
@@ -47,18 +51,12 @@ def _around_scores(card: str) -> tuple[str, str]:
     return before, re.sub(r"\A\n(\|.*\n)*", "", after)
 
 
-def _scores(scores: Mapping[str, float]) -> str:
-    names = sorted(scores.keys() - {"global_step"})  # Some end in the name of a user's file.
-    shown = {_as_text(name): f"{scores[name]:.4f}" for name in names}
-    return f"{_SCORES_HEADING}\n{_table(shown)}"
-
-
-def _table(rows: Mapping[str, object]) -> str:
+def table(rows: Mapping[str, object]) -> str:
     lines = [f"| {name} | {_as_text(str(value))} |\n" for name, value in rows.items()]
     return "| | |\n|---|---|\n" + "".join(lines)
 
 
 def _as_text(text: str) -> str:
-    """Labels and names are the user's, and must not act as Markdown or HTML."""
+    """Escapes the user's labels and names, which must not act as Markdown or HTML."""
     escaped = re.sub(r"[\\`*\[\]|~$]|\b_|_\b", r"\\\g<0>", " ".join(text.split()))
     return html.escape(escaped, quote=False)

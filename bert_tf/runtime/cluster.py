@@ -1,4 +1,4 @@
-"""The devices that train together: their strategy, and how workers keep in step."""
+"""The devices that train together: their strategy, number format and memory, and their signals."""
 
 import contextlib
 import functools
@@ -16,8 +16,7 @@ import tensorflow as tf
 from bert_tf.base import startup
 from bert_tf.base.errors import UserError
 from bert_tf.base.logs import get_logger
-from bert_tf.checkpoints.names import encoder_of
-from bert_tf.runtime.devices import DeviceOptions
+from bert_tf.runtime.devices import DeviceOptions, Worker
 
 _log = get_logger(__name__)
 
@@ -35,42 +34,43 @@ _ONLY_AT_THE_START = "must be set up before TensorFlow does anything else. Start
 
 
 class Cluster:
-    """Make it before TensorFlow's first operation. With workers, that waits for all of them."""
+    """Connects to the devices and workers, which must precede TensorFlow's first operation."""
 
     def __init__(self, options: DeviceOptions) -> None:
         self.options, self.is_chief = options, options.is_chief
-        if place := options.worker:
-            _log.info(
-                "One of %d workers, at %s: waiting for the others. %s writes the results.",
-                len(place.addresses),
-                place.addresses[place.number],
-                "This one" if self.is_chief else place.addresses[0],
-            )
         startup.set_up_gpus()
         if options.deterministic:
-            tf.config.experimental.enable_op_determinism()
+            tf.config.experimental.enable_op_determinism()  # TensorFlow has no public way back.
+        joined = _join_workers(options.worker) if options.worker else None
         with startup.quietly():
-            self.strategy = _choose_strategy(options)
+            self.strategy = joined or _choose_strategy(options)
             _compile_something()
+        self._has_workers = joined is not None
         self.replicas: int = self.strategy.num_replicas_in_sync
-        has_accelerator = options.on_tpu or bool(tf.config.get_visible_devices("GPU"))
+        self.policy = choose_policy(options.precision, options.on_tpu)
+        self._has_accelerator = options.on_tpu or bool(_gpus())
         self.compiles_whole_steps = options.compile == "whole_step" or (
-            options.compile == "auto" and has_accelerator and options.num_cpu_replicas == 1
+            options.compile == "auto" and self._has_accelerator and options.num_cpu_replicas == 1
         )
         self._gather = tf.function(self._gather_rows, autograph=False)
 
     @property
     def device_kinds(self) -> str:
-        """Those of this machine, for the log."""
+        """Names this machine's devices, for the log."""
         if self.options.on_tpu:
             return "TPU"
-        gpus = tf.config.get_visible_devices("GPU") if self.options.num_cpu_replicas == 1 else []
-        details = map(tf.config.experimental.get_device_details, gpus[: self.replicas])
+        gpus = _gpus()[: self.replicas] if self.options.num_cpu_replicas == 1 else []
+        details = map(tf.config.experimental.get_device_details, gpus)
         return ", ".join(sorted({each.get("device_name", "GPU") for each in details})) or "CPU"
 
+    @property
+    def memory_limit(self) -> int | None:
+        """The bytes that CPU replicas share. None for devices that report running out."""
+        return None if self._has_accelerator else _host_memory()
+
     def share(self, *numbers: int) -> np.ndarray:
-        """Every replica's `numbers` as rows, the chief's first. It waits for all workers."""
-        if not self.options.worker:
+        """Waits for all workers, and returns everyone's numbers as [replicas, numbers]."""
+        if not self._has_workers:
             return np.array([numbers])
         return np.asarray(self._gather(tf.constant(numbers, tf.int64)))
 
@@ -87,23 +87,25 @@ class Cluster:
         self.share(0)
 
     def disagreements(self, facts: Mapping[str, object]) -> list[str]:
-        """The names of the facts that are not the same on every worker."""
-        digests = [hashlib.sha256(repr(fact).encode()).digest()[:7] for fact in facts.values()]
+        """Returns the names of the facts that are not the same on every worker."""
+        names = sorted(facts)
+        digests = [hashlib.sha256(repr(facts[name]).encode()).digest()[:7] for name in names]
         rows = self.share(*map(int.from_bytes, digests))
-        return [name for name, column in zip(facts, rows.T, strict=True) if len(set(column)) > 1]
+        return [name for name, column in zip(names, rows.T, strict=True) if len(set(column)) > 1]
 
     @contextlib.contextmanager
-    def explaining_losses(self) -> Iterator[None]:
-        """Turns the loss of another machine into a message that says how to go on."""
+    def explaining_lost_machines(self) -> Iterator[None]:
+        """Turns the loss of a worker or a TPU into a message that says how to go on."""
         try:
             yield
         except _LOST_WORKER as error:
-            if self.options.worker and "ollective" in error.message:
+            if self._has_workers and "ollective" in error.message:
                 raise UserError(
                     "Another worker has stopped or cannot be reached; its log may say why. Start "
                     "all workers again, and they go on from the last checkpoint."
                 ) from None
             if self.options.on_tpu and isinstance(error, _LOST_WORKER[:2]):
+                _connect_to_tpu.cache_clear()
                 raise UserError(
                     "The TPU has stopped or cannot be reached. Once it is back, start the run "
                     "again, and it goes on from the last checkpoint."
@@ -111,17 +113,20 @@ class Cluster:
             raise
 
 
+def _gpus() -> list[tf.config.PhysicalDevice]:
+    return list(tf.config.get_visible_devices("GPU"))
+
+
 @functools.cache
 def _compile_something() -> None:
-    """The first device and the first compilation log from C++, whatever the level."""
+    """Gets the first device's and the first compilation's log lines over with. C++ writes them."""
     tf.function(tf.square, jit_compile=True, autograph=False)(tf.constant(1.0))
 
 
 def _choose_strategy(options: DeviceOptions) -> tf.distribute.Strategy:
     if options.on_tpu:
-        return _connect_to_tpu(options)
-    if options.worker:
-        return _join_workers(options.worker.addresses[options.worker.number])
+        name = options.tpu_name or options.master or os.environ.get("TPU_NAME") or "local"
+        return _connect_to_tpu(name, options.tpu_zone, options.gcp_project)
     if options.num_cpu_replicas > 1:
         split_cpu(options.num_cpu_replicas)
         parts = [device.name for device in tf.config.list_logical_devices("CPU")]
@@ -134,6 +139,7 @@ def _choose_strategy(options: DeviceOptions) -> tf.distribute.Strategy:
 
 
 def split_cpu(parts: int) -> None:
+    """Makes so many logical devices of the CPU."""
     cpu = tf.config.list_physical_devices("CPU")[0]
     try:
         tf.config.set_logical_device_configuration(
@@ -143,14 +149,23 @@ def split_cpu(parts: int) -> None:
         raise UserError(f"--num_cpu_replicas={parts} {_ONLY_AT_THE_START}") from None
 
 
-def _join_workers(own_address: str) -> tf.distribute.Strategy:
+@functools.cache
+def _join_workers(worker: Worker) -> tf.distribute.Strategy:
+    """Waits for all workers. A process can join them only once."""
+    address = worker.addresses[worker.number]
+    _log.info(
+        "One of %d workers, at %s: waiting for the others. %s writes the results.",
+        len(worker.addresses),
+        address,
+        worker.addresses[0] if worker.number else "This one",
+    )
     # Left to itself, TensorFlow sends even GPUs' gradients round a ring through the hosts.
     kinds = tf.distribute.experimental.CommunicationImplementation
     communication = tf.distribute.experimental.CommunicationOptions(
-        implementation=kinds.NCCL if tf.config.get_visible_devices("GPU") else kinds.AUTO
+        implementation=kinds.NCCL if _gpus() else kinds.AUTO
     )
     # Python's handlers cannot run during the wait, and TensorFlow takes SIGTERM for itself.
-    with handling(signal.SIG_DFL):
+    with startup.quietly(), _handling_signals(signal.SIG_DFL):
         try:
             return tf.distribute.MultiWorkerMirroredStrategy(communication_options=communication)
         except RuntimeError:
@@ -158,17 +173,15 @@ def _join_workers(own_address: str) -> tf.distribute.Strategy:
         except tf.errors.OpError as error:
             raise UserError(
                 f"Could not join the workers in TF_CONFIG ({error.message.splitlines()[0]}). "
-                f"Check that the port of {own_address} is free, and start all workers together."
+                f"Check that the port of {address} is free, and start all workers together."
             ) from None
 
 
-def _connect_to_tpu(options: DeviceOptions) -> tf.distribute.Strategy:
-    name = options.tpu_name or options.master or os.environ.get("TPU_NAME") or "local"
+@functools.cache
+def _connect_to_tpu(name: str, zone: str | None, project: str | None) -> tf.distribute.Strategy:
     try:
-        resolver = tf.distribute.cluster_resolver.TPUClusterResolver.connect(
-            name, options.tpu_zone, options.gcp_project
-        )
-        strategy = tf.distribute.TPUStrategy(resolver)
+        resolver = tf.distribute.cluster_resolver.TPUClusterResolver.connect(name, zone, project)
+        return tf.distribute.TPUStrategy(resolver)
     except (tf.errors.OpError, ImportError, RuntimeError, ValueError) as error:
         raise UserError(
             f"Could not connect to the TPU {name!r} ({str(error).strip().splitlines()[0][:200]}). "
@@ -176,26 +189,17 @@ def _connect_to_tpu(options: DeviceOptions) -> tf.distribute.Strategy:
             "version that has them, and bert-tf has been tried with none. With such a build, "
             "check --tpu_name, --tpu_zone and --gcp_project."
         ) from None
-    return strategy
-
-
-# JOINED: What this machine offers: devices, number formats and memory.
-
-LESS_MEMORY = (
-    "Raise --gradient_accumulation_steps, which splits the batch, or give "
-    "--recompute_activations. Both give the same update."
-)
 
 
 def choose_policy(precision: str, on_tpu: bool) -> str:
-    """The Keras dtype policy for training. Weights stay float32 under all of them."""
+    """Returns the Keras dtype policy for training. Weights stay float32 under all of them."""
     if precision == "auto":
         precision = "bfloat16" if on_tpu or _has_native_bfloat16() else "float32"
     return "float32" if precision == "float32" else f"mixed_{precision}"
 
 
 def _has_native_bfloat16() -> bool:
-    if gpus := tf.config.get_visible_devices("GPU"):
+    if gpus := _gpus():
         details = map(tf.config.experimental.get_device_details, gpus)
         return all(detail.get("compute_capability", (0, 0)) >= (8, 0) for detail in details)
     if os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "0":  # Only oneDNN uses those instructions.
@@ -205,38 +209,8 @@ def _has_native_bfloat16() -> bool:
     return False
 
 
-@contextlib.contextmanager
-def graphs_as_traced() -> Iterator[None]:
-    """On a CPU, TensorFlow's graph optimiser costs seconds and makes an update no faster."""
-    before = tf.config.optimizer.get_experimental_options()["disable_meta_optimizer"]
-    skip = before or not tf.config.get_visible_devices("GPU")
-    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": skip})
-    try:
-        yield
-    finally:
-        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": before})
-
-
-def check_memory(model: Any, rows: int, length: int) -> None:
-    """A CPU run that outgrows memory is killed without a word, so refuse what cannot fit."""
-    limit = _memory_limit()
-    if limit is None or tf.config.get_visible_devices("GPU"):
-        return
-    config, bytes_per_value = model.config, tf.as_dtype(model.compute_dtype).size
-    # A lower bound: what the backward pass needs from each layer's forward pass.
-    per_token = 8 * config.hidden_size + 2 * config.intermediate_size
-    per_token += 2 * config.num_attention_heads * length
-    layers = 1 if encoder_of(model).recompute_activations else config.num_hidden_layers
-    needed = rows * length * per_token * (layers - 0.5) * bytes_per_value
-    if needed > limit:
-        raise UserError(
-            f"A batch needs over {needed / 1e9:.0f} GB, and this machine has {limit / 1e9:.0f} GB. "
-            + LESS_MEMORY
-        )
-
-
 @functools.cache
-def _memory_limit() -> int | None:
+def _host_memory() -> int | None:
     limits = []
     with contextlib.suppress(AttributeError, ValueError):
         limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
@@ -246,24 +220,20 @@ def _memory_limit() -> int | None:
     return min(limits, default=None)
 
 
-# JOINED: What SIGTERM and Ctrl-C do while a run cannot simply be unwound.
-
-
 @contextlib.contextmanager
-def handling(handler: Any) -> Iterator[None]:
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
-    earlier = {number: signal.signal(number, handler) for number in numbers}
+def without_grappler() -> Iterator[None]:
+    """Skips TensorFlow's graph optimiser on a CPU, where it costs seconds and gains nothing."""
+    before = tf.config.optimizer.get_experimental_options()["disable_meta_optimizer"]
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": before or not _gpus()})
     try:
         yield
     finally:
-        for number, earlier_handler in earlier.items():
-            signal.signal(number, earlier_handler)
+        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": before})
 
 
 @contextlib.contextmanager
-def deferred() -> Iterator[list[int]]:
-    """Collects the signals, so that the step can end and be saved. A second Ctrl-C quits."""
+def deferring_signals() -> Iterator[list[int]]:
+    """Collects SIGTERM and Ctrl-C, so that a step can end and be saved. A second Ctrl-C quits."""
     received: list[int] = []
 
     def defer(number: int, frame: object) -> None:
@@ -271,5 +241,14 @@ def deferred() -> Iterator[list[int]]:
             raise KeyboardInterrupt
         received.append(number)
 
-    with handling(defer):
+    with _handling_signals(defer):
         yield received
+
+
+@contextlib.contextmanager
+def _handling_signals(handler: Any) -> Iterator[None]:
+    with contextlib.ExitStack() as restore:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                restore.callback(signal.signal, number, signal.signal(number, handler))
+        yield

@@ -1,11 +1,10 @@
 """The options that say which devices train. Importing this does not import TensorFlow."""
 
 import dataclasses
-import functools
 import json
 import os
 import re
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from bert_tf.base.errors import UserError
 from bert_tf.base.logs import get_logger
@@ -13,15 +12,12 @@ from bert_tf.base.options import Options, option
 
 _log = get_logger(__name__)
 
-_TPU_ADDRESS = ("tpu_name", "tpu_zone", "gcp_project", "master")
+_JOBS = ("chief", "worker")
+_EXAMPLE = '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}'
 
 
-# JOINED: This process's place among several workers, from the TF_CONFIG environment variable.
-
-
-@dataclasses.dataclass(frozen=True)
-class WorkerPlace:
-    """`addresses` starts with the chief's, and `number` says which is this process's."""
+class Worker(NamedTuple):
+    """This process among several: `addresses[number]` is its own, and the first is the chief's."""
 
     addresses: tuple[str, ...]
     number: int
@@ -29,8 +25,12 @@ class WorkerPlace:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DeviceOptions(Options):
+    """The devices that train, and how they compute."""
+
     precision: Literal["auto", "float32", "bfloat16", "float16"] = option(
-        "auto", "The number format of training. auto takes bfloat16 where it is native."
+        "auto",
+        "The number format of training. auto takes bfloat16 where it is native.",
+        tag="learning",
     )
     compile: Literal["auto", "whole_step", "kernels"] = option(
         "auto",
@@ -51,7 +51,6 @@ class DeviceOptions(Options):
     tpu_zone: str | None = option(None, "The TPU's zone.")
     gcp_project: str | None = option(None, "The TPU's project.")
     master: str | None = option(None, "The TPU's grpc:// address, in place of --tpu_name.")
-    num_tpu_cores: int = option(8, "Has no effect: all of the TPU's cores are used.", 1)
     iterations_per_loop: int = option(
         1000, "The most steps that a TPU runs before the host waits for it.", 1
     )
@@ -60,15 +59,16 @@ class DeviceOptions(Options):
     def on_tpu(self) -> bool:
         return self.use_tpu or self.distribution_strategy == "tpu"
 
-    @functools.cached_property
-    def worker(self) -> WorkerPlace | None:
+    @property
+    def worker(self) -> Worker | None:
+        """None unless several processes train together."""
         if self.on_tpu or self.distribution_strategy not in ("auto", "multi_worker"):
             return None
-        return read_worker_place()
+        return _read_tf_config()
 
     @property
     def is_chief(self) -> bool:
-        """The chief alone evaluates and writes."""
+        """Whether this is the one process that evaluates and writes."""
         return self.worker is None or self.worker.number == 0
 
     def check(self) -> None:
@@ -85,17 +85,13 @@ class DeviceOptions(Options):
             raise UserError("A TPU has no float16. Give --precision=bfloat16 or float32.")
         if self.on_tpu and self.compile == "kernels":
             raise UserError("A TPU compiles whole steps. Leave out --compile=kernels.")
-        for name in _TPU_ADDRESS:
+        for name in ("tpu_name", "tpu_zone", "gcp_project", "master"):
             if getattr(self, name) and not self.on_tpu:
                 _log.warning("--%s has no effect without --use_tpu.", name)
 
 
-_JOBS = ("chief", "worker")
-_EXAMPLE = '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}'
-
-
-def read_worker_place() -> WorkerPlace | None:
-    """None without a cluster. TensorFlow meets most mistakes here by waiting for ever."""
+def _read_tf_config() -> Worker | None:
+    """Reads and checks TF_CONFIG. TensorFlow would meet most mistakes in it by waiting for ever."""
     try:
         content = json.loads(os.environ.get("TF_CONFIG", "").strip() or "{}")
         cluster, task = content.get("cluster"), content.get("task")
@@ -118,4 +114,4 @@ def read_worker_place() -> WorkerPlace | None:
         raise UserError("TF_CONFIG: every worker needs a host:port of its own.")
     if own not in tasks:
         raise UserError(f"TF_CONFIG: the cluster has no {own[0]} {own[1]}. Indexes count from 0.")
-    return WorkerPlace(tuple(tasks.values()), list(tasks).index(own))
+    return Worker(tuple(tasks.values()), list(tasks).index(own))

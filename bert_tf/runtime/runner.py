@@ -1,8 +1,13 @@
-"""Runs a model without dropout. Every evaluation and every prediction goes through here."""
+"""Runs a model without dropout, in Keras or in ONNX Runtime: every evaluation and prediction.
 
+TensorFlow is imported only once a Keras model runs.
+"""
+
+import contextlib
 import importlib.util
+import inspect
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -11,19 +16,29 @@ import numpy as np
 from bert_tf.base.errors import UserError
 from bert_tf.base.logs import progress_bar
 from bert_tf.base.workers import usable_cores
-from bert_tf.batching import sequences
 from bert_tf.batching.packing import IGNORE_INDEX, Arrays, Shapes
-from bert_tf.batching.sequences import Sequences
+from bert_tf.batching.sequences import Sequences, stop_if_abandoned
 
 if TYPE_CHECKING:
     import tensorflow as tf
 
-
 USUAL_BATCH_SIZE = 8
 GPU_BATCH_SIZE = 128  # A guess at what keeps a GPU busy, and fits in a small one.
+_ONNX_BATCH_SIZE = 4  # The graph takes padded rows, and a few sorted ones have little padding.
 # Batches are filled by tokens, so that all take about the same work and memory.
 TOKENS_AN_EXAMPLE = 128
-_TRACING = threading.Lock()
+
+GRAPH_NAME = "bert"
+# Our name for each input that an ONNX export may have: transformers', or in early ones our own.
+_OUR_NAMES = {
+    "attention_mask": "input_mask",
+    "token_type_ids": "segment_ids",
+    **{name: name for name in ("input_ids", "input_mask", "segment_ids")},
+}
+_ERRORS_ONLY = 3
+
+_TRACING, _TF32 = threading.Lock(), threading.Lock()
+_tf32_to_restore: list[bool] = []
 
 
 class Forward(Protocol):
@@ -33,17 +48,18 @@ class Forward(Protocol):
     sequences' `token_targets` mark instead.
     """
 
-    by_token: bool
+    @property
+    def by_token(self) -> bool: ...
 
     def pack(self, examples: Arrays, shapes: Shapes) -> Arrays: ...
 
     def outputs(
-        self, model: Any, batch: Mapping[str, "tf.Tensor"], seed: "tf.Tensor | None"
+        self, model: Any, batch: Mapping[str, "tf.Tensor"], mode: Any, /
     ) -> dict[str, "tf.Tensor"]: ...
 
 
 class Runner:
-    """Several threads may use one at once."""
+    """Runs a Keras model, with one graph for all shapes. Several threads may use one at once."""
 
     def __init__(self, forward: Forward, model: Any) -> None:
         self._forward, self.model = forward, model
@@ -52,27 +68,21 @@ class Runner:
     def run(
         self, sequences: Sequences, batch_size: int | None = None, title: str | None = None
     ) -> list[Arrays]:
-        """Each sequence's rows of each output, in their order. A `title` gets a progress bar."""
-        batches = self.batches(sequences, batch_size)
-        results: dict[int, Arrays] = {}
-        for chosen in progress_bar(title, batches, unit="batch") if title else batches:
+        """Returns each sequence's rows of each output. A `title` gets a progress bar."""
+
+        def run_batch(chosen: np.ndarray) -> Iterator[Arrays]:
             examples = sequences.take(chosen)
-            outputs = self.run_padded(examples)
-            rows = np.ones(len(chosen), int)
+            outputs, rows = self.run_padded(examples), np.ones(len(chosen), int)
             if self._forward.by_token:
                 rows = np.sum(examples["token_targets"] != IGNORE_INDEX, axis=1)
-            for number, count, end in zip(chosen.tolist(), rows, np.cumsum(rows), strict=True):
-                results[number] = {name: each[end - count : end] for name, each in outputs.items()}
-        return [results[number] for number in range(len(sequences))]
+            for count, end in zip(rows, np.cumsum(rows), strict=True):
+                yield {name: each[end - count : end] for name, each in outputs.items()}
+
+        return map_batches(self.batches(sequences, batch_size), run_batch, title)
 
     def batches(self, sequences: Sequences, batch_size: int | None) -> list[np.ndarray]:
-        """The numbers of the sequences in each batch."""
-        return batches_by_length(np.diff(sequences.starts), batch_size or self.batch_size)
-
-    @property
-    def batch_size(self) -> int:
-        """The one that suits the device."""
-        return _batch_size_for_device()
+        """Returns the numbers of the sequences in each batch."""
+        return batches_by_length(np.diff(sequences.starts), batch_size)
 
     def run_padded(self, examples: Arrays) -> Arrays:
         return self.run_packed(self._forward.pack(examples, Shapes()))
@@ -80,22 +90,25 @@ class Runner:
     def run_packed(self, batch: Arrays) -> Arrays:
         import tensorflow as tf
 
-        sequences.stop_if_abandoned()
+        stop_if_abandoned()
         try:
-            outputs = self._graph(batch)(tf.nest.map_structure(tf.constant, batch))
+            with without_tf32():
+                outputs = self._graph(batch)(tf.nest.map_structure(tf.constant, batch))
+                return {name: tensor.numpy() for name, tensor in outputs.items()}
         except tf.errors.ResourceExhaustedError:
             raise UserError(
                 "A batch does not fit in memory. Lower --eval_batch_size or --predict_batch_size."
             ) from None
-        return {name: tensor.numpy() for name, tensor in outputs.items()}
 
     def _graph(self, batch: Arrays) -> Any:
         import tensorflow as tf
 
+        from bert_tf.layers.base import INFERENCE
+
         forward, model, keys = self._forward, self.model, tuple(batch)
 
         def in_float32(inputs: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-            outputs = forward.outputs(model, inputs, None)
+            outputs = outputs_of(forward, model, inputs, INFERENCE)
             return {name: tf.cast(tensor, tf.float32) for name, tensor in outputs.items()}
 
         with _TRACING:
@@ -106,46 +119,52 @@ class Runner:
 
 
 def signature(batch: Mapping[str, Any]) -> dict[str, "tf.TensorSpec"]:
-    """Every size is left open, so that one trace serves all batches."""
+    """Describes a batch with every size left open, so that one trace serves all batches."""
     import tensorflow as tf
 
-    return {
-        key: tf.TensorSpec([None] * len(array.shape), array.dtype) for key, array in batch.items()
-    }
+    return {key: tf.TensorSpec([None] * len(batch[key].shape), batch[key].dtype) for key in batch}
 
 
-def _batch_size_for_device() -> int:
+@contextlib.contextmanager
+def without_tf32() -> Iterator[None]:
+    """Keeps a GPU from rounding float32 products to TF32's 10 bits, until the last user leaves."""
     import tensorflow as tf
 
-    return GPU_BATCH_SIZE if tf.config.get_visible_devices("GPU") else USUAL_BATCH_SIZE
+    with _TF32:
+        _tf32_to_restore.append(tf.config.experimental.tensor_float_32_execution_enabled())
+        tf.config.experimental.enable_tensor_float_32_execution(False)
+    try:
+        yield
+    finally:
+        with _TF32:
+            tf.config.experimental.enable_tensor_float_32_execution(_tf32_to_restore.pop())
 
 
 def batches_by_length(lengths: np.ndarray, batch_size: int | None) -> list[np.ndarray]:
-    """Rows are as long as their longest sequence, and attention's work grows with them."""
-    batch_tokens = (batch_size or _batch_size_for_device()) * TOKENS_AN_EXAMPLE
+    """Groups sequences of similar lengths, since attention's work grows with a batch's longest."""
+    if not batch_size:
+        import tensorflow as tf
+
+        batch_size = GPU_BATCH_SIZE if tf.config.get_visible_devices("GPU") else USUAL_BATCH_SIZE
     order = np.argsort(-lengths, kind="stable")
-    batches = (np.cumsum(lengths[order]) - 1) // batch_tokens
+    batches = (np.cumsum(lengths[order]) - 1) // (batch_size * TOKENS_AN_EXAMPLE)
     return list(filter(len, np.split(order, np.flatnonzero(np.diff(batches)) + 1)))
 
 
-# JOINED: Runs an ONNX export in place of a Keras model. It imports no TensorFlow.
-
-GRAPH_NAME = "bert"
-# For each scheme, what the graph calls the three inputs.
-INPUT_NAMES = {
-    "original": {name: name for name in ("input_ids", "input_mask", "segment_ids")},
-    "transformers": {
-        "input_ids": "input_ids",
-        "input_mask": "attention_mask",
-        "segment_ids": "token_type_ids",
-    },
-}
-_OUR_NAMES = {theirs: ours for names in INPUT_NAMES.values() for ours, theirs in names.items()}
-_ERRORS_ONLY = 3
+def map_batches(
+    batches: Sequence[np.ndarray],
+    run_batch: Callable[[np.ndarray], Iterable[Arrays]],
+    title: str | None = None,
+) -> list[Arrays]:
+    """Runs each batch of sequence numbers, and returns the results in the sequences' order."""
+    results: dict[int, Arrays] = {}
+    for chosen in progress_bar(title, batches, unit="batch") if title else batches:
+        results.update(zip(chosen.tolist(), run_batch(chosen), strict=True))
+    return [results[number] for number in range(len(results))]
 
 
 class Session:
-    """One of our ONNX files, under either scheme of names."""
+    """One of our ONNX files, loaded in ONNX Runtime."""
 
     def __init__(self, path: Path) -> None:
         if not importlib.util.find_spec("onnxruntime"):
@@ -184,22 +203,40 @@ class ExportedForward(Forward, Protocol):
 
 
 class OnnxRunner(Runner):
+    """Runs an ONNX export in place of a Keras model."""
+
     def __init__(self, forward: ExportedForward, session: Session) -> None:
         super().__init__(forward, None)
         self._exported, self._session = forward, session
 
-    @property
-    def batch_size(self) -> int:
-        """The graph takes padded rows, and a small batch of sorted ones has little padding."""
-        return 4
-
     def batches(self, sequences: Sequences, batch_size: int | None) -> list[np.ndarray]:
         if self._session.rounds_by_batch:
             return list(np.arange(len(sequences))[:, None])
-        return super().batches(sequences, batch_size)
+        return super().batches(sequences, batch_size or _ONNX_BATCH_SIZE)
 
     def run_padded(self, examples: Arrays) -> Arrays:
-        sequences.stop_if_abandoned()
+        stop_if_abandoned()
         outputs = self._exported.outputs_of_export(self._session, examples)
         rows = len(next(iter(outputs.values())))
         return {**outputs, "loss": np.full(rows, np.nan, np.float32)}  # The graph has none.
+
+
+# TRANSITIONAL
+INPUT_NAMES = {
+    "original": {name: name for name in ("input_ids", "input_mask", "segment_ids")},
+    "transformers": {ours: theirs for theirs, ours in reversed(_OUR_NAMES.items())},
+}
+
+
+def outputs_of(forward: Any, model: Any, batch: Any, mode: Any) -> Any:
+    takes_seed = "seed" in inspect.signature(forward.outputs).parameters
+    return forward.outputs(model, batch, mode.dropout_seed if takes_seed else mode)
+
+
+def build_model_of(task: Any, dtype: str, skip_init: bool) -> Any:
+    if "skip_init" in inspect.signature(task.build_model).parameters:
+        return task.build_model(dtype, skip_init=skip_init)
+    from bert_tf.layers.base import building
+
+    with building(None, skip_init):
+        return task.build_model(dtype)

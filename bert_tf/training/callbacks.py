@@ -1,4 +1,4 @@
-"""Shows a run's progress: a bar or log lines, `metrics.jsonl`, TensorBoard and a picture."""
+"""What the chief does between updates: it evaluates, reports, and saves."""
 
 import collections
 import contextlib
@@ -6,7 +6,6 @@ import dataclasses
 import json
 import math
 import time
-from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,62 +16,180 @@ import tqdm
 from bert_tf.base import files
 from bert_tf.base.logs import get_logger, progress_bar
 from bert_tf.checkpoints import hugging_face, names, source
-from bert_tf.layers.base import building
-from bert_tf.reports import plots
-from bert_tf.reports.evaluation import all_scores
-from bert_tf.reports.model_card import _scores, _table, heading
-from bert_tf.runtime.runner import Runner
+from bert_tf.layers.base import seeded_initializers
+from bert_tf.reports import model_card, plots
+from bert_tf.reports.evaluation import METRICS_FILE, all_scores, as_held_out, read_metrics
+from bert_tf.runtime.runner import Runner, build_model_of
 from bert_tf.training import model_folder, run_folder
-from bert_tf.training.run import Job, Validation
+from bert_tf.training.options import as_flagfile
+from bert_tf.training.run import Run
 from bert_tf.training.run_folder import BestModel, InitialScores, RunState
 from bert_tf.training.steps import TrainStep
 
 _log = get_logger(__name__)
 
-_METRICS_FILE = "metrics.jsonl"
+_SECONDS_BETWEEN_CURVES = 300
 
 
-class Reporter:
-    """A line of metrics holds the means over the steps since the line before."""
+@dataclasses.dataclass
+class Updates:
+    """The steps that have just run: each one's metrics, and then the weights' held-out scores."""
 
-    def __init__(self, folder: Path, first_step: int, last_step: int) -> None:
-        self._path, self._last_step = folder / _METRICS_FILE, last_step
-        if self._path.exists():  # The steps after the checkpoint are run again.
-            kept = [line for line in read_metrics(folder) if line["step"] <= first_step]
-            files.write_text(self._path, "".join(json.dumps(line) + "\n" for line in kept))
-        self._board = tf.summary.create_file_writer(str(folder))
-        self._bar = progress_bar(
-            "Training", initial=first_step, total=last_step, unit="step", leave=True
-        )
-        self._sums: dict[str, float] = collections.defaultdict(float)
-        self._steps = self._examples = self._tokens = 0
-        self._since = time.perf_counter()
+    metrics: list[dict[str, float]]
+    tokens: int
+    scores: dict[str, float] = dataclasses.field(default_factory=dict)
+    evaluation_seconds: float = 0.0
 
-    def note_step(self, metrics: Mapping[str, float], examples: int, tokens: int) -> None:
-        for name, value in metrics.items():
-            self._sums[name] += value
-        self._steps += 1
-        self._examples += examples
-        self._tokens += tokens
-        self._bar.set_postfix_str(f"loss {self._sums['loss'] / self._steps:.4f}", refresh=False)
-        self._bar.update()
 
-    @contextlib.contextmanager
-    def paused(self) -> Iterator[None]:
-        """Keeps the time that evaluation takes out of the throughput."""
-        start = time.perf_counter()
-        yield
-        self._since += time.perf_counter() - start
+class CurrentWeights:
+    """The weights under training, as callbacks evaluate and save them."""
 
-    def write_line(self, step: int, learning_rate: float, scores: Mapping[str, float]) -> None:
-        if not self._steps:
+    def __init__(self, run: Run, train_step: TrainStep) -> None:
+        self._run, self.train_step = run, train_step
+        self._runner: Runner | None = None
+        self._head_fitted_at: int | None = None
+
+    def runner(self) -> Runner:
+        """Copies them to a float32 model on one device, whatever strategy and precision train."""
+        if self._runner is None:
+            task = self._run.task
+            with seeded_initializers(None):
+                self._runner = Runner(task, build_model_of(task, "float32", skip_init=True))
+        copies = self._runner.model.named_variables()
+        for name, weight in self.train_step.model.named_variables().items():
+            copies[name].assign(weight.numpy())
+        return self._runner
+
+    def free_copy(self) -> None:
+        self._runner = None
+
+    def fit_head(self, step: int) -> None:
+        """Brings up to date a head that gradients do not train."""
+        if self._run.fit_head and self._head_fitted_at != step:
+            variables = self.train_step.model.named_variables()
+            for name, weight in self._run.fit_head(self.runner().model).items():
+                variables[name].assign(weight)
+            self._head_fitted_at = step
+
+
+@dataclasses.dataclass
+class Callback:
+    """Hooks into the `Trainer`'s loop. `state` is the run's own, and follows each update."""
+
+    run: Run
+    state: RunState
+    weights: CurrentWeights
+
+    def on_begin(self, cleanup: contextlib.ExitStack) -> None:
+        """Comes before the first update. `cleanup` is closed however the loop ends."""
+
+    def on_updates(self, updates: Updates) -> None:
+        """Follows the steps that the devices ran at once."""
+
+    def on_checkpoint(self, stopping: bool) -> None:
+        """Comes at a step that is due to be saved, is the best so far, or is the last."""
+
+    def on_end(self) -> None:
+        """Comes last, unless an error or a signal stops the run."""
+
+    @property
+    def folder(self) -> Path:
+        return self.run.options.folder
+
+
+class Evaluate(Callback):
+    """Scores the dev set, and keeps track of the best step."""
+
+    def on_begin(self, cleanup: contextlib.ExitStack) -> None:
+        run = self.run
+        if not (run.dev_set and run.initial_metrics and self.state.step == 0):
             return
+        scores = all_scores(run.dev_set.evaluate(self.weights.runner()))
+        scores = {name: scores[name] for name in run.initial_metrics}
+        self.state.initial = InitialScores(scores, run.dev_set.fingerprint)
+        _log.info("Before training: %s.", ", ".join(f"{n} {s:.4f}" for n, s in scores.items()))
+        if not run.options.eval_every_steps:
+            self.weights.free_copy()
+
+    def on_updates(self, updates: Updates) -> None:
+        dev_set, step, start = self.run.dev_set, self.state.step, time.perf_counter()
+        if not (dev_set and self.run.evaluates_at(step)):
+            return
+        self.weights.fit_head(step)
+        scores = all_scores(dev_set.evaluate(self.weights.runner()))
+        verdict = self._compare(BestModel(step, dev_set.metric, scores, dev_set.fingerprint))
+        _log.info("Step %d: %s %.4f, %s.", step, dev_set.metric, scores[dev_set.metric], verdict)
+        updates.scores, updates.evaluation_seconds = scores, time.perf_counter() - start
+
+    def _compare(self, new: BestModel) -> str:
+        """Updates `state.best` with this evaluation, and returns the verdict on it."""
+        best, metric = self.state.best, new.metric
+        sign = -1 if metric.endswith("loss") else 1
+        if sign * new.scores[metric] > (sign * best.scores[metric] if best else -math.inf):
+            self.state.best = new
+            return "the best so far"
+        if best is None:
+            return "which cannot pick a model"
+        best.evaluations_since += 1
+        # On few rows a score soon stops changing while the model still learns: the loss decides.
+        wins_tie = (
+            "eval_loss" not in new.scores or new.scores["eval_loss"] < best.scores["eval_loss"]
+        )
+        if new.scores[metric] == best.scores[metric] and wins_tie:
+            best.step, best.scores = new.step, new.scores
+            return "as good as the best so far"
+        return f"the best is {best.scores[metric]:.4f}, at step {best.step}"
+
+
+class LogMetrics(Callback):
+    """Shows a progress bar or log lines, and writes `metrics.jsonl` and TensorBoard's events.
+
+    A line holds the means over the steps since the line before.
+    """
+
+    def on_begin(self, cleanup: contextlib.ExitStack) -> None:
+        self._path, step = self.folder / METRICS_FILE, self.state.step
+        if self._path.exists():  # The steps after the checkpoint are run again.
+            kept = [line for line in read_metrics(self.folder) if line["step"] <= step]
+            files.write_text(self._path, "".join(json.dumps(line) + "\n" for line in kept))
+        self._board = tf.summary.create_file_writer(str(self.folder))
+        cleanup.callback(self._close_board)
+        self._bar = cleanup.enter_context(
+            progress_bar(
+                "Training", initial=step, total=self.run.last_step, unit="step", leave=True
+            )
+        )
+        self._start_line()
+
+    def _start_line(self) -> None:
+        self._sums: dict[str, float] = collections.defaultdict(float)
+        self._steps, self._tokens, self._since = 0, 0, time.perf_counter()
+
+    def on_updates(self, updates: Updates) -> None:
+        for metrics in updates.metrics:
+            for name, value in metrics.items():
+                self._sums[name] += value
+        self._steps += len(updates.metrics)
+        self._tokens += updates.tokens
+        self._since += updates.evaluation_seconds
+        self._bar.set_postfix_str(f"loss {self._sums['loss'] / self._steps:.4f}", refresh=False)
+        self._bar.update(len(updates.metrics))
+        if updates.scores or self.run.logs_at(self.state.step):
+            self._write_line(updates.scores)
+
+    def on_checkpoint(self, stopping: bool) -> None:
+        if stopping and self._steps:
+            self._write_line({})
+
+    def _write_line(self, scores: dict[str, float]) -> None:
+        run, step, steps = self.run, self.state.step, self._steps
         seconds = time.perf_counter() - self._since
-        line = {name: total / self._steps for name, total in self._sums.items()}
-        line["learning_rate"] = learning_rate
-        line["examples_per_second"] = round(self._examples / seconds, 2)
+        line = {name: total / steps for name, total in self._sums.items()}
+        line["learning_rate"] = run.schedule.rate(step - 1)
+        line["examples_per_second"] = round(steps * run.options.train_batch_size / seconds, 2)
         line["tokens_per_second"] = round(self._tokens / seconds, 1)
-        line |= _as_held_out(scores)
+        line |= as_held_out(scores)
+        self._start_line()
         try:
             with self._path.open("a") as file:
                 file.write(json.dumps({"step": step, **line}) + "\n")
@@ -85,245 +202,122 @@ class Reporter:
         except tf.errors.OpError as error:
             raise OSError(error.message.splitlines()[0]) from error
         if self._bar.disable:  # No terminal: a log gets lines instead of a bar.
-            left = tqdm.tqdm.format_interval(seconds / self._steps * (self._last_step - step))
-            _log.info(
-                "Step %d of %d: loss %.4f, %.1f examples a second, %s left.",
-                step,
-                self._last_step,
-                line["loss"],
-                line["examples_per_second"],
-                left,
-            )
-        self._sums.clear()
-        self._steps = self._examples = self._tokens = 0
-        self._since += seconds
+            left = tqdm.tqdm.format_interval(seconds / steps * (run.last_step - step))
+            speed = f"{line['examples_per_second']:.1f} examples a second, {left} left"
+            _log.info("Step %d of %d: loss %.4f, %s.", step, run.last_step, line["loss"], speed)
 
-    def close(self) -> None:
-        self._bar.close()
-        with contextlib.suppress(tf.errors.OpError):  # `write_line` has reported a full disk.
+    def _close_board(self) -> None:
+        with contextlib.suppress(tf.errors.OpError):  # `_write_line` has reported a full disk.
             self._board.close()
 
 
-def _as_held_out(scores: Mapping[str, float]) -> dict[str, float]:
-    # A classifier has both `loss` and `eval_loss`; the second is the mean over examples.
-    names = sorted(scores, key=lambda name: name.startswith("eval_"))
-    finite = [name for name in names if math.isfinite(scores[name])]  # JSON has no NaN.
-    return {f"eval_{name.removeprefix('eval_')}": float(scores[name]) for name in finite}
+class SaveCheckpoints(Callback):
+    """Writes all that a run needs to resume: `run.flags`, and each `model.ckpt-STEP`."""
+
+    def on_begin(self, cleanup: contextlib.ExitStack) -> None:
+        run_folder.clear_drafts(self.folder)
+        flags = as_flagfile(self.run.command, self.run.options, self.run.plan)
+        files.write_text(self.folder / run_folder.FLAGS_FILE, flags)
+
+    def on_checkpoint(self, stopping: bool) -> None:
+        run, state, train_step = self.run, self.state, self.weights.train_step
+        self.weights.fit_head(state.step)
+        if train_step.loss_scale:
+            state.loss_scale = dataclasses.asdict(train_step.loss_scale)
+        run_folder.save_description(self.folder, run.plan)
+        run_folder.save_checkpoint(self.folder, train_step.optimizer.variables, state)
+        run_folder.prune(self.folder, state.step, run.options.keep_checkpoint_max, run.plan.init)
 
 
-def read_metrics(folder: Path) -> list[dict[str, float]]:
-    """A kill or a power cut may have left the last line unfinished."""
-    path, lines = folder / _METRICS_FILE, []
-    for line in path.read_bytes().splitlines() if path.exists() else []:
-        with contextlib.suppress(ValueError):
-            lines.append(json.loads(line))
-    return lines
+class SaveModel(Callback):
+    """Keeps `model/` at the best step, or without evaluation writes it at the end."""
 
+    def on_begin(self, cleanup: contextlib.ExitStack) -> None:
+        self._first_step = self.state.step
+        # A best step's checkpoint comes before its model, and a kill may have come between.
+        if self.state.is_best and source.finished_model_step(self.folder) != self.state.step:
+            self._save()
 
-def draw_run_curves(
-    folder: Path, baselines: Mapping[str, float], evaluations: Mapping[int, Mapping[str, float]]
-) -> None:
-    """`evaluations` has, by step, held-out scores that `metrics.jsonl` lacks."""
-    if lines := read_metrics(folder):
-        lines += [{"step": step, **_as_held_out(scores)} for step, scores in evaluations.items()]
-        lines.sort(key=lambda line: line["step"])
-        with plots.optional_picture(folder / "learning_curves.png") as path:
-            plots.draw_curves(lines, baselines, path)
+    def on_checkpoint(self, stopping: bool) -> None:
+        if self.state.is_best:
+            self._save()
 
-
-# JOINED: What the chief does between steps: it reports, evaluates, and saves checkpoints and the
-# model.
-
-
-class Bookkeeper:
-    def __init__(self, job: Job, updater: TrainStep, state: RunState) -> None:
-        self._job, self._updater, self._state = job, updater, state
-        self._folder = job.options.folder
-        self._runner: Runner | None = None
-        self._reporter: Reporter
-        self._head_fitted_at: int | None = None
-        self._drawn = time.perf_counter()
-
-    @contextlib.contextmanager
-    def recording(self) -> Iterator[None]:
-        """Goes round the steps."""
-        run_folder.clear_drafts(self._folder)
-        files.write_text(self._folder / run_folder.FLAGS_FILE, self._job.flagfile)
-        self._reporter = Reporter(self._folder, self._state.step, self._job.last_step)
-        with contextlib.closing(self._reporter):
-            yield
-
-    def score_initial_weights(self) -> None:
-        validation = self._job.validation
-        if not (validation and validation.initial_metrics):
-            return
-        scores = all_scores(validation.evaluate(self._runner_with_current_weights()))
-        scores = {name: scores[name] for name in validation.initial_metrics}
-        self._state.initial = InitialScores(scores, validation.fingerprint)
-        _log.info("Before training: %s.", ", ".join(f"{n} {s:.4f}" for n, s in scores.items()))
-        if not self._job.options.eval_every_steps:
-            self._runner = None  # It holds a second copy of the weights.
-
-    def note_step(self, metrics: Mapping[str, float], tokens: int) -> None:
-        job, step = self._job, self._state.step
-        self._reporter.note_step(metrics, job.options.train_batch_size, tokens)
-        scores = {}
-        if job.validation and job.validates_at(step):
-            with self._reporter.paused():
-                scores = self._validate(job.validation)
-        if scores or step % job.options.log_steps == 0:
-            self._reporter.write_line(step, job.schedule.rate(step - 1), scores)
-
-    def save_if_due(self, stopping: bool) -> None:
-        job, state = self._job, self._state
-        if stopping:
-            self._reporter.write_line(state.step, job.schedule.rate(state.step - 1), {})
-        if not (stopping or job.saves_at(state.step) or self._is_best()):
-            return
-        if not job.options.is_temporary:
-            self._save_checkpoint()
-        if self._is_best():
-            self._save_model()
-        if not job.options.is_temporary:
-            self._draw_curves(at_once=stopping)
-
-    def _draw_curves(self, at_once: bool) -> None:
-        """Drawing takes a second, so frequent checkpoints do not each get a picture."""
-        if at_once or time.perf_counter() - self._drawn > 300:
-            initial = self._state.initial.scores if self._state.initial else {}
-            draw_run_curves(self._folder, self._job.data.baselines(), {0: initial})
-            self._drawn = time.perf_counter()
-
-    def _save_checkpoint(self) -> None:
-        job, state = self._job, self._state
-        self._fit_head()
-        if self._updater.loss_scale:
-            state.loss_scale = dataclasses.asdict(self._updater.loss_scale)
-        run_folder.save_description(self._folder, job.plan)
-        run_folder.save_checkpoint(self._folder, self._updater.optimizer.variables, state)
-        run_folder.prune(self._folder, state.step, job.options.keep_checkpoint_max, job.plan.init)
-
-    def catch_up(self) -> None:
-        """A best step's checkpoint comes before its model, and a kill may have come between."""
-        if self._is_best() and source.finished_model_step(self._folder) != self._state.step:
-            self._save_model()
-
-    def finish(self, trained: bool) -> None:
-        folder, best = self._folder / source.MODEL_FOLDER, self._state.best
-        is_current = source.has_current_model(self._folder)
-        where = "" if self._job.options.is_temporary else f" in {folder}"
+    def on_end(self) -> None:
+        best, is_current = self.state.best, source.has_current_model(self.folder)
+        where = "" if self.run.options.is_temporary else f" in {self.folder / source.MODEL_FOLDER}"
         if best and is_current:
             score = f"{best.metric} {best.scores[best.metric]:.4f}"
             _log.info("Kept the best model%s: step %d, %s.", where, best.step, score)
-        elif trained or not is_current:
-            self._save_model()
+        elif self.state.step > self._first_step or not is_current:
+            self._save()
             if where:
                 _log.info("Saved the model%s.", where)
 
-    def _is_best(self) -> bool:
-        return self._state.best is not None and self._state.best.step == self._state.step
-
-    def _validate(self, validation: Validation) -> dict[str, float]:
-        state, metric = self._state, validation.metric
-        self._fit_head()
-        scores = all_scores(validation.evaluate(self._runner_with_current_weights()))
-        sign = -1 if metric.endswith("loss") else 1
-        to_beat = sign * state.best.scores[metric] if state.best else -math.inf
-        if sign * scores[metric] > to_beat:
-            state.best = BestModel(state.step, metric, scores, validation.fingerprint)
-            verdict = "the best so far"
-        elif state.best:
-            state.best.evaluations_since += 1
-            if scores[metric] == state.best.scores[metric]:
-                self._break_tie(state.best, scores)
-            verdict = f"the best is {sign * to_beat:.4f}, at step {state.best.step}"
-            if self._is_best():
-                verdict = "as good as the best so far"
-        else:
-            verdict = "which cannot pick a model"
-        _log.info("Step %d: %s %.4f, %s.", state.step, metric, scores[metric], verdict)
-        return scores
-
-    def _break_tie(self, best: BestModel, scores: dict[str, float]) -> None:
-        """On few rows a score soon stops changing, while the model still learns."""
-        if "eval_loss" not in scores or scores["eval_loss"] < best.scores["eval_loss"]:
-            best.step, best.scores = self._state.step, scores
-
-    def _fit_head(self) -> None:
-        job = self._job
-        if job.fit_head and self._head_fitted_at != self._state.step:
-            variables = names.named_variables(self._updater.model, job.task.head)
-            for name, weight in job.fit_head(self._runner_with_current_weights().model).items():
-                variables[name].assign(weight)
-            self._head_fitted_at = self._state.step
-
-    def _runner_with_current_weights(self) -> Runner:
-        """It has a float32 model on one device, whatever strategy and precision train."""
-        task = self._job.task
-        if self._runner is None:
-            with building(to_be_loaded=True):
-                self._runner = Runner(task, task.build_model("float32"))
-        copies = names.named_variables(self._runner.model, task.head)
-        for name, weight in names.named_variables(self._updater.model, task.head).items():
-            copies[name].assign(weight.numpy())
-        return self._runner
-
-    def _save_model(self) -> None:
-        job, state, model = self._job, self._state, self._updater.model
-        self._fit_head()
-        # Views, where `numpy()` would copy: saving must not set the run's peak memory.
-        weights = {
-            name: _as_array(name, weight.value)
-            for name, weight in names.named_variables(model, job.task.head).items()
-        }
-        extras: dict[str, Any] = {**job.task.head_config(), names.STEP_NAME: state.step}
-        if self._is_best():
+    def _save(self) -> None:
+        task, plan, state = self.run.task, self.run.plan, self.state
+        self.weights.fit_head(state.step)
+        variables = self.weights.train_step.model.named_variables()
+        weights = {name: _as_array(name, weight.value) for name, weight in variables.items()}
+        extras: dict[str, Any] = {**task.head_config(), names.STEP_NAME: state.step}
+        if state.is_best:
             extras[source.BEST_OF_RUN] = True
-        plan, card = job.plan, describe_model(job, state, model)
-        with model_folder.replacing(self._folder / source.MODEL_FOLDER) as draft:
+        with model_folder.replacing(self.folder / source.MODEL_FOLDER) as draft:
             hugging_face.write(
-                draft, weights, [job.task.head], plan.config, plan.tokenizer, extras, card
+                draft, weights, [task.head], plan.config, plan.tokenizer, extras, self._card()
             )
+
+    def _card(self) -> str:
+        """Returns the model card. It is made to be shared, so it names no whole path."""
+        run, state, model = self.run, self.state, self.weights.train_step.model
+        config, tokenizer, options = run.plan.config, run.plan.tokenizer, run.options
+        start = state.identity.get("init_checkpoint")
+        published = start is not None and not Path(start).is_absolute() and "://" not in start
+        if start and options.is_temporary and self.folder.resolve() in Path(start).parents:
+            start = "A model in memory"
+        elif start and not published:
+            start = "/".join(Path(start).parts[-2:])
+        best = state.best if state.is_best else None
+        corrected = "with" if options.adam_bias_correction else "without"
+        facts = {
+            "Task": run.task.title,
+            "Labels": ", ".join(run.task.labels),
+            "Family": config.family.title,
+            "Size": f"{config.num_hidden_layers} layers of {config.hidden_size}, "
+            f"{model.count_params():,} weights",
+            "Vocabulary": tokenizer
+            and f"{len(tokenizer.vocabulary):,} tokens; do_lower_case {tokenizer.do_lower_case}, "
+            f"strip_accents {tokenizer.strip_accents}, normalize_nfc {tokenizer.normalize_nfc}",
+            "Started from": start or "Random weights, or a checkpoint in the run's folder",
+            "Revision": state.identity.get("revision"),
+            "Training data": f"{len(run.batches or ()):,} examples of up to "
+            f"{run.max_seq_length} tokens",
+            "Updates": f"{state.step:,} of {run.num_train_steps:,}, "
+            f"in batches of {options.train_batch_size}",
+            "Learning rate": f"{options.learning_rate:g}, with {run.num_warmup_steps:,} steps of "
+            f"warm-up; Adam {corrected} bias correction",
+            "Precision and seed": f"{model.dtype_policy.name}, {options.random_seed}",
+            "Chosen by": best and best.metric,
+        }
+        card = model_card.heading(run.task.title, start if published else None, "Trained")
+        card += model_card.table({name: fact for name, fact in facts.items() if fact})
+        return model_card.with_scores(card, best.scores) if best else card
 
 
 def _as_array(name: str, weight: tf.Variable) -> np.ndarray:
-    """Kernels are stored transposed. TensorFlow can do that in the memory the gradients left."""
+    """Returns a view where `numpy()` would copy, so that saving does not set the peak memory."""
     if name.endswith("/kernel"):
+        # It is stored transposed. TensorFlow can do that in the memory that the gradients left.
         return np.asarray(tf.transpose(weight)).T
     return np.asarray(tf.convert_to_tensor(weight))
 
 
-def describe_model(job: Job, state: "RunState", model: Any) -> str:
-    config, tokenizer, schedule = job.plan.config, job.plan.tokenizer, job.schedule
-    start = state.identity.get("init_checkpoint")
-    published = start is not None and not Path(start).is_absolute() and "://" not in start
-    if start and job.options.is_temporary and job.options.folder.resolve() in Path(start).parents:
-        start = "A model in memory"
-    elif start and not published:
-        start = "/".join(Path(start).parts[-2:])
-    best = state.best if state.best and state.best.step == state.step else None
-    facts = {
-        "Task": job.task.title,
-        "Labels": ", ".join(job.task.labels),
-        "Family": config.family.title,
-        "Size": f"{config.num_hidden_layers} layers of {config.hidden_size}, "
-        f"{model.count_params():,} weights",
-        "Vocabulary": tokenizer
-        and f"{len(tokenizer.vocabulary):,} tokens; do_lower_case {tokenizer.do_lower_case}, "
-        f"strip_accents {tokenizer.strip_accents}, normalize_nfc {tokenizer.normalize_nfc}",
-        "Started from": start or "Random weights, or a checkpoint in the run's folder",
-        "Revision": state.identity.get("revision"),
-        "Training data": f"{job.data.examples:,} examples of up to "
-        f"{job.data.max_seq_length} tokens",
-        "Updates": f"{state.step:,} of {schedule.num_train_steps:,}, "
-        f"in batches of {job.options.train_batch_size}",
-        "Learning rate": f"{schedule.learning_rate:g}, with {schedule.num_warmup_steps:,} steps of "
-        f"warm-up; Adam {'with' if schedule.adam_bias_correction else 'without'} bias correction",
-        "Precision and seed": f"{model.dtype_policy.name}, {job.options.random_seed}",
-        "Chosen by": best and best.metric,
-    }
-    return (
-        heading(job.task.title, start if published else None, "Trained")
-        + _table({name: fact for name, fact in facts.items() if fact})
-        + (_scores(best.scores) if best else "")
-    )
+class DrawCurves(Callback):
+    """Draws the learning curves. That takes a second, so not every checkpoint gets them."""
+
+    def on_begin(self, cleanup: contextlib.ExitStack) -> None:
+        self._drawn = time.perf_counter()
+
+    def on_checkpoint(self, stopping: bool) -> None:
+        if stopping or time.perf_counter() - self._drawn > _SECONDS_BETWEEN_CURVES:
+            plots.draw_progress(self.folder, self.run.baselines(), {0: self.state.initial_scores})
+            self._drawn = time.perf_counter()

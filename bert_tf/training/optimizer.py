@@ -1,4 +1,4 @@
-"""The original's Adam: no bias correction, weight decay apart from the gradient."""
+"""The original's Adam: no bias correction, and weight decay apart from the gradient."""
 
 import math
 from collections.abc import Mapping
@@ -14,12 +14,8 @@ CLIP_NORM = 1.0
 
 
 def bias_correction(step: int) -> float:
-    """What textbook Adam multiplies the update by, for moments that began at zero at step 0."""
+    """Returns what textbook Adam multiplies the update by, for moments that began at step 0."""
     return math.sqrt(1 - BETA_2 ** (step + 1)) / (1 - BETA_1 ** (step + 1))
-
-
-def _decay(name: str) -> float:
-    return 0.0 if "LayerNorm" in name or name.endswith("bias") else WEIGHT_DECAY
 
 
 def _update(
@@ -30,9 +26,9 @@ def _update(
     gradient_factor: tf.Tensor,
     rate: tf.Tensor,
     correction: tf.Tensor,
-    decay: float,
     condition: tf.Tensor | None = None,
 ) -> None:
+    decay = WEIGHT_DECAY if len(weight.shape) > 1 else 0.0  # Biases and norms do not decay.
     gradient = gradient * gradient_factor
     first = BETA_1 * first_moment + (1 - BETA_1) * gradient
     second = BETA_2 * second_moment + (1 - BETA_2) * tf.square(gradient)
@@ -50,7 +46,11 @@ _compiled_update = tf.function(_update, jit_compile=True, autograph=False)
 
 
 class AdamWeightDecay:
-    """Make it in the strategy's scope. `variables` holds weights and moments by stored name."""
+    """Holds weights and their moments as `variables`, by their names in a checkpoint.
+
+    Make it in the strategy's scope. An update takes three scalar `factors`: the gradients' own,
+    which clips and unscales them, the learning rate, and the bias correction.
+    """
 
     def __init__(self, weights: Mapping[str, tf.Variable], strategy: tf.distribute.Strategy):
         self._strategy = strategy
@@ -59,42 +59,20 @@ class AdamWeightDecay:
             for suffix in MOMENT_SUFFIXES:
                 self.variables[name + suffix] = tf.Variable(tf.zeros(weight.shape), trainable=False)
 
-    def apply(
-        self,
-        gradients: Mapping[str, Any],
-        factor: tf.Tensor,
-        rate: tf.Tensor,
-        correction: tf.Tensor,
-    ) -> None:
-        """Each device updates its own copy from the summed gradients, scaled by `factor`."""
+    def apply(self, gradients: Mapping[str, Any], *factors: tf.Tensor) -> None:
+        """Has each device update its own copy from the summed gradients."""
         on_each_device = self._strategy.experimental_local_results
         for name, gradient in gradients.items():
             for copy in zip(*map(on_each_device, [*self._state(name), gradient]), strict=True):
                 with tf.device(copy[0].device):
-                    _compiled_update(*copy, factor, rate, correction, _decay(name))
+                    _compiled_update(*copy, *factors)
 
     def apply_if(
-        self,
-        condition: tf.Tensor,
-        gradients: Mapping[str, tf.Tensor],
-        factor: tf.Tensor,
-        rate: tf.Tensor,
-        correction: tf.Tensor,
+        self, condition: tf.Tensor, gradients: Mapping[str, tf.Tensor], *factors: tf.Tensor
     ) -> None:
-        """The same from within `strategy.run`, where a variable stands for the replica's copy."""
+        """Updates from within `strategy.run`, where a variable stands for the replica's copy."""
         for name, gradient in gradients.items():
-            weight, first_moment, second_moment = self._state(name)
-            _update(
-                weight,
-                first_moment,
-                second_moment,
-                gradient,
-                factor,
-                rate,
-                correction,
-                _decay(name),
-                condition,
-            )
+            _update(*[*self._state(name), gradient, *factors, condition])
 
     def _state(self, name: str) -> list[tf.Variable]:
         return [self.variables[name + suffix] for suffix in ("", *MOMENT_SUFFIXES)]

@@ -1,40 +1,50 @@
-"""The options of every training run. Importing this does not import TensorFlow."""
+"""The options of every training run, and `run.flags`. Importing this does not import TensorFlow.
+
+An option's tag says who must agree on it:
+
+    learning   It decides what a run learns. It is compared on resuming and among workers.
+    lockstep   All workers need the same value.
+    pause      So do workers that compile whole steps, since they meet wherever the host waits.
+"""
 
 import contextlib
 import dataclasses
+import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from bert_tf.base import files, guard
+from bert_tf.base import files, guard, startup
 from bert_tf.base.errors import UserError
-from bert_tf.base.options import REQUIRED, Options, PathName, internal, option, seed_option
-from bert_tf.checkpoints import source
-from bert_tf.checkpoints.plan import ModelOptions
+from bert_tf.base.options import REQUIRED, Option, Options, PathName, internal, option
+from bert_tf.checkpoints import hub, source
+from bert_tf.checkpoints.model_files import tokens_to_add
+from bert_tf.checkpoints.plan import ModelOptions, ModelPlan
+from bert_tf.formats.sources import Rows
 from bert_tf.runtime.devices import DeviceOptions
 from bert_tf.runtime.runner import GPU_BATCH_SIZE, TOKENS_AN_EXAMPLE, USUAL_BATCH_SIZE
+
+if TYPE_CHECKING:
+    from bert_tf.runtime.cluster import Cluster
+
+_MAY_NAME_A_MODEL = ("init_checkpoint", "vocab_file", "teacher", "student")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class EvaluationOptions(Options):
+    """How held-out data is scored."""
+
     eval_batch_size: int = option(
         USUAL_BATCH_SIZE,
-        "The number of examples evaluated at once. In fine-tuning, a batch holds as many tokens as "
-        f"so many examples of {TOKENS_AN_EXAMPLE}, and on a GPU the default is {GPU_BATCH_SIZE}.",
+        "The number of examples evaluated at once. In fine-tuning, a batch holds up to so many "
+        f"times {TOKENS_AN_EXAMPLE} tokens, and on a GPU the default is {GPU_BATCH_SIZE}.",
         minimum=1,
     )
 
 
-def begun_run(folder: Path) -> dict[str, Any]:
-    """The newest sound state of the run in `folder`. It is empty if no run of ours has begun."""
-    for prefix in reversed(source.numbered_checkpoints(folder).values()):
-        with contextlib.suppress(source.DamagedCheckpointError):
-            return source.read_state(prefix)
-    return {}
-
-
 def _check_output_dir(options: "RunOptions", flag: str) -> None:
-    """Each of the run's files is checked against the folder's ledger once the run has its lock."""
+    """Refuses a file or a model. The folder's files are checked once the run has its lock."""
     folder = options.folder
     if folder.exists() and not folder.is_dir():
         raise UserError(f"--{flag}: {folder} is a file. Name a folder.")
@@ -47,6 +57,8 @@ def _check_output_dir(options: "RunOptions", flag: str) -> None:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RunOptions(EvaluationOptions, ModelOptions, DeviceOptions):
+    """What every training command takes: the batch, the rate, and when to evaluate and save."""
+
     output_dir: PathName = option(
         REQUIRED,
         "The folder for checkpoints and results. A run that is started again resumes.",
@@ -54,7 +66,9 @@ class RunOptions(EvaluationOptions, ModelOptions, DeviceOptions):
     )
     do_train: bool = option(False, "Train the model.")
     do_eval: bool = option(False, "Score the model, and write eval_results.txt.")
-    train_batch_size: int = option(32, "The number of examples in an update, over all devices.", 1)
+    train_batch_size: int = option(
+        32, "The number of examples in an update, over all devices.", 1, tag="learning"
+    )
     learning_rate: float = option(5e-5, "Adam's rate before warm-up and decay.", 0)
     adam_bias_correction: bool = option(
         False,
@@ -62,31 +76,46 @@ class RunOptions(EvaluationOptions, ModelOptions, DeviceOptions):
         "learning rate that was tuned there.",
     )
     stop_at_step: int | None = option(
-        None, "Stop at this step, without changing the schedule of the whole run.", 1
+        None, "Stop at this step, and keep the schedule of the whole run.", 1, tag="lockstep"
     )
     eval_every_steps: int | None = option(
         None,
         "Evaluate after every so many steps, and keep the best model in model/. 0 does not.",
-        0,
+        minimum=0,
+        tag="lockstep",
     )
     early_stopping_patience: int | None = option(
-        None, "Stop after so many evaluations in a row with no gain.", 1
+        None, "Stop after so many evaluations in a row with no gain.", 1, tag="lockstep"
     )
     gradient_accumulation_steps: int = option(
-        1, "Split each batch into so many parts, to save memory.", 1
+        1, "Split each batch into so many micro-batches, to save memory.", 1, tag="lockstep"
     )
     recompute_activations: bool = option(False, "Run each layer twice, to save memory.")
-    save_checkpoints_steps: int = option(1000, "The number of steps between checkpoints.", 1)
+    save_checkpoints_steps: int = option(
+        1000, "The number of steps between checkpoints.", 1, tag="pause"
+    )
     keep_checkpoint_max: int = option(5, "The number of checkpoints to keep. 0 keeps all.", 0)
     log_steps: int = option(
-        100, "The number of steps between lines in metrics.jsonl and TensorBoard.", 1
+        100, "The number of steps between lines in metrics.jsonl and TensorBoard.", 1, tag="pause"
     )
-    random_seed: int = seed_option()
-    shuffle: bool = option(True, "Shuffle the training data. False keeps its order.")
+    random_seed: int = option(
+        12345, "The seed that decides every random draw.", 0, 2**32 - 1, tag="learning"
+    )
+    shuffle: bool = option(
+        True, "Shuffle the training data. False keeps its order.", tag="learning"
+    )
     # The folder will be removed, so nothing in it is worth writing but the model.
     is_temporary: bool = internal(False)
-    # The names of those that the user made untrainable, if the run starts from a model in memory.
+    # The weights that the user made untrainable, if the run starts from a model in memory.
     frozen_weights: Sequence[str] | None = internal(None)
+
+    @property
+    def model(self) -> ModelOptions:  # TRANSITIONAL
+        return self
+
+    @property
+    def devices(self) -> DeviceOptions:  # TRANSITIONAL
+        return self
 
     @property
     def folder(self) -> Path:
@@ -101,7 +130,7 @@ class RunOptions(EvaluationOptions, ModelOptions, DeviceOptions):
         return bool(self.do_eval or (self.do_train and self.eval_every_steps))
 
     def possible_actions(self) -> dict[str, bool]:
-        """For `do_train` and its like: whether the data for it is there."""
+        """Says for `do_train` and its like whether the data for it is there."""
         raise NotImplementedError
 
     def with_actions(self) -> Self:
@@ -112,6 +141,73 @@ class RunOptions(EvaluationOptions, ModelOptions, DeviceOptions):
         super().check()
         if self.early_stopping_patience and not self.eval_every_steps:
             raise UserError("--early_stopping_patience needs --eval_every_steps.")
+
+    def tagged(self, tag: str) -> dict[str, Any]:
+        """Returns the values of the options that have this tag."""
+        flags = self.describe()
+        return {name: value for name, value in self.values().items() if flags[name].tag == tag}
+
+    def start_devices(self) -> "Cluster | None":
+        """Starts TensorFlow, with the cluster if the run trains. A second call does no harm."""
+        if not self.do_train:
+            startup.start_tensorflow()
+            return None
+        startup.import_tensorflow()
+        from bert_tf.runtime.cluster import Cluster
+
+        return Cluster(self.devices)
+
+
+def as_flagfile(command: str, options: RunOptions, plan: ModelPlan) -> str:
+    """Returns `run.flags`: every option that has a value, with paths that hold anywhere."""
+    values = options.values()
+    if plan.tokenizer:
+        for name in values.keys() & {"do_lower_case", "strip_accents", "normalize_nfc"}:
+            values[name] = getattr(plan.tokenizer, name)
+    if plan.init and plan.init.revision and "init_checkpoint" in values:
+        values["init_checkpoint"] = f"{plan.init.origin}@{plan.init.revision}"
+    # An action that was inferred is inferred again, from the files that are given then.
+    inferred = {"do_train", "do_eval", "do_predict"} - options.given
+    lines = [f"# bert-tf {command}: the flags of this run."]
+    if options.frozen_weights:
+        lines.append("# Layers that were frozen in Python stay so only in this --output_dir.")
+    for name, value in values.items():
+        if isinstance(value, Rows):
+            lines.append(f"# --{name} was {len(value.records):,} rows in memory.")
+        elif value is not None and name not in inferred:
+            text = _spell(options.describe()[name], value)
+            lines.append(
+                f'--{name}="{text}"' if re.search(r"[\s\"'#\\]", text) else f"--{name}={text}"
+            )
+    return "\n".join(lines) + "\n"
+
+
+def _spell(flag: Option, value: Any) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if flag.name == "add_tokens" and not str(value).lower().endswith(".txt"):
+        return ",".join(tokens_to_add(value))
+    if flag.is_path and value:
+        if flag.name in _MAY_NAME_A_MODEL and _names_a_published_model(os.fspath(value)):
+            return os.fspath(value)
+        paths = files.split_patterns(value) if flag.is_list else [value]
+        return ",".join(str(files.named_path(path).absolute()) for path in paths)
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+
+
+def _names_a_published_model(name: str) -> bool:
+    return hub.looks_like_model_name(name) and not any(
+        Path(name + ending).exists() for ending in ("", ".index")
+    )
+
+
+# TRANSITIONAL
+def begun_run(folder: Path) -> dict[str, Any]:
+    """The newest sound state of the run in `folder`. It is empty if no run of ours has begun."""
+    for prefix in reversed(source.numbered_checkpoints(folder).values()):
+        with contextlib.suppress(source.DamagedCheckpointError):
+            return source.read_state(prefix)
+    return {}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,271 +1,314 @@
-"""One update: gradients on every replica, summed, clipped and applied."""
+"""One update: gradients on every replica and micro-batch, summed, clipped and applied.
+
+`TrainStep` is `--compile=kernels`, and `CompiledTrainStep` is `--compile=whole_step`.
+"""
 
 import copy
 import dataclasses
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from bert_tf.batching.packing import Arrays
-from bert_tf.checkpoints.names import named_variables
-from bert_tf.objectives.objective import TrainedTask
-from bert_tf.runtime import cluster
-from bert_tf.runtime.runner import signature
-from bert_tf.training.grad_cache import GradCache
+from bert_tf.layers.base import BertModel, Mode
+from bert_tf.objectives.objective import Objectives, Tensors
+from bert_tf.runtime.cluster import without_grappler
+from bert_tf.runtime.runner import outputs_of, signature
 from bert_tf.training.optimizer import CLIP_NORM, AdamWeightDecay
 
-_LOSS_SCALE_PATIENCE = 2000
+_LOSS_SCALE_GROWTH_STEPS = 2000
+
+_function = functools.partial(tf.function, autograph=False)
 
 
 @dataclasses.dataclass(frozen=True)
 class Step:
-    """`parts` is the packed batch, one part for each micro-batch and replica, with a seed each."""
+    """The inputs of one update. Its packed micro-batches go to the replicas in turn."""
 
-    parts: list[Arrays]
-    seeds: np.ndarray
-    rate: float
-    correction: float = 1.0
+    micro_batches: list[Arrays]
+    dropout_seeds: np.ndarray
+    learning_rate: float
+    bias_correction: float = 1.0
 
 
 @dataclasses.dataclass
 class LossScale:
-    """Keeps float16 gradients from underflowing: halved on overflow, doubled after a calm spell."""
+    """Keeps float16 gradients from underflowing.
+
+    It is halved on an overflow, and doubled after 2,000 steps without one.
+    """
 
     scale: float = 2.0**15
-    calm_steps: int = 0
+    good_steps: int = 0
 
-    def note_success(self) -> None:
-        self.calm_steps += 1
-        if self.calm_steps == _LOSS_SCALE_PATIENCE:
-            self.scale, self.calm_steps = 2 * self.scale, 0
+    def count_good_step(self) -> None:
+        self.good_steps += 1
+        if self.good_steps == _LOSS_SCALE_GROWTH_STEPS:
+            self.scale, self.good_steps = 2 * self.scale, 0
 
 
 class TrainStep:
-    """Make it in the strategy's scope, like the model."""
+    """Updates a model, with the host driving each stage. Make it in the strategy's scope."""
 
-    compiles_whole_steps = False
-
-    def __init__(self, task: TrainedTask, model: Any, strategy: tf.distribute.Strategy) -> None:
-        self._task, self.model, self._strategy = task, model, strategy
-        variables = named_variables(model, task.head)
+    def __init__(
+        self, objectives: Objectives, model: BertModel, strategy: tf.distribute.Strategy
+    ) -> None:
+        self._objectives, self.model, self._strategy = objectives, model, strategy
+        variables = model.named_variables()
+        variables |= objectives.build_layers(model.config, model.dtype_policy.name)
         self._weights = {name: v.value for name, v in variables.items() if v.trainable}
         self.optimizer = AdamWeightDecay({n: v.value for n, v in variables.items()}, strategy)
         self.loss_scale = LossScale() if model.compute_dtype == "float16" else None
-        self._sharing = GradCache(task, model, strategy, self.compiles_whole_steps)
-        self._run_replicas: Any = None
-        self._sum_replicas = tf.function(self._all_reduce, autograph=False)
-        self._add = tf.function(self._add_on_replicas, autograph=False)
-        self._apply = tf.function(self.optimizer.apply, autograph=False)
+        self._traces: dict[str, Any] = {}
+        self._sum_replicas = _function(self._all_reduce)
+        # Outside `strategy.run`, every replica's sum would land on the first device.
+        self._add = _function(lambda first, second: self._on_replicas(_add, first, second))
+        self._apply = _function(self.optimizer.apply)
 
     def run(self, steps: Sequence[Step]) -> list[dict[str, float]]:
-        """Makes the updates, and returns each one's losses and gradient norm."""
-        with cluster.graphs_as_traced():
+        """Makes the updates, and returns each one's losses and gradient norm.
+
+        A step whose metrics are not finite changes nothing.
+        """
+        with without_grappler():
             return [self._update(step) for step in steps]
 
     def _update(self, step: Step) -> dict[str, float]:
-        """If the metrics are not finite, nothing changes."""
         while True:
             scale = self.loss_scale.scale if self.loss_scale else 1.0
             gradients, metrics = self.gradients(step, scale)
-            # The norm is that of the sum, so all replicas see it when one overflows.
             norm = metrics["gradient_norm"]
-            if math.isfinite(norm) or not self.loss_scale or scale <= 1:
+            if not self._lowers_loss_scale(norm):
                 break
-            self.loss_scale = LossScale(scale / 2)  # Same batch again: no example is skipped.
         if math.isfinite(norm) and math.isfinite(metrics["loss"]):
-            factors = (CLIP_NORM / max(norm, CLIP_NORM) / scale, step.rate, step.correction)
+            clipping = CLIP_NORM / max(norm, CLIP_NORM) / scale
+            factors = (clipping, step.learning_rate, step.bias_correction)
             self._apply(gradients, *(tf.constant(factor, tf.float32) for factor in factors))
             if self.loss_scale:
-                self.loss_scale.note_success()
+                self.loss_scale.count_good_step()
         return metrics
 
+    def _lowers_loss_scale(self, norm: float) -> bool:
+        """Halves the scale after an overflow. The step is then run again: no example is skipped."""
+        # The norm is that of the sum, so all replicas see it when one overflows.
+        if math.isfinite(norm) or not self.loss_scale or self.loss_scale.scale <= 1:
+            return False
+        self.loss_scale = LossScale(self.loss_scale.scale / 2)
+        return True
+
     def gradients(self, step: Step, scale: float = 1.0) -> tuple[dict[str, Any], dict[str, float]]:
-        """The whole batch's gradients times `scale`, and its metrics."""
-        inputs, replicas = self.inputs(step, scale), self._strategy.num_replicas_in_sync
-        if self._run_replicas is None:
-            specs = [signature(inputs[0])] * replicas
-            self._run_replicas = tf.function(self._run, input_signature=[specs], autograph=False)
-        totals = self._run_replicas(inputs[:replicas])
-        for start in range(replicas, len(inputs), replicas):
-            totals = self._add(totals, self._run_replicas(inputs[start : start + replicas]))
-        gradients, sums, norm = self._sum_replicas(totals)
-        return gradients, self.metrics(step, sums, float(norm) / scale)
+        """Returns the whole batch's gradients times `scale`, and its metrics."""
+        rounds = self._in_rounds(self._round_of_gradients, self.inputs(step, scale))
+        gradients, sums, norm = self._sum_replicas(functools.reduce(self._add, rounds))
+        return gradients, self._metrics(step, sums, float(norm) / scale)
 
     def inputs(self, step: Step, scale: float) -> list[Arrays]:
-        """Each part with its seed, and what turns its loss sums into shares of the whole loss."""
-        terms = self._task.loss_terms.values()
-        factors = [scale * term.gradient_factor(step.parts) for term in terms]
-        parts = [
-            {**part, "seed": np.array(seed), "loss_factors": np.array(factors, np.float32)}
-            for part, seed in zip(step.parts, step.seeds, strict=True)
+        """Gives each micro-batch its seed, and factors that make its sums shares of the loss."""
+        terms = self._objectives.loss_terms.values()
+        factors = [scale * term.gradient_factor(step.micro_batches) for term in terms]
+        batches = [
+            {**batch, "seed": np.array(seed), "loss_factors": np.array(factors, np.float32)}
+            for batch, seed in zip(step.micro_batches, step.dropout_seeds, strict=True)
         ]
-        compares_parts = len(parts) > 1 and any(term.of_whole_batch for term in terms)
-        return self._sharing.share(parts) if compares_parts else parts
+        if len(batches) > 1 and any(term.of_whole_batch for term in terms):
+            return self._with_all_vectors(batches)
+        return batches
 
-    def metrics(self, step: Step, sums: Mapping[str, Any], norm: float) -> dict[str, float]:
-        terms = self._task.loss_terms
-        losses = {n: float(sums[n]) / term.denominator(step.parts) for n, term in terms.items()}
+    def _with_all_vectors(self, batches: Sequence[Arrays]) -> list[Arrays]:
+        """Gives each micro-batch all `targets`, `all_vectors`, and its own `rows` among them.
+
+        This is GradCache (Gao et al., 2021), for a loss that compares all of a batch's sequences. A
+        first pass, without gradients and with the same dropout, makes every vector. Each
+        micro-batch then takes the others' as constants, so the gradients add up to the batch's.
+        """
+        inputs = [{key: batch[key] for key in batch if key != "targets"} for batch in batches]
+        vectors = tf.concat(list(self._in_rounds(self._round_of_vectors, inputs)), 0)
+        targets = np.concatenate([batch["targets"] for batch in batches])
+        ends = np.cumsum([len(batch["targets"]) for batch in batches])
+        all_rows = np.split(np.arange(len(targets), dtype=np.int32), ends[:-1])
+        return [
+            {**batch, "targets": targets, "all_vectors": vectors, "rows": rows}
+            for batch, rows in zip(batches, all_rows, strict=True)
+        ]
+
+    def _metrics(self, step: Step, sums: Mapping[str, Any], norm: float) -> dict[str, float]:
+        terms, batches = self._objectives.loss_terms, step.micro_batches
+        losses = {n: float(sums[n]) / term.denominator(batches) for n, term in terms.items()}
         loss = sum(term.coefficient * losses[name] for name, term in terms.items())
         return {**losses, "loss": loss, "gradient_norm": norm}
 
-    def _run(self, inputs: Sequence[Mapping[str, tf.Tensor]]) -> Any:
-        batches = self._strategy.experimental_distribute_values_from_function(
-            lambda context: inputs[context.replica_id_in_sync_group]
-        )
-        return self._strategy.run(self.replica_gradients, (batches,))
+    def _in_rounds(self, run_round: Callable[..., Any], batches: Sequence[Arrays]) -> Iterator[Any]:
+        """Traces `run_round` once, and calls it with one micro-batch for each replica at a time."""
+        replicas, name = self._strategy.num_replicas_in_sync, run_round.__name__
+        if name not in self._traces:
+            specs = self._signature(batches[0])
+            self._traces[name] = _function(run_round, specs and [specs * replicas])
+        for start in range(0, len(batches), replicas):
+            yield self._traces[name](batches[start : start + replicas])
 
-    @tf.autograph.experimental.do_not_convert
-    def replica_gradients(self, batch: Mapping[str, tf.Tensor]) -> tuple[Any, Any]:
+    def _signature(self, batch: Mapping[str, Any]) -> list[dict[str, tf.TensorSpec]] | None:
+        return [signature(batch)]
+
+    # All that follows is traced.
+
+    def _round_of_gradients(self, batches: Sequence[Tensors]) -> Any:
+        return self._on_replicas(self.replica_gradients, self._distribute(batches))
+
+    def _round_of_vectors(self, batches: Sequence[Tensors]) -> tf.Tensor:
+        vectors = self._on_replicas(self._replica_vectors, self._distribute(batches))
+        return self._strategy.gather(vectors, axis=0)
+
+    def _distribute(self, by_replica: Sequence[Any]) -> Any:
+        return self._strategy.experimental_distribute_values_from_function(
+            lambda context: by_replica[context.replica_id_in_sync_group]
+        )
+
+    def _on_replicas(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return self._strategy.run(tf.autograph.experimental.do_not_convert(function), arguments)
+
+    def replica_gradients(self, batch: Tensors) -> tuple[Tensors, Tensors]:
+        """Runs one micro-batch forward and backward. Returns the gradients and each loss's sum."""
         with tf.GradientTape() as tape:
-            outputs = self._task.outputs(self.model, batch, batch["seed"])
+            losses = outputs_of(self._objectives, self.model, batch, Mode.for_update(batch["seed"]))
             sums = {
-                name: tf.reduce_sum(outputs[name] * batch[term.weights_key])
-                for name, term in self._task.loss_terms.items()
+                name: tf.reduce_sum(losses[name] * batch[term.weights_key])
+                for name, term in self._objectives.loss_terms.items()
             }
             loss = tf.reduce_sum(tf.stack(list(sums.values())) * batch["loss_factors"])
         gradients = tape.gradient(loss, self._weights)
         # Embedding gradients become dense, and a weight without one is left alone.
         return {n: tf.convert_to_tensor(g) for n, g in gradients.items() if g is not None}, sums
 
-    def sum_over_replicas(self, totals: Any) -> Any:
+    def _replica_vectors(self, batch: Tensors) -> tf.Tensor:
+        mode = Mode.for_update(batch["seed"])
+        return outputs_of(self._objectives, self.model, batch, mode)["vectors"]
+
+    def _sum_over_replicas(self, totals: Any) -> Any:
         if self._strategy.num_replicas_in_sync == 1:
             return totals
         # A function's arguments have no device, and a reduction across workers needs one.
         totals = tf.nest.map_structure(tf.identity, totals)
         return tf.distribute.get_replica_context().all_reduce("SUM", totals)
 
-    def _all_reduce(self, totals: Any) -> tuple[Any, Any, tf.Tensor]:
-        """The summed gradients and losses, and the gradients' norm."""
+    def _all_reduce(self, totals: Any) -> tuple[Any, Tensors, tf.Tensor]:
+        """Returns the summed gradients and losses, and the gradients' norm."""
 
-        @tf.autograph.experimental.do_not_convert
-        def on_replica(own: Any) -> tuple[Any, Any, tf.Tensor]:
-            gradients, sums = self.sum_over_replicas(own)
+        def on_replica(own: Any) -> tuple[Tensors, Tensors, tf.Tensor]:
+            gradients, sums = self._sum_over_replicas(own)
             return gradients, sums, tf.linalg.global_norm(list(gradients.values()))
 
-        gradients, sums, norm = self._strategy.run(on_replica, (totals,))
+        gradients, sums, norm = self._on_replicas(on_replica, totals)
         sums, norm = self._strategy.experimental_local_results((sums, norm))[0]
         return gradients, sums, norm
 
-    def _add_on_replicas(self, first: Any, second: Any) -> Any:
-        """Outside `strategy.run`, every replica's sum would land on the first device."""
-
-        @tf.autograph.experimental.do_not_convert
-        def add(*own: Any) -> Any:
-            return tf.nest.map_structure(tf.add, *own)
-
-        return self._strategy.run(add, (first, second))
-
-
-# JOINED: Updates as two XLA programs for each replica, which the host starts without waiting for
-# any. One program is the forward and backward pass. The other clips the summed gradients and runs
-# Adam.
-
 
 class CompiledTrainStep(TrainStep):
-    """With `static_shapes`, which a TPU needs, each shape is traced as well as compiled."""
+    """Updates with two XLA programs for each replica, which the host starts without waiting.
 
-    compiles_whole_steps = True
+    One program is the forward and backward pass. The other clips the summed gradients and runs
+    Adam. With `static_shapes`, which a TPU needs, each shape is traced as well as compiled.
+    """
 
     def __init__(
         self,
-        task: TrainedTask,
-        model: Any,
+        objectives: Objectives,
+        model: BertModel,
         strategy: tf.distribute.Strategy,
         static_shapes: bool = False,
     ) -> None:
-        super().__init__(task, model, strategy)
+        super().__init__(objectives, model, strategy)
         # 1 until a step is not finite. That step and those already on their way change nothing.
         # It is a float since TensorFlow keeps a GPU's int32 and bool variables on the host.
         self.is_sound = tf.Variable(1.0, trainable=False)
         self._static_shapes = static_shapes
-        self._run_step: Any = None
 
     def run(self, steps: Sequence[Step]) -> list[dict[str, float]]:
-        """The list ends early with a step whose metrics are not finite."""
+        """Makes the updates. The list of metrics ends early with any that are not finite."""
         found: list[dict[str, float]] = []
-        while len(found) < len(steps):
-            remaining = steps[len(found) :]
+        while remaining := steps[len(found) :]:
             for step, row in zip(remaining, self._start_all(remaining), strict=True):
                 norm, *sums = row.numpy().tolist()
-                losses = dict(zip(self._task.loss_terms, sums, strict=True))
-                metrics = self.metrics(step, losses, norm)
-                if all(map(math.isfinite, metrics.values())):
-                    found.append(metrics)
-                    if self.loss_scale:
-                        self.loss_scale.note_success()
-                    continue
-                self.is_sound.assign(1.0)
-                if math.isfinite(norm) or not self.loss_scale or self.loss_scale.scale <= 1:
+                losses = dict(zip(self._objectives.loss_terms, sums, strict=True))
+                metrics = self._metrics(step, losses, norm)
+                if not all(map(math.isfinite, metrics.values())):
+                    self.is_sound.assign(1.0)
+                    if self._lowers_loss_scale(norm):
+                        break  # The later steps are run again too.
                     return [*found, metrics]
-                self.loss_scale = LossScale(self.loss_scale.scale / 2)
-                break  # This step and the later ones are run again: no example is skipped.
+                found.append(metrics)
+                if self.loss_scale:
+                    self.loss_scale.count_good_step()
         return found
 
     def _start_all(self, steps: Sequence[Step]) -> list[tf.Tensor]:
-        """Each step gets the loss scale that is due if none before it overflows."""
+        """Starts each step, with the loss scale that is due if none before it overflows."""
         loss_scale, rows = copy.copy(self.loss_scale), []
-        with cluster.graphs_as_traced():
+        with without_grappler():
             for step in steps:
                 scale = loss_scale.scale if loss_scale else 1.0
                 inputs = self.inputs(step, scale)
-                if self._run_step is None:
-                    self._run_step = self._trace_step(inputs)
-                rows.append(self._run_step(inputs, self.factors(step, scale)))
+                rows.append(self._traced_step(inputs)(inputs, self.factors(step, scale)))
                 if loss_scale:
-                    loss_scale.note_success()
+                    loss_scale.count_good_step()
         return rows
 
-    def _trace_step(self, inputs: Sequence[Mapping[str, Any]]) -> Any:
-        step = tf.function(self._step, autograph=False)
-        if self._static_shapes:
-            return step
-        # Looking up a function's trace hashes all the variables that it uses, on every call.
-        return step.get_concrete_function([signature(inputs[0])] * len(inputs), tf.TensorSpec([3]))
+    def _traced_step(self, inputs: Sequence[Arrays]) -> Any:
+        if "step" not in self._traces:
+            step = _function(self._step)
+            # Looking up a function's trace hashes all the variables that it uses, on every call.
+            if specs := self._signature(inputs[0]):
+                step = step.get_concrete_function(specs * len(inputs), tf.TensorSpec([3]))
+            self._traces["step"] = step
+        return self._traces["step"]
+
+    def _signature(self, batch: Mapping[str, Any]) -> list[dict[str, tf.TensorSpec]] | None:
+        return None if self._static_shapes else super()._signature(batch)
 
     @staticmethod
     def factors(step: Step, scale: float) -> np.ndarray:
-        return np.array([scale, step.rate, step.correction], np.float32)
+        return np.array([scale, step.learning_rate, step.bias_correction], np.float32)
 
-    def _step(self, inputs: Sequence[Mapping[str, tf.Tensor]], factors: tf.Tensor) -> tf.Tensor:
-        strategy = self._strategy
-        micro_batches = strategy.experimental_distribute_values_from_function(
-            lambda context: inputs[context.replica_id_in_sync_group :: context.num_replicas_in_sync]
-        )
-        rows = strategy.run(self._replica_step, (micro_batches, factors))
-        return strategy.experimental_local_results(rows)[0]
+    # All that follows is traced.
 
-    @tf.autograph.experimental.do_not_convert
-    def _replica_step(
-        self, micro_batches: Sequence[Mapping[str, tf.Tensor]], factors: tf.Tensor
-    ) -> tf.Tensor:
+    def _step(self, inputs: Sequence[Tensors], factors: tf.Tensor) -> tf.Tensor:
+        replicas = self._strategy.num_replicas_in_sync
+        batches = self._distribute([inputs[replica::replicas] for replica in range(replicas)])
+        rows = self._on_replicas(self._replica_step, batches, factors)
+        return self._strategy.experimental_local_results(rows)[0]
+
+    def _replica_step(self, micro_batches: Sequence[Tensors], factors: tf.Tensor) -> tf.Tensor:
         # Made here, so that each replica's programs hold its own copies of the variables.
         gradients_of, update = self.programs(micro_batches[0])
         totals = gradients_of(micro_batches[0])
         for batch in micro_batches[1:]:
             # One after the other, or their activations would all be in memory at once.
             with tf.control_dependencies(tf.nest.flatten(totals)):
-                totals = tf.nest.map_structure(tf.add, totals, gradients_of(batch))
-        return update(*self.sum_over_replicas(totals), factors)
+                totals = _add(totals, gradients_of(batch))
+        return update(*self._sum_over_replicas(totals), factors)
 
     def programs(self, batch: Mapping[str, Any]) -> tuple[Any, Any]:
-        """For batches like this one. XLA cannot take in the all-reduce that lies between them."""
-        compile_whole = functools.partial(tf.function, jit_compile=True, autograph=False)
-        specs = None if self._static_shapes else [signature(batch)]
-        return compile_whole(self.replica_gradients, specs), compile_whole(self._clip_and_apply)
+        """Returns both programs. XLA cannot take in the all-reduce that lies between them."""
+        gradients_of = _function(self.replica_gradients, self._signature(batch), jit_compile=True)
+        return gradients_of, _function(self._clip_and_apply, jit_compile=True)
 
-    def _clip_and_apply(
-        self, gradients: Mapping[str, tf.Tensor], sums: Mapping[str, tf.Tensor], factors: tf.Tensor
-    ) -> tf.Tensor:
-        """Returns the gradient norm and each loss term's sum."""
+    def _replica_vectors(self, batch: Tensors) -> tf.Tensor:
+        return tf.identity(_function(super()._replica_vectors, jit_compile=True)(batch))
+
+    def _clip_and_apply(self, gradients: Tensors, sums: Tensors, factors: tf.Tensor) -> tf.Tensor:
+        """Updates the weights, and returns the gradient norm and each loss's sum."""
         scale, rate, correction = tf.unstack(factors)
         norm = tf.linalg.global_norm(list(gradients.values())) / scale
-        row = tf.stack([norm, *(sums[name] for name in self._task.loss_terms)])
+        row = tf.stack([norm, *(sums[name] for name in self._objectives.loss_terms)])
         is_sound = tf.reduce_all(tf.math.is_finite(row)) & (self.is_sound > 0)
         self.is_sound.assign(tf.cast(is_sound, tf.float32))
-        factor = CLIP_NORM / tf.maximum(norm, CLIP_NORM) / scale
-        self.optimizer.apply_if(is_sound, gradients, factor, rate, correction)
+        clipping = CLIP_NORM / tf.maximum(norm, CLIP_NORM) / scale
+        self.optimizer.apply_if(is_sound, gradients, clipping, rate, correction)
         return row
+
+
+def _add(first: Any, second: Any) -> Any:
+    return tf.nest.map_structure(tf.add, first, second)

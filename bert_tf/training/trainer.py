@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,264 +13,299 @@ from bert_tf.base import files
 from bert_tf.base.errors import StoppedBySignal, UserError, name_some
 from bert_tf.base.logs import get_logger
 from bert_tf.checkpoints import loading, names, source
-from bert_tf.layers import kernels
-from bert_tf.layers.base import building
-from bert_tf.runtime.cluster import LESS_MEMORY, Cluster, check_memory, choose_policy, deferred
-from bert_tf.training import feeding, model_folder, run_folder
-from bert_tf.training.callbacks import Bookkeeper
-from bert_tf.training.options import begun_run
-from bert_tf.training.run import Job
+from bert_tf.layers.base import BertModel, seeded_initializers
+from bert_tf.objectives.objective import Objectives
+from bert_tf.runtime.cluster import Cluster, deferring_signals
+from bert_tf.runtime.runner import build_model_of
+from bert_tf.training import callbacks, model_folder, run_folder
+from bert_tf.training.callbacks import Callback, Updates
+from bert_tf.training.feeding import Feeder
+from bert_tf.training.run import Run
 from bert_tf.training.run_folder import RunState
 from bert_tf.training.steps import CompiledTrainStep, LossScale, Step, TrainStep
 
 _log = get_logger(__name__)
 
-# Beside the schedule and the data, these options decide what a run learns, where it has them.
-_SHAPING = (
-    *("train_batch_size", "random_seed", "shuffle", "precision", "class_weights", "few_shot"),
-    *("label_smoothing", "pooling", "temperature", "recipe", "dropout", "nsp_weight"),
-    *("initialization", "word_initialization"),
-    *("dynamic_masking", "masked_lm_prob", "do_whole_word_mask"),
+_LESS_MEMORY = (
+    "Raise --gradient_accumulation_steps, which splits the batch, or give "
+    "--recompute_activations. Both give the same update."
 )
 
 
-def train(job: Job, cluster: Cluster) -> RunState:
-    """Starts or resumes a run in `output_dir`, whose lock the chief holds, and writes `model/`."""
-    state, begun = _fresh_state(job), begun_run(job.options.folder)
-    frozen = (state.identity | begun.get("identity", {})).get("frozen_weights", ())
-    run_folder.check_identity(job.options.folder, state.identity)
-    run_folder.check_room(job.options.folder, job.plan)
-    feeding.check_split(job, cluster)
-    policy = choose_policy(job.options.precision, cluster.options.on_tpu)
-    with cluster.explaining_losses(), kernels.releasing_gradients():
-        _check_agreement(job, cluster, state, policy)
-        updater = _build(job, cluster, policy, frozen)
-        state = _load_weights(job, updater, state)
-        if cluster.disagreements({"step": (state.step, state.examples_seen)}):
+class Trainer:
+    """Starts or resumes a run in its `output_dir`, whose lock the chief holds.
+
+    `known_heads` are all that the model it starts from may have.
+    """
+
+    def __init__(self, run: Run, cluster: Cluster, known_heads: Sequence[names.Head]) -> None:
+        self.run, self.options, self.cluster = run, run.options, cluster
+        self.folder = run.options.folder
+        self.objectives = Objectives(run.task, run.objectives) if run.objectives else _old(run)
+        self.state = self._fresh_state()
+        run_folder.check_identity(self.folder, self.state.identity)
+        run_folder.check_room(self.folder, run.plan)
+        self.feeder = Feeder(run, self.objectives, cluster)
+        self._check_that_workers_agree()
+
+        self.train_step = self._build_train_step()
+        variables = self.train_step.optimizer.variables
+        if restored := run_folder.restore(self.folder, variables, self.state):
+            self._resume(restored)
+        else:
+            self._initialize(known_heads)
+        if cluster.disagreements({"step": (self.state.step, self.state.examples_seen)}):
             raise UserError(
                 "The workers found different checkpoints. --output_dir must be one folder that "
                 "all of them can read."
             )
-        reason = _reason_not_to_train(job, state)
-        _compare_settings(job, begun.get("settings", {}), state.settings, reason)
-        keeper = Bookkeeper(job, updater, state) if cluster.is_chief else None
-        if keeper:
-            keeper.catch_up()
-        if reason:
-            _log.info("Nothing to train: %s %s", job.options.folder, reason)
+
+    def train(self) -> RunState:
+        """Trains until the last step, an early stop or a signal, and leaves `model/` behind."""
+        has_steps = self._announce()
+        hooks = self._callbacks(has_steps) if self.cluster.is_chief else []
+        with contextlib.ExitStack() as cleanup:
+            for callback in hooks:
+                callback.on_begin(cleanup)
+            if has_steps:
+                self._loop(hooks)
+        for callback in hooks:
+            callback.on_end()
+        self.cluster.wait_for_all()
+        return self.state
+
+    def _loop(self, hooks: Sequence[Callback]) -> None:
+        run, state, cluster = self.run, self.state, self.cluster
+        patience = self.options.early_stopping_patience
+        feed = self.feeder.steps(state.step, state.examples_seen)
+        with deferring_signals() as signals, contextlib.closing(feed):
+            for number, steps in enumerate(feed):
+                if number == 0:
+                    self._check_first_batch(steps[0])
+                updates = self.update(steps)
+                for callback in hooks:
+                    callback.on_updates(updates)
+
+                # A signal reaches one worker, and only the chief evaluates; all stop at this step.
+                own = max(signals, default=0), state.is_out_of(patience)
+                signal_number, stops_early = cluster.share(*own).max(axis=0).tolist()
+                stopping = bool(signal_number or stops_early) or state.step == run.last_step
+                if stopping or state.is_best or run.saves_at(state.step):
+                    for callback in hooks:
+                        callback.on_checkpoint(stopping)
+
+                if signal_number:
+                    cluster.wait_for_all()
+                    raise StoppedBySignal(self._how_to_go_on(), signal_number)
+                if stops_early:
+                    _log.info("Stopping early: %d evaluation(s) in a row were no better.", patience)
+                    return
+
+    def update(self, steps: Sequence[Step]) -> Updates:
+        """Runs the steps, and moves `state` past them."""
+        self._check_memory(*steps[0].micro_batches[0]["input_ids"].shape)
+        try:
+            all_metrics = self.train_step.run(steps)
+        except (tf.errors.ResourceExhaustedError, MemoryError):
+            raise UserError(f"A batch does not fit in memory. {_LESS_MEMORY}") from None
+        for metrics in all_metrics:
+            self.state.step += 1
+            self.state.examples_seen += self.options.train_batch_size
+            self._check_finite(metrics)
+        masks = (batch["input_mask"] for step in steps for batch in step.micro_batches)
+        return Updates(all_metrics, tokens=int(sum(map(np.count_nonzero, masks))))
+
+    def _callbacks(self, has_steps: bool) -> list[Callback]:
+        """Returns the callbacks, in the order in which they are called."""
+        kinds: list[type[Callback]]
+        if not has_steps:
+            kinds = [callbacks.SaveModel]
+        elif self.options.is_temporary:
+            kinds = [callbacks.Evaluate, callbacks.LogMetrics, callbacks.SaveModel]
         else:
-            if keeper and state.step == 0:
-                keeper.score_initial_weights()
-            _log.info(
-                "Training %s weights in %s on %d device(s) (%s): steps %d to %d, batch %d.",
-                f"{updater.model.count_params():,}",
-                policy,
-                cluster.replicas,
-                cluster.device_kinds,
-                state.step + 1,
-                job.last_step,
-                job.options.train_batch_size,
-            )
-            with keeper.recording() if keeper else contextlib.nullcontext():
-                _run_steps(job, cluster, updater, state, keeper)
-        if keeper:
-            keeper.finish(trained=not reason)
-        cluster.wait_for_all()
-    return state
+            kinds = [callbacks.Evaluate, callbacks.LogMetrics, callbacks.SaveCheckpoints]
+            kinds += [callbacks.SaveModel, callbacks.DrawCurves]
+        weights = callbacks.CurrentWeights(self.run, self.train_step)
+        return [kind(self.run, self.state, weights) for kind in kinds]
 
+    # Before the first step.
 
-def _fresh_state(job: Job) -> RunState:
-    identity = run_folder.identity(job.task, job.plan, job.options.folder)
-    if job.options.frozen_weights is not None:
-        identity["frozen_weights"] = list(job.options.frozen_weights)
-    settings = {**dataclasses.asdict(job.schedule), **job.data.settings}
-    settings |= {name: value for name, value in vars(job.options).items() if name in _SHAPING}
-    for name in ("hidden_dropout_prob", "attention_probs_dropout_prob"):
-        settings[name] = getattr(job.plan.config, name)
-    (settings if job.data.may_change else identity)["data"] = job.data.fingerprint
-    return RunState(identity, settings, job.task.head_config())
+    def _fresh_state(self) -> RunState:
+        run, config = self.run, self.run.plan.config
+        assert run.batches is not None
+        identity = run_folder.identity(run.task, run.plan, self.folder)
+        if self.options.frozen_weights is not None:
+            identity["frozen_weights"] = list(self.options.frozen_weights)
+        settings = {
+            **dataclasses.asdict(run.schedule),
+            **run.settings,
+            **self.options.tagged("learning"),
+            "hidden_dropout_prob": config.hidden_dropout_prob,
+            "attention_probs_dropout_prob": config.attention_probs_dropout_prob,
+        }
+        (settings if run.data_may_change else identity)["data"] = run.batches.fingerprint
+        return RunState(identity, settings, run.task.head_config())
 
-
-def _compare_settings(
-    job: Job, old: Mapping[str, object], new: Mapping[str, object], reason_not_to_train: str | None
-) -> None:
-    """Other settings apply from here on. A run with no step left would only seem to take them."""
-    changes = [
-        "other data" if name == "data" else f"other {name}: {new[name]}, not {old[name]}"
-        for name in old
-        if new.get(name, old[name]) != old[name]
-    ]
-    if changes and reason_not_to_train:
-        raise UserError(
-            f"The run cannot take {'; '.join(changes)}. {job.options.folder} {reason_not_to_train}"
-        )
-    for change in changes:
-        _log.info("Going on with %s.", change)
-
-
-def _check_agreement(job: Job, cluster: Cluster, state: RunState, policy: str) -> None:
-    """Workers with other options would train a wrong model in silence, or wait for ever."""
-    facts = {
-        **state.settings,
-        "data": job.data.fingerprint,
-        "task": (job.task.title, job.task.loss_terms),
-        "model": (job.plan.config, bool(job.plan.init)),
-        "precision": policy,
-        "compile": cluster.compiles_whole_steps,
-        "gradient_accumulation_steps": job.options.gradient_accumulation_steps,
-        "stop_at_step": job.options.stop_at_step,
-        "eval_every_steps": job.options.eval_every_steps,
-        "early_stopping_patience": job.options.early_stopping_patience,
-    }
-    if cluster.compiles_whole_steps:  # The workers meet wherever the host waits.
-        facts["log_steps"] = job.options.log_steps
-        facts["save_checkpoints_steps"] = job.options.save_checkpoints_steps
-    if differing := cluster.disagreements(dict(sorted(facts.items()))):
-        raise UserError(
-            f"The workers differ in {', '.join(differing)}. Give all the same options and files."
-        )
-
-
-def _build(job: Job, cluster: Cluster, policy: str, frozen: Sequence[str]) -> TrainStep:
-    has_start = bool(job.plan.init or source.numbered_checkpoints(job.options.folder))
-    with cluster.strategy.scope(), building(job.options.random_seed, to_be_loaded=has_start):
-        model = job.task.build_model(policy)
-        names.encoder_of(model).recompute_activations = job.options.recompute_activations
-        _freeze(names.named_variables(model, job.task.head), frozen, job)
+    def _check_that_workers_agree(self) -> None:
+        """Workers with other options would train a wrong model in silence, or wait for ever."""
+        run, cluster = self.run, self.cluster
+        facts = {
+            "data": self.state.identity.get("data"),
+            **self.state.settings,
+            **self.options.tagged("lockstep"),
+            "task": (run.task.title, self.objectives.loss_terms),
+            "model": (run.plan.config, bool(run.plan.init)),
+            "precision": cluster.policy,
+            "compile": cluster.compiles_whole_steps,
+        }
         if cluster.compiles_whole_steps:
-            return CompiledTrainStep(job.task, model, cluster.strategy, cluster.options.on_tpu)
-        return TrainStep(job.task, model, cluster.strategy)
+            facts |= self.options.tagged("pause")
+        if differing := cluster.disagreements(facts):
+            listed = ", ".join(differing)
+            raise UserError(f"The workers differ in {listed}. Give all the same options and files.")
 
+    def _build_train_step(self) -> TrainStep:
+        run, cluster = self.run, self.cluster
+        will_load = bool(run.plan.init or source.numbered_checkpoints(self.folder))
+        with cluster.strategy.scope(), seeded_initializers(self.options.random_seed):
+            model = build_model_of(run.task, cluster.policy, skip_init=will_load)
+            names.encoder_of(model).recompute_activations = self.options.recompute_activations
+            self._freeze(model)
+            if cluster.compiles_whole_steps:
+                on_tpu = cluster.options.on_tpu
+                return CompiledTrainStep(self.objectives, model, cluster.strategy, on_tpu)
+            return TrainStep(self.objectives, model, cluster.strategy)
 
-def _freeze(variables: Mapping[str, Any], frozen: Sequence[str], job: Job) -> None:
-    trainable = {name for name, variable in variables.items() if variable.trainable}
-    if not (chosen := trainable.intersection(frozen)):
-        return
-    if job.fit_head:
-        raise UserError("--few_shot cannot keep layers frozen. Make them all trainable.")
-    if all(name.startswith(job.task.unused_weights) for name in trainable - chosen):
-        raise UserError("Every weight of the model is frozen. Make some of its layers trainable.")
-    for name in chosen:
-        variables[name].trainable = False
-    _log.info("%d of the %d tensors stay frozen.", len(chosen), len(variables))
-
-
-def _load_weights(job: Job, updater: TrainStep, fresh: RunState) -> RunState:
-    state = run_folder.restore(job.options.folder, updater.optimizer.variables, fresh)
-    if state is None:
-        if init := job.plan.init:
-            _log.info("Warm start from %s: Adam's moments and the step start at zero.", init.name)
-            head, labels = job.task.head, job.task.labels
-            new = loading.warm_start(
-                updater.model, head, labels, init, job.known_heads, plan=job.plan
+    def _freeze(self, model: BertModel) -> None:
+        """Freezes what the user froze in the model that the run first started from."""
+        begun = run_folder.stored_state(self.folder) or self.state
+        frozen = (self.state.identity | begun.identity).get("frozen_weights", ())
+        variables = model.named_variables()
+        trainable = {name for name, variable in variables.items() if variable.trainable}
+        if not (chosen := trainable.intersection(frozen)):
+            return
+        if self.run.fit_head:
+            raise UserError("--few_shot cannot keep layers frozen. Make them all trainable.")
+        if all(name.startswith(self.run.task.unused_weights) for name in trainable - chosen):
+            raise UserError(
+                "Every weight of the model is frozen. Make some of its layers trainable."
             )
-            if stuck := [name for name in new if name in (job.options.frozen_weights or ())]:
-                raise UserError(
-                    f"{name_some(stuck)} must be learnt anew for this data, and cannot stay "
-                    "frozen. Make the head trainable."
-                )
-        else:
+        for name in chosen:
+            variables[name].trainable = False
+        _log.info("%d of the %d tensors stay frozen.", len(chosen), len(variables))
+
+    def _initialize(self, known_heads: Sequence[names.Head]) -> None:
+        """Gives a new run its first weights."""
+        task, plan, model = self.run.task, self.run.plan, self.train_step.model
+        if not plan.init:
             _log.info("Starting from random weights.")
-            if job.initialize:
-                job.initialize(updater.model)
-        return fresh
-    if updater.loss_scale and state.loss_scale:
-        updater.loss_scale = LossScale(**state.loss_scale)
-    validation = job.validation
-    if state.initial and not (validation and validation.fingerprint == state.initial.fingerprint):
-        state.initial = None
-    criterion = None
-    if validation and job.options.eval_every_steps:
-        criterion = (validation.metric, validation.fingerprint)
-    if (
-        state.best
-        and state.step < job.last_step
-        and (state.best.metric, state.best.fingerprint) != criterion
-    ):
-        if job.options.is_chief:
-            _keep_best_model(job, state.best.step, has_criterion=bool(criterion))
-        state.best = None
-    return state
+            if self.run.initialize:
+                self.run.initialize(model)
+            return
+        _log.info("Warm start from %s: Adam's moments and the step start at zero.", plan.init.name)
+        new = loading.warm_start(model, task.head, task.labels, plan.init, known_heads, plan=plan)
+        if stuck := [name for name in new if name in (self.options.frozen_weights or ())]:
+            raise UserError(
+                f"{name_some(stuck)} must be learnt anew for this data, and cannot stay frozen. "
+                "Make the head trainable."
+            )
+
+    def _resume(self, state: RunState) -> None:
+        """Takes over a restored state, but for scores that cannot be compared with later ones."""
+        self.state, dev_set = state, self.run.dev_set
+        if self.train_step.loss_scale and state.loss_scale:
+            self.train_step.loss_scale = LossScale(**state.loss_scale)
+        if state.initial and not (dev_set and dev_set.fingerprint == state.initial.fingerprint):
+            state.initial = None
+        criterion = None
+        if dev_set and self.options.eval_every_steps:
+            criterion = (dev_set.metric, dev_set.fingerprint)
+        best = state.best
+        if (
+            best
+            and state.step < self.run.last_step
+            and (best.metric, best.fingerprint) != criterion
+        ):
+            state.best = None
+            if self.cluster.is_chief and source.finished_model_step(self.folder) == best.step:
+                folder = self.folder / source.MODEL_FOLDER
+                if not (copy := files.with_ending(folder, f"-{best.step}")).exists():
+                    model_folder.copy(folder, copy)
+                why = "evaluates on other data" if criterion else "has no --eval_every_steps"
+                _log.info("This run %s, so the best model so far stays as %s.", why, copy)
+
+    def _announce(self) -> bool:
+        """Logs what the run will do, and returns whether it has any step left."""
+        step, last_step, cluster = self.state.step, self.run.last_step, self.cluster
+        finished = None
+        if step >= last_step:
+            finished = (
+                f"{self.folder} is at step {step} of {last_step}. Ask for more steps or epochs, "
+                "or give another --output_dir."
+            )
+        elif self.state.is_out_of(self.options.early_stopping_patience):
+            finished = (
+                f"{self.folder} stopped early at step {step}. Raise --early_stopping_patience "
+                "to go on."
+            )
+        changes = run_folder.changed_settings(self.folder, self.state.settings)
+        if finished and changes:  # It would only seem to take them.
+            raise UserError(f"The run cannot take {'; '.join(changes)}. {finished}")
+        if finished:
+            _log.info("Nothing to train: %s", finished)
+            return False
+        for change in changes:
+            _log.info("Going on with %s.", change)
+        size = f"{self.train_step.model.count_params():,} weights in {cluster.policy}"
+        devices = f"{cluster.replicas} device(s) ({cluster.device_kinds})"
+        steps = f"steps {step + 1} to {last_step}, batch {self.options.train_batch_size}"
+        _log.info("Training %s on %s: %s.", size, devices, steps)
+        return True
+
+    # Checks and messages of the loop.
+
+    def _check_first_batch(self, step: Step) -> None:
+        ids = [batch["input_ids"].tobytes() for batch in step.micro_batches]
+        if self.cluster.disagreements({"batch": ids}):
+            raise UserError("The workers make different batches. Give all the same options.")
+
+    def _check_memory(self, rows: int, length: int) -> None:
+        """Refuses a micro-batch that cannot fit: a CPU run would be killed without a word."""
+        config, limit = self.run.plan.config, self.cluster.memory_limit
+        # A lower bound: what the backward pass needs from each layer's forward pass.
+        per_token = 8 * config.hidden_size + 2 * config.intermediate_size
+        per_token += 2 * config.num_attention_heads * length
+        layers = 1 if self.options.recompute_activations else config.num_hidden_layers
+        values = self.cluster.options.num_cpu_replicas * rows * length * per_token * (layers - 0.5)
+        needed = values * tf.as_dtype(self.train_step.model.compute_dtype).size
+        if limit and needed > limit:
+            raise UserError(
+                f"A batch needs over {needed / 1e9:.0f} GB, and this machine has "
+                f"{limit / 1e9:.0f} GB. {_LESS_MEMORY}"
+            )
+
+    def _check_finite(self, metrics: dict[str, float]) -> None:
+        if not all(map(math.isfinite, metrics.values())):
+            saved = list(source.numbered_checkpoints(self.folder).values())
+            kept = f" {saved[-1]} is kept." if saved else ""
+            raise UserError(
+                f"Stopped at step {self.state.step}: NaN or infinity (loss {metrics['loss']:.4g}, "
+                f"gradient norm {metrics['gradient_norm']:.4g}). Try a lower --learning_rate or "
+                f"--precision=float32.{kept}"
+            )
+
+    def _how_to_go_on(self) -> str:
+        step = self.state.step
+        if self.options.is_temporary:
+            return f"Stopped at step {step}. Only a run with an output_dir can go on later."
+        return f"Saved step {step} in {self.folder}. Start the run again to go on from it."
 
 
-def _keep_best_model(job: Job, step: int, has_criterion: bool) -> None:
-    """Its score cannot be compared with those to come, so a later model will take its place."""
-    folder = job.options.folder / source.MODEL_FOLDER
-    copy = files.with_ending(folder, f"-{step}")
-    if source.finished_model_step(job.options.folder) == step:
-        if not copy.exists():
-            model_folder.copy(folder, copy)
-        why = "evaluates on other data" if has_criterion else "has no --eval_every_steps"
-        _log.info("This run %s, so the best model so far stays as %s.", why, copy)
+def _old(run: Run) -> Any:  # TRANSITIONAL
+    import types
 
-
-def _reason_not_to_train(job: Job, state: RunState) -> str | None:
-    if state.step >= job.last_step:
-        return (
-            f"is at step {state.step} of {job.last_step}. Ask for more steps or epochs, "
-            "or give another --output_dir."
-        )
-    if state.is_out_of(job.options.early_stopping_patience):
-        return f"stopped early at step {state.step}. Raise --early_stopping_patience to go on."
-    return None
-
-
-def _run_steps(
-    job: Job, cluster: Cluster, updater: TrainStep, state: RunState, keeper: Bookkeeper | None
-) -> None:
-    patience = job.options.early_stopping_patience
-    calls = feeding.calls(job, cluster, state.step, state.examples_seen)
-    with deferred() as received, contextlib.closing(calls):
-        for number, steps in enumerate(calls):
-            if number == 0 and cluster.disagreements({"batch": _contents(steps[0])}):
-                raise UserError("The workers make different batches. Give all the same options.")
-            for step, metrics in zip(steps, _update(updater, steps, cluster), strict=False):
-                _check_finite(metrics, state.step + 1, job)
-                state.step += 1
-                state.examples_seen += job.options.train_batch_size
-                if keeper:
-                    tokens = sum(np.count_nonzero(part["input_mask"]) for part in step.parts)
-                    keeper.note_step(metrics, int(tokens))
-
-            # A signal reaches one worker, and only the chief evaluates; all stop at this step.
-            own = max(received, default=0), state.is_out_of(patience)
-            signal_number, stalled = cluster.share(*own).max(axis=0).tolist()
-            if keeper:
-                keeper.save_if_due(signal_number or stalled or state.step == job.last_step)
-            if signal_number:
-                cluster.wait_for_all()
-                raise StoppedBySignal(_how_to_go_on(job, state.step), signal_number)
-            if stalled:
-                _log.info("Stopping early: %d evaluation(s) in a row were no better.", patience)
-                return
-
-
-def _how_to_go_on(job: Job, step: int) -> str:
-    if job.options.is_temporary:
-        return f"Stopped at step {step}. Only a run with an output_dir can go on later."
-    return f"Saved step {step} in {job.options.folder}. Start the run again to go on from it."
-
-
-def _contents(step: Step) -> list[bytes]:
-    return [part["input_ids"].tobytes() for part in step.parts]
-
-
-def _update(updater: TrainStep, steps: list[Step], cluster: Cluster) -> list[dict[str, float]]:
-    if not cluster.options.on_tpu:
-        rows, length = steps[0].parts[0]["input_ids"].shape
-        check_memory(updater.model, rows * cluster.options.num_cpu_replicas, length)
-    try:
-        return updater.run(steps)
-    except (tf.errors.ResourceExhaustedError, MemoryError):
-        raise UserError(f"A batch does not fit in memory. {LESS_MEMORY}") from None
-
-
-def _check_finite(metrics: Mapping[str, float], step: int, job: Job) -> None:
-    if not all(map(math.isfinite, metrics.values())):
-        saved = list(source.numbered_checkpoints(job.options.folder).values())
-        kept = f" {saved[-1]} is kept." if saved else ""
-        raise UserError(
-            f"Stopped at step {step}: NaN or infinity (loss {metrics['loss']:.4g}, "
-            f"gradient norm {metrics['gradient_norm']:.4g}). Try a lower --learning_rate or "
-            f"--precision=float32.{kept}"
-        )
+    return types.SimpleNamespace(
+        **{name: getattr(run.task, name) for name in ("loss_terms", "pack", "outputs")},
+        build_layers=lambda *_: {},
+        batches=lambda batches, _: batches,
+    )
