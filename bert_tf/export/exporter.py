@@ -1,98 +1,159 @@
-"""What a task provides so that its model can be exported as a graph."""
+"""What a task provides to be exported as a graph, and the check of an export against its source."""
 
 import abc
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import numpy as np
 import tensorflow as tf
 
 from bert_tf.base.errors import UserError
-from bert_tf.batching.sequences import Sequences
-from bert_tf.checkpoints import names
+from bert_tf.batching.packing import Arrays
+from bert_tf.batching.windows import LengthRule, Texts
 from bert_tf.export import graph_text
+from bert_tf.export.graph_text import GraphTokenizer
+from bert_tf.families.config import BertConfig
+from bert_tf.reports.results import Encoded
 from bert_tf.runtime.runner import Runner
+from bert_tf.tokenization.wordpiece import Tokenizer
 
 if TYPE_CHECKING:
-    from bert_tf.export.graph_text import GraphTokenizer
     from bert_tf.layers.onnx_graph import OnnxGraph
-    from bert_tf.tasks.task import Task
 
-
+Inputs = Mapping[str, tf.Tensor]
 Outputs = dict[str, tf.Tensor]
+Signature = Callable[..., Outputs]
 
-INPUT_NAMES = ("input_ids", "input_mask", "segment_ids")
+TOLERANCE = 1e-4
+_INPUT_NAMES = ("input_ids", "input_mask", "segment_ids")
+_PROBES = (
+    "The ferry to Lisbon didn't leave until 7:45, so Maria Keller wrote to the harbour office.",
+    "Die Straße nach München ist seit März gesperrt – schöne Grüße!",
+    "今天早上北京下了小雨，我们没有去公园。",
+    "x² Ｆｕｌｌ\u00adwidth ΟΔΟΣ cafe\u0301 \U0001f44d",
+    "",
+)
 
 
+class ExportedTask(Protocol):
+    """The part of a `Task` that exporters use."""
+
+    @property
+    def config(self) -> BertConfig: ...
+    @property
+    def tokenizer(self) -> Tokenizer: ...
+    @property
+    def labels(self) -> tuple[str, ...]: ...
+    @property
+    def max_seq_length(self) -> int: ...
+    @property
+    def length_rule(self) -> LengthRule: ...
+    @property
+    def prompt(self) -> str: ...
+    @property
+    def text_columns(self) -> Sequence[str] | None: ...
+    def with_settings(self, **settings: Any) -> Any: ...
+    def example_of_row(self, texts: Texts, place: str, /) -> Any: ...
+    def encode(self, examples: Sequence[Any], /) -> Encoded: ...
+    def results(self, runner: Runner, examples: Sequence[Any], /) -> list[Any]: ...
+
+
+@dataclasses.dataclass(eq=False)
 class Exporter(abc.ABC):
-    # Whether the head reads no vector but that of [CLS], so that the last block can skip the rest.
-    reads_only_cls = False
+    """Names the outputs of a task's graph, and says what they must be.
 
-    def __init__(self, task: "Task", runner: Runner) -> None:
-        self.task, self._runner = task, runner
-        self.model, self.encoder = runner.model, names.encoder_of(runner.model)
+    From ids, a graph by default has the model's `logits` and their `probabilities`.
+    """
+
+    task: ExportedTask
+    runner: Runner
+
+    def from_ids(self, inputs: Inputs) -> Outputs:
+        """The outputs for ids, mask and segments [batch, length]."""
+        logits = self.runner.model(inputs)
+        return {"logits": logits, "probabilities": tf.nn.softmax(logits)}
+
+    def to_onnx(self, graph: "OnnxGraph") -> None:
+        """Adds the model to `graph`, with the outputs of `from_ids`."""
+        self.add_logits(graph, self.runner.model.to_onnx(graph))
 
     @abc.abstractmethod
-    def from_ids(self, inputs: Mapping[str, tf.Tensor]) -> Outputs:
-        """The outputs for padded ids. The SavedModel and the ONNX file agree on them."""
-
-    @abc.abstractmethod
-    def add_onnx_head(self, graph: "OnnxGraph", hidden: str, is_token: str) -> None:
-        """The same outputs, from the last block's vectors and the mask of real tokens."""
-
-    @abc.abstractmethod
-    def text_signatures(self) -> list[Callable[..., Outputs]]:
+    def text_signatures(self) -> list[Signature]:
         """Functions of raw strings, the default first. Each becomes a signature of its name."""
 
     @abc.abstractmethod
-    def expected(self, examples: list[tuple[str, ...]]) -> list[dict[str, Any]]:
-        """What those must give for each example, by `results`, which shares no code with them."""
+    def expected(self, probes: list[Texts]) -> list[dict[str, Any]]:
+        """What a text signature must give for each probe, computed without its code."""
 
     def as_input(self, text: str) -> str:
-        """Any text, made into one that the model takes."""
+        """Makes any text into one that the model takes."""
         return text
 
-    def sequences(self, examples: list[tuple[str, ...]]) -> Sequences:
-        """Ids to check `from_ids` on."""
-        return self.task.windows(examples)[0].finish()
-
-    def comparable(self, outputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """A signature's outputs for one example, with all that `expected` names."""
+    def comparable(self, outputs: Arrays) -> Arrays:
+        """Adds to a signature's outputs for one probe whatever else `expected` names."""
         return outputs
 
-    def results(self, examples: list[tuple[str, ...]], **settings: Any) -> list[Any]:
-        task = self.task.with_settings(**settings)
-        inputs = [task.example_of_row(texts, "A test input") for texts in examples]
-        return task.results(self._runner, inputs)
+    # Parts for the subclasses' graphs.
 
     @functools.cached_property
-    def graph_tokenizer(self) -> "GraphTokenizer":
-        from bert_tf.export.graph_text import GraphTokenizer
-
+    def tokenizer(self) -> GraphTokenizer:
         return GraphTokenizer(self.task.tokenizer)
 
-    def tokenize(self, text: tf.Tensor) -> Outputs:
-        ids = self.graph_tokenizer.encode(text)
-        return {"ids": ids.to_tensor(), "lengths": ids.row_lengths()}
+    def run_windows(self, segments: Sequence[tf.RaggedTensor]) -> Outputs:
+        """`from_ids` for the ids [windows, tokens] of each segment, without special tokens."""
+        inputs = graph_text.as_inputs(self.task.tokenizer.vocabulary, segments)
+        return graph_text.in_batches(self.from_ids, inputs)
 
     def likeliest_label(self, probabilities: tf.Tensor) -> tf.Tensor:
         return tf.gather(tf.constant(self.task.labels), tf.argmax(probabilities, -1))
 
+    def add_logits(self, graph: "OnnxGraph", logits: str, *axes: str, by: str = "Softmax") -> None:
+        """Outputs `logits` [batch, *axes, labels], and the probabilities that `by` gives."""
+        graph.output("logits", logits, *axes, len(self.task.labels))
+        graph.output("probabilities", graph.op(by, logits), *axes, len(self.task.labels))
+
+    # The check.
+
+    def probes(self, count: int) -> list[Texts]:
+        """Inputs of `count` texts: three languages, odd characters, nothing, and too many words."""
+        own = [token for token in self.task.tokenizer.vocabulary.tokens if token.isalpha()]
+        words = np.random.default_rng(0).choice(own or ["a"], self.task.max_seq_length + 5)
+        texts = list(map(self.as_input, [*_PROBES, " ".join(words)]))
+        return [pair[:count] for pair in zip(texts, [*texts[2:], *texts[:2]], strict=True)]
+
+    def examples(self, probes: list[Texts]) -> list[Any]:
+        return [self.task.example_of_row(texts, "A test input") for texts in probes]
+
+    def results(self, probes: list[Texts]) -> list[Any]:
+        """What the loaded model returns for the probes."""
+        return self.task.results(self.runner, self.examples(probes))
+
+    def compare_ids(self, export: Callable[[Arrays], Mapping[str, Any]]) -> "Comparison":
+        """Runs `export` and `from_ids` on a padded batch, and on the shortest and longest alone."""
+        probes = self.probes(len(self.task.text_columns or ()) or 1)
+        sequences, comparison = self.task.encode(self.examples(probes)).sequences, Comparison()
+        order = np.argsort(np.diff(sequences.starts))
+        for padded in map(sequences.take, (order[: len(_PROBES) - 1], order[:1], order[-1:])):
+            batch = {name: padded[name].astype(np.int32) for name in _INPUT_NAMES}
+            expected = self.from_ids(tf.nest.map_structure(tf.constant, batch))
+            comparison.add_padded(expected, export(batch), batch["input_mask"] != 0)
+        return comparison
+
 
 class WholeTextExporter(Exporter):
-    """For a model with one result for each text or pair, which may take several windows."""
+    """Exports a model with one result for each text or pair, which may take several windows."""
 
     @abc.abstractmethod
     def merge_windows(self, outputs: Outputs, example_index: tf.Tensor) -> Outputs:
-        """`from_ids` for each window, to the outputs for each of their `example_index`."""
+        """Joins the outputs for each window into those for each example."""
 
-    def prepared(self, texts: tuple[tf.Tensor, ...]) -> tuple[tf.Tensor, ...]:
+    def as_read(self, texts: tuple[tf.Tensor, ...]) -> tuple[tf.Tensor, ...]:
         """The texts as the tokenizer is to get them."""
         return (self.task.prompt + texts[0], *texts[1:]) if self.task.prompt else texts
 
-    def text_signatures(self) -> list[Callable[..., Outputs]]:
+    def text_signatures(self) -> list[Signature]:
         count = len(self.task.text_columns or ())
         if count == 2:
             return [self.pairs]
@@ -102,68 +163,24 @@ class WholeTextExporter(Exporter):
         return [self.texts, self.pairs]
 
     def texts(self, text: tf.Tensor) -> Outputs:
-        return self._whole_texts(text)
+        return self._read_whole(text)
 
     def pairs(self, text: tf.Tensor, text_pair: tf.Tensor) -> Outputs:
-        with as_many(text, text_pair):
-            return self._whole_texts(tf.identity(text), tf.identity(text_pair))
+        return self._read_whole(*graph_text.equally_many(text, text_pair))
 
-    def _whole_texts(self, *texts: tf.Tensor) -> Outputs:
-        segments, example_index, truncated = graph_text.text_windows(
-            list(map(self.graph_tokenizer.encode, self.prepared(texts))),
-            self.task.max_seq_length - 1 - len(texts),
-            self.task.length_rule,
-        )
-        inputs = graph_text.as_inputs(self.task.tokenizer.vocabulary, segments)
-        by_window = graph_text.in_batches(self.from_ids, inputs)
-        return {**self.merge_windows(by_window, example_index), "truncated": truncated}
-
-
-def as_many(first: tf.Tensor, second: tf.Tensor) -> tf.control_dependencies:
-    message = "Both inputs need the same number of texts."
-    return tf.control_dependencies([tf.assert_equal(tf.size(first), tf.size(second), message)])
-
-
-# JOINED: Inputs on which an export is compared with its source, and the verdict.
-
-TOLERANCE = 1e-4
-
-_SENTENCES = (
-    "The ferry to Lisbon didn't leave until 7:45, so Maria Keller wrote to the harbour office.",
-    "Die Straße nach München ist seit März gesperrt – schöne Grüße!",
-    "今天早上北京下了小雨，我们没有去公园。",
-    "x² Ｆｕｌｌ\u00adwidth ΟΔΟΣ cafe\u0301 \U0001f44d",
-    "",
-)
-
-
-def probe_texts(exporter: Exporter, count: int) -> list[tuple[str, ...]]:
-    """Three languages, odd characters, nothing, and just too many of the model's own words.
-
-    Each example has `count` texts.
-    """
-    task = exporter.task
-    own = [token for token in task.tokenizer.vocabulary.tokens if token.isalpha()]
-    words = np.random.default_rng(0).choice(own or ["a"], task.max_seq_length + 5)
-    texts = list(map(exporter.as_input, [*_SENTENCES, " ".join(words)]))
-    return [pair[:count] for pair in zip(texts, [*texts[2:], *texts[:2]], strict=True)]
-
-
-def probe_batches(exporter: Exporter) -> list[dict[str, np.ndarray]]:
-    """A padded batch, and each of the longest and the shortest alone."""
-    sequences = exporter.sequences(
-        probe_texts(exporter, len(exporter.task.text_columns or ()) or 1)
-    )
-    order = np.argsort(np.diff(sequences.starts))
-    batches = map(sequences.take, (order[: len(_SENTENCES) - 1], order[:1], order[-1:]))
-    return [{name: batch[name].astype(np.int32) for name in INPUT_NAMES} for batch in batches]
+    def _read_whole(self, *texts: tf.Tensor) -> Outputs:
+        ids = list(map(self.tokenizer.encode, self.as_read(texts)))
+        room = self.task.max_seq_length - 1 - len(texts)
+        segments, example_index, cut = graph_text.text_windows(ids, room, self.task.length_rule)
+        return {**self.merge_windows(self.run_windows(segments), example_index), "truncated": cut}
 
 
 @dataclasses.dataclass
 class Comparison:
-    """The largest difference in any number, and the names of other outputs that differ at all.
+    """How an export differs from its source.
 
-    `scaled` is that difference as a share of its output's largest value, where that is above 1.
+    `largest` is the largest difference in any number, and `scaled` that as a share of its output's
+    largest value, where that is above 1. `differing` names other outputs that differ at all.
     `same_labels` has an entry for each example or token that was classified.
     """
 
@@ -172,7 +189,7 @@ class Comparison:
     differing: set[str] = dataclasses.field(default_factory=set)
     same_labels: list[bool] = dataclasses.field(default_factory=list)
 
-    def add(self, expected: Mapping[str, object], found: Mapping[str, object]) -> None:
+    def add(self, expected: Mapping[str, Any], found: Mapping[str, Any]) -> None:
         for name, values in expected.items():
             ours, theirs = np.asarray(values), np.asarray(found[name])
             if ours.shape != theirs.shape or (ours.dtype.kind != "f" and np.any(ours != theirs)):
@@ -182,26 +199,20 @@ class Comparison:
                 self.largest = float(np.maximum(self.largest, gap))
                 self.scaled = float(np.maximum(self.scaled, gap / max(np.abs(ours).max(), 1)))
 
-    def add_ids(
-        self, exporter: Exporter, batch: Mapping[str, np.ndarray], found: Mapping[str, object]
-    ) -> None:
-        """Logits have no scale, so they are checked through their probabilities."""
-        outputs = exporter.from_ids({name: tf.constant(ids) for name, ids in batch.items()})
-        real = batch["input_mask"] != 0
-        for name in (name for name in outputs if not name.endswith("logits")):
-            ours, theirs = outputs[name].numpy(), np.asarray(found[name])
+    def add_padded(self, expected: Outputs, found: Mapping[str, Any], is_token: np.ndarray) -> None:
+        """Compares a batch's outputs. Logits have no scale, so their probabilities stand in."""
+        for name in (name for name in expected if not name.endswith("logits")):
+            ours, theirs = np.asarray(expected[name]), np.asarray(found[name])
             if ours.ndim == 3 and ours.shape == theirs.shape:  # Padding has no right value.
-                ours, theirs = ours[real], theirs[real]
+                ours, theirs = ours[is_token], theirs[is_token]
             self.add({name: ours}, {name: theirs})
             if name == "probabilities" and ours.shape == theirs.shape:
                 self.same_labels += (ours.argmax(-1) == theirs.argmax(-1)).tolist()
 
-    def verdict(self, tolerance: float = TOLERANCE) -> Self:
+    def checked(self, tolerance: float = TOLERANCE) -> Self:
+        """Refuses an export that is not within `tolerance`."""
         if self.differing or not self.scaled <= tolerance:
-            how = (
-                f"in {', '.join(sorted(self.differing))}"
-                if self.differing
-                else f"by {self.largest:.2g}"
-            )
+            names = ", ".join(sorted(self.differing))
+            how = f"in {names}" if names else f"by {self.largest:.2g}"
             raise UserError(f"The export differs from its source {how}, so it was not kept.")
         return self

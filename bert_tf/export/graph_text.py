@@ -1,7 +1,8 @@
-"""The tokenizer as TensorFlow operations, with the ids and offsets of `text/tokenizer.py`.
+"""From raw strings to a model's inputs, as TensorFlow operations on a whole batch at once.
 
-tensorflow-text's own BertTokenizer differs from the original on ß, x², full-width forms, soft
-hyphens and long words, so only its WordPiece step and its normalisation are used.
+The ids and offsets are those of `tokenization/`, and the windows those of `batching/windows.py`.
+Every export checks that they agree. tensorflow-text's own BertTokenizer differs from the original
+on ß, x², full-width forms, soft hyphens and long words, so only its parts are used.
 """
 
 import re
@@ -20,10 +21,13 @@ _IDEOGRAPH = "[" + re.sub("[^-]", lambda match: f"\\x{{{ord(match[0]):X}}}", IDE
 _PUNCTUATION = r"[!-/:-@\[-`{-~\p{P}]"
 _MAY_JOIN = f"[\\p{{M}}{JOINING_LETTERS}]"
 _LONGEST_WORD_BYTES = 4 * LONGEST_WORD
+_TOKENS_AT_ONCE = 8192
+
+_Tensors = Mapping[str, tf.Tensor]
 
 
 class Located(NamedTuple):
-    """`ids` is [texts, words, pieces] and `characters` [texts, characters].
+    """The `ids` [texts, words, pieces] of some texts, and their `characters` [texts, characters].
 
     Token i of the whole batch is `characters.values[starts[i]:ends[i]]`.
     """
@@ -36,16 +40,17 @@ class Located(NamedTuple):
     def word_spans(self) -> tuple[tf.Tensor, tf.Tensor]:
         """Where each word of the whole batch starts and ends."""
         words = self.ids.values
-        return tf.gather(self.starts, words.row_starts()), tf.gather(
-            self.ends, words.row_limits() - 1
-        )
+        first, last = words.row_starts(), words.row_limits() - 1
+        return tf.gather(self.starts, first), tf.gather(self.ends, last)
 
     def slices(self, starts: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:
-        places = tf.ragged.range(starts, ends)
-        return tf.strings.reduce_join(tf.gather(self.characters.values, places), axis=1)
+        """The strings between offsets, which count along the whole batch."""
+        return tf.strings.reduce_join(cut(self.characters.values, starts, ends), axis=1)
 
 
 class GraphTokenizer(tf.Module):
+    """A WordPiece tokenizer that a SavedModel can hold."""
+
     def __init__(self, tokenizer: Tokenizer) -> None:
         super().__init__()
         self._lower, self._strip_accents = tokenizer.do_lower_case, tokenizer.strip_accents
@@ -67,6 +72,7 @@ class GraphTokenizer(tf.Module):
         return self._pieces(self._words(texts))[0].merge_dims(1, 2)
 
     def locate(self, texts: tf.Tensor) -> Located:
+        """Strings [texts] to ids, with the characters that each came from."""
         texts = _mended(texts)
         if not self._compose:
             return self._locate(texts)
@@ -125,7 +131,7 @@ def _mended(texts: tf.Tensor) -> tf.Tensor:
 
 
 def _composed(characters: tf.RaggedTensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """The texts in NFC, and where each of their characters came from, as in `composing.origins`."""
+    """The texts in NFC, and where each of their characters came from, as in `composed_origins`."""
     flat, text_of = characters.values, characters.value_rowids()
     is_first = tf.range(tf.size(flat, tf.int64)) == tf.gather(characters.row_starts(), text_of)
     opens = is_first | ~tf.strings.regex_full_match(flat, _MAY_JOIN)
@@ -143,7 +149,7 @@ def _composed(characters: tf.RaggedTensor) -> tuple[tf.Tensor, tf.Tensor, tf.Ten
 
 
 def _past_accents(characters: tf.RaggedTensor, ends: tf.Tensor) -> tf.Tensor:
-    """An accent stays with its letter, even across dropped characters. An ideograph takes none."""
+    """Moves each token's end past the accents that follow it. An ideograph takes none."""
 
     def are(pattern: str) -> tf.Tensor:
         return tf.strings.regex_full_match(characters.values, pattern)
@@ -158,14 +164,6 @@ def _past_accents(characters: tf.RaggedTensor, ends: tf.Tensor) -> tf.Tensor:
 
 def _count_up_to(ascending: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
     return tf.searchsorted(ascending, values, "right", tf.int64)
-
-
-# JOINED: The rules of `data/text_windows.py` as TensorFlow operations, for a whole batch at once.
-# Places count along all the texts of the batch. Every export checks that both give the same.
-
-_TOKENS_AT_ONCE = 8192
-
-_Tensors = Mapping[str, tf.Tensor]
 
 
 def as_inputs(vocabulary: Vocabulary, segments: Sequence[tf.RaggedTensor]) -> dict[str, tf.Tensor]:
@@ -211,8 +209,16 @@ def in_batches(function: Callable[[_Tensors], _Tensors], windows: _Tensors) -> d
     return {name: parts.concat() for name, parts in done.items()}
 
 
-def cut(ids: tf.Tensor, starts: tf.Tensor, ends: tf.Tensor) -> tf.RaggedTensor:
-    return tf.gather(ids, tf.ragged.range(starts, ends))
+def equally_many(first: tf.Tensor, second: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Both inputs, once the graph has checked that their sizes agree."""
+    message = "Both inputs need the same number of texts."
+    with tf.control_dependencies([tf.assert_equal(tf.size(first), tf.size(second), message)]):
+        return tf.identity(first), tf.identity(second)
+
+
+def cut(values: tf.Tensor, starts: tf.Tensor, ends: tf.Tensor) -> tf.RaggedTensor:
+    """A row `values[start:end]` for each start and end."""
+    return tf.gather(values, tf.ragged.range(starts, ends))
 
 
 def divide_up(number: tf.Tensor, divisor: tf.Tensor) -> tf.Tensor:
@@ -222,7 +228,7 @@ def divide_up(number: tf.Tensor, divisor: tf.Tensor) -> tf.Tensor:
 def text_windows(
     texts: Sequence[tf.RaggedTensor], room: int, rule: LengthRule
 ) -> tuple[list[tf.RaggedTensor], tf.Tensor, tf.Tensor]:
-    """The windows' segments, each window's example, and which examples lost tokens."""
+    """`LengthRule.fit`: the windows' segments, their examples, and which examples lost tokens."""
     repeated = rule.repeated_tokens(room)
     prompts, texts = texts[0][:, :repeated], [texts[0][:, repeated:], *texts[1:]]
     lengths = tf.stack([text.row_lengths() for text in texts])

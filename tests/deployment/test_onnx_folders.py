@@ -1,4 +1,4 @@
-"""An ONNX export as a model, under either scheme of input names."""
+"""An ONNX export as a model."""
 
 import functools
 import json
@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 
@@ -23,7 +24,7 @@ PAIRS = list(zip(TEXTS, TEXTS[::-1], strict=True))
 def exported(loaded, tmp_path_factory):
     def export(kind):
         folder = tmp_path_factory.mktemp("onnx") / kind
-        loaded(kind).export(folder, "onnx", input_names="transformers")
+        loaded(kind).export(folder, "onnx")
         return folder
 
     return functools.cache(export)
@@ -62,24 +63,31 @@ assert not {{"tensorflow", "keras"}} & set(sys.modules)"""
     assert b"2\n" in said and b'"text": "bread"' in said
 
 
-def test_the_names_of_the_inputs(exported, loaded, tmp_path):
-    loaded("pairs").export(tmp_path / "usual", "onnx")
-    names = [
-        [each.name for each in onnxruntime.InferenceSession(folder / "model.onnx").get_inputs()]
-        for folder in (tmp_path / "usual", exported("pairs"))
-    ]
-    assert names[0] == ["input_ids", "input_mask", "segment_ids"]
-    assert names[1] == ["input_ids", "attention_mask", "token_type_ids"]
-    scores = [
-        bert_tf.load(f).classify(PAIRS[0]).score for f in (tmp_path / "usual", exported("pairs"))
-    ]
-    assert scores[0] == scores[1]
+def input_names(folder):
+    return [each.name for each in onnxruntime.InferenceSession(folder / "model.onnx").get_inputs()]
+
+
+def test_the_inputs_have_transformers_names(exported):
+    assert input_names(exported("pairs")) == ["input_ids", "attention_mask", "token_type_ids"]
+
+
+def test_a_stored_export_with_the_originals_names_gives_the_same(exported, tmp_path):
+    early = shutil.copytree(exported("pairs"), tmp_path / "early")
+    model = onnx.load(early / "model.onnx")
+    names = {"attention_mask": "input_mask", "token_type_ids": "segment_ids"}
+    for each in model.graph.input:
+        each.name = names.get(each.name, each.name)
+    for node in model.graph.node:
+        node.input[:] = [names.get(name, name) for name in node.input]
+    onnx.save(model, early / "model.onnx")
+    assert input_names(early) == ["input_ids", "input_mask", "segment_ids"]
+    assert bert_tf.load(early).classify(PAIRS) == bert_tf.load(exported("pairs")).classify(PAIRS)
 
 
 @pytest.mark.parametrize(("family", "quantize"), [("DistilBert", "int8"), ("Roberta", "none")])
 def test_a_model_without_segments_takes_their_ids_or_not(family, quantize, tmp_path):
     model = bert_tf.load(TRANSFORMERS / f"{family}ForSequenceClassification")
-    model.export(tmp_path / "onnx", "onnx", input_names="transformers", quantize=quantize)
+    model.export(tmp_path / "onnx", "onnx", quantize=quantize)
     session = onnxruntime.InferenceSession(tmp_path / "onnx/model.onnx")
     feed = {"input_ids": np.full((2, 5), 7), "attention_mask": np.ones((2, 5), np.int64)}
     with_ids = session.run(["logits"], {**feed, "token_type_ids": np.zeros((2, 5), np.int64)})

@@ -31,6 +31,11 @@ FRESH_PROCESS = """if True:
 """
 
 
+def for_onnx(inputs):
+    names = ("input_ids", "attention_mask", "token_type_ids")
+    return dict(zip(names, inputs.values(), strict=True))
+
+
 def as_ids(model, *texts):
     ids, segments = [model.tokenizer.vocabulary.cls_id], [0]
     for number, text in enumerate(texts):
@@ -51,11 +56,11 @@ def test_a_fresh_process_gets_the_sources_probabilities(loaded, run, tmp_path, t
     reading = as_ids(reader, OTHER, TEXT)
     jobs = [
         (export("pairs", "saved_model", inputs="ids"), as_ids(pairs, TEXT, OTHER), "probabilities"),
-        (export("pairs", "onnx"), as_ids(pairs, TEXT, OTHER), "probabilities"),
+        (export("pairs", "onnx"), for_onnx(as_ids(pairs, TEXT, OTHER)), "probabilities"),
         (export("pairs", "saved_model"), {"text": [TEXT], "text_pair": [OTHER]}, "probabilities"),
-        (export("tagger", "onnx"), as_ids(tagger, "the pilot"), "probabilities"),
+        (export("tagger", "onnx"), for_onnx(as_ids(tagger, "the pilot")), "probabilities"),
         (export("tagger", "saved_model"), {"text": ["the pilot"]}, "probabilities"),
-        (export("reader", "onnx"), reading, "start_logits"),
+        (export("reader", "onnx"), for_onnx(reading), "start_logits"),
         (export("reader", "saved_model"), {"question": [OTHER], "context": [TEXT]}, "score"),
     ]
     command = [sys.executable, "-I", "-c", FRESH_PROCESS]

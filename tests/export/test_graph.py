@@ -73,14 +73,14 @@ def test_answers(may_decline, longest, loaded):
 @pytest.mark.parametrize("kind, method, texts", [("tagger", "tag", 1), ("reader", "answer", 2)])
 def test_the_model_gets_a_long_texts_windows_a_few_at_a_time(kind, method, texts, loaded):
     exporter, sizes = in_graph(loaded(kind)), []
-    model = exporter.model
+    from_ids = exporter.from_ids
 
     def watched(inputs):
         size = tf.size(inputs["input_ids"])
         tf.numpy_function(lambda size: sizes.append(int(size)), [size], [])
-        return model(inputs)
+        return from_ids(inputs)
 
-    exporter.model = watched
+    exporter.from_ids = watched
     signature = tf.function(getattr(exporter, method), autograph=False)
     signature(*[tf.constant(["the pilot leaves " * 500])] * texts)
     assert max(sizes) <= 1000 < sum(sizes)

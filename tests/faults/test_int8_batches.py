@@ -36,7 +36,7 @@ def test_a_users_own_session_ignores_the_batch_and_the_padding(kind, level, int8
     lengths = np.array([2, 3, 7, 8, 9, 16, 17, 31, 40])
     ids = np.random.default_rng(0).integers(5, 80, (len(lengths), 48))
     mask = (np.arange(48) < lengths[:, None]).astype(np.int64)
-    feed = {"input_ids": ids, "input_mask": mask, "segment_ids": 0 * ids}
+    feed = {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids}
     together = session.run(None, feed)
     for row, length in enumerate(lengths):
         alone = session.run(None, {name: each[[row], :length] for name, each in feed.items()})

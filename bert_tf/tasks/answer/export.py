@@ -1,52 +1,54 @@
-"""A reader as a graph."""
+"""A reader as a graph, with its windows and its choice of answers as TensorFlow operations."""
 
-from collections.abc import Callable, Mapping
+import dataclasses
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from bert_tf.export import graph_text
-from bert_tf.export.exporter import Exporter, Outputs, as_many
-from bert_tf.export.graph_text import cut, divide_up, in_batches
+from bert_tf.batching.packing import Arrays
+from bert_tf.batching.windows import Texts
+from bert_tf.export.exporter import Exporter, Inputs, Outputs, Signature
+from bert_tf.export.graph_text import cut, divide_up, equally_many, in_batches
 from bert_tf.layers.heads import PADDING_LOGIT
 from bert_tf.tasks.answer.encoding import SpanRules, WindowSizes
-from bert_tf.tasks.answer.task import AnswerTask
 
 if TYPE_CHECKING:
     from bert_tf.layers.onnx_graph import OnnxGraph
 
+# A single token stands in only when no best start goes with a best end.
+_STAND_IN_PENALTY = 1e6
+_IMPOSSIBLE = -1e18
 
-class ReaderExporter(Exporter):
-    task: AnswerTask
 
-    def from_ids(self, inputs: Mapping[str, tf.Tensor]) -> Outputs:
+@dataclasses.dataclass(eq=False)
+class AnswerExporter(Exporter):
+    sizes: WindowSizes
+    rules: SpanRules
+
+    def from_ids(self, inputs: Inputs) -> Outputs:
         is_token, outputs = tf.cast(inputs["input_mask"], tf.bool), {}
-        for name, logits in self.model(inputs).items():
+        for name, logits in self.runner.model(inputs).items():
             outputs[name] = tf.where(is_token, logits, PADDING_LOGIT)
             outputs[name.replace("logits", "probabilities")] = tf.nn.softmax(outputs[name])
         return outputs
 
-    def add_onnx_head(self, graph: "OnnxGraph", hidden: str, is_token: str) -> None:
-        both = graph.head_logits(hidden, self.model.span)
-        for number, side in enumerate(("start", "end")):
-            logits = graph.op("Gather", both, number, axis=2)
-            logits = graph.op("Where", is_token, logits, np.float32(PADDING_LOGIT))
-            graph.output(f"{side}_logits", logits, "length")
-            graph.output(f"{side}_probabilities", graph.op("Softmax", logits), "length")
+    def to_onnx(self, graph: "OnnxGraph") -> None:
+        for name, logits in self.runner.model.to_onnx(graph).items():
+            masked = graph.op("Where", graph.is_token, logits, np.float32(PADDING_LOGIT))
+            probabilities = graph.op("Softmax", masked)
+            graph.output(name, masked, "length")
+            graph.output(name.replace("logits", "probabilities"), probabilities, "length")
 
-    def text_signatures(self) -> list[Callable[..., Outputs]]:
+    def text_signatures(self) -> list[Signature]:
         return [self.answer]
 
     def answer(self, question: tf.Tensor, context: tf.Tensor) -> Outputs:
-        sizes = self.task.window_sizes
-        with as_many(question, context):
-            questions = self.graph_tokenizer.encode(tf.identity(question))
-            found = self.graph_tokenizer.locate(tf.identity(context))
-        windows = question_windows(questions, found.ids.merge_dims(1, 2), sizes)
-        inputs = graph_text.as_inputs(self.task.tokenizer.vocabulary, windows.segments)
-        outputs = graph_text.in_batches(self.from_ids, inputs)
-        first, last, score = choose_answers(windows, outputs, self.task.span_rules)
+        question, context = equally_many(question, context)
+        questions, found = self.tokenizer.encode(question), self.tokenizer.locate(context)
+        windows = _question_windows(questions, found.ids.merge_dims(1, 2), self.sizes)
+        outputs = self.run_windows(windows.segments)
+        first, last, score = _choose_answers(windows, outputs, self.rules)
         # No answer is token -1, which the padding makes an empty slice.
         start = tf.gather(tf.pad(found.starts, [[1, 0]]), first + 1)
         end = tf.gather(tf.pad(found.ends, [[1, 0]]), last + 1)
@@ -56,22 +58,17 @@ class ReaderExporter(Exporter):
             "score": score,
             "start": start - earlier_texts,
             "end": end - earlier_texts,
-            "truncated": questions.row_lengths() > sizes.max_query_length,
+            "truncated": questions.row_lengths() > self.sizes.max_query_length,
         }
 
-    def expected(self, examples: list[tuple[str, ...]]) -> list[dict[str, Any]]:
-        return list(map(self.task.as_json, self.results(examples)))
+    def expected(self, probes: list[Texts]) -> list[dict[str, Any]]:
+        return list(map(dataclasses.asdict, self.results(probes)))
+
+    def comparable(self, outputs: Arrays) -> Arrays:
+        return {**outputs, "text": outputs["answer"]}
 
 
-# JOINED: The rules of `windows.py` and `spans.py` as TensorFlow operations, for a whole batch at
-# once.
-
-# A single token stands in only when no best start goes with a best end.
-_STAND_IN_PENALTY = 1e6
-_IMPOSSIBLE = -1e18
-
-
-class QuestionWindows(NamedTuple):
+class _Windows(NamedTuple):
     """Context tokens `starts` up to `ends`, which begin at `positions` in their sequences."""
 
     segments: list[tf.RaggedTensor]
@@ -81,9 +78,10 @@ class QuestionWindows(NamedTuple):
     positions: tf.Tensor
 
 
-def question_windows(
+def _question_windows(
     questions: tf.RaggedTensor, contexts: tf.RaggedTensor, sizes: WindowSizes
-) -> QuestionWindows:
+) -> _Windows:
+    """The windows of `encode_questions`. Tokens count along all the contexts of the batch."""
     queries = questions[:, : sizes.max_query_length]
     room = sizes.max_seq_length - queries.row_lengths() - 3
     stride = tf.minimum(room, sizes.doc_stride)
@@ -96,13 +94,13 @@ def question_windows(
         starts + tf.gather(room, example_index), tf.gather(contexts.row_limits(), example_index)
     )
     segments = [tf.gather(queries, example_index), cut(contexts.values, starts, ends)]
-    return QuestionWindows(segments, example_index, starts, ends, segments[0].row_lengths() + 2)
+    return _Windows(segments, example_index, starts, ends, segments[0].row_lengths() + 2)
 
 
-def choose_answers(
-    windows: QuestionWindows, outputs: dict[str, tf.Tensor], rules: SpanRules
+def _choose_answers(
+    windows: _Windows, outputs: Outputs, rules: SpanRules
 ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """Each question's first and last context token, both -1 for no answer, and its score."""
+    """`rank_answers`: each answer's first and last token, both -1 for none, and its score."""
     start, end = (tf.cast(outputs[f"{side}_logits"], tf.float64) for side in ("start", "end"))
     length, longest = tf.shape(start, tf.int64)[1], rules.max_answer_length
     tokens = tf.range(length) + (windows.starts - windows.positions)[:, None]
@@ -131,8 +129,8 @@ def choose_answers(
     return first, last, score
 
 
-def _best_spans(by_token: Mapping[str, tf.Tensor], rules: SpanRules) -> dict[str, tf.Tensor]:
-    """Each window's, as its start times `max_answer_length` plus the tokens after its start."""
+def _best_spans(by_token: Inputs, rules: SpanRules) -> Outputs:
+    """Each window's best span, as its start * `max_answer_length` + the tokens after its start."""
     start, end, inside = (by_token[name] for name in ("start", "end", "inside"))
     length, longest = tf.shape(start, tf.int64)[1], rules.max_answer_length
 
@@ -157,7 +155,8 @@ def _best_spans(by_token: Mapping[str, tf.Tensor], rules: SpanRules) -> dict[str
     return {"merit": tf.reduce_max(merits, 1), "span": tf.argmax(merits, 1)}
 
 
-def _has_most_context(windows: QuestionWindows, tokens: tf.Tensor, inside: tf.Tensor) -> tf.Tensor:
+def _has_most_context(windows: _Windows, tokens: tf.Tensor, inside: tf.Tensor) -> tf.Tensor:
+    """[windows, length]: whether no other window gives the token more context."""
     starts, ends = windows.starts[:, None], windows.ends[:, None]
     context = 100 * tf.minimum(tokens - starts, ends - 1 - tokens) + ends - starts
     count = tf.size(windows.example_index, tf.int64)
@@ -172,3 +171,8 @@ def _best_of_each(merits: tf.Tensor, example_index: tf.Tensor) -> tf.Tensor:
     count = tf.size(example_index, tf.int64)
     is_best = merits == tf.gather(tf.math.segment_max(merits, example_index), example_index)
     return tf.math.segment_min(tf.where(is_best, tf.range(count), count), example_index)
+
+
+# TRANSITIONAL
+def ReaderExporter(task: Any, runner: Any) -> AnswerExporter:  # noqa: N802
+    return AnswerExporter(task, runner, task.window_sizes, task.span_rules)

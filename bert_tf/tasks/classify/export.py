@@ -1,70 +1,72 @@
-"""A classifier as a graph."""
+"""A classifier or a regressor as a graph."""
 
-from collections.abc import Mapping
+import dataclasses
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import tensorflow as tf
 
-from bert_tf.export.exporter import Outputs, WholeTextExporter
-from bert_tf.layers.heads import merge_rows
-from bert_tf.tasks.classify.encoding import Classification, result_row
-from bert_tf.tasks.classify.task import ClassifyTask
+from bert_tf.batching.windows import Texts
+from bert_tf.export.exporter import Inputs, Outputs, WholeTextExporter
+from bert_tf.formats.labels import LabelSet
+from bert_tf.layers.heads import merge_rows, merge_rows_to_onnx
+from bert_tf.tasks.classify.encoding import result_row
 
 if TYPE_CHECKING:
     from bert_tf.layers.onnx_graph import OnnxGraph
 
 
-class ClassifierExporter(WholeTextExporter):
-    task: ClassifyTask
-    reads_only_cls = True
+@dataclasses.dataclass(eq=False)
+class ClassifyExporter(WholeTextExporter):
+    """`row_mask` is that of `merge_rows`, and `pools_windows` that of `classification_of`."""
+
+    labels: LabelSet
+    row_mask: np.ndarray | None
+    pools_windows: bool
 
     @property
     def _is_multi_label(self) -> bool:
-        return self.task.problem_type == "multi_label"
+        return self.labels.problem_type == "multi_label"
 
-    def from_ids(self, inputs: Mapping[str, tf.Tensor]) -> Outputs:
-        logits = merge_rows(self.model(inputs), self.task.row_mask, self.task.problem_type)
-        if not self.task.labels:
+    def from_ids(self, inputs: Inputs) -> Outputs:
+        logits = merge_rows(self.runner.model(inputs), self.row_mask, self.labels.problem_type)
+        if not self.labels.names:
             return {"score": logits[:, 0]}
-        squash = tf.sigmoid if self._is_multi_label else tf.nn.softmax
-        return {"logits": logits, "probabilities": squash(logits)}
+        activation = tf.sigmoid if self._is_multi_label else tf.nn.softmax
+        return {"logits": logits, "probabilities": activation(logits)}
 
-    def add_onnx_head(self, graph: "OnnxGraph", hidden: str, is_token: str) -> None:
-        pooler = self.encoder.pooler.projection
-        first = graph.op("Gather", hidden, 0, axis=1)
-        pooled = graph.exact_dense(first, pooler.kernel.numpy(), pooler.bias)
-        pooled = graph.activation(self.task.config.family.pooler_activation, pooled)
-        logits = graph.head_logits(pooled, self.model.classifier)
-        if not self.task.labels:
+    def to_onnx(self, graph: "OnnxGraph") -> None:
+        rows = self.runner.model.to_onnx(graph)
+        logits = merge_rows_to_onnx(graph, rows, self.row_mask, self.labels.problem_type)
+        if self.labels.names:
+            self.add_logits(graph, logits, by="Sigmoid" if self._is_multi_label else "Softmax")
+        else:
             graph.output("score", graph.op("Gather", logits, 0, axis=1))
-            return
-        if (row_mask := self.task.row_mask) is not None:
-            by_label = graph.op("Add", graph.op("Unsqueeze", logits, [1]), row_mask)
-            merge = "ReduceMax" if self._is_multi_label else "ReduceLogSumExp"
-            logits = graph.op(merge, by_label, [2], keepdims=0)
-        squash = "Sigmoid" if self._is_multi_label else "Softmax"
-        graph.output("logits", logits, len(self.task.labels))
-        graph.output("probabilities", graph.op(squash, logits), len(self.task.labels))
 
     def merge_windows(self, outputs: Outputs, example_index: tf.Tensor) -> Outputs:
-        if not self.task.labels:
+        """The rules of `classification_of`."""
+        if not self.labels.names:
             return {"score": tf.math.segment_mean(outputs["score"], example_index)}
-        if self.task.pools_windows:
+        if self.pools_windows:
             centred = outputs["logits"] - tf.reduce_mean(outputs["logits"], 1, keepdims=True)
             largest = tf.math.segment_max(centred, example_index)
-            sums = tf.math.segment_sum(
-                tf.exp(centred - tf.gather(largest, example_index)), example_index
-            )
+            shares = tf.exp(centred - tf.gather(largest, example_index))
+            sums = tf.math.segment_sum(shares, example_index)
             probabilities = tf.nn.softmax(largest + tf.math.log(sums))
         else:
             merge = tf.math.segment_max if self._is_multi_label else tf.math.segment_mean
             probabilities = merge(outputs["probabilities"], example_index)
         return {"probabilities": probabilities, "label": self.likeliest_label(probabilities)}
 
-    def expected(self, examples: list[tuple[str, ...]]) -> list[dict[str, Any]]:
-        def as_outputs(result: Classification) -> dict[str, Any]:
-            if self.task.labels:
-                return {"probabilities": result_row(result), "truncated": result.truncated}
-            return {"score": result.score, "truncated": result.truncated}
+    def expected(self, probes: list[Texts]) -> list[dict[str, Any]]:
+        return [
+            {"probabilities": result_row(each), "truncated": each.truncated}
+            if self.labels.names
+            else {"score": each.score, "truncated": each.truncated}
+            for each in self.results(probes)
+        ]
 
-        return list(map(as_outputs, self.results(examples)))
+
+# TRANSITIONAL
+def ClassifierExporter(task: Any, runner: Any) -> ClassifyExporter:  # noqa: N802
+    return ClassifyExporter(task, runner, task.label_set, task.row_mask, task.pools_windows)

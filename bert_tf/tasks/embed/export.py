@@ -1,95 +1,80 @@
 """An encoder as a graph that gives vectors."""
 
-from collections.abc import Mapping
+import dataclasses
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import tensorflow as tf
 
-from bert_tf.export.exporter import Outputs, WholeTextExporter
-from bert_tf.layers import heads
+from bert_tf.batching.windows import Texts
+from bert_tf.checkpoints.sentence_modules import PoolingConfig
+from bert_tf.export.exporter import Inputs, Outputs, WholeTextExporter
 from bert_tf.layers.encoder import row_starts
+from bert_tf.layers.heads import pool, pool_to_onnx, project, project_to_onnx
 from bert_tf.runtime.runner import Runner
-from bert_tf.tasks.embed.task import EmbedTask
 
 if TYPE_CHECKING:
     from bert_tf.layers.onnx_graph import OnnxGraph
 
+_PLAIN_POOLINGS = {"mean_embedding": "mean", "cls_embedding": "cls"}
 
-_PLAIN = {"mean_embedding": "mean", "cls_embedding": "cls"}
 
+@dataclasses.dataclass(eq=False)
+class EmbedExporter(WholeTextExporter):
+    """Exports the model's own `embedding` of `size` numbers, and two plain poolings.
 
-class EmbeddingExporter(WholeTextExporter):
-    """`embedding` is the model's own vector. Texts get its default prompt; ids must hold it."""
+    The first `unpooled_tokens` do not count in the model's own. Texts get its default prompt,
+    which ids must already hold.
+    """
 
-    task: EmbedTask
+    pooling: PoolingConfig
+    size: int
+    unpooled_tokens: int
 
-    def from_ids(self, inputs: Mapping[str, tf.Tensor]) -> Outputs:
-        hidden, pipeline = self.encoder(inputs)["sequence_output"], self.task.pipeline
+    def from_ids(self, inputs: Inputs) -> Outputs:
+        encoder, skipped = self.runner.model, self.unpooled_tokens
+        hidden, starts = encoder(inputs)["sequence_output"], row_starts(inputs["input_ids"])
         rows, length = tf.unstack(tf.shape(inputs["input_ids"]))
-        example_index = tf.where(
-            tf.cast(inputs["input_mask"], tf.bool), tf.range(rows)[:, None], -1
-        )
-        starts, skipped = row_starts(inputs["input_ids"]), self.task.unpooled_tokens
-        plain = {
-            name: heads.pool([mode], hidden, example_index, starts) for name, mode in _PLAIN.items()
-        }
-        example_index = tf.where(tf.range(length) < skipped, -1, example_index)
-        own = heads.pool(pipeline.pooling, hidden, example_index, starts + skipped)
-        own = heads.project(self.encoder, pipeline, own)
+        text_of = tf.where(tf.cast(inputs["input_mask"], tf.bool), tf.range(rows)[:, None], -1)
+        plain = {n: pool([mode], hidden, text_of, starts) for n, mode in _PLAIN_POOLINGS.items()}
+        text_of = tf.where(tf.range(length) < skipped, -1, text_of)
+        pooled = pool(self.pooling.pooling, hidden, text_of, starts + skipped)
+        own = project(encoder, self.pooling, pooled)
         return {"sequence_output": hidden, "embedding": own, **plain}
 
-    def add_onnx_head(self, graph: "OnnxGraph", hidden: str, is_token: str) -> None:
-        size, pipeline = self.task.config.hidden_size, self.task.pipeline
-        graph.output("sequence_output", hidden, "length", size)
-        for name, mode in _PLAIN.items():
-            graph.output(name, _pool_in_onnx(graph, mode, hidden, is_token), size)
-        if skipped := self.task.unpooled_tokens:
-            ends = [skipped], [np.iinfo(np.int64).max], [1]
-            hidden, is_token = (graph.op("Slice", each, *ends) for each in (hidden, is_token))
-        parts = [_pool_in_onnx(graph, mode, hidden, is_token) for mode in pipeline.pooling]
-        vector = graph.op("Concat", *parts, axis=1)
-        for number, (_, activation) in enumerate(pipeline.dense):
-            layer = getattr(self.encoder, f"dense_{number}")
-            vector = graph.exact_dense(vector, layer.kernel.numpy(), layer.bias)
-            vector = graph.activation(activation, vector)
-        if pipeline.normalize:
-            vector = graph.op("Div", vector, graph.op("ReduceL2", vector, [1]))
-        if pipeline.truncate_dim:
-            vector = graph.op("Slice", vector, [0], [self.task.size], [1])
-        graph.output("embedding", vector, self.task.size)
+    def to_onnx(self, graph: "OnnxGraph") -> None:
+        encoder, hidden_size = self.runner.model, self.task.config.hidden_size
+        hidden = encoder.to_onnx(graph)
+        graph.output("sequence_output", hidden, "length", hidden_size)
+        for name, mode in _PLAIN_POOLINGS.items():
+            graph.output(name, pool_to_onnx(graph, [mode], hidden), hidden_size)
+        pooled = pool_to_onnx(graph, self.pooling.pooling, hidden, self.unpooled_tokens)
+        graph.output("embedding", project_to_onnx(graph, encoder, self.pooling, pooled), self.size)
 
-    def prepared(self, texts: tuple[tf.Tensor, ...]) -> tuple[tf.Tensor, ...]:
-        texts = super().prepared(texts)
-        if self.task.pipeline.do_lower_case:
+    def as_read(self, texts: tuple[tf.Tensor, ...]) -> tuple[tf.Tensor, ...]:
+        texts = super().as_read(texts)
+        if self.pooling.do_lower_case:
             return tuple(tf.strings.lower(text, "utf-8") for text in texts)
         return texts
 
     def merge_windows(self, outputs: Outputs, example_index: tf.Tensor) -> Outputs:
-        merged = {
-            n: tf.math.segment_mean(outputs[n], example_index) for n in ("embedding", *_PLAIN)
-        }
-        if self.task.pipeline.gives_unit_vectors:
+        names = ("embedding", *_PLAIN_POOLINGS)
+        merged = {name: tf.math.segment_mean(outputs[name], example_index) for name in names}
+        if self.pooling.gives_unit_vectors:
             merged["embedding"] = tf.math.l2_normalize(merged["embedding"], -1)
         return merged
 
-    def expected(self, examples: list[tuple[str, ...]]) -> list[dict[str, Any]]:
-        found = {"embedding": self.results(examples)}
-        as_own = {"max_seq_length": self.task.max_seq_length, "prompt": self.task.prompt_as_read}
-        for name, mode in _PLAIN.items():
+    def expected(self, probes: list[Texts]) -> list[dict[str, Any]]:
+        found = {"embedding": self.results(probes)}
+        # A plain pooling drops the model's length, prompt and casing, but the graph's keep them.
+        spell = str.lower if self.pooling.do_lower_case else str
+        as_own = {"max_seq_length": self.task.max_seq_length, "prompt": spell(self.task.prompt)}
+        spelt = [tuple(map(spell, texts)) for texts in probes]
+        for name, mode in _PLAIN_POOLINGS.items():
             task = self.task.with_settings(pooling=mode, **as_own)
-            found[name] = task.results(Runner(task, self.encoder), self.task.spelt(examples))
+            found[name] = task.results(Runner(task, self.runner.model), spelt)
         return [dict(zip(found, row, strict=True)) for row in zip(*found.values(), strict=True)]
 
 
-def _pool_in_onnx(graph: "OnnxGraph", mode: str, hidden: str, is_token: str) -> str:
-    if mode == "cls":
-        return graph.op("Gather", hidden, 0, axis=1)
-    is_token = graph.op("Unsqueeze", is_token, [2])
-    if mode == "max":
-        lowest = np.finfo(np.float32).min
-        return graph.op("ReduceMax", graph.op("Where", is_token, hidden, lowest), [1], keepdims=0)
-    weights = graph.as_float(is_token)
-    total = graph.op("ReduceSum", graph.op("Mul", hidden, weights), [1], keepdims=0)
-    count = graph.op("ReduceSum", weights, [1], keepdims=0)
-    return graph.op("Div", total, count if mode == "mean" else graph.op("Sqrt", count))
+# TRANSITIONAL
+def EmbeddingExporter(task: Any, runner: Any) -> EmbedExporter:  # noqa: N802
+    return EmbedExporter(task, runner, task.pipeline, task.size, task.unpooled_tokens)

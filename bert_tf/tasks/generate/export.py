@@ -1,40 +1,49 @@
-"""A generator as a graph, with its search."""
+"""An encoder and decoder as a graph, with the beam search inside."""
 
-from collections.abc import Mapping
+import dataclasses
 from typing import TYPE_CHECKING, Any
 
 import tensorflow as tf
 
 from bert_tf.base.errors import UserError
-from bert_tf.export.exporter import Outputs, WholeTextExporter
+from bert_tf.batching.windows import Texts
+from bert_tf.checkpoints.generation_config import GenerationConfig
+from bert_tf.export.exporter import Inputs, Outputs, WholeTextExporter
 from bert_tf.layers.beam_search import search
-from bert_tf.tasks.generate.task import GenerateTask
+from bert_tf.tokenization.spacing import Detokenizer
 
 if TYPE_CHECKING:
     from bert_tf.layers.onnx_graph import OnnxGraph
 
 
-class GeneratorExporter(WholeTextExporter):
-    task: GenerateTask
+@dataclasses.dataclass(eq=False)
+class GenerateExporter(WholeTextExporter):
+    config: GenerationConfig
+    detokenizer: Detokenizer
 
-    def from_ids(self, inputs: Mapping[str, tf.Tensor]) -> Outputs:
-        return search(self.model, inputs, self.task.rules)
+    def from_ids(self, inputs: Inputs) -> Outputs:
+        return search(self.runner.model, inputs, self.config)
 
-    def add_onnx_head(self, graph: "OnnxGraph", hidden: str, is_token: str) -> None:
+    def to_onnx(self, graph: "OnnxGraph") -> None:
         raise UserError(
             "An ONNX file cannot hold the search for an output. Give --format=saved_model or "
             "--format=huggingface."
         )
 
     def merge_windows(self, outputs: Outputs, example_index: tf.Tensor) -> Outputs:
-        """A source has one window. This is `Detokenizer.text`, as operations."""
-        detokenizer, outputs = self.task.detokenizer, dict(outputs)
+        """Spells the ids as `Detokenizer.text` does. A source has only one window."""
+        spellings, outputs = self.detokenizer.spellings, dict(outputs)
         ids = outputs.pop("output_ids")
-        ids = tf.ragged.boolean_mask(ids, (ids >= 0) & (ids < len(detokenizer.spellings)))
-        text = tf.strings.reduce_join(tf.gather(detokenizer.spellings, ids), 1)
-        for pattern, replacement in detokenizer.substitutions:
+        ids = tf.ragged.boolean_mask(ids, (ids >= 0) & (ids < len(spellings)))
+        text = tf.strings.reduce_join(tf.gather(spellings, ids), 1)
+        for pattern, replacement in self.detokenizer.substitutions:
             text = tf.strings.regex_replace(text, pattern, replacement)
         return {**outputs, "text": text}
 
-    def expected(self, examples: list[tuple[str, ...]]) -> list[dict[str, Any]]:
-        return list(map(self.task.as_json, self.results(examples)))
+    def expected(self, probes: list[Texts]) -> list[dict[str, Any]]:
+        return list(map(dataclasses.asdict, self.results(probes)))
+
+
+# TRANSITIONAL
+def GeneratorExporter(task: Any, runner: Any) -> GenerateExporter:  # noqa: N802
+    return GenerateExporter(task, runner, task.rules, task.detokenizer)

@@ -1,37 +1,36 @@
-"""A tagger as a graph."""
+"""A tagger as a graph, with its words and windows as TensorFlow operations."""
 
-from collections.abc import Callable, Mapping
+import dataclasses
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import tensorflow as tf
 
 from bert_tf.base.errors import UserError
-from bert_tf.export import graph_text
-from bert_tf.export.exporter import Exporter, Outputs
-from bert_tf.export.graph_text import cut
-from bert_tf.tasks.tag.task import TagTask
+from bert_tf.batching.packing import Arrays
+from bert_tf.batching.windows import Texts
+from bert_tf.export.exporter import Exporter, Outputs, Signature
+from bert_tf.export.graph_text import Located, cut
+from bert_tf.formats.sentences import Splitting
 from bert_tf.tokenization.words import UNSPACED
 
 if TYPE_CHECKING:
-    from bert_tf.export.graph_text import Located
     from bert_tf.layers.onnx_graph import OnnxGraph
 
+_INNER_MARK = r"[\p{Lu}\p{Ll}\p{Nd}\p{Mn}]([-.&][\p{Lu}\p{Ll}\p{Nd}]|['’]\p{Lu})"
+_LACKS_A_SPACE = r"\p{Ll}\.\p{Lu}"
+_HAS_UNSPACED = f"(?s).*[{UNSPACED}].*"
 
-class TaggerExporter(Exporter):
-    task: TagTask
 
-    def from_ids(self, inputs: Mapping[str, tf.Tensor]) -> Outputs:
-        logits = self.model(inputs)
-        return {"logits": logits, "probabilities": tf.nn.softmax(logits)}
+@dataclasses.dataclass(eq=False)
+class TagExporter(Exporter):
+    splitting: Splitting
+    window_length: int
 
-    def add_onnx_head(self, graph: "OnnxGraph", hidden: str, is_token: str) -> None:
-        logits, count = graph.head_logits(hidden, self.model.tagger), len(self.task.labels)
-        graph.output("logits", logits, "length", count)
-        graph.output("probabilities", graph.op("Softmax", logits), "length", count)
+    def to_onnx(self, graph: "OnnxGraph") -> None:
+        self.add_logits(graph, self.runner.model.to_onnx(graph), "length")
 
-    def text_signatures(self) -> list[Callable[..., Outputs]]:
-        if self.task.splitting.splits_words:
+    def text_signatures(self) -> list[Signature]:
+        if self.splitting.splits_words:
             raise UserError(
                 "This tagger splits words, which a graph's tokenizer cannot do. Give --inputs=ids "
                 "or --format=onnx, or train it with --widen_spans."
@@ -39,16 +38,13 @@ class TaggerExporter(Exporter):
         return [self.tag]
 
     def tag(self, text: tf.Tensor) -> Outputs:
-        found = self.graph_tokenizer.locate(text)
-        if self.task.splitting.joins_words:
-            found = with_joined_words(found)
-        if self.task.splitting.tags_unspaced_pieces:
-            found = with_unspaced_pieces(found)
-        lengths = self.task.max_seq_length, self.task.window_length
-        windows, window_of, places = word_windows(found.ids, *lengths)
-        inputs = graph_text.as_inputs(self.task.tokenizer.vocabulary, [windows])
-        logits = graph_text.in_batches(lambda batch: {"all": self.model(batch)}, inputs)["all"]
-        probabilities = tf.nn.softmax(tf.gather_nd(logits, tf.stack([window_of, places], 1)))
+        found = self.tokenizer.locate(text)
+        if self.splitting.joins_words:
+            found = _with_joined_words(found)
+        if self.splitting.tags_unspaced_pieces:
+            found = _with_unspaced_pieces(found)
+        windows, places = _word_windows(found.ids, self.task.max_seq_length, self.window_length)
+        probabilities = tf.gather_nd(self.run_windows([windows])["probabilities"], places)
         starts, ends = found.word_spans()
         earlier_texts = tf.gather(found.characters.row_starts(), found.ids.value_rowids())
         by_word = {
@@ -61,7 +57,7 @@ class TaggerExporter(Exporter):
         padded = {name: found.ids.with_values(each).to_tensor() for name, each in by_word.items()}
         return {**padded, "lengths": found.ids.row_lengths()}
 
-    def expected(self, examples: list[tuple[str, ...]]) -> list[dict[str, Any]]:
+    def expected(self, probes: list[Texts]) -> list[dict[str, Any]]:
         return [
             {
                 "words": [word.text for word in result.words],
@@ -69,25 +65,15 @@ class TaggerExporter(Exporter):
                 "starts": [word.start for word in result.words],
                 "ends": [word.end for word in result.words],
             }
-            for result in self.results(examples)
+            for result in self.results(probes)
         ]
 
-    def comparable(self, outputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        if "probabilities" not in outputs:
-            return outputs
+    def comparable(self, outputs: Arrays) -> Arrays:
         return {**outputs, "scores": outputs["probabilities"].max(axis=-1)}
 
 
-# JOINED: The rules of `words.py` and `windows.py` as TensorFlow operations, for a whole batch at
-# once.
-
-_INNER_MARK = r"[\p{Lu}\p{Ll}\p{Nd}\p{Mn}]([-.&][\p{Lu}\p{Ll}\p{Nd}]|['’]\p{Lu})"
-_LACKS_A_SPACE = r"\p{Ll}\.\p{Lu}"
-_HAS_UNSPACED = f"(?s).*[{UNSPACED}].*"
-
-
-def with_joined_words(found: "Located") -> "Located":
-    """Punctuation inside a word no longer splits it."""
+def _with_joined_words(found: Located) -> Located:
+    """Joins the words on both sides of an inner mark, as in "ex-pilot" and "U.S"."""
     words, text_of = found.ids.values, found.ids.value_rowids()
     starts, ends = found.word_spans()
     around = found.slices(
@@ -103,8 +89,8 @@ def with_joined_words(found: "Located") -> "Located":
     return found._replace(ids=ids)
 
 
-def with_unspaced_pieces(found: "Located") -> "Located":
-    """In a script without spaces each piece is a word. Those that share a character stay one."""
+def _with_unspaced_pieces(found: Located) -> Located:
+    """Makes a word of each piece in a script without spaces, unless two share a character."""
     words, word_of = found.ids.values, found.ids.values.value_rowids()
     is_unspaced = tf.strings.regex_full_match(found.slices(*found.word_spans()), _HAS_UNSPACED)
     is_first = tf.range(tf.size(word_of, tf.int64)) == tf.gather(words.row_starts(), word_of)
@@ -119,10 +105,13 @@ def with_unspaced_pieces(found: "Located") -> "Located":
     )
 
 
-def word_windows(
+def _word_windows(
     ids: tf.RaggedTensor, max_seq_length: int, window_length: int
-) -> tuple[tf.RaggedTensor, tf.Tensor, tf.Tensor]:
-    """From [texts, words, pieces]: the windows, and each word's window and place in it."""
+) -> tuple[tf.RaggedTensor, tf.Tensor]:
+    """Makes the windows of `encode_words` from ids [texts, words, pieces].
+
+    Also returns [words, 2]: each word's window, and the place of its first piece in it.
+    """
     room = window_length - 2
     pieces, text_of = ids.values[:, :room], ids.value_rowids()
     starts, words = pieces.row_splits, tf.range(pieces.nrows())
@@ -162,4 +151,9 @@ def word_windows(
     places = starts[:-1] - tf.gather(left, window_of) + 1
     # The model needs a row, even if no text has a word.
     left, right = (tf.pad(each, [[0, 1 - tf.minimum(tf.size(each), 1)]]) for each in (left, right))
-    return cut(pieces.values, left, right), window_of, places
+    return cut(pieces.values, left, right), tf.stack([window_of, places], 1)
+
+
+# TRANSITIONAL
+def TaggerExporter(task: Any, runner: Any) -> TagExporter:  # noqa: N802
+    return TagExporter(task, runner, task.splitting, task.window_length)
