@@ -17,6 +17,7 @@ from bert_tf.families.config import google_json, hugging_face_json
 from bert_tf.formats.sources import Rows, data_option
 from bert_tf.inference.loading import Exported, InferenceModel, ModelFileOptions, find_files
 from bert_tf.reports import model_card
+from bert_tf.runtime.runner import without_tf32
 from bert_tf.tasks import registry
 from bert_tf.tasks.options import AnyDataOptions
 from bert_tf.tasks.pretrain.task import PretrainTask
@@ -126,7 +127,8 @@ def export(trained: InferenceModel, options: FormatOptions) -> ExportSummary:
     write = _write_graph if options.is_graph else _write_weights
     before = _score(trained, options)
     with files.filling(options.folder) as draft:
-        comparison = write(trained, draft, options)
+        with without_tf32():
+            comparison = write(trained, draft, options)
         scores = _score_beside(before, draft, options) if before else {}
         size = sum(path.stat().st_size for path in draft.rglob("*") if path.is_file())
     if options.format in ("saved_model", "google") and {"[", "\\"} & set(str(options.folder)):

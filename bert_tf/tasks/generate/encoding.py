@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from bert_tf.base.logs import get_logger, progress_bar
+from bert_tf.base.logs import get_logger
 from bert_tf.batching import packing
 from bert_tf.batching.packing import DECODER_KEYS, Arrays, Shapes, round_up
 from bert_tf.batching.sequences import Sequences, batch_members, count_work
@@ -15,7 +15,7 @@ from bert_tf.batching.windows import LengthRule, make_windows
 from bert_tf.checkpoints.generation_config import GenerationConfig
 from bert_tf.formats.parallel import SourceTargets
 from bert_tf.reports.results import Result
-from bert_tf.runtime.runner import Runner, batches_by_length
+from bert_tf.runtime.runner import Runner, batches_by_length, map_batches
 from bert_tf.tokenization.unknown_words import warn_if_often_unknown
 from bert_tf.tokenization.wordpiece import Tokenizer
 
@@ -214,20 +214,19 @@ def search_sources(
         for name, value in rules._asdict().items()
     }
     costs = (np.diff(sources.starts) + _TOKENS_A_BEAM * rules.num_beams // 4) / _SEARCH_GAIN
-    groups, found = batches_by_length(costs, batch_size), {}
-    for chosen in progress_bar(title, groups, unit="batch") if title else groups:
+
+    def run_batch(chosen: np.ndarray) -> list[Arrays]:
         padded = sources.take(chosen)
         outputs = runner.run_packed({**{key: padded[key] for key in SOURCE_KEYS}, **scalars})
-        for row, number in enumerate(chosen.tolist()):
-            found[number] = {name: values[row] for name, values in outputs.items()}
-    return [found[number] for number in range(len(sources))]
+        return [{name: rows[n] for name, rows in outputs.items()} for n in range(len(chosen))]
+
+    return map_batches(batches_by_length(costs, batch_size), run_batch, title)
 
 
 def target_losses(runner: Runner, pairs: Pairs, batch_size: int | None) -> list[Arrays]:
     """The loss of every target token, batch by batch."""
-    lengths = np.diff(pairs.sources.starts)[pairs.targets.example_index] + np.diff(
-        pairs.targets.starts
-    )
+    sources, targets = pairs.sources, pairs.targets
+    lengths = np.diff(sources.starts)[targets.example_index] + np.diff(targets.starts)
     return [
         runner.run_packed(pack_pairs(pairs.take(chosen), Shapes()))
         for chosen in batches_by_length(lengths, batch_size)
