@@ -1,1 +1,1 @@
-"""Readers of users' data: tables, tags, questions, relations and pairs."""
+"""Readers of users' data: tables, CoNLL, SQuAD, GLUE and the exports of annotation tools."""

@@ -1,212 +1,32 @@
-"""Reads Label Studio's exports, whose format is at https://labelstud.io/guide/task_format."""
+"""Tells apart the records of Label Studio, doccano and Prodigy, and writes predictions as such.
+
+Label Studio's format is at https://labelstud.io/guide/task_format.
+"""
 
 import bisect
 import contextlib
 import dataclasses
 import itertools
 import json
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import regex
 
 from bert_tf.base import files
 from bert_tf.base.errors import UserError, name_some
 from bert_tf.base.logs import get_logger
-from bert_tf.formats import spans
-from bert_tf.formats.columns import TEXT
-from bert_tf.formats.spans import Annotation, Layout, Offsets, Span, Tool
-from bert_tf.formats.table import Objects, Table, plain_name, table_of_objects
+from bert_tf.formats.spans import Annotation, Layout, Offsets, Span, Tool, to_utf16
+from bert_tf.formats.table import Objects, Table, table_of_objects
 from bert_tf.tokenization.words import UNSPACED
 
 _log = get_logger(__name__)
-_KINDS_OF_LABEL = ("choices", "rating", "number")
-
-
-def is_task(fields: Mapping[str, Any]) -> bool:
-    """One that is yet to be imported has little but its `data`."""
-    has_results = any(isinstance(fields.get(key), list) for key in ("annotations", "predictions"))
-    is_bare = fields.keys() <= {"id", "data", "meta"}
-    return isinstance(fields.get("data"), dict) and (has_results or is_bare)
-
-
-def data_of(task: Mapping[str, Any]) -> dict[str, Any]:
-    return {"id": task.get("id"), **task["data"]}
-
-
-def counting_annotations(task: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """Those marked as the ground truth, or else all that were not cancelled."""
-    done = [each for each in task.get("annotations") or () if not each.get("was_cancelled")]
-    return [each for each in done if each.get("ground_truth")] or done
-
-
-def table_of_tasks(path: Path, tasks: Objects, labelled: bool) -> Table:
-    """A row for each task: its data, and a column for each question that was answered."""
-    if not labelled:
-        return table_of_objects(path, [(line, data_of(task)) for line, task in tasks])
-    answers = [_agreed_answers(f"{path}, task {task.get('id')}", task) for _, task in tasks]
-    given = [pair for each in answers for pair in (each or {}).items()]
-    questions = list(dict.fromkeys(question for question, _ in given))
-    if not questions:
-        raise UserError(f"{path}: no task has a choice or a rating for its whole text.")
-    several = {question for question, labels in given if len(labels) > 1}
-    objects, left_out = [], []
-    for (line, task), found in zip(tasks, answers, strict=True):
-        # Where several choices may be ticked, ticking none is an answer too.
-        if found is None or not (found or several):
-            left_out.append(str(task.get("id")))
-            continue
-        labels = {
-            name: found.get(name, []) if name in several else found.get(name, [None])[0]
-            for name in questions
-        }
-        objects.append((line, data_of(task) | labels))
-    if left_out:
-        _log.warning(
-            "%s: leaving out %d task(s) that were skipped or have no label: %s.",
-            path,
-            len(left_out),
-            name_some(left_out),
-        )
-    table = table_of_objects(path, objects)
-    return dataclasses.replace(table, answers=tuple(map((table.header or []).index, questions)))
-
-
-def _agreed_answers(where: str, task: dict[str, Any]) -> dict[str, list[str]] | None:
-    """None if nobody has annotated the task."""
-    try:
-        answers = list(map(_answers, counting_annotations(task)))
-    except (AttributeError, KeyError, TypeError):
-        raise UserError(f"{where}: not an annotation of Label Studio. Export it again.") from None
-    if any(each != answers[0] for each in answers):
-        raise UserError(
-            f"{where}: its annotations disagree. Keep one, or mark one as the ground truth."
-        )
-    return answers[0] if answers else None
-
-
-def _answers(annotation: dict[str, Any]) -> dict[str, list[str]]:
-    answers = {}
-    for result in annotation["result"]:
-        # A choice that has a start is about a span, and not about the text.
-        if result["type"] in _KINDS_OF_LABEL and "start" not in result["value"]:
-            value = result["value"][result["type"]]
-            if labels := sorted(map(str, value if isinstance(value, list) else [value])):
-                answers[result["from_name"]] = labels
-    return answers
-
-
-def choices_as_lists(cells: list[str]) -> list[str]:
-    """JSON-MIN and CSV give one choice as its name, and several as {"choices": [...]}."""
-    lists = {}
-    for cell in set(cells):
-        if cell.startswith('{"choices"'):
-            with contextlib.suppress(ValueError, RecursionError):
-                lists[cell] = json.dumps(json.loads(cell)["choices"])
-    if not lists:
-        return cells
-    return [lists.get(cell) or json.dumps([cell] if cell else []) for cell in cells]
-
-
-# JOINED: Spans and relations in Label Studio's tasks: https://labelstud.io/guide/task_format.
-
-_Object = Mapping[str, Any]
-
-UNNAMED_RELATION = "related"  # A project without a Relations tag has arrows with no label.
-
-
-def layout_of(tasks: Sequence[_Object], tags: Sequence[str]) -> Layout | None:
-    """None if none of them has a span. Any `tags` name the Labels tags that count."""
-    found = {
-        (result.get("from_name", "label"), result.get("to_name", "text")): None
-        for task in tasks
-        for version in (*_objects(task, "annotations"), *_objects(task, "predictions"))
-        for result in _objects(version, "result")
-        if _is_span(result, tags)
-    }
-    if len({text_tag for _, text_tag in found}) > 1:
-        listing = " and ".join(f"{labels!r} on {text!r}" for labels, text in found)
-        raise UserError(f"The tasks have spans on several texts: {listing}. Give --label_column.")
-    return next((Layout("label_studio", labels, text_tag=text) for labels, text in found), None)
-
-
-def _is_span(result: _Object, tags: Sequence[str]) -> bool:
-    return result.get("type") == "labels" and (not tags or result.get("from_name") in tags)
-
-
-def _objects(fields: _Object, key: str) -> list[_Object]:
-    items = fields.get(key)
-    return [each for each in items if isinstance(each, Mapping)] if isinstance(items, list) else []
-
-
-def flattened(
-    task: _Object, tags: Sequence[str], where: str, labelled: bool
-) -> list[dict[str, Any]]:
-    """Each annotation that counts, as `spans` and `relations` that refer to their ids.
-
-    A model's predictions are no labels, but they may give the spans that are to be related.
-    """
-    try:
-        counting: Sequence[_Object] = counting_annotations(task)
-        if not counting and not labelled:
-            counting = _objects(task, "predictions")[-1:]
-        return [_flattened(each["result"], tags) for each in counting]
-    except (AttributeError, KeyError, TypeError):
-        raise UserError(f"{where}: not an annotation of Label Studio. Export it again.") from None
-
-
-def _flattened(results: Sequence[_Object], tags: Sequence[str]) -> dict[str, Any]:
-    spans, relations = [], []
-    for result in results:
-        if _is_span(result, tags):
-            spans.append({**result["value"], "id": result.get("id")})
-        elif result["type"] == "relation":
-            forward = result["from_id"], result["to_id"]
-            ways = {"left": [forward[::-1]], "bi": [forward, forward[::-1]]}
-            relations += [
-                {"from_id": head, "to_id": tail, "type": label}
-                for head, tail in ways.get(result.get("direction", "right"), [forward])
-                for label in result.get("labels") or [UNNAMED_RELATION]
-            ]
-    return {"spans": spans, "relations": relations}
-
-
-def as_task(
-    found: Annotation, layout: Layout, spans: Sequence[_Object], data: _Object
-) -> dict[str, Any]:
-    """A task with pre-annotations. `spans` has the offsets and the text of each of `found`'s."""
-    ids = {span: f"span{number}" for number, span in enumerate(found.spans)}
-    results: list[dict[str, Any]] = [
-        {
-            "id": ids[span],
-            "from_name": layout.spans_field,
-            "to_name": layout.text_tag,
-            "type": "labels",
-            "value": {**value, "labels": [span.label]},
-        }
-        for span, value in zip(found.spans, spans, strict=True)
-    ]
-    results += [
-        {
-            "type": "relation",
-            "from_id": ids[head],
-            "to_id": ids[tail],
-            "direction": "right",
-            "labels": [label],
-        }
-        for head, tail, label in found.links
-    ]
-    task = {name: found.fields[name] for name in ("id", "meta") if name in found.fields}
-    task["data"] = found.fields["data"] if is_task(found.fields) else data
-    return task | {"predictions": [{"model_version": "bert-tf", "result": results}]}
-
-
-# JOINED: Tells which tool wrote some records, and which of their fields hold the text and the
-# spans.
 
 Fields = Mapping[str, Any]
+_Read = TypeVar("_Read")
+_Spans = Sequence[dict[str, Any]]
+_Links = Sequence[tuple[int, int, str]]  # The numbers of a head and a tail, and the label.
 
 USUAL_LAYOUTS: dict[str, Layout] = {
     "triples": Layout("triples", "label"),
@@ -215,27 +35,34 @@ USUAL_LAYOUTS: dict[str, Layout] = {
     "label_studio": Layout("label_studio", "label"),
 }
 _SPANS_FIELDS = ("entities", "spans", "label", "labels", "annotations")
+_UNNAMED_RELATION = "related"  # A project without a Relations tag has arrows with no label.
+# What a tool noted of the earlier annotation. Prodigy would pass over a task whose hash it knows.
+_OUTDATED = {"annotation_id", "_task_hash", "_timestamp", "_annotator_id", "_session_id"}
+# A word, or else one character with its marks, as in scripts without spaces.
+_TOKEN = regex.compile(rf"[^\W{UNSPACED}]+|\S\p{{M}}*")
 
 
 def find_layout(
     records: Sequence[Fields], asked: Sequence[str] = (), usual: Layout | None = None
 ) -> Layout | None:
-    """`asked` are the fields with the spans, if the user has named any.
+    """Tells which tool wrote the records, and which field has their spans: an `asked` one, if any.
 
     Records that have no spans yet get the `usual` layout, unless they are another tool's.
     """
-    are_tasks = bool(records) and all(map(is_task, records))
-    layout = layout_of(records, asked) if are_tasks else _of_spans(records, asked)
-    if layout:
-        return layout
-    likely = (
-        USUAL_LAYOUTS["label_studio"] if are_tasks else _without_spans(each) for each in records
-    )
-    layout = next(filter(None, likely), usual)
+    if records and all(map(is_task, records)):
+        if layout := _layout_of_tasks(records, asked):
+            return layout
+        layout = USUAL_LAYOUTS["label_studio"]
+    else:
+        found = fields_with_spans(records)
+        if name := next((name for name in asked or found if name in found), None):
+            return Layout(found[name], name)
+        layout = next(filter(None, map(_layout_without_spans, records)), usual)
     return usual if usual and layout and layout.tool == usual.tool else layout
 
 
 def fields_with_spans(records: Sequence[Fields]) -> dict[str, Tool]:
+    """The fields that list spans, each with the tool that writes them so."""
     return {
         name: tool
         for fields in records
@@ -244,19 +71,10 @@ def fields_with_spans(records: Sequence[Fields]) -> dict[str, Tool]:
     }
 
 
-def _of_spans(records: Sequence[Fields], asked: Sequence[str]) -> Layout | None:
-    found = fields_with_spans(records)
-    return next((Layout(found[name], name) for name in asked or found if name in found), None)
-
-
-def check_spans_fields(records: Sequence[Fields], asked: Sequence[str], source: str) -> None:
-    """Another field may hold more of the spans, or a model's guess at them."""
-    found = list(fields_with_spans(records))
-    if found and not (set(asked) <= set(found) if asked else len(found) == 1):
-        raise UserError(
-            f"{source} has spans in {' and '.join(map(repr, found))}. Name those to read with "
-            "--label_column, joined by commas."
-        )
+def with_unit(layout: Layout, unit: Offsets = "auto") -> Layout:
+    """The layout with the unit that was asked for, or else its own. doccano's is UTF-16."""
+    usual = layout.utf16 or layout.tool == "doccano"
+    return layout._replace(utf16=usual if unit == "auto" else unit == "utf16")
 
 
 def _tool_of(field: str, span: Any) -> Tool | None:
@@ -275,8 +93,7 @@ def _tool_of(field: str, span: Any) -> Tool | None:
     return None
 
 
-def _without_spans(fields: Fields) -> Layout | None:
-    """Of a record that has not been annotated yet."""
+def _layout_without_spans(fields: Fields) -> Layout | None:
     if "_input_hash" in fields or "spans" in fields or "_view_id" in fields:
         return USUAL_LAYOUTS["prodigy"]
     if fields.get("entities") == [] and "relations" in fields:
@@ -284,24 +101,138 @@ def _without_spans(fields: Fields) -> Layout | None:
     return next((Layout("triples", name) for name in _SPANS_FIELDS if fields.get(name) == []), None)
 
 
-def find_text_field(fields: Fields, asked: str | None, layout: Layout) -> str | None:
-    """Early versions of doccano call the text "data". A task's data may hold any other text."""
-    texts = {plain_name(name): name for name, value in fields.items() if isinstance(value, str)}
-    if asked:
-        return texts.get(plain_name(asked))
-    usual = [re.escape(plain_name(name)) for name in (layout.text_tag, layout.text_field)]
-    if layout.tool != "label_studio":
-        usual += [*TEXT.names, "data"]
-    only = next(iter(texts.values())) if len(texts) == 1 and "id" not in texts else None
-    return next((texts[name] for each in usual for name in texts if re.fullmatch(each, name)), only)
+# Label Studio's tasks. Each has its `data`, and `annotations` that are lists of results.
 
 
-# JOINED: Writes annotations in a tool's layout, so that it can import them for correcting.
+def is_task(fields: Fields) -> bool:
+    """Whether a record is Label Studio's. One that is yet to be imported has just its `data`."""
+    has_results = any(isinstance(fields.get(key), list) for key in ("annotations", "predictions"))
+    is_bare = fields.keys() <= {"id", "data", "meta"}
+    return isinstance(fields.get("data"), dict) and (has_results or is_bare)
 
-# What a tool noted of the earlier annotation. Prodigy would pass over a task whose hash it knows.
-_OUTDATED = {"annotation_id", "_task_hash", "_timestamp", "_annotator_id", "_session_id"}
-# A word, or else one character with its marks, as in scripts without spaces.
-_TOKEN = regex.compile(rf"[^\W{UNSPACED}]+|\S\p{{M}}*")
+
+def data_of(record: Fields) -> Fields:
+    """A task's id and data. Any other record is its own data."""
+    return {"id": record.get("id"), **record["data"]} if is_task(record) else record
+
+
+def read_task(
+    task: Fields, read: Callable[[Sequence[Fields]], _Read], where: str, or_predicted: bool = False
+) -> list[_Read]:
+    """Applies `read` to the results of each annotation that counts.
+
+    Those marked as the ground truth count, or else all that were not cancelled. With `or_predicted`
+    a model's last prediction stands in for them.
+    """
+    try:
+        done = [each for each in task.get("annotations") or () if not each.get("was_cancelled")]
+        predicted = _listed(task, "predictions")[-1:] if or_predicted else []
+        counting = [each for each in done if each.get("ground_truth")] or done or predicted
+        return [read(each["result"]) for each in counting]
+    except (AttributeError, KeyError, TypeError):
+        raise UserError(f"{where}: not an annotation of Label Studio. Export it again.") from None
+
+
+def check_agreement(annotations: Sequence[object], where: str) -> None:
+    if any(each != annotations[0] for each in annotations):
+        raise UserError(
+            f"{where}: its annotations disagree. Keep one, or mark one as the ground truth."
+        )
+
+
+def spans_and_relations(results: Sequence[Fields], tags: Sequence[str]) -> tuple[Any, Any]:
+    """One annotation's spans, and relations by their ids. Any `tags` name the Labels that count."""
+    spans, relations = [], []
+    for result in results:
+        if _is_span(result, tags):
+            spans.append({**result["value"], "id": result.get("id")})
+        elif result["type"] == "relation":
+            forward = result["from_id"], result["to_id"]
+            ways = {"left": [forward[::-1]], "bi": [forward, forward[::-1]]}
+            relations += [
+                {"from_id": head, "to_id": tail, "type": label}
+                for head, tail in ways.get(result.get("direction", "right"), [forward])
+                for label in result.get("labels") or [_UNNAMED_RELATION]
+            ]
+    return spans, relations
+
+
+def _answers(results: Sequence[Fields]) -> dict[str, list[str]]:
+    """One annotation's choices and ratings for the whole text, by the name of their question."""
+    answers = {}
+    for result in results:
+        if result["type"] in ("choices", "rating", "number") and "start" not in result["value"]:
+            value = result["value"][result["type"]]
+            if labels := sorted(map(str, value if isinstance(value, list) else [value])):
+                answers[result["from_name"]] = labels
+    return answers
+
+
+def table_of_tasks(path: Path, tasks: Objects, labelled: bool) -> Table:
+    """A row for each task: its data, and a column for each question that was answered."""
+    if not labelled:
+        return table_of_objects(path, [(line, dict(data_of(task))) for line, task in tasks])
+    answers = []
+    for _, task in tasks:
+        where = f"{path}, task {task.get('id')}"
+        check_agreement(found := read_task(task, _answers, where), where)
+        answers.append(found[0] if found else None)
+    given = [pair for each in answers for pair in (each or {}).items()]
+    questions = list(dict.fromkeys(question for question, _ in given))
+    if not questions:
+        raise UserError(f"{path}: no task has a choice or a rating for its whole text.")
+    several = {question for question, labels in given if len(labels) > 1}
+    objects, left_out = [], []
+    for (line, task), own in zip(tasks, answers, strict=True):
+        # Where several choices may be ticked, ticking none is an answer too.
+        if own is None or not (own or several):
+            left_out.append(str(task.get("id")))
+        else:
+            labels = {
+                q: own.get(q, []) if q in several else own.get(q, [None])[0] for q in questions
+            }
+            objects.append((line, {**data_of(task), **labels}))
+    if left_out:
+        tasks_left = f"{len(left_out)} task(s) that were skipped or have no label"
+        _log.warning("%s: leaving out %s: %s.", path, tasks_left, name_some(left_out))
+    table = table_of_objects(path, objects)
+    return dataclasses.replace(table, answers=tuple(map((table.header or []).index, questions)))
+
+
+def choices_as_lists(cells: list[str]) -> list[str]:
+    """Makes JSON lists of a column in which JSON-MIN or CSV has some cells as {"choices": ...}."""
+    lists = {}
+    for cell in set(cells):
+        if cell.startswith('{"choices"'):
+            with contextlib.suppress(ValueError, RecursionError):
+                lists[cell] = json.dumps(json.loads(cell)["choices"])
+    return [lists.get(c) or json.dumps([c] if c else []) for c in cells] if lists else cells
+
+
+def _layout_of_tasks(tasks: Sequence[Fields], tags: Sequence[str]) -> Layout | None:
+    found = {
+        (str(result.get("from_name", "label")), str(result.get("to_name", "text"))): None
+        for task in tasks
+        for version in (*_listed(task, "annotations"), *_listed(task, "predictions"))
+        for result in _listed(version, "result")
+        if _is_span(result, tags)
+    }
+    if len({text_tag for _, text_tag in found}) > 1:
+        listing = " and ".join(f"{labels!r} on {text!r}" for labels, text in found)
+        raise UserError(f"The tasks have spans on several texts: {listing}. Give --label_column.")
+    return next((Layout("label_studio", labels, text_tag=text) for labels, text in found), None)
+
+
+def _is_span(result: Fields, tags: Sequence[str]) -> bool:
+    return result.get("type") == "labels" and (not tags or result.get("from_name") in tags)
+
+
+def _listed(fields: Fields, key: str) -> list[Fields]:
+    items = fields.get(key)
+    return [each for each in items if isinstance(each, Mapping)] if isinstance(items, list) else []
+
+
+# Writing predictions, which a tool can import for correcting.
 
 
 def write_for_correcting(folder: Path, annotations: Sequence[Annotation], layout: Layout) -> None:
@@ -313,15 +244,13 @@ def write_for_correcting(folder: Path, annotations: Sequence[Annotation], layout
 
 
 def as_tool_json(annotations: Iterable[Annotation], layout: Layout) -> Iterator[bytes]:
-    """JSON Lines, or for Label Studio the one array that it imports."""
+    """Yields JSON Lines, or for Label Studio the lines of the one array that it imports."""
     is_array, separator, first_id = layout.tool == "label_studio", "", 0
     if is_array:
         yield b"[\n"
-    for annotation in annotations:
-        line = json.dumps(
-            as_tool_record(annotation, layout, first_id), ensure_ascii=False, default=str
-        )
-        first_id += max(len(annotation.spans), len(annotation.links))
+    for each in annotations:
+        line = json.dumps(as_tool_record(each, layout, first_id), ensure_ascii=False, default=str)
+        first_id += max(len(each.spans), len(each.links))
         yield f"{separator}{line}\n".encode(errors="backslashreplace")
         separator = "," if is_array else ""
     if is_array:
@@ -329,34 +258,32 @@ def as_tool_json(annotations: Iterable[Annotation], layout: Layout) -> Iterator[
 
 
 def as_tool_record(found: Annotation, layout: Layout, first_id: int = 0) -> dict[str, Any]:
-    """The record that it came from, with its own spans and relations in place of any others.
+    """The record that an annotation came from, with its spans and relations in place of any others.
 
     doccano's ids count from `first_id`, since they must be unique in the whole file.
     """
-    spans = [_located(found.text, span, layout) for span in found.spans]
     record = {**_other_fields(found), layout.text_field: found.text}
-    if layout.tool == "label_studio":
-        return as_task(found, layout, spans, record)
+    spans = [{**_located(found.text, span, layout), "label": span.label} for span in found.spans]
     numbers = {span: number for number, span in enumerate(found.spans)}
     links = [(numbers[head], numbers[tail], label) for head, tail, label in found.links]
-    labelled = [
-        {**each, "label": span.label} for each, span in zip(spans, found.spans, strict=True)
-    ]
-    if layout.tool == "prodigy":
-        record["tokens"] = _tokens(found, layout)
-        _point_at_tokens(labelled, record["tokens"])
+    if layout.tool == "label_studio":
+        return _for_label_studio(found.fields, record, layout, spans, links)
     if layout.tool == "doccano":
-        return record | _for_doccano(layout, labelled, links, first_id)
-    triples = [[each["start"], each["end"], each["label"]] for each in labelled]
-    record[layout.spans_field] = triples if layout.tool == "triples" else labelled
-    if links:
-        record["relations"] = [_link(layout, *each, labelled) for each in links]
-    return record
+        return record | _for_doccano(layout, spans, links, first_id)
+    listed: list[Any] = spans
+    if layout.tool == "triples":
+        listed = [[span["start"], span["end"], span["label"]] for span in spans]
+        relations: list[Any] = list(map(list, links))
+    elif layout.tool == "prodigy":
+        record["tokens"] = _tokens(found, layout)
+        relations = _for_prodigy(spans, links, record["tokens"])
+    else:
+        relations = [{"head": spans[h], "tail": spans[t], "label": label} for h, t, label in links]
+    return record | {layout.spans_field: listed} | ({"relations": relations} if links else {})
 
 
 def _other_fields(found: Annotation) -> dict[str, Any]:
-    fields = data_of(found.fields) if is_task(found.fields) else found.fields
-    replaced = {"relations", *_OUTDATED}
+    fields, replaced = data_of(found.fields), {"relations", *_OUTDATED}
     if found.layout:
         replaced |= {found.layout.spans_field, found.layout.text_field}
     if fields.get("answer") in ("accept", "reject", "ignore"):
@@ -365,74 +292,60 @@ def _other_fields(found: Annotation) -> dict[str, Any]:
 
 
 def _located(text: str, span: Span, layout: Layout) -> dict[str, Any]:
-    start, end = (spans.to_utf16(n, text) if layout.utf16 else n for n in span.bounds)
+    start, end = (to_utf16(n, text) if layout.utf16 else n for n in span.bounds)
     return {"start": start, "end": end, "text": text[span.start : span.end]}
 
 
-def _for_doccano(
-    layout: Layout,
-    spans: Sequence[dict[str, Any]],
-    links: Sequence[tuple[int, int, str]],
-    first_id: int,
+def _for_label_studio(
+    given: Fields, data: Fields, layout: Layout, spans: _Spans, links: _Links
 ) -> dict[str, Any]:
-    return {
-        layout.spans_field: [
-            {
-                "id": n,
-                "label": span["label"],
-                "start_offset": span["start"],
-                "end_offset": span["end"],
-            }
-            for n, span in enumerate(spans, first_id)
-        ],
-        "relations": [
-            {"id": n, "from_id": first_id + head, "to_id": first_id + tail, "type": label}
-            for n, (head, tail, label) in enumerate(links, first_id)
-        ],
-    }
+    """A task with pre-annotations. It has the `given` record's data, if that was a task too."""
+    tags = {"from_name": layout.spans_field, "to_name": layout.text_tag, "type": "labels"}
+    results: list[Fields] = []
+    for number, span in enumerate(spans):
+        value = {name: span[name] for name in ("start", "end", "text")}
+        results.append(
+            {"id": f"span{number}", **tags, "value": value | {"labels": [span["label"]]}}
+        )
+    for head, tail, label in links:
+        ends = {"from_id": f"span{head}", "to_id": f"span{tail}"}
+        results.append({"type": "relation", **ends, "direction": "right", "labels": [label]})
+    task = {name: given[name] for name in ("id", "meta") if name in given}
+    task["data"] = given["data"] if is_task(given) else data
+    return task | {"predictions": [{"model_version": "bert-tf", "result": results}]}
 
 
-def _link(layout: Layout, head: int, tail: int, label: str, spans: Sequence[dict[str, Any]]) -> Any:
-    if layout.tool == "prodigy":
-        return {
-            "head": spans[head]["token_end"],
-            "child": spans[tail]["token_end"],
-            "head_span": spans[head],
-            "child_span": spans[tail],
-            "label": label,
-        }
-    if layout.tool == "triples":
-        return [head, tail, label]
-    return {"head": spans[head], "tail": spans[tail], "label": label}
-
-
-def _tokens(found: Annotation, layout: Layout) -> list[dict[str, Any]]:
-    """Prodigy takes only spans of whole tokens, so the tokens end wherever a span does."""
-    text = found.text
-    bounds = sorted({0, len(text), *(n for span in found.spans for n in span.bounds)})
-    places = [
-        Span(*match.span())
-        for start, end in itertools.pairwise(bounds)
-        for match in _TOKEN.finditer(text, start, end)
+def _for_doccano(layout: Layout, spans: _Spans, links: _Links, first_id: int) -> dict[str, Any]:
+    entities = [
+        {"id": n, "label": each["label"], "start_offset": each["start"], "end_offset": each["end"]}
+        for n, each in enumerate(spans, first_id)
     ]
-    return [
-        {
-            **_located(text, each, layout),
-            "id": number,
-            "ws": text[each.end : each.end + 1].isspace(),
-        }
-        for number, each in enumerate(places)
+    relations = [
+        {"id": n, "from_id": first_id + head, "to_id": first_id + tail, "type": label}
+        for n, (head, tail, label) in enumerate(links, first_id)
     ]
+    return {layout.spans_field: entities, "relations": relations}
 
 
-def _point_at_tokens(spans: Sequence[dict[str, Any]], tokens: Sequence[dict[str, Any]]) -> None:
+def _for_prodigy(spans: _Spans, links: _Links, tokens: _Spans) -> list[Fields]:
+    """Points each span at its tokens, and returns the relations between those."""
     starts = [token["start"] for token in tokens]
     for span in spans:
         span["token_start"] = bisect.bisect_left(starts, span["start"])
         span["token_end"] = bisect.bisect_left(starts, span["end"]) - 1
+    return [
+        {"head": spans[head]["token_end"], "child": spans[tail]["token_end"]}
+        | {"head_span": spans[head], "child_span": spans[tail], "label": label}
+        for head, tail, label in links
+    ]
 
 
-def with_unit(layout: Layout, unit: Offsets = "auto") -> Layout:
-    """With the unit that was asked for, or else its own. Only doccano always counts UTF-16."""
-    usual = layout.utf16 or layout.tool == "doccano"
-    return layout._replace(utf16=usual if unit == "auto" else unit == "utf16")
+def _tokens(found: Annotation, layout: Layout) -> list[dict[str, Any]]:
+    """Tokens that end wherever a span does, since Prodigy takes only spans of whole tokens."""
+    text = found.text
+    bounds = sorted({0, len(text), *(n for span in found.spans for n in span.bounds)})
+    matches = (m for piece in itertools.pairwise(bounds) for m in _TOKEN.finditer(text, *piece))
+    return [
+        {**_located(text, token, layout), "id": n, "ws": text[token.end : token.end + 1].isspace()}
+        for n, token in enumerate(Span(*match.span()) for match in matches)
+    ]

@@ -1,28 +1,25 @@
-"""Reads the training, dev and test tables of one classifier, so that they agree."""
+"""Reads a classifier's data: labelled tables, and the files of GLUE, XNLI and PAWS-X."""
 
 import dataclasses
 import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from bert_tf.base import decoding, files, startup
+from bert_tf.base import decoding
 from bert_tf.base.errors import UserError
 from bert_tf.base.logs import get_logger
-from bert_tf.formats import labels
-from bert_tf.formats.columns import LABEL, ColumnNames, Role, find_columns, text_roles, with_names
-from bert_tf.formats.labels import LabelSet
+from bert_tf.base.options import Options, group, option
+from bert_tf.base.startup import collection_paused
+from bert_tf.formats.columns import LABEL, Column, ColumnNames, Role, find_columns, text_roles
+from bert_tf.formats.delimited import QUOTED_CELL, unquoted
+from bert_tf.formats.labels import LabelColumn, LabelSet, adopt_order, as_score
 from bert_tf.formats.records import read_table
-from bert_tf.formats.sources import Examples, Rows, Source, place
-from bert_tf.formats.table import Table, TableOptions
-from bert_tf.tasks.splits import Splits
-
-if TYPE_CHECKING:
-    from bert_tf.tasks.classify.training import ClassifyOptions
-
+from bert_tf.formats.sources import Examples, Rows, Source
+from bert_tf.formats.table import Row, Table, TableOptions
 
 _log = get_logger(__name__)
 
@@ -34,13 +31,30 @@ class LabelledTexts(NamedTuple):
     target: np.ndarray | float | None = None
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LabelledTableOptions(Options):
+    """Which columns of a table hold the texts and the labels."""
+
+    text_column: Column | None = option(
+        None, "The text's column, by name or by number from 0. By default it is inferred."
+    )
+    text_pair_column: Column | None = option(None, "The second text's column, for pairs of texts.")
+    label_column: Column | Sequence[Column] | None = option(
+        None, "The label's column, or several columns of 0s and 1s. By default it is inferred."
+    )
+    table: TableOptions = group(TableOptions)
+
+
 @dataclasses.dataclass
 class TableReader:
-    """The first labelled table settles `label_set` and `text_columns`, unless a model has."""
+    """Reads the training, dev and test tables of one classifier, so that they agree.
 
-    options: TableOptions
+    The first labelled table settles `label_set` and `text_columns`, unless a model has.
+    """
+
+    options: LabelledTableOptions | Any  # TRANSITIONAL
     problem_type: str | None = None
-    # Those of the model that training starts from.
+    # The labels of the model that training starts from.
     earlier_labels: Sequence[str] | None = None
     label_set: LabelSet | None = None
     text_columns: Sequence[str] | None = None
@@ -51,16 +65,16 @@ class TableReader:
     def columns(self) -> ColumnNames:
         return ColumnNames.of(self.options)
 
-    @startup.collection_paused()
+    @collection_paused()
     def read(self, source: Source, labelled: bool) -> Examples[LabelledTexts]:
-        label = LABEL.asked(self.columns).replace(stored=self.label_column)
-        roles = [*text_roles(self.columns, self.text_columns), label]
-        table = read_table(source, with_names(self.options, roles), labelled)
-        if labelled:
-            table = _without_empty_rows(table)
-        else:
-            roles = [*_for_test_table(roles[:-1], table), LABEL.optional]
-        *found, label_columns = find_columns(table, roles)
+        roles = text_roles(self.columns, self.text_columns)
+        label = LABEL.asked(self.options).replace(stored=self.label_column)
+        table = read_table(source, self.options.table, labelled, [*roles, label])
+        if not labelled:
+            roles, label = _for_test_table(roles, table), LABEL.optional
+        elif not isinstance(source, Rows):  # In memory an empty row is a mistake, and is named.
+            table = table.without_empty_rows()
+        *found, label_columns = find_columns(table, [*roles, label])
         text_columns = list(filter(None, found))
         if self.text_columns is None:
             self.text_columns = list(map(table.name, text_columns))
@@ -69,31 +83,22 @@ class TableReader:
         lines = [row.line for row in table.rows]
         others = table.other_columns([*text_columns, label_columns if labelled else ()])
         if not labelled:
-            return Examples(source, [LabelledTexts(each) for each in texts], lines, others)
-        cells = labels.label_cells(table, label_columns)
-        if self.label_set is None:
-            seen = labels.find_labels(cells, self.problem_type)
-            # A model's own order keeps its head. A dataset's keeps the meaning of its numbers.
-            classes = source.classes.get(cells.title) if isinstance(source, Rows) else None
-            in_order = labels.adopt_order(seen.names, classes)
-            if self.earlier_labels:
-                in_order = labels.adopt_order(in_order, self.earlier_labels)
-            adopted = in_order if seen.names else ()
-            self.label_set = LabelSet(seen.problem_type, adopted)
-        targets = labels.to_targets(cells, self.label_set)
+            return Examples(source, list(map(LabelledTexts, texts)), lines, others)
+        column = LabelColumn(table, label_columns)
+        self.label_set = self.label_set or self._find_labels(column)
+        targets = column.targets(self.label_set)
         return Examples(source, list(map(LabelledTexts, texts, targets)), lines, others)
 
-
-def _without_empty_rows(table: Table) -> Table:
-    """A spreadsheet leaves some. In memory such a row is a mistake, which will be named."""
-    if isinstance(table.source, Rows):
-        return table
-    filled = [row for row in table.rows if row.cells[0].strip() or row.filled]
-    return dataclasses.replace(table, rows=filled)
+    def _find_labels(self, column: LabelColumn) -> LabelSet:
+        seen = column.find_labels(self.problem_type)
+        # A dataset's own order keeps the meaning of its numbers. A model's keeps its head.
+        classes = column.source.classes if isinstance(column.source, Rows) else {}
+        names = adopt_order(adopt_order(seen.names, classes.get(column.title)), self.earlier_labels)
+        return LabelSet(seen.problem_type, names if seen.names else ())
 
 
 def _for_test_table(roles: Sequence[Role], table: Table) -> list[Role]:
-    """The flags describe the training table. This one may lack its header, or its labels."""
+    """Fits the flags, which describe the training table, to one without its header or labels."""
     asked = [role.given for role in roles if role.given]
     if all(role.stored in (table.header or ()) and role.stored for role in roles):
         return [role.replace(given=None) for role in roles]
@@ -107,20 +112,18 @@ def _for_test_table(roles: Sequence[Role], table: Table) -> list[Role]:
 
 def _check_for_empty_texts(table: Table, texts: Sequence[tuple[str, ...]]) -> None:
     rows = zip(table.rows, texts, strict=True)
-    empty = [row.line for row, each in rows if not all(map(str.strip, each))]
+    empty = [row for row, each in rows if not all(map(str.strip, each))]
     if len(empty) == len(texts) > 1:
         raise UserError(f"{table.source}: every row has an empty text. Check --text_column.")
     if empty:
-        first = place(table.source, empty[0])
-        _log.warning("%s: the first of %d empty text(s).", first, len(empty))
+        _log.warning("%s: the first of %d empty text(s).", table.where(empty[0]), len(empty))
 
 
-# JOINED: GLUE, XNLI and PAWS-X: where their files keep texts and labels, and a reader for them.
+# GLUE, XNLI and PAWS-X.
 
 
-@dataclasses.dataclass(frozen=True)
-class Split:
-    """One tab-separated file. Columns count from 0, and -1 is the last."""
+class Split(NamedTuple):
+    """One tab-separated file of a benchmark. Columns count from 0, and -1 is the last."""
 
     file: str
     texts: tuple[int, ...]
@@ -132,10 +135,12 @@ class Split:
     # Read instead when only its file exists.
     alternative: "Split | None" = None
 
+    def path(self, data_dir: Path, language: str) -> Path:
+        return data_dir / self.file.format(language=language)
 
-@dataclasses.dataclass(frozen=True)
-class GlueTask:
-    """`labels` is empty for regression. The first metric picks the best model."""
+
+class GlueTask(NamedTuple):
+    """A benchmark's labels (none for regression), metrics and files. The first metric leads."""
 
     labels: tuple[str, ...]
     metrics: tuple[str, ...]
@@ -203,140 +208,114 @@ GLUE_TASKS = {
 
 
 def glue_name(name: str) -> str:
-    """A key of `TASKS`, from any letter case, with or without the hyphen."""
+    """A key of `GLUE_TASKS`, from any letter case, with or without the hyphen."""
     for known in GLUE_TASKS:
         if known.replace("-", "").lower() == name.replace("-", "").lower():
             return known
     raise UserError(f"--task_name must be one of {', '.join(GLUE_TASKS)}, not {name!r}.")
 
 
-def read_splits(task: GlueTask, options: "ClassifyOptions") -> Splits:
-    """The sets that the run needs."""
-    data_dir, language = files.named_path(options.data_dir or ""), options.language
-
-    def read(splits: Sequence[Split]) -> dict[str, Examples[LabelledTexts]]:
-        found = {}
-        for split in (present(each, data_dir, language) for each in splits):
-            path = split_path(split, data_dir, language)
-            if path.is_file():
-                found[split.suffix] = read_split(task, split, data_dir, language, options.encoding)
-            elif split.suffix:
-                _log.warning("%s does not exist, so it is left out.", path)
-            else:
-                raise UserError(f"--data_dir: {path} does not exist.")
-        return found
-
-    return Splits(
-        train=read([task.train])[""] if options.do_train else None,
-        dev=read(task.dev) if options.evaluates else {},
-        test=read(task.test) if options.do_predict else {},
-    )
-
-
-def split_path(split: Split, data_dir: Path, language: str) -> Path:
-    return data_dir / split.file.format(language=language)
-
-
-def present(split: Split, data_dir: Path, language: str) -> Split:
-    layouts = filter(None, (split, split.alternative))
-    return next((s for s in layouts if split_path(s, data_dir, language).is_file()), split)
+def read_glue(
+    task: GlueTask, splits: Sequence[Split], data_dir: Path, language: str, encoding: str | None
+) -> dict[str, Examples[LabelledTexts]]:
+    """Reads some of a benchmark's splits, and returns them by their suffixes."""
+    found = {}
+    for split in splits:
+        layouts = filter(None, (split, split.alternative))
+        if present := next((s for s in layouts if s.path(data_dir, language).is_file()), None):
+            found[split.suffix] = read_split(task, present, data_dir, language, encoding)
+        elif split.suffix:
+            _log.warning("%s does not exist, so it is left out.", split.path(data_dir, language))
+        else:
+            raise UserError(f"--data_dir: {split.path(data_dir, language)} does not exist.")
+    return found
 
 
 def read_split(
     task: GlueTask, split: Split, data_dir: Path, language: str, encoding: str | None = None
 ) -> Examples[LabelledTexts]:
-    path = split_path(split, data_dir, language)
+    path = split.path(data_dir, language)
     rows = _read_rows(path, encoding, max(*split.texts, split.label or 0) + 1)
-    if rows and split.may_have_header and _is_header(task, split, rows[0][1]):
-        number, header = rows.pop(0)
-        _log.info("%s: line %d is the header (%.60s).", path, number, ", ".join(header))
+    if rows and split.may_have_header and _is_header(task, split, rows[0].cells):
+        header = rows.pop(0)
+        _log.info("%s: line %d is the header (%.60s).", path, header.line, ", ".join(header.cells))
     if split.language is not None:
-        rows = [row for row in rows if row[1][split.language].strip() == language]
+        rows = [row for row in rows if row.cells[split.language].strip() == language]
     if not rows:
         which = "" if split.language is None else f" in --language={language}"
         raise UserError(f"{path} has no examples{which}.")
-
-    targets = []
-    if split.label is not None:
-        for number, fields in rows:
-            target = _target(task, fields[split.label])
-            if target is None:
-                expected = f"one of {', '.join(task.labels)}" if task.labels else "a number"
-                raise UserError(
-                    f"{path}, line {number}: the label is {fields[split.label][:40]!r}, "
-                    f"but must be {expected}. Mend the line, or check --task_name."
-                )
-            targets.append(target)
-    texts = [tuple(fields[column] for column in split.texts) for _, fields in rows]
-    if not targets:
-        return Examples(path, [LabelledTexts(each) for each in texts])
+    texts = [tuple(row.cells[column] for column in split.texts) for row in rows]
+    if split.label is None:
+        return Examples(path, list(map(LabelledTexts, texts)))
+    targets = [_target(task, row.cells[split.label]) for row in rows]
+    if None in targets:
+        row = rows[targets.index(None)]
+        expected = f"one of {', '.join(task.labels)}" if task.labels else "a number"
+        raise UserError(
+            f"{path}, line {row.line}: the label is {row.cells[split.label][:40]!r}, but must be "
+            f"{expected}. Mend the line, or check --task_name."
+        )
     return Examples(path, list(map(LabelledTexts, texts, np.array(targets, np.float32))))
 
 
-def _read_rows(path: Path, encoding: str | None, needed: int) -> list[tuple[int, list[str]]]:
-    """Line numbers and fields. Quotes are text: GLUE's do not balance."""
-    rows = [
-        (number, line.split("\t"))
-        for number, line in decoding.read_lines(path, encoding)
-        if line.strip()
-    ]
-    if not rows:
-        return rows
-    while all(len(fields) > needed and not fields[-1].strip() for _, fields in rows):
-        for _, fields in rows:  # An empty last column, as spreadsheets leave.
-            fields.pop()
-    first_line, width = rows[0][0], len(rows[0][1])
-    for number, fields in rows:
-        while len(fields) > width and not fields[-1].strip():
-            fields.pop()
-        if len(fields) < needed or len(fields) != width:
+def _read_rows(path: Path, encoding: str | None, needed: int) -> list[Row]:
+    """Splits the lines at tabs. Quotes are text, since GLUE's do not balance."""
+    lines = decoding.read_lines(path, encoding)
+    rows = [Row(number, line.split("\t")) for number, line in lines if line.strip()]
+    while rows and all(len(row.cells) > needed and not row.cells[-1].strip() for row in rows):
+        for row in rows:  # An empty last column, as spreadsheets leave.
+            row.cells.pop()
+    for line, cells, _ in rows:
+        width = len(rows[0].cells)
+        while len(cells) > width and not cells[-1].strip():
+            cells.pop()
+        if len(cells) < needed or len(cells) != width:
             expected = f"the task needs {needed}"
-            if len(fields) >= needed:
-                expected = f"line {first_line} has {width}"
+            if len(cells) >= needed:
+                expected = f"line {rows[0].line} has {width}"
             raise UserError(
-                f"{path}, line {number}: {len(fields)} tab-separated fields, but {expected}. "
-                "Mend the line, or check --task_name."
+                f"{path}, line {line}: {len(cells)} tab-separated fields, but {expected}. Mend "
+                "the line, or check --task_name."
             )
-    if _quoted_by_a_spreadsheet([field for _, fields in rows for field in fields]):
-        _log.info("%s is quoted as spreadsheets do it; removing that quoting.", path)
-        rows = [(number, [_unquote(field) for field in fields]) for number, fields in rows]
-    return rows
+    if not _quoted_by_a_spreadsheet([cell for row in rows for cell in row.cells]):
+        return rows
+    _log.info("%s is quoted as spreadsheets do it; removing that quoting.", path)
+    return [Row(row.line, list(map(unquoted, row.cells))) for row in rows]
 
 
-_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
+def _quoted_by_a_spreadsheet(cells: list[str]) -> bool:
+    """Whether every quote follows CSV's rules, and not just because some text is a quotation."""
+    quoted = [cell for cell in cells if '"' in cell]
+    is_telling = any('""' in cell[1:-1] for cell in quoted) or 2 * len(quoted) > len(cells)
+    return is_telling and all(map(QUOTED_CELL.fullmatch, quoted))
 
 
-def _quoted_by_a_spreadsheet(fields: list[str]) -> bool:
-    """Every quote follows CSV's rules, and not just because some text is a quotation."""
-    quoted = [field for field in fields if '"' in field]
-    return all(_QUOTED.fullmatch(field) for field in quoted) and (
-        any('""' in field[1:-1] for field in quoted) or 2 * len(quoted) > len(fields)
-    )
-
-
-def _unquote(field: str) -> str:
-    return field[1:-1].replace('""', '"') if field.startswith('"') else field
-
-
-def _is_header(task: GlueTask, split: Split, fields: list[str]) -> bool:
-    """People rename or drop the header, so it is known by what an example has and it lacks."""
+def _is_header(task: GlueTask, split: Split, cells: list[str]) -> bool:
+    """Whether a row lacks what an example has. People rename the header, or drop it."""
     if split.label is None:
-        first = fields[0].strip()
+        first = cells[0].strip()
         return not (first.isdigit() or (split.language is not None and len(first) == 2))
-    label = fields[split.label].strip()
-    names_not_texts = all(len(fields[column].split()) <= 3 for column in split.texts)
-    return _target(task, label) is None and names_not_texts
+    names_not_texts = all(len(cells[column].split()) <= 3 for column in split.texts)
+    return _target(task, cells[split.label]) is None and names_not_texts
 
 
-def _target(task: GlueTask, field: str) -> float | None:
-    label = field.strip().lower()
-    label = _OTHER_SPELLINGS.get(label, label)
+def _target(task: GlueTask, cell: str) -> float | None:
+    """A label's number or a score. None if the cell is neither."""
+    label = cell.strip().lower()
     if task.labels:
-        label = re.sub(r"(?<=\d)[.,]0+$", "", label)
+        label = re.sub(r"(?<=\d)[.,]0+$", "", _OTHER_SPELLINGS.get(label, label))
         return task.labels.index(label) if label in task.labels else None
-    if re.fullmatch(r"-?\d+,\d+", label):  # Scores run from 0 to 5: this is no thousands mark.
-        label = label.replace(",", ".")
-    try:
-        return float(label) if math.isfinite(float(label)) else None
-    except ValueError:
-        return None
+    score = as_score(label)  # Scores run from 0 to 5, so a comma is no thousands mark.
+    return score if math.isfinite(score) else None
+
+
+def read_splits(task: GlueTask, options: Any) -> Any:  # TRANSITIONAL
+    from bert_tf.base import files
+    from bert_tf.tasks.splits import Splits
+
+    where = files.named_path(options.data_dir or ""), options.language, options.encoding
+    return Splits(
+        train=read_glue(task, [task.train], *where)[""] if options.do_train else None,
+        dev=read_glue(task, task.dev, *where) if options.evaluates else {},
+        test=read_glue(task, task.test, *where) if options.do_predict else {},
+    )

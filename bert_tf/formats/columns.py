@@ -1,19 +1,27 @@
-"""What a column can be read for, and the names that people give such columns."""
+"""Finds the column for each role of a reader. Every command's columns are found here.
+
+1. A flag decides. After it comes the name that the column had in training, and then a usual name.
+2. A role that is still open takes the only column that could fill it.
+3. Position decides only without a header, and only if that leaves no column over.
+4. A spare column that could change the meaning stops the run, until flags settle it.
+"""
 
 import dataclasses
 import functools
 import re
 import statistics
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple
 
 from bert_tf.base.errors import UserError
 from bert_tf.base.logs import get_logger
 from bert_tf.base.options import Options
 from bert_tf.formats.sources import Rows
-from bert_tf.formats.table import Table, TableOptions, count_words, is_number, plain_name
+from bert_tf.formats.table import Columns, HeaderHints, Table, count_words, is_number, plain_name
 
-# A column's name, or its number from 0.
+_log = get_logger(__name__)
+
+# A flag's value: a column's name, or its number from 0.
 Column = str | int
 Kind = Literal["text", "label", "id"]
 
@@ -28,57 +36,60 @@ TITLE_NAMES = "title|titel|标题"
 LABEL_NAMES = "(gold)?label|labels|标签"
 CLASS_NAMES = "class|category|klasse|kategorie|类别"
 SCORE_NAMES = "(similarity|relatedness|relevance)?score|similarity|rating"
-ROW_NUMBER_NAMES = "id|idx|index|row|nr|no|unnamed0"
+_OTHER_LABEL_NAMES = (
+    f"{CLASS_NAMES}|{SCORE_NAMES}|target|sentiment|polarity|stance|emotion|intent|isduplicate"
+    "|quality|tags"
+)
+_ROW_NUMBER_NAMES = "id|idx|index|row|nr|no|unnamed0"
+# However short their cells are, such columns add to the meaning of a text.
+_SECOND_TEXT_NAMES = (
+    f"{TITLE_NAMES}|subject|betreff|headline|instruction|context|(system)?prompt|prefix|query"
+    "|question|answer|aspect"
+)
+# What Label Studio's JSON-MIN, CSV and TSV exports add to the labels.
+_BOOKKEEPING_NAMES = "id|annotator|annotationid|createdat|updatedat|leadtime|agreement"
+_LEAST_WORDS = 3.5  # Of any other spare text. A person's or a place's name has fewer.
+_RECORD = Rows("record", [])
 
 
 @dataclasses.dataclass(frozen=True)
 class Role:
-    """One thing that a reader takes from a table. `title` is what messages call it.
+    """One thing that a reader takes from a table, such as the text or the label."""
 
-    Of the patterns in `names`, an earlier one wins. A role that is `plural` takes every column
-    that fits. An optional role that `is_awaited` is not passed over: a text is taken by its first
-    name even beside flags, and a spare column that could be such a label or id stops the run.
-    An error may advise joining a spare text to a role that `is_input`.
-    `given` is the flag's value, and `stored` the name that the column had in training.
-    """
-
-    title: str
+    title: str  # What messages call it.
     kind: Kind
     flag: str | None
-    names: tuple[str, ...]
+    names: tuple[str, ...]  # Its usual names. An earlier pattern wins.
     is_required: bool = True
-    is_plural: bool = False
+    is_plural: bool = False  # It takes every column that fits.
+    # Though optional, it is not passed over: a text is taken by its first name even beside flags,
+    # and a spare column that could be such a label or id stops the run.
     is_awaited: bool = False
-    is_input: bool = True
-    given: str | None = None
-    stored: str | None = None
+    is_input: bool = True  # An error may advise joining a spare text to it.
+    given: str | None = None  # The flag's value.
+    stored: str | None = None  # The name that its column had in training.
 
-    def replace(self, **changes: object) -> Self:
-        return dataclasses.replace(self, **changes)  # type: ignore[arg-type]
+    def replace(self, **changes: Any) -> "Role":
+        return dataclasses.replace(self, **changes)
 
     @property
-    def optional(self) -> Self:
+    def optional(self) -> "Role":
         return self.replace(is_required=False)
 
-    def asked(self, options: object) -> Self:
+    def asked(self, options: Options) -> "Role":
         """The role with the value that its flag has among the options."""
-        return self.replace(given=_spelt(getattr(options, self.flag or "", None)))
+        value = options.values().get(self.flag or "")
+        parts = value if isinstance(value, list | tuple) else [value]
+        return self.replace(given=None if value is None else ",".join(map(str, parts)))
 
 
 TEXT = Role("the text", "text", "text_column", (f"text|{FIRST_NAMES}", "question", TEXT_NAMES))
 TEXT_PAIR = Role("the second text", "text", "text_pair_column", (SECOND_NAMES, "sentence"))
-_KINDS_OF_LABEL = "target|sentiment|polarity|stance|emotion|intent|isduplicate|quality|tags"
-LABEL = Role(
-    "the label",
-    "label",
-    "label_column",
-    (LABEL_NAMES, f"{CLASS_NAMES}|{SCORE_NAMES}|{_KINDS_OF_LABEL}"),
-)
+LABEL = Role("the label", "label", "label_column", (LABEL_NAMES, _OTHER_LABEL_NAMES))
 ID = Role("the id", "id", None, ("id",), is_required=False)
 
 
-@dataclasses.dataclass(frozen=True)
-class ColumnNames:
+class ColumnNames(NamedTuple):
     """The values of the three usual flags, spelt as on the command line."""
 
     text_column: str | None = None
@@ -86,15 +97,8 @@ class ColumnNames:
     label_column: str | None = None
 
     @classmethod
-    def of(cls, options: Options) -> Self:
-        names = (field.name for field in dataclasses.fields(cls))
-        return cls(*(_spelt(getattr(options, name, None)) for name in names))
-
-
-def _spelt(value: Column | Sequence[Column] | None) -> str | None:
-    if isinstance(value, list | tuple):
-        return ",".join(map(str, value))
-    return None if value is None else str(value)
+    def of(cls, options: Options) -> "ColumnNames":
+        return cls(*(role.asked(options).given for role in (TEXT, TEXT_PAIR, LABEL)))
 
 
 def text_roles(columns: ColumnNames, trained_on: Sequence[str] | None) -> list[Role]:
@@ -102,7 +106,8 @@ def text_roles(columns: ColumnNames, trained_on: Sequence[str] | None) -> list[R
 
     `trained_on` has the name of each text's column in training, or "" where it had none.
     """
-    roles = [TEXT.asked(columns), TEXT_PAIR.asked(columns)]
+    roles = [TEXT.replace(given=columns.text_column)]
+    roles.append(TEXT_PAIR.replace(given=columns.text_pair_column))
     if columns.text_pair_column and len(trained_on or ()) != 2:
         return roles
     if not trained_on:
@@ -115,8 +120,8 @@ def input_roles(columns: ColumnNames, trained_on: Sequence[str] | None) -> list[
     return [*text_roles(columns, trained_on), LABEL.optional, ID]
 
 
-def with_names(options: TableOptions, roles: Sequence[Role], *more: str) -> TableOptions:
-    """The options with the roles' names and `more` patterns, by which a header is known."""
+def header_hints(stated: bool | None, roles: Sequence[Role]) -> HeaderHints:
+    """The names by which a header with these roles is known. `stated` is --header."""
 
     def names(values: Sequence[str | None]) -> tuple[str, ...]:
         parts = (part for value in values if value for part in (value, *value.split(",")))
@@ -124,49 +129,26 @@ def with_names(options: TableOptions, roles: Sequence[Role], *more: str) -> Tabl
 
     asked, stored = names([role.given for role in roles]), names([role.stored for role in roles])
     usual = [name for role in roles for name in role.names]
-    patterns = ["id|idx|index", *usual, *more, *map(re.escape, (*asked, *stored))]
-    return options.replace(asked_names=asked, known_names="|".join(patterns))
-
-
-# JOINED: Finds the column for each role of a reader. Every command's columns are found here. 1. A
-# flag decides. After it comes the name that the column had in training, and then a usual name. 2.
-# A role that is still open takes the only column that could fill it. 3. Position decides only
-# without a header, and only if that leaves no column over. 4. A spare column that could change
-# the meaning stops the run, until flags settle it.
-
-_log = get_logger(__name__)
-
-# The columns of one role. Several texts are joined, and an optional role may have none.
-Columns = tuple[int, ...]
-
-_NO_COLUMN = "none"
-_RECORD = Rows("record", [])
-# However short their cells are, such columns add to the meaning of a text.
-_SECOND_TEXT_NAMES = (
-    f"{TITLE_NAMES}|subject|betreff|headline|instruction|context|(system)?prompt|prefix|query"
-    "|question|answer|aspect"
-)
-_LEAST_WORDS = 3.5  # Of any other spare text. A person's or a place's name has fewer.
+    patterns = ["id|idx|index", *usual, *map(re.escape, (*asked, *stored))]
+    return HeaderHints(stated, asked, "|".join(patterns))
 
 
 def find_columns(table: Table, roles: Sequence[Role]) -> list[Columns]:
     """The columns of each role, or an error with the flags that would settle them."""
-    choice = Choice(table, roles)
+    resolver = ColumnResolver(table, roles)
     for kind in ("text", "label", "id"):
-        choice.fill_by_content(kind)
-        choice.fill_with_the_rest()
-    choice.check_complete()
-    choice.check_spare_columns()
-    found = [
+        resolver.fill_by_content(kind)
+        resolver.fill_with_the_rest()
+    resolver.check_complete()
+    resolver.check_spare_columns()
+    found = "; ".join(
         f"{role.title} in column {' and '.join(map(table.title, columns))}"
-        for role, columns in choice.found.items()
+        for role, columns in resolver.found.items()
         if columns and (role.is_required or role.is_awaited or role.kind != "label")
-    ]
-    header = "a header" if table.header else "no header"
-    _log.info(
-        "%s: %s rows, %s; %s.", table.source, f"{len(table.rows):,}", header, "; ".join(found)
     )
-    return list(choice.found.values())
+    header = "a header" if table.header else "no header"
+    _log.info("%s: %s rows, %s; %s.", table.source, f"{len(table.rows):,}", header, found)
+    return list(resolver.found.values())
 
 
 def find_fields(
@@ -181,42 +163,67 @@ def find_fields(
 
 @functools.lru_cache(64)
 def _fields_among(names: tuple[str, ...], roles: tuple[Role, ...]) -> tuple[tuple[str, ...], ...]:
-    choice = Choice(Table(_RECORD, list(names), []), roles)
-    choice.check_complete()
-    return tuple(tuple(names[number] for number in columns) for columns in choice.found.values())
+    resolver = ColumnResolver(Table(_RECORD, list(names), []), roles)
+    resolver.check_complete()
+    return tuple(tuple(names[number] for number in columns) for columns in resolver.found.values())
 
 
-@dataclasses.dataclass
-class Choice:
-    """The columns that have been `found` for the roles. It starts with flags and names."""
+class ColumnResolver:
+    """The columns that have been `found` for the roles so far. It starts by applying rule 1."""
 
-    table: Table
-    roles: Sequence[Role]
-
-    def __post_init__(self) -> None:
-        self.names = list(map(plain_name, self.table.header or [""] * self.table.width))
-        self.found: dict[Role, Columns] = dict.fromkeys(self.roles, ())
+    def __init__(self, table: Table, roles: Sequence[Role]) -> None:
+        self.table, self.roles = table, roles
+        self.found: dict[Role, Columns] = dict.fromkeys(roles, ())
+        self._names = list(map(plain_name, table.header or [""] * table.width))
         self._by_position: list[Role] = []
-        for role in self.roles:
+        self._texts = [role for role in roles if role.kind == "text" and role.flag]
+        for role in roles:
             if role.given:
                 self._take(role, self._asked_for(role, role.given))
-        for role in self.roles:
-            if role.stored and not role.given and (columns := _spelt_as(self.table, role.stored)):
-                self._take(role, columns if set(columns) <= set(self.spare) else ())
+        for role in roles:
+            if role.stored and not role.given and (columns := _spelt_as(table, role.stored)):
+                self._take(role, columns if set(columns) <= set(self._spare) else ())
         # Whoever names the first text's column has said which texts count.
-        first_text = next((role for role in self.roles if role.kind == "text" and role.flag), None)
-        self._texts_are_settled = bool(first_text and self.found[first_text])
-        for role in self.roles:
+        self._texts_are_settled = bool(self._texts and self.found[self._texts[0]])
+        for role in roles:
             if self._is_open(role):
                 self._take(role, self._usually_named(role, role.names))
             elif role.is_awaited and not (role.given or self.found[role]):
                 self._take(role, self._usually_named(role, role.names[:1]))
 
     @property
-    def spare(self) -> list[int]:
+    def listing(self) -> str:
+        titles = map(self.table.title, range(min(self.table.width, 20)))
+        return f"Its columns are {', '.join(titles) or 'none'}."
+
+    @property
+    def _spare(self) -> list[int]:
         taken = {number for columns in self.found.values() for number in columns}
-        taken |= bookkeeping_columns(self.names)
+        if {"annotationid", "leadtime"} <= set(self._names):
+            taken |= {n for n in range(self.table.width) if self._is_named(n, _BOOKKEEPING_NAMES)}
         return [number for number in range(self.table.width) if number not in taken]
+
+    @property
+    def _missing(self) -> list[Role]:
+        return [role for role in self.roles if role.is_required and not self.found[role]]
+
+    def _is_open(self, role: Role) -> bool:
+        is_left_out = role.kind == "text" and self._texts_are_settled and not role.is_required
+        return not (self.found[role] or role.given or is_left_out)
+
+    def _is_named(self, number: int, pattern: str) -> bool:
+        return bool(re.fullmatch(pattern, self._names[number]))
+
+    def _is_index(self, number: int) -> bool:
+        is_from_pandas = bool(self.table.header) and not number and not self._names[0]
+        return is_from_pandas or self._is_named(number, _ROW_NUMBER_NAMES)
+
+    def _allowed(self, kind: Kind) -> list[int]:
+        """The spare columns. Where the format marks an annotator's answers, they are the labels."""
+        answers = self.table.answers
+        return [n for n in self._spare if not answers or (n in answers) == (kind == "label")]
+
+    # Rule 1: flags and names.
 
     def _take(self, role: Role, columns: Columns) -> None:
         for other, taken in self.found.items():
@@ -224,51 +231,34 @@ class Choice:
                 raise UserError(f"--{other.flag} and --{role.flag} name the same column.")
         self.found[role] = columns
 
-    def _is_open(self, role: Role) -> bool:
-        is_left_out = role.kind == "text" and self._texts_are_settled and not role.is_required
-        return not (self.found[role] or role.given or is_left_out)
-
     def _asked_for(self, role: Role, given: str) -> Columns:
-        if columns := _spelt_as(self.table, given):
-            return columns
-        if given.lower() == _NO_COLUMN and not role.is_required:
-            return ()
-        raise UserError(
-            f"--{role.flag}: {self.table.source} has no column {given!r}. {self.listing}"
-        )
+        columns, source = _spelt_as(self.table, given), self.table.source
+        if not columns and (role.is_required or given.lower() != "none"):
+            raise UserError(f"--{role.flag}: {source} has no column {given!r}. {self.listing}")
+        return columns
 
     def _usually_named(self, role: Role, patterns: Sequence[str]) -> Columns:
         allowed = self._allowed(role.kind)
-        tiers = ([n for n in allowed if re.fullmatch(each, self.names[n])] for each in patterns)
+        tiers = ([n for n in allowed if self._is_named(n, each)] for each in patterns)
         if not (matches := list(filter(None, tiers))):
             return ()
         if role.kind == "text" and len(matches) > 1:  # A `source` beside `text` may name a site.
             matches.sort(key=lambda named: _holds_categories(self.table, named[0]))
         if role.is_plural:
-            return tuple(sorted(matches[0], key=lambda n: (len(self.names[n]), self.names[n])))
+            return tuple(sorted(matches[0], key=lambda n: (len(self._names[n]), self._names[n])))
         if len(matches[0]) > 1 and role.is_required:
             raise self._doubt([role])
         return tuple(matches[0]) if len(matches[0]) == 1 else ()
 
-    def _allowed(self, kind: Kind) -> list[int]:
-        """Where the format marks an annotator's answers, only those are labels."""
-        answers = self.table.answers
-        return [n for n in self.spare if not answers or (n in answers) == (kind == "label")]
+    # Rules 2 and 3: content and position.
 
     def candidates(self, kind: Kind) -> list[int]:
         """The spare columns whose cells look like that kind."""
-        could_hold = {"text": holds_texts, "label": _holds_labels, "id": _holds_ids}[kind]
-        return [
-            n for n in self._allowed(kind) if not self._is_index(n) and could_hold(self.table, n)
-        ]
-
-    def _is_index(self, number: int) -> bool:
-        """pandas leaves the name of its index empty."""
-        is_unnamed = bool(self.table.header) and not number and not self.names[0]
-        return is_unnamed or bool(re.fullmatch(ROW_NUMBER_NAMES, self.names[number]))
+        holds = {"text": _holds_texts, "label": _holds_labels, "id": _holds_ids}[kind]
+        return [n for n in self._allowed(kind) if not self._is_index(n) and holds(self.table, n)]
 
     def fill_by_content(self, kind: Kind) -> None:
-        """Under a header, only a name or a flag fills an optional role."""
+        """Gives the open roles of a kind its candidates; under a header, only required roles."""
         open_roles = [role for role in self.roles if role.kind == kind and self._is_open(role)]
         required = [role for role in open_roles if role.is_required]
         optional = [] if self.table.header else [r for r in open_roles if not r.is_required]
@@ -278,12 +268,12 @@ class Choice:
             self._fill([role for role in open_roles if role in chosen], columns)
 
     def fill_with_the_rest(self) -> None:
-        """A table with just the columns that are needed may hold anything, but texts for labels."""
-        kinds, rest = {role.kind for role in self._missing}, self.spare
+        """Takes the remaining columns if just they are needed, but never texts for labels."""
+        kinds, rest = {role.kind for role in self._missing}, self._spare
         extras = [role for role in self.roles if role.kind != "text" and not role.is_required]
         if len(kinds) != 1 or any(map(self.found.get, extras)) or any(map(self._is_index, rest)):
             return
-        if kinds != {"label"} or not any(holds_texts(self.table, number) for number in rest):
+        if kinds != {"label"} or not any(_holds_texts(self.table, number) for number in rest):
             self._fill(self._missing, rest)
 
     def _fill(self, roles: Sequence[Role], columns: Sequence[int]) -> None:
@@ -291,12 +281,9 @@ class Choice:
             self.found |= {role: (number,) for role, number in zip(roles, columns, strict=True)}
             self._by_position += roles if len(roles) > 1 else []
 
-    @property
-    def _missing(self) -> list[Role]:
-        return [role for role in self.roles if role.is_required and not self.found[role]]
-
     def check_complete(self) -> None:
-        if self._missing or (self._by_position and self.spare):
+        """Refuses a required role without a column, and positions that leave a column over."""
+        if self._missing or (self._by_position and self._spare):
             raise self._doubt(self._missing or self._by_position)
 
     def _doubt(self, roles: Sequence[Role]) -> UserError:
@@ -307,7 +294,7 @@ class Choice:
         if not (flags and table.rows):  # A server's client can name a field, but give no flag.
             names = " and ".join(repr(role.stored or _usual_name(role)) for role in roles)
             advice = f"Call it {names}" + (f", or give {flags}" if flags else "")
-        others = [r for r in self.roles if r.kind == "text" and r.flag and not r.is_required]
+        others = [role for role in self._texts if not role.is_required]
         if others and roles[0].kind == "text" and others[0] not in roles:
             advice += f", and --{others[0].flag} for pairs"
         if table.separator and table.width == 1:
@@ -318,65 +305,65 @@ class Choice:
             f"{table.source}: cannot tell which column holds {wanted}. {advice}. {self.listing}"
         )
 
-    @property
-    def listing(self) -> str:
-        titles = map(self.table.title, range(min(self.table.width, 20)))
-        return f"Its columns are {', '.join(titles) or 'none'}."
+    # Rule 4: spare columns.
 
     def check_spare_columns(self) -> None:
-        texts = [role for role in self.roles if role.kind == "text" and role.flag]
-        if texts and not self._texts_are_settled:
-            for number in filter(self._is_second_text, self.spare):
-                raise self._spare_text(number, texts)
+        """Refuses a column that is not read, and may be another text or fill an awaited role."""
+        if self._texts and not self._texts_are_settled:
+            for number in filter(self._is_second_text, self._spare):
+                raise self._spare_text(number)
         for role in self.roles:
             if role.is_awaited and role.kind != "text" and self._is_open(role):
-                for number in (n for n in self.spare if self._could_be(role.kind, n)):
-                    advice = f"To use it, call it {_usual_name(role)!r}; otherwise remove it"
-                    if role.flag:
-                        use, omit = (f"--{role.flag}={v}" for v in (self._spelt([number]), "none"))
-                        advice = f"To use it, give {use}; to leave it out, {omit}"
-                    title = self.table.title(number)
-                    raise UserError(
-                        f"{self.table.source}: column {title} may hold {role.title}. {advice}."
-                    )
+                for number in (n for n in self._spare if self._could_be(role.kind, n)):
+                    raise self._spare_value(number, role)
 
     def _is_second_text(self, number: int) -> bool:
-        """An empty column is none, nor is a copy of one that is read."""
-        is_named = re.fullmatch(_SECOND_TEXT_NAMES, self.names[number])
-        if not (is_named or holds_texts(self.table, number, _LEAST_WORDS)):
+        """Whether a column adds text: it is neither empty, nor a copy of one that is read."""
+        is_named = self._is_named(number, _SECOND_TEXT_NAMES)
+        if not (is_named or _holds_texts(self.table, number, _LEAST_WORDS)):
             return False
         cells, read = self.table.column(number), sum(self.found.values(), ())
         return any(map(str.strip, cells)) and all(cells != self.table.column(n) for n in read)
 
     def _could_be(self, kind: Kind, number: int) -> bool:
-        """Without a header, any column could. So could any numbers, or lists of them, be scores."""
+        """Whether a column could be of a kind. Any numbers, or lists of them, could be scores."""
         if not self.table.header or number in self.candidates(kind):
             return True
-        if kind != "label" or self._is_index(number) or re.search(r"id\d*$", self.names[number]):
+        if kind != "label" or self._is_index(number) or self._is_named(number, r".*id\d*"):
             return False
         cells = set(filter(str.strip, self.table.column(number)))
         are_lists = bool(cells) and all(re.match(r"\[-?\d", cell) for cell in cells)
         return are_lists or (len(cells) > 1 and all(map(is_number, cells)))
 
-    def _spare_text(self, number: int, roles: Sequence[Role]) -> UserError:
+    def _spare_text(self, number: int) -> UserError:
         def flags(found: Mapping[Role, Sequence[int]]) -> str:
-            return " ".join(f"--{r.flag}={self._spelt(found[r])}" for r in roles if found[r])
+            return " ".join(self._flag(role, found[role]) for role in self._texts if found[role])
 
         # A title goes with the last input, which is a passage. A prompt goes with the first.
-        inputs = [role for role in roles if role.is_input and self.found[role]]
-        role = inputs[-1 if re.fullmatch(TITLE_NAMES, self.names[number]) else 0]
+        inputs = [role for role in self._texts if role.is_input and self.found[role]]
+        role = inputs[-1 if self._is_named(number, TITLE_NAMES) else 0]
         ways = [flags({**self.found, role: sorted([number, *self.found[role]])})]
-        if pair := next((each for each in roles if each.is_input and not self.found[each]), None):
+        if pair := next((r for r in self._texts if r.is_input and not self.found[r]), None):
             ways.append(f"as a pair's second text, {flags({**self.found, pair: [number]})}")
         return UserError(
             f"{self.table.source}: column {self.table.title(number)} holds text too. To leave it "
             f"out, give {flags(self.found)}. To read it, give {' or, '.join(ways)}."
         )
 
-    def _spelt(self, columns: Sequence[int]) -> str:
-        """The columns as the value of a flag."""
-        header = self.table.header or self.names
-        return ",".join(header[n] if header[n].isidentifier() else str(n) for n in columns)
+    def _spare_value(self, number: int, role: Role) -> UserError:
+        way = f"call it {_usual_name(role)!r}; otherwise remove it"
+        if role.flag:
+            way = f"give {self._flag(role, [number])}; to leave it out, --{role.flag}=none"
+        return UserError(
+            f"{self.table.source}: column {self.table.title(number)} may hold {role.title}. To use "
+            f"it, {way}."
+        )
+
+    def _flag(self, role: Role, columns: Sequence[int]) -> str:
+        """The flag that gives a role these columns."""
+        header = self.table.header or self._names
+        names = (header[n] if header[n].isidentifier() else str(n) for n in columns)
+        return f"--{role.flag}={','.join(names)}"
 
 
 def _usual_name(role: Role) -> str:
@@ -403,7 +390,7 @@ def _spelt_as(table: Table, given: str) -> Columns:
     return tuple(found) if len(found) == len(parts) else ()
 
 
-def holds_texts(table: Table, number: int, least_words: float = 2) -> bool:
+def _holds_texts(table: Table, number: int, least_words: float = 2) -> bool:
     """Whether its cells have many words, or a few and mostly differ. Dates and objects do not."""
     cells = (row.cells[number] for row in table.rows[:: len(table.rows) // 500 + 1])
     sample = [cell[:200] for cell in cells if cell.strip()]
@@ -412,7 +399,7 @@ def holds_texts(table: Table, number: int, least_words: float = 2) -> bool:
     if are_objects or 3 * sum(map(str.isdigit, characters)) >= len(characters):
         return False
     words = statistics.mean(map(count_words, sample))
-    if number in table.nested:  # A list may hold sentences, or only words.
+    if table.first_nested(number):  # A list may hold sentences, or only words.
         items = statistics.mean(cell.count('", ') + 1 for cell in sample)
         return words / items >= _LEAST_WORDS
     return words >= 8 or (words >= least_words and 2 * len(set(sample)) > len(sample))
@@ -427,27 +414,11 @@ def _holds_labels(table: Table, number: int) -> bool:
     values = [cell.strip() for cell in table.column(number) if cell.strip()]
     all_differ = len(set(values)) == len(values) > 3
     fractions = all(map(is_number, values)) and not all(map(str.isdecimal, values))
-    return len(set(values)) > 1 and (fractions or not all_differ) and not holds_texts(table, number)
+    return (
+        len(set(values)) > 1 and (fractions or not all_differ) and not _holds_texts(table, number)
+    )
 
 
 def _holds_ids(table: Table, number: int) -> bool:
     cells = table.column(number)
     return len(set(cells)) == len(cells) and all(len(cell.split()) == 1 for cell in cells)
-
-
-# The plain names of the columns that the JSON-MIN, CSV and TSV exports add to the labels.
-_BOOKKEEPING = {
-    "id",
-    "annotator",
-    "annotationid",
-    "createdat",
-    "updatedat",
-    "leadtime",
-    "agreement",
-}
-
-
-def bookkeeping_columns(plain_names: list[str]) -> set[int]:
-    if not {"annotationid", "leadtime"} <= set(plain_names):
-        return set()
-    return {number for number, name in enumerate(plain_names) if name in _BOOKKEEPING}

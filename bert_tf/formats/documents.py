@@ -1,4 +1,4 @@
-"""A corpus or a set of queries from a file. The texts wait on disk, so any number fit."""
+"""Reads a corpus to search, its queries, and relevance judgements as BEIR or TREC has them."""
 
 import dataclasses
 import hashlib
@@ -8,10 +8,8 @@ import tempfile
 import weakref
 from array import array
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Literal
 
-from bert_tf.base import files
 from bert_tf.base.errors import UserError, name_some
 from bert_tf.base.logs import get_logger
 from bert_tf.base.options import PathName, option
@@ -22,41 +20,47 @@ from bert_tf.formats.columns import (
     Column,
     Role,
     find_columns,
-    with_names,
+    header_hints,
 )
 from bert_tf.formats.records import read_table
-from bert_tf.formats.sources import Rows, Source, place
-from bert_tf.formats.table import Row, Table, TableOptions, make_table
+from bert_tf.formats.sources import Rows, Source, one_source
+from bert_tf.formats.table import Row, Table, TableOptions, table_of_rows
 from bert_tf.formats.unlabelled import Input, InputReader
 
 _log = get_logger(__name__)
 
 MOST_DOCUMENTS = 5_000_000
 
+# For each query's position, the relevance of documents by their positions. A document that the
+# corpus lacks has a negative one, and so can only be missed.
+Judgements = dict[int, dict[int, float]]
+
+_DOCUMENT_IDS = "(doc|document|corpus|passage|p)(id|no)"
+_QUERY_IDS = "(query|question|topic|q)(id|no)"
+_NUMBERS = "idx|index|nr|no"
 _TITLE = Role("the title", "text", None, (TITLE_NAMES,), is_required=False)
 _DOCUMENT = TEXT.replace(names=("text", f"{TEXT_NAMES}|passage|abstract|description"))
-_QUERY = TEXT.replace(
-    flag="query_column", names=("(query|question)(text)?", "text", f"{TEXT_NAMES}|description")
+_QUERY_NAMES = ("(query|question)(text)?", "text", f"{TEXT_NAMES}|description")
+_QUERY = TEXT.replace(flag="query_column", names=_QUERY_NAMES)
+_ID = Role("the id", "id", "id_column", ("id", _DOCUMENT_IDS, _NUMBERS), is_awaited=True).optional
+_QUERY_ID = _ID.replace(flag="query_id_column", names=("id", _QUERY_IDS, _NUMBERS))
+_ROLES = {"corpus": (_TITLE, _DOCUMENT, _ID), "queries": (_TITLE, _QUERY, _QUERY_ID)}
+
+_JUDGEMENT = "a query's id, a document's id and the relevance"
+_RELEVANCE_NAMES = "relevance|(relevance)?score|rel(evant)?|label|grade"
+_JUDGEMENT_ROLES = (
+    Role("the query's id", "id", None, (f"query|topic|{_QUERY_IDS}",)),
+    Role("the document's id", "id", None, (f"document|doc|corpus|{_DOCUMENT_IDS}",)),
+    Role("the relevance", "label", None, (_RELEVANCE_NAMES,), is_awaited=True).optional,
 )
-DOCUMENT_ID_NAMES = "(doc|document|corpus|passage|p)(id|no)"
-QUERY_ID_NAMES = "(query|question|topic|q)(id|no)"
-_NUMBER_NAMES = "idx|index|nr|no"
-_DOCUMENT_ID = Role(
-    "the id",
-    "id",
-    "id_column",
-    ("id", DOCUMENT_ID_NAMES, _NUMBER_NAMES),
-    is_required=False,
-    is_awaited=True,
-)
-_QUERY_ID = _DOCUMENT_ID.replace(
-    flag="query_id_column", names=("id", QUERY_ID_NAMES, _NUMBER_NAMES)
-)
-_ROLES = {"corpus": (_TITLE, _DOCUMENT, _DOCUMENT_ID), "queries": (_TITLE, _QUERY, _QUERY_ID)}
+# Where a file without a header has them, by its width. TREC's second column means nothing.
+_JUDGEMENT_COLUMNS = {2: [0, 1], 3: [0, 1, 2], 4: [0, 2, 3]}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DocumentOptions(TableOptions):
+    """Where a corpus and its queries have their texts and their ids."""
+
     text_column: Column | None = option(None, "The column or field of a document's text.")
     id_column: Column | None = option(None, "The column or field of a document's id, or none.")
     query_column: Column | None = option(None, "The column or field of a query's text.")
@@ -65,49 +69,53 @@ class DocumentOptions(TableOptions):
         False, "Let judgements name documents and queries without ids by their lines, from 1."
     )
 
+    @property
+    def documents(self) -> "DocumentOptions":  # TRANSITIONAL
+        return self
+
 
 class Documents:
-    """An id is the row's own, or else its line. A title goes before its text."""
+    """The texts of a corpus, or its queries. They wait on disk, so any number fit.
+
+    An id is the row's own, or else its line. A title goes before its text.
+    """
 
     def __init__(
-        self,
-        given: PathName | Rows,
-        flag: Literal["corpus", "queries"],
-        options: DocumentOptions,
+        self, given: PathName | Rows, flag: Literal["corpus", "queries"], options: DocumentOptions
     ) -> None:
-        self.source, self._flag = _one_source(given, flag), flag
+        self.source, self._flag = one_source(given, flag), flag
         self.ids: list[str] = []
         self.positions: dict[str, int] = {}
         self._spool, self._starts = tempfile.TemporaryFile(), array("q", [0])  # noqa: SIM115
         weakref.finalize(self, self._spool.close)
         self._digest, empty = hashlib.sha256(), []
         roles = [role.asked(options) for role in _ROLES[flag]]
-        self.id_flag, self.has_own_ids = roles[-1].flag, False
-        self.goes_by_lines = options.line_ids
-        reader = InputReader(self.source, "auto", options, roles)
-        for group in reader.groups():
-            for row in group:
-                text = " ".join(dict.fromkeys(row.texts)).strip()
-                if text or row.id is not None:  # Judgements may name an empty document.
-                    self._add(row, text, reader)
-                if not text:
-                    empty.append(row.line)
+        self.id_flag, self.has_own_ids, self.goes_by_lines = roles[-1].flag, False, options.line_ids
+        reader = InputReader(self.source, "auto", options.table, roles)
+        for row in (row for group in reader.groups() for row in group):
+            text = " ".join(dict.fromkeys(row.texts)).strip()
+            if text or row.id is not None:  # Judgements may name an empty document.
+                self._add(row, text, reader.location(row.line))
+            if not text:
+                empty.append(row.line)
         self._spool.flush()
         if not self._starts[-1]:
             raise UserError(f"--{flag}: {self.source} holds no text.")
         if empty:
-            _log.warning("%s: the first of %d empty text(s).", reader.place(empty[0]), len(empty))
+            _log.warning(
+                "%s: the first of %d empty text(s).", reader.location(empty[0]), len(empty)
+            )
 
-    def _add(self, row: Input, text: str, reader: InputReader) -> None:
+    def _add(self, row: Input, text: str, where: str) -> None:
         name = str(row.line if row.id is None else row.id).strip()
         if not self.ids:
             self.has_own_ids = row.id is not None
         if self.has_own_ids != (row.id is not None) or not name:
-            raise UserError(f"{reader.place(row.line)}: only some rows have an id. Give each one.")
+            raise UserError(f"{where}: only some rows have an id. Give each one.")
         if name in self.positions:
             raise UserError(
-                f"{reader.place(row.line)}: the id {name!r} has been used before. Mend it, or "
-                f"check --{self.id_flag}."
+                f"{where}: the id {name!r} has been used before. Mend it, or check "
+                f"--{self.id_flag}."
             )
         if len(self) == MOST_DOCUMENTS:
             raise UserError(
@@ -122,6 +130,7 @@ class Documents:
 
     @property
     def fingerprint(self) -> str:
+        """A hash of the texts, by which stored vectors are known to be theirs."""
         return self._digest.hexdigest()[:16]
 
     def __len__(self) -> int:
@@ -135,54 +144,21 @@ class Documents:
         return map(self.__getitem__, range(len(self)))
 
 
-def _one_source(given: PathName | Rows, flag: str) -> Source:
-    if isinstance(given, Rows):
-        return given
-    first, *others = files.match_files(given, flag)
-    if others:
-        raise UserError(f"--{flag} takes one file, but {first} and {others[0]} both match.")
-    return first
-
-
-# JOINED: Relevance judgements, as BEIR or TREC writes them.
-
-# For each query's position, the relevance of documents by their positions. A document that the
-# corpus lacks has a negative one, and so can only be missed.
-Judgements = dict[int, dict[int, float]]
-
-_LAYOUT = "a query's id, a document's id and the relevance"
-_JUDGEMENT_ROLES = (
-    Role("the query's id", "id", None, (f"query|topic|{QUERY_ID_NAMES}",)),
-    Role("the document's id", "id", None, (f"document|doc|corpus|{DOCUMENT_ID_NAMES}",)),
-    Role(
-        "the relevance",
-        "label",
-        None,
-        ("relevance|(relevance)?score|rel(evant)?|label|grade",),
-        is_required=False,
-        is_awaited=True,
-    ),
-)
-# The columns of a file without a header, by their number. TREC's second means nothing.
-_PLACES = {2: [0, 1], 3: [0, 1, 2], 4: [0, 2, 3]}
-
-
 def read_qrels(
     source: Source, queries: Documents, corpus: Documents, encoding: str | None = None
 ) -> Judgements:
-    """Without a column for it, each row's relevance is 1."""
+    """Reads relevance judgements. Without a column for it, each row's relevance is 1."""
     for texts in (corpus, queries):
         if not (texts.has_own_ids or texts.goes_by_lines):
             raise UserError(
                 f"{texts.source} has no ids that {source} could refer to. Name their column with "
                 f"--{texts.id_flag}, or give --line_ids if they are line numbers, from 1."
             )
-    table = _read_table(source, encoding)
-    columns = _find_columns(table)
+    table, columns = _judgement_table(source, encoding)
     judgements: Judgements = {}
     missing: dict[str, int] = {}
-    for row in (row for row in table.rows if row.filled):
-        where = place(source, row.line)
+    for row in table.without_empty_rows().rows:
+        where = table.where(row)
         query, document, relevance = [*(row.cells[n].strip() for n in columns), "1"][:3]
         if not re.fullmatch(r"-?\d+([.,]\d*)?([eE][-+]?\d{1,2})?", relevance):
             raise UserError(f"{where}: the relevance must be a number, not {relevance!r}.")
@@ -190,45 +166,34 @@ def read_qrels(
             raise UserError(f"{where}: the document's id is missing. Fill it in.")
         if query not in queries.positions:
             raise UserError(f"{where}: {queries.source} has no query with the id {query!r}.")
-        position = corpus.positions.get(document)
-        if position is None:
+        if (position := corpus.positions.get(document)) is None:
             position = missing.setdefault(document, -1 - len(missing))
         gain, of_query = float(relevance.replace(",", ".")), queries.positions[query]
         if judgements.setdefault(of_query, {}).setdefault(position, gain) != gain:
             raise UserError(f"{where}: this query and document have another relevance above.")
-    _check_judged(judgements, list(missing), source, corpus)
+    relevant = [n for judged in judgements.values() for n, gain in judged.items() if gain > 0]
+    if not relevant:
+        raise UserError(f"{source} calls no document relevant. Each line needs {_JUDGEMENT}.")
+    found = f"{source} judges {len(missing):,} document(s) that {corpus.source} lacks"
+    found += f": {name_some(list(missing))}"
+    if max(relevant) < 0 or (missing and not corpus.has_own_ids):
+        raise UserError(f"{found}. Check --{corpus.id_flag} and --line_ids.")
+    if missing:
+        _log.warning("%s. Those that are relevant count as missed.", found)
     return judgements
 
 
-def _check_judged(
-    judgements: Judgements, missing: list[str], source: Source, corpus: Documents
-) -> None:
-    relevant = [n for judged in judgements.values() for n, gain in judged.items() if gain > 0]
-    if not relevant:
-        raise UserError(f"{source} calls no document relevant. Each line needs {_LAYOUT}.")
-    found = f"{source} judges {len(missing):,} document(s) that {corpus.source} lacks"
-    if max(relevant) < 0 or (missing and not corpus.has_own_ids):
-        raise UserError(f"{found}: {name_some(missing)}. Check --{corpus.id_flag} and --line_ids.")
-    if missing:
-        _log.warning("%s: %s. Those that are relevant count as missed.", found, name_some(missing))
-
-
-def _read_table(source: Source, encoding: str | None) -> Table:
-    """The other flags for tables describe the corpus."""
-    options = with_names(TableOptions(encoding=encoding), _JUDGEMENT_ROLES)
-    table = read_table(source, options, labelled=True)
-    if table.width == 1 and isinstance(source, Path):
+def _judgement_table(source: Source, encoding: str | None) -> tuple[Table, list[int]]:
+    """The table and its columns. The flags for tables describe the corpus, and are not used."""
+    table = read_table(source, TableOptions(encoding=encoding), True, _JUDGEMENT_ROLES)
+    if table.width == 1 and not isinstance(source, Rows):  # TREC separates by spaces.
         rows = [Row(row.line, row.cells[0].split()) for row in table.rows]
-        table = make_table(source, rows, options)
-    return table
-
-
-def _find_columns(table: Table) -> list[int]:
+        table = table_of_rows(source, rows, header_hints(None, _JUDGEMENT_ROLES))
     if table.header:
-        return [column for columns in find_columns(table, _JUDGEMENT_ROLES) for column in columns]
-    if table.width not in _PLACES:
-        raise UserError(f"{table.source} has {table.width} field(s) a line, not {_LAYOUT}.")
-    return _PLACES[table.width]
+        return table, [n for columns in find_columns(table, _JUDGEMENT_ROLES) for n in columns]
+    if table.width not in _JUDGEMENT_COLUMNS:
+        raise UserError(f"{source} has {table.width} field(s) a line, not {_JUDGEMENT}.")
+    return table, _JUDGEMENT_COLUMNS[table.width]
 
 
 def own_documents(
@@ -239,16 +204,13 @@ def own_documents(
     BEIR leaves out any document with the query's id. Since ids also coincide by chance, it must
     here hold the query's text too, and not be judged relevant.
     """
-    if not (queries.has_own_ids and corpus.has_own_ids):
-        return {}
     found = {}
-    for query, relevance in judgements.items():
+    for query in judgements if queries.has_own_ids and corpus.has_own_ids else ():
         document = corpus.positions.get(queries.ids[query])
-        if document is None or relevance.get(document, 0) > 0:
-            continue
-        asked, text = (
-            " ".join(each.casefold().split()) for each in (queries[query], corpus[document])
-        )
-        if asked and asked in text:
-            found[query] = document
+        if document is not None and judgements[query].get(document, 0) <= 0:
+            asked, text = (
+                " ".join(t.casefold().split()) for t in (queries[query], corpus[document])
+            )
+            if asked and asked in text:
+                found[query] = document
     return found

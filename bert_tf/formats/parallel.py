@@ -1,66 +1,102 @@
 """Reads sources and their targets: from a table, or from two files that are aligned by line."""
 
-import json
+import dataclasses
 import re
 import reprlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from bert_tf.base.errors import UserError
 from bert_tf.base.logs import get_logger
-from bert_tf.formats.columns import TITLE_NAMES, Columns, Role, find_columns, with_names
-from bert_tf.formats.delimited import is_named_as_table
-from bert_tf.formats.records import is_json, read_all_lines, read_table
-from bert_tf.formats.sources import Examples, Source, place
-from bert_tf.formats.table import Row, Table, table_of_objects
-
-if TYPE_CHECKING:
-    from bert_tf.tasks.generate.training import PairOptions
+from bert_tf.base.options import Options, group, option
+from bert_tf.formats.columns import TITLE_NAMES, Column, Role, find_columns
+from bert_tf.formats.records import Records
+from bert_tf.formats.sources import Examples, Rows, Source, may_be_plain_text, source_location
+from bert_tf.formats.table import Columns, Row, Table, TableOptions, table_of_objects
 
 _log = get_logger(__name__)
 
-_SOURCE = Role(
-    "the source",
-    "text",
-    "source_column",
-    (
-        "(source|src|input)(text|sentence)?",
-        "text|document|article|dialogue|abstract|prompt|question",
-    ),
+_SOURCE_NAMES = (
+    "(source|src|input)(text|sentence)?",
+    "text|document|article|dialogue|abstract|prompt|question",
 )
-_TARGET = Role(
-    "the target",
-    "text",
-    "target_column",
-    (
-        "(target|tgt|trg|output)(text|sentence)?",
-        "summary|highlights|response|completion|answer|translation",
-        f"headline|{TITLE_NAMES}",
-    ),
-    is_input=False,
+_TARGET_NAMES = (
+    "(target|tgt|trg|output)(text|sentence)?",
+    "summary|highlights|response|completion|answer|translation",
+    f"headline|{TITLE_NAMES}",
 )
-# They show a header, but not which way to translate.
-_LANGUAGES = (
-    "en|de|zh|fr|es|it|pt|nl|ru|ja|ko|ar|eng|deu|fra|spa|zho|english|german|chinese|french|spanish"
-    "|englisch|deutsch|英文|中文"
+_LANGUAGE_NAMES = (
+    "en|de|zh|fr|es|it|pt|nl|ru|ja|ko|ar|eng|deu|fra|spa|zho",
+    "english|german|chinese|french|spanish|englisch|deutsch|英文|中文",
 )
-_TRANSLATION = "translation"  # Hugging Face's data sets nest a text for each language in it.
+_SOURCE = Role("the source", "text", "source_column", _SOURCE_NAMES)
+_TARGET = Role("the target", "text", "target_column", _TARGET_NAMES, is_input=False)
+# Its names show a header, but not which way to translate.
+_LANGUAGE = Role("a language", "text", None, _LANGUAGE_NAMES)
 _MARKUP = re.compile(r"<(\?xml|(src|ref|tst)set|seg|doc|tmx|xliff|talkid)\b[^>]*>", re.IGNORECASE)
 _MOST_INCOMPLETE = 0.1  # The share of pairs. More suggests that the two sides do not match.
 
 
 class SourceTargets(NamedTuple):
-    """Each of `targets` is a right output."""
+    """A text to read, and each right output for it."""
 
     source: str
     targets: tuple[str, ...] = ()
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ParallelOptions(Options):
+    """Which columns of a table hold the sources and their targets."""
+
+    source_column: Column | None = option(
+        None, "The column of the text to read. By default it is inferred."
+    )
+    target_column: Column | None = option(None, "The column of the text to write.")
+    target_lists: Literal["alternatives", "sentences"] | None = option(
+        None, "What a list of targets is: several right outputs, or the parts of one."
+    )
+    table: TableOptions = group(TableOptions)
+
+
+def read_pairs(
+    source: Source,
+    options: ParallelOptions | Any,  # TRANSITIONAL
+    flag: str,
+) -> tuple[Examples[SourceTargets], str]:
+    """Reads a table, and names its column of sources. `flag` would give a file of targets."""
+    advice = f"If it has a source a line, give the targets as --{flag}."
+    roles = [_SOURCE.asked(options), _TARGET.asked(options)]
+    try:
+        table = _table(Records(source, options.table.encoding), options.table, roles, labelled=True)
+    except UserError as error:
+        if may_be_plain_text(source):
+            raise UserError(f"{error.shell_message} {advice}") from None
+        raise
+    if table.width == 1:
+        raise UserError(f"{source} has one column. {advice}")
+    source_columns, target_columns = find_columns(table, roles)
+    is_one_target = options.target_lists == "sentences" or len(target_columns) > 1
+    pairs = []
+    for row in table.without_empty_rows().rows:
+        targets = _texts(table, row, target_columns)
+        if is_one_target and targets:
+            targets = [" ".join(targets)]
+        if len(targets) > 1 and not options.target_lists:
+            raise UserError(
+                f"{table.where(row)}: the target is a list. If each item is a right output, give "
+                "--target_lists=alternatives; if they are parts of one, --target_lists=sentences."
+            )
+        text = " ".join(_texts(table, row, source_columns))
+        pairs.append((row.line, SourceTargets(text, tuple(targets))))
+    return _complete_pairs(pairs, source, source), table.name(source_columns)
+
+
 def read_aligned(sources: Source, targets: Path, encoding: str | None) -> Examples[SourceTargets]:
-    if not isinstance(sources, Path):
+    """Reads two files, of which each line of the one belongs to the same line of the other."""
+    if isinstance(sources, Rows):
         raise UserError(f"{sources} has its targets in a column. Leave out the file {targets}.")
-    both = [_lines(path, encoding) for path in (sources, targets)]
+    both = [_lines(Records(path, encoding)) for path in (sources, targets)]
     if len(both[0]) != len(both[1]):
         both = list(map(_without_blank_end, both))
     if len(both[0]) != len(both[1]):
@@ -68,20 +104,38 @@ def read_aligned(sources: Source, targets: Path, encoding: str | None) -> Exampl
             f"{sources} has {len(both[0]):,} lines, but {targets} has {len(both[1]):,}. Each line "
             "of the one must belong to the same line of the other."
         )
-    pairs = enumerate(zip(*both, strict=True), 1)
-    numbered = [(n, SourceTargets(s, (t,) if t else ())) for n, (s, t) in pairs if s or t]
-    if blank := len(both[0]) - len(numbered):
+    lines = enumerate(zip(*both, strict=True), 1)
+    pairs = [(n, SourceTargets(s, (t,) if t else ())) for n, (s, t) in lines if s or t]
+    if blank := len(both[0]) - len(pairs):
         _log.info("%s: passing over %d line(s) that are empty in both files.", sources, blank)
-    return _complete_pairs(numbered, sources, targets)
+    return _complete_pairs(pairs, sources, targets)
 
 
-def _lines(path: Path, encoding: str | None) -> list[str]:
-    lines = [line.strip() for line in read_all_lines(path, encoding)]
+def read_sources(
+    source: Source,
+    options: ParallelOptions | Any,  # TRANSITIONAL
+    trained_on: str | None,
+) -> Examples[SourceTargets]:
+    """Reads only sources: a text a line, or a table's column, which was `trained_on` by name."""
+    records = Records(source, options.table.encoding)
+    if may_be_plain_text(source):
+        lines = _without_blank_end(_lines(records))
+        if records.objects is None and "\t" not in lines[0]:
+            return Examples(source, list(map(SourceTargets, lines)))
+    roles = [_SOURCE.asked(options).replace(stored=trained_on), _TARGET.optional]
+    table = _table(records, options.table, roles, labelled=False)
+    columns = (0,) if table.width == 1 else find_columns(table, roles)[0]
+    items = [SourceTargets(" ".join(_texts(table, row, columns))) for row in table.rows]
+    return Examples(source, items, other_columns=table.other_columns([columns]))
+
+
+def _lines(records: Records) -> list[str]:
+    lines = [line.strip() for line in records.lines]
     for number, line in enumerate(lines[:20], 1):
         if _MARKUP.match(line):
             raise UserError(
-                f"{place(path, number)}: this is markup, whose tags would be taken for text. Save "
-                "only its segments, one a line."
+                f"{records.source}, line {number}: this is markup, whose tags would be taken for "
+                "text. Save only its segments, one a line."
             )
     return lines
 
@@ -91,104 +145,44 @@ def _without_blank_end(lines: list[str]) -> list[str]:
 
 
 def _complete_pairs(
-    numbered: Sequence[tuple[int, SourceTargets]], sources: Source, targets: Source
+    pairs: Sequence[tuple[int, SourceTargets]], sources: Source, targets: Source
 ) -> Examples[SourceTargets]:
-    """Leaves out the few pairs with an empty side. Each comes with its line."""
-    kept = [(line, pair) for line, pair in numbered if pair.source and pair.targets]
-    if count := len(numbered) - len(kept):
-        line, pair = next((n, each) for n, each in numbered if not (each.source and each.targets))
+    """Leaves out the few pairs with an empty side. Each pair comes with its line."""
+    kept = [(line, pair) for line, pair in pairs if all(pair)]
+    if count := len(pairs) - len(kept):
+        line, pair = next((line, pair) for line, pair in pairs if not all(pair))
         side, source = ("target", targets) if pair.source else ("source", sources)
-        found = f"{place(source, line)}: the {side} is empty"
-        if count > _MOST_INCOMPLETE * len(numbered):
+        found = f"{source_location(source, line)}: the {side} is empty"
+        if count > _MOST_INCOMPLETE * len(pairs):
             raise UserError(
-                f"{found}. {count:,} of {len(numbered):,} pairs have an empty side, too many to "
+                f"{found}. {count:,} of {len(pairs):,} pairs have an empty side, too many to "
                 "leave out. Fill them in, or remove them."
             )
         _log.warning("%s. Leaving out %d pair(s) with an empty side.", found, count)
     return Examples(sources, [pair for _, pair in kept], [line for line, _ in kept])
 
 
-def read_sources(
-    source: Source, options: "PairOptions", trained_on: str | None
-) -> Examples[SourceTargets]:
-    """Only the sources: a text a line, or the column of a table."""
-    if isinstance(source, Path) and not is_named_as_table(source):
-        lines = _without_blank_end(_lines(source, options.encoding))
-        if not (is_json(source, lines) or "\t" in lines[0]):
-            return Examples(source, list(map(SourceTargets, lines)))
-    roles = [_SOURCE.asked(options).replace(stored=trained_on), _TARGET.optional]
-    table = _read_table(source, options, roles, labelled=False)
-    columns = (0,) if table.width == 1 else find_columns(table, roles)[0]
-    items = [SourceTargets(" ".join(_texts(table, row, columns))) for row in table.rows]
-    return Examples(source, items, other_columns=table.other_columns([columns]))
-
-
-def read_pairs(
-    source: Source, options: "PairOptions", flag: str
-) -> tuple[Examples[SourceTargets], str]:
-    """Also returns the name of the sources' column. `flag` would give a file of targets."""
-    advice = f"If it has a source a line, give the targets as --{flag}."
-    roles = [_SOURCE.asked(options), _TARGET.asked(options)]
-    try:
-        table = _read_table(source, options, roles, labelled=True)
-    except UserError as error:
-        is_plain = isinstance(source, Path) and not is_named_as_table(source)
-        raise UserError(f"{error.shell_message} {advice}") if is_plain else error from None
-    if table.width == 1:
-        raise UserError(f"{source} has one column. {advice}")
-    source_columns, target_columns = find_columns(table, roles)
-    is_one_target = options.target_lists == "sentences" or len(target_columns) > 1
-    numbered = []
-    for row in (row for row in table.rows if row.filled):
-        targets = _texts(table, row, target_columns)
-        if is_one_target and targets:
-            targets = [" ".join(targets)]
-        if len(targets) > 1 and "target_lists" not in options.given:
-            raise UserError(
-                f"{place(source, row.line)}: the target is a list. If each item is a right output, "
-                "give --target_lists=alternatives; if they are parts of one, "
-                "--target_lists=sentences."
-            )
-        text = " ".join(_texts(table, row, source_columns))
-        numbered.append((row.line, SourceTargets(text, tuple(targets))))
-    return _complete_pairs(numbered, source, source), table.name(source_columns)
-
-
-def _read_table(
-    source: Source, options: "PairOptions", roles: Sequence[Role], labelled: bool
-) -> Table:
-    if isinstance(source, Path) and not is_named_as_table(source):
-        options = options.with_defaults(separator="tab")  # Its commas are those of sentences.
-    table = read_table(source, with_names(options, roles, _LANGUAGES), labelled)
-    for column, (_, example) in table.nested.items():
-        if table.header and table.header[column] == _TRANSLATION and isinstance(example, dict):
-            inner = [(row.line, _parsed(row.cells[column], dict) or {}) for row in table.rows]
-            return table_of_objects(source, inner)
-    return table
+def _table(records: Records, options: TableOptions, roles: Sequence[Role], labelled: bool) -> Table:
+    if may_be_plain_text(records.source) and options.separator is None:
+        options = options.replace(separator="tab")  # Its commas are those of sentences.
+    table = records.table(options, [*roles, _LANGUAGE], labelled)
+    # Hugging Face's data sets nest a text for each language in one field.
+    inner = [(row.line, (row.fields or {}).get("translation")) for row in table.rows]
+    if not any(isinstance(texts, dict) for _, texts in inner):
+        return table
+    return table_of_objects(table.source, [(n, t if isinstance(t, dict) else {}) for n, t in inner])
 
 
 def _texts(table: Table, row: Row, columns: Columns) -> list[str]:
-    return [text for column in columns for text in _texts_in_cell(table, row, column)]
-
-
-def _texts_in_cell(table: Table, row: Row, column: int) -> list[str]:
-    """The cell's text, or those of its list. Empty ones are left out."""
-    cell = row.cells[column]
-    parts = _parsed(cell, list | dict) if column in table.nested else None
-    is_list = isinstance(parts, list) and all(isinstance(part, str) for part in parts)
-    is_binary = isinstance(table.nested.get(column, (0, None))[1], bytes)
-    if is_binary or not (parts is None or is_list):
-        raise UserError(
-            f"{place(table.source, row.line)}: column {table.title(column)} holds "
-            f"{reprlib.repr(parts or cell)}, which is neither a text nor a list of texts."
-        )
-    return [text.strip() for text in ([cell] if parts is None else parts) if text.strip()]
-
-
-def _parsed(cell: str, kinds: Any) -> Any:
-    """A table keeps lists and objects as JSON. None if the cell is not one of these kinds."""
-    try:
-        value = json.loads(cell)
-    except ValueError:
-        return None
-    return value if isinstance(value, kinds) else None
+    """The texts in a row's cells, each of which may list several. Empty ones are left out."""
+    texts: list[str] = []
+    for column in columns:
+        value = table.value(row, column)
+        parts = value if isinstance(value, list) else [value]
+        if not all(isinstance(part, str) for part in parts):
+            raise UserError(
+                f"{table.where(row)}: column {table.title(column)} holds {reprlib.repr(value)}, "
+                "which is neither a text nor a list of texts."
+            )
+        texts += filter(None, map(str.strip, parts))
+    return texts

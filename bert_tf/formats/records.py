@@ -1,209 +1,151 @@
-"""Reads Parquet files, with the optional pyarrow."""
+"""Opens a source in whichever format it has. Every reader gets its lines, objects or table here.
+
+The formats are CSV, TSV, JSON, JSON Lines, Parquet, xlsx, rows in memory and the lines of a pipe.
+"""
 
 import contextlib
+import dataclasses
+import functools
 import itertools
 import json
 import os
 import re
 import warnings
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from bert_tf.base import decoding, startup
+from bert_tf.base import decoding
 from bert_tf.base.errors import UserError, name_some
 from bert_tf.base.logs import get_logger, progress_bar
-from bert_tf.formats import annotation_tools, table
-from bert_tf.formats.columns import FIRST_NAMES, TEXT_NAMES, Columns, Role, find_columns, with_names
+from bert_tf.base.startup import collection_paused
+from bert_tf.formats.annotation_tools import is_task, table_of_tasks
+from bert_tf.formats.columns import FIRST_NAMES, TEXT_NAMES, Role, find_columns, header_hints
 from bert_tf.formats.delimited import read_delimited
-from bert_tf.formats.sources import Rows, Source
+from bert_tf.formats.sources import JSON_SUFFIXES, Rows, Source, file_suffix
 from bert_tf.formats.table import (
+    Columns,
     Objects,
     Row,
     Table,
     TableOptions,
     as_cell,
-    make_table,
+    count_words,
     plain_name,
     table_of_objects,
+    table_of_rows,
 )
-
-_MARK = b"PAR1"
-_BATCH_ROWS = 1024
-
-
-def is_parquet(path: Path) -> bool:
-    """By its name, or by the mark at both its ends."""
-    if path.suffix.lower() == ".parquet":
-        return True
-    with path.open("rb") as file:
-        if file.read(len(_MARK)) != _MARK:
-            return False
-        file.seek(-len(_MARK), os.SEEK_END)
-        return file.read() == _MARK
-
-
-@contextlib.contextmanager
-def _opened(path: Path) -> Iterator[Any]:
-    try:
-        import pyarrow
-        import pyarrow.parquet
-    except ImportError:
-        raise UserError(f"{path} is Parquet, which needs pyarrow: pip install pyarrow") from None
-    with path.open("rb") as file:
-        try:
-            yield pyarrow.parquet.ParquetFile(file)
-        except (pyarrow.ArrowException, OSError, UnicodeError) as error:
-            reason = " ".join(str(error).split())[:120]
-            raise UserError(
-                f"{path} is not a whole Parquet file ({reason}). Fetch or write it again."
-            ) from None
-
-
-def parquet_outline(path: Path) -> tuple[list[str], int]:
-    """The columns' names and the number of rows."""
-    with _opened(path) as file:
-        return file.schema_arrow.names, file.metadata.num_rows
-
-
-def parquet_records(path: Path, columns: list[str] | None = None) -> Iterator[dict[str, Any]]:
-    with _opened(path) as file:
-        for batch in file.iter_batches(_BATCH_ROWS, columns=columns):
-            yield from batch.to_pylist()
-
-
-# JOINED: Reads the rows of an xlsx sheet.
 
 _log = get_logger(__name__)
 
-_LARGEST_BYTES = 2_000_000_000  # Unpacked.
+LONGEST_LINE = 10_000_000
+MOST_LINES = 20_000_000
+MOST_CHARACTERS = 2_000_000_000
 MOST_CELLS = 100_000_000
+_LARGEST_WORKBOOK = 2_000_000_000  # In bytes, unpacked.
+_OLD_OFFICE, _ZIP, _PARQUET = b"\xd0\xcf\x11\xe0", b"PK\x03\x04", b"PAR1"
+_BETWEEN_OBJECTS = re.compile(r"[\s\[\],\ufeff]*")
+_WRAPPER_NAMES = ("data", "dataset", "examples", "items", "records", "rows", "samples")
+_SPLIT_NAME = re.compile(r"(\w+_)?(train|training|dev|val|valid|validation|test)", re.IGNORECASE)
 
 # Values by row from 1 and column from 0. A cell that has only a style may lie anywhere.
 _Sheet = dict[int, dict[int, Any]]
 
 
-def workbook_rows(path: Path, sheet: str | None) -> list[Row]:
-    from openpyxl.utils import get_column_letter
-    from openpyxl.utils.escape import unescape
+@dataclasses.dataclass
+class Records:
+    """One source, which is read into memory when it is first needed.
 
-    values, formulas = _load(path)
-    name = _choose_sheet(path, formulas, sheet)
-    height, width = max(formulas[name]), 1 + max(map(max, formulas[name].values()))
-    if height * width > MOST_CELLS:
-        raise UserError(
-            f"{path} has values as far as column {get_column_letter(width)} and row {height}: "
-            f"over {MOST_CELLS:,} cells. Delete the stray ones, or save it as CSV."
-        )
-    rows = [Row(line, [""] * width) for line in range(1, height + 1)]
-    for line, typed in formulas[name].items():
-        for column, source in typed.items():
-            value = values.get(name, {}).get(line, {}).get(column)
-            # A text that starts with "=" and was taken for a formula has no value, or an error.
-            if isinstance(source, str) and value in (None, "#NAME?"):
-                value = source
-            rows[line - 1].cells[column] = unescape(as_cell(value))
-    return rows
+    `blocks` gives its lines if they are already being read, as from a pipe. `is_json` says that
+    they are JSON, whatever the file's name.
+    """
 
+    source: Source
+    encoding: str | None = None
+    blocks: Iterable[list[str]] | None = None
+    is_json: bool = False
 
-def _load(path: Path) -> list[dict[str, _Sheet]]:
-    """The sheets with their formulas' values, and with the formulas themselves."""
-    import openpyxl
+    @property
+    def path(self) -> Path:
+        """The file. Rows in memory always have `objects`, and never come to need one."""
+        return cast(Path, self.source)
 
-    try:
-        with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
-            if sum(i.file_size for i in zipfile.ZipFile(file).infolist()) > _LARGEST_BYTES:
-                raise UserError(f"{path} unpacks to over 2 GB. Save it as CSV.")
-            return [
-                _sheets(openpyxl.load_workbook(file, read_only=True, data_only=data_only))
-                for data_only in (True, False)
-            ]
-    except UserError:
-        raise
-    except (zipfile.BadZipFile, KeyError, OSError, SyntaxError, ValueError) as error:
-        raise UserError(f"{path} is not an xlsx workbook ({error}). Save it as one.") from None
+    @functools.cached_property
+    def is_workbook(self) -> bool:
+        return self._is_file and _first_bytes(self.path) in (_ZIP, _OLD_OFFICE)
 
+    @property
+    def _is_file(self) -> bool:
+        return self.blocks is None and self.path.is_file()
 
-def _sheets(workbook: Any) -> dict[str, _Sheet]:
-    sheets = {}
-    for sheet in workbook.worksheets:
-        if sheet.sheet_state != "visible":
-            continue
-        sheet.reset_dimensions()  # Some programs store a wrong size, which would cut the rows.
-        rows = enumerate(sheet.iter_rows(values_only=True), 1)
-        if filled := {line: cells for line, row in rows if row and (cells := _values(row))}:
-            sheets[sheet.title] = filled
-    return sheets
+    @functools.cached_property
+    def lines(self) -> list[str]:
+        """The lines of a text file. Each ends with "\\n"."""
+        lines: list[str] = []
+        characters = 0
+        for block in self.blocks or decoding.read_blocks(self.path, self.encoding, LONGEST_LINE):
+            lines += block
+            characters += sum(map(len, block))
+            self._check_size(len(lines), MOST_LINES, "lines")
+            self._check_size(characters, MOST_CHARACTERS, "characters")
+        if lines and lines[-1].strip() == "\x1a":  # The end-of-file mark of DOS.
+            lines.pop()
+        if not any(map(str.strip, lines)):
+            raise UserError(f"{self.source} is empty.")
+        return lines
 
+    @functools.cached_property
+    @collection_paused()
+    def objects(self) -> Objects | None:
+        """The records of JSON, of Parquet or in memory. None for any other format."""
+        if isinstance(self.source, Rows):
+            return list(enumerate(self.source.records))
+        if self._is_file and not self.is_workbook and is_parquet(self.path):
+            _, count = parquet_outline(self.path)
+            self._check_size(count, MOST_LINES, "rows")
+            found = enumerate(parquet_records(self.path), 1)
+            return list(progress_bar("Reading", found, total=count, unit="row", delay=1))
+        if self.is_workbook or not (self.is_json or _is_json(self.path, self.lines)):
+            return None
+        self.is_json, text = True, "".join(self.lines)
+        return list(progress_bar("Reading", json_objects(self.path, text), unit="row", delay=1))
 
-def _values(row: tuple[Any, ...]) -> dict[int, Any]:
-    found = ((column, value) for column, value in enumerate(row) if value is not None)
-    # Counting first spares the walk through thousands of empty cells after the last value.
-    found_all = itertools.islice(found, len(row) - row.count(None))
-    return {column: value for column, value in found_all if str(value).strip()}
+    @collection_paused()
+    def table(self, options: TableOptions, roles: Sequence[Role], labelled: bool) -> Table:
+        """The source as a table. A header is known by the names of the `roles`."""
+        hints, objects = header_hints(options.header, roles), self.objects
+        if objects is None and self.is_workbook:
+            return table_of_rows(self.path, _workbook_rows(self.path, options.sheet), hints)
+        if objects is None:
+            return read_delimited(self.path, self.lines, options, hints, labelled)
+        if self.is_json and objects and all(is_task(fields) for _, fields in objects):
+            return table_of_tasks(self.path, objects, labelled)
+        if self.is_json and len(objects) == 1:
+            objects = _unwrapped(self.path, *objects[0], set(hints.asked))
+        return table_of_objects(self.source, objects)
 
-
-def _choose_sheet(path: Path, sheets: dict[str, _Sheet], wanted: str | None) -> str:
-    if wanted in sheets:
-        return str(wanted)
-    tables = [name for name, rows in sheets.items() if len(rows) > (len(sheets) > 1)]
-    if not tables:
-        raise UserError(f"{path} is empty.")
-    if wanted or len(tables) > 1:
-        raise UserError(f"{path} has the sheets {', '.join(tables)}. Name one with --sheet.")
-    _log.info("%s: sheet %s.", path, tables[0])
-    return tables[0]
-
-
-# JOINED: Opens a table in whichever format it has.
-
-LONGEST_LINE = 10_000_000
-MOST_LINES = 20_000_000
-MOST_CHARACTERS = 2_000_000_000
-_TOO_LARGE = "too many to hold in memory. Use a part of it."
-_OLD_OFFICE, _ZIP = b"\xd0\xcf\x11\xe0", b"PK\x03\x04"
-_BETWEEN_OBJECTS = re.compile(r"[\s\[\],\ufeff]*")
+    def _check_size(self, count: int, most: int, unit: str) -> None:
+        if count > most:
+            raise UserError(
+                f"{self.source} has over {most:,} {unit}, too many to hold in memory. Use a part "
+                "of it."
+            )
 
 
-@startup.collection_paused()
-def read_table(source: Source, options: TableOptions, labelled: bool) -> Table:
-    """A table without labels may be just a text a line."""
-    if isinstance(source, Rows):
-        return table_of_objects(source, list(enumerate(source.records)))
-    path = source
-    start = _first_bytes(path)
-    if start == _OLD_OFFICE:
-        raise UserError(f"{path} is an old or locked Office file. Save it as xlsx or CSV.")
-    if start == _ZIP:
-        return make_table(path, workbook_rows(path, options.sheet), options)
-    if is_parquet(path):
-        return _read_parquet(path)
-    lines = read_all_lines(path, options.encoding)
-    if not is_json(path, lines):
-        return read_delimited(path, lines, options, labelled)
-    objects = list(progress_bar("Reading", json_objects(path, lines), unit="row", delay=1))
-    if objects and all(annotation_tools.is_task(fields) for _, fields in objects):
-        return annotation_tools.table_of_tasks(path, objects, labelled)
-    if len(objects) == 1:
-        [(line, fields)] = objects
-        return table_of_objects(path, unwrapped(path, line, fields, options))
-    return table_of_objects(path, objects)
+def read_table(
+    source: Source, options: TableOptions, labelled: bool, roles: Sequence[Role] = ()
+) -> Table:
+    """Reads a table. One without labels may be just a text a line."""
+    return Records(source, options.encoding).table(options, roles, labelled)
 
 
-def read_objects(source: Source, encoding: str | None) -> list[tuple[int, dict[str, Any]]] | None:
-    """The records of JSON, Parquet or rows in memory, with their lines. None for other files."""
-    if isinstance(source, Rows):
-        return list(enumerate(source.records))
-    if is_parquet(source):
-        return list(enumerate(parquet_records(source), 1))
-    lines = [] if is_binary(source) else read_all_lines(source, encoding)
-    return list(json_objects(source, lines)) if lines and is_json(source, lines) else None
-
-
-def is_binary(path: Path) -> bool:
-    """Whether it is a workbook or Parquet, and so has no lines."""
-    return _first_bytes(path) in (_OLD_OFFICE, _ZIP) or is_parquet(path)
+def read_columns(
+    source: Source, options: TableOptions, roles: Sequence[Role], labelled: bool
+) -> tuple[Table, list[Columns]]:
+    """Reads a table, and finds the columns of each role."""
+    table = read_table(source, options, labelled, roles)
+    return table, find_columns(table, roles)
 
 
 def _first_bytes(path: Path) -> bytes:
@@ -211,41 +153,33 @@ def _first_bytes(path: Path) -> bytes:
         return file.read(4)
 
 
-def _read_parquet(path: Path) -> Table:
-    _, count = parquet_outline(path)
-    if count > MOST_LINES:
-        raise UserError(f"{path} has over {MOST_LINES:,} rows, {_TOO_LARGE}")
-    records = progress_bar("Reading", parquet_records(path), total=count, unit="row", delay=1)
-    return table_of_objects(path, list(enumerate(records, 1)))
+# JSON.
 
 
-def read_all_lines(path: Path, encoding: str | None) -> list[str]:
-    """Each ends with "\\n"."""
-    lines: list[str] = []
-    characters = 0
-    for block in decoding.read_blocks(path, encoding, LONGEST_LINE):
-        lines += block
-        characters += sum(map(len, block))
-        if len(lines) > MOST_LINES:
-            raise UserError(f"{path} has over {MOST_LINES:,} lines, {_TOO_LARGE}")
-        if characters > MOST_CHARACTERS:
-            raise UserError(f"{path} has over {MOST_CHARACTERS:,} characters, {_TOO_LARGE}")
-    if lines and lines[-1].strip() == "\x1a":  # The end-of-file mark of DOS.
-        lines.pop()
-    if not any(map(str.strip, lines)):
-        raise UserError(f"{path} is empty.")
-    return lines
-
-
-def is_json(path: Path, lines: Sequence[str]) -> bool:
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+def _is_json(path: Path, lines: Sequence[str]) -> bool:
     first = next(filter(None, map(str.strip, lines)))
-    return suffix in (".json", ".jsonl", ".ndjson") or (first[:2] == '{"' and first[-1] == "}")
+    return file_suffix(path) in JSON_SUFFIXES or (first[:2] == '{"' and first[-1] == "}")
 
 
-def json_objects(path: Path, lines: Sequence[str]) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Objects and their lines: one a line, spread over lines, or in one array."""
-    text, decoder = "".join(lines), json.JSONDecoder(strict=False)
+def starts_object(line: str) -> bool:
+    """Whether a line starts as one of JSON Lines does."""
+    return bool(re.match(r'\s*\{\s*"[^"]*"\s*:', line))
+
+
+def json_line(line: str, where: str, advice: str = "", kinds: Any = dict) -> Any:
+    """Parses one line of JSON Lines, which must hold one of the `kinds` of value."""
+    try:
+        value = json.loads(line, strict=False)
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{where}: {_invalid(error)} {advice}".strip()) from None
+    if not isinstance(value, kinds):
+        raise UserError(f"{where}: each example must be a JSON object. {advice}".strip())
+    return value
+
+
+def json_objects(path: Path, text: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Yields objects and their lines, be they one a line, spread over lines, or in one array."""
+    decoder = json.JSONDecoder(strict=False)
     position, line, open_arrays = 0, 1, 0
     while True:
         between = _BETWEEN_OBJECTS.match(text, position)
@@ -264,20 +198,19 @@ def json_objects(path: Path, lines: Sequence[str]) -> Iterator[tuple[int, dict[s
         try:
             value, end = decoder.raw_decode(text, position)
         except (ValueError, RecursionError) as error:
-            reason = getattr(error, "msg", "it is too large")
-            raise UserError(f"{path}, line {line}: not valid JSON ({reason}).") from None
+            raise UserError(f"{path}, line {line}: {_invalid(error)}") from None
         if not isinstance(value, dict):
             raise UserError(f"{path}, line {line}: each example must be a JSON object.")
         yield line, value
         line, position = line + text.count("\n", position, end), end
 
 
-_WRAPPER_NAMES = ("data", "dataset", "examples", "items", "records", "rows", "samples")
-_SPLIT_NAME = re.compile(r"(\w+_)?(train|training|dev|val|valid|validation|test)", re.IGNORECASE)
+def _invalid(error: Exception) -> str:
+    return f"not valid JSON ({getattr(error, 'msg', 'it is too large')})."
 
 
-def unwrapped(path: Path, line: int, fields: dict[str, Any], options: TableOptions) -> Objects:
-    """A file's only object may be an example, or hold them all, as in {"data": [...]}."""
+def _unwrapped(path: Path, line: int, fields: dict[str, Any], asked: set[str]) -> Objects:
+    """The examples in a file's only object, which is one or holds them all: {"data": [...]}."""
     texts = {plain_name(name): value for name, value in fields.items() if isinstance(value, str)}
     lists = {
         name: value
@@ -290,7 +223,6 @@ def unwrapped(path: Path, line: int, fields: dict[str, Any], options: TableOptio
             f"{path} holds the splits {name_some(splits)}. Save each in a file of its own, with "
             "an object for each example."
         )
-    asked = set(options.asked_names)
     if len(lists) != 1 or texts.keys() & {"text", *asked}:
         if not texts:
             raise UserError(f"{path} is one JSON object with no text. Write an example a line.")
@@ -299,7 +231,7 @@ def unwrapped(path: Path, line: int, fields: dict[str, Any], options: TableOptio
     if plain_name(name) not in _WRAPPER_NAMES:
         if any(re.fullmatch(f"{TEXT_NAMES}|{FIRST_NAMES}|question", each) for each in texts):
             return [(line, fields)]
-        has_prose = any(table.count_words(text) > 2 for text in texts.values())
+        has_prose = any(count_words(text) > 2 for text in texts.values())
         if has_prose and not asked & set(map(plain_name, inner[0])):
             raise UserError(
                 f"{path} may be one example, or hold them in {name!r}. Name the text's field "
@@ -308,9 +240,116 @@ def unwrapped(path: Path, line: int, fields: dict[str, Any], options: TableOptio
     return [(line, each) for each in inner]
 
 
-def read_columns(
-    source: Source, options: TableOptions, roles: Sequence[Role], labelled: bool
-) -> tuple[Table, list[Columns]]:
-    """The table, and the columns of each role."""
-    table = read_table(source, with_names(options, roles), labelled)
-    return table, find_columns(table, roles)
+# Parquet, with the optional pyarrow.
+
+
+def is_parquet(path: Path) -> bool:
+    """Whether a file is Parquet, by its name or by the mark at both its ends."""
+    if path.suffix.lower() == ".parquet":
+        return True
+    with path.open("rb") as file:
+        if file.read(len(_PARQUET)) != _PARQUET:
+            return False
+        file.seek(-len(_PARQUET), os.SEEK_END)
+        return file.read() == _PARQUET
+
+
+def parquet_outline(path: Path) -> tuple[list[str], int]:
+    """The columns' names and the number of rows."""
+    with _opened_parquet(path) as file:
+        return file.schema_arrow.names, file.metadata.num_rows
+
+
+def parquet_records(path: Path, columns: list[str] | None = None) -> Iterator[dict[str, Any]]:
+    """Yields the rows, holding only a batch of them in memory."""
+    with _opened_parquet(path) as file:
+        for batch in file.iter_batches(1024, columns=columns):
+            yield from batch.to_pylist()
+
+
+@contextlib.contextmanager
+def _opened_parquet(path: Path) -> Iterator[Any]:
+    try:
+        import pyarrow
+        import pyarrow.parquet
+    except ImportError:
+        raise UserError(f"{path} is Parquet, which needs pyarrow: pip install pyarrow") from None
+    with path.open("rb") as file:
+        try:
+            yield pyarrow.parquet.ParquetFile(file)
+        except (pyarrow.ArrowException, OSError, UnicodeError) as error:
+            reason = " ".join(str(error).split())[:120]
+            raise UserError(
+                f"{path} is not a whole Parquet file ({reason}). Fetch or write it again."
+            ) from None
+
+
+# Workbooks.
+
+
+def _workbook_rows(path: Path, sheet: str | None) -> list[Row]:
+    from openpyxl.utils import get_column_letter
+    from openpyxl.utils.escape import unescape
+
+    if _first_bytes(path) == _OLD_OFFICE:
+        raise UserError(f"{path} is an old or locked Office file. Save it as xlsx or CSV.")
+    formulas = _read_sheets(path, computed=False)
+    name = _choose_sheet(path, formulas, sheet)
+    height, width = max(formulas[name]), 1 + max(map(max, formulas[name].values()))
+    if height * width > MOST_CELLS:
+        raise UserError(
+            f"{path} has values as far as column {get_column_letter(width)} and row {height}: "
+            f"over {MOST_CELLS:,} cells. Delete the stray ones, or save it as CSV."
+        )
+    values = _read_sheets(path, computed=True).get(name, {})
+    rows = [Row(line, [""] * width) for line in range(1, height + 1)]
+    for line, cells in formulas[name].items():
+        for column, typed in cells.items():
+            value = values.get(line, {}).get(column)
+            # A text that starts with "=" and was taken for a formula has no value, or an error.
+            if isinstance(typed, str) and value in (None, "#NAME?"):
+                value = typed
+            rows[line - 1].cells[column] = unescape(as_cell(value))
+    return rows
+
+
+def _read_sheets(path: Path, computed: bool) -> dict[str, _Sheet]:
+    """The visible sheets that are not empty: with what their formulas `computed`, or as typed."""
+    import openpyxl
+
+    try:
+        with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
+            if sum(each.file_size for each in zipfile.ZipFile(file).infolist()) > _LARGEST_WORKBOOK:
+                raise UserError(f"{path} unpacks to over 2 GB. Save it as CSV.")
+            sheets = openpyxl.load_workbook(file, read_only=True, data_only=computed).worksheets
+            visible = (sheet for sheet in sheets if sheet.sheet_state == "visible")
+            return {sheet.title: filled for sheet in visible if (filled := _filled_cells(sheet))}
+    except UserError:
+        raise
+    except (zipfile.BadZipFile, KeyError, OSError, SyntaxError, ValueError) as error:
+        raise UserError(f"{path} is not an xlsx workbook ({error}). Save it as one.") from None
+
+
+def _filled_cells(sheet: Any) -> _Sheet:
+    sheet.reset_dimensions()  # Some programs store a wrong size, which would cut the rows.
+    filled = {}
+    for line, row in enumerate(sheet.iter_rows(values_only=True), 1):
+        found = ((column, value) for column, value in enumerate(row) if value is not None)
+        # Counting first spares the walk through thousands of empty cells after the last value.
+        values = itertools.islice(found, len(row) - row.count(None))
+        if row and (cells := {column: value for column, value in values if str(value).strip()}):
+            filled[line] = cells
+    return filled
+
+
+def _choose_sheet(path: Path, sheets: dict[str, _Sheet], wanted: str | None) -> str:
+    """The sheet that --sheet names, or else the only one that holds a table."""
+    if wanted in sheets:
+        return str(wanted)
+    tables = [name for name, rows in sheets.items() if len(rows) > (len(sheets) > 1)]
+    if not tables:
+        raise UserError(f"{path} is empty.")
+    if wanted or len(tables) > 1:
+        raise UserError(f"{path} has the sheets {', '.join(tables)}. Name one with --sheet.")
+    _log.info("%s: sheet %s.", path, tables[0])
+    return tables[0]

@@ -1,4 +1,4 @@
-"""A tagger's example, and its place in its document."""
+"""A tagger's example, and how its text is split into the words that get tags."""
 
 import bisect
 import collections
@@ -9,47 +9,43 @@ from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
-from bert_tf.base.errors import UserError
 from bert_tf.base.logs import get_logger
-from bert_tf.formats.sources import Examples, Source, place
-from bert_tf.formats.spans import OUTSIDE, Annotation, Span, TagSpan, find_spans, spread_tag
+from bert_tf.formats.sources import Examples
+from bert_tf.formats.spans import OUTSIDE, Annotation, Span, spans_of_tags, spread_tag
 from bert_tf.tokenization.wordpiece import Token, Tokenizer
 from bert_tf.tokenization.words import has_unspaced_script
+
+_log = get_logger(__name__)
+
+# Fewer spans within words are slips of the mouse, and not worth a tag for every piece.
+_SHARE_FOR_PIECES = 0.02
 
 
 @dataclasses.dataclass(frozen=True)
 class Sentence:
-    """`tags` is empty for words that are to be tagged. `lines` has each word's.
-
-    Text that is not yet split into words is `running_text`. `whole_document` has this sentence at
-    `position`, and stays with it when it is held out or sampled.
-
-    Text that came with character spans has an `annotation`. It gets its words, their tags and
-    their `offsets` once the model has settled how it splits text.
-    """
+    """Words with their tags and the line of each. Words that are to be tagged have no `tags`."""
 
     words: list[str]
     tags: list[str] = dataclasses.field(default_factory=list)
     lines: list[int] = dataclasses.field(default_factory=list)
     document: int | None = None
-    running_text: str | None = None
+    running_text: str | None = None  # Text that is not yet split into words.
+    # It has this sentence at `position`, and stays with it when it is held out or sampled.
     whole_document: Sequence["Sentence"] = dataclasses.field(default=(), repr=False, compare=False)
     position: int = 0
+    # Text that came with character spans gets words, tags and `offsets` only from `with_tags`.
     annotation: Annotation | None = None
     offsets: Sequence[tuple[int, int]] = ()
 
-    def spans_of(self, tags: Sequence[str]) -> set[TagSpan]:
-        """They count characters if the sentence's own do, and otherwise words."""
-        spans = find_spans(tags)
+    def spans_of(self, tags: Sequence[str]) -> set[Span]:
+        """The spans that tags mark: in characters if the sentence's own are, or else in words."""
+        spans, at = spans_of_tags(tags), self.offsets
         if self.annotation is None:
             return set(spans)
-        at = self.offsets
-        return {TagSpan(kind, at[first][0], at[end - 1][1]) for kind, first, end in spans}
+        return {Span(at[start][0], at[end - 1][1], label) for start, end, label in spans}
 
-    def actual_spans(self) -> set[TagSpan]:
-        if self.annotation is None:
-            return self.spans_of(self.tags)
-        return {TagSpan(label, start, end) for start, end, label in self.annotation.spans}
+    def actual_spans(self) -> set[Span]:
+        return set(self.annotation.spans) if self.annotation else self.spans_of(self.tags)
 
 
 def distinct_tags(sentences: Iterable[Sentence]) -> set[str]:
@@ -57,7 +53,7 @@ def distinct_tags(sentences: Iterable[Sentence]) -> set[str]:
 
 
 def with_documents(sentences: Iterable[Sentence]) -> list[Sentence]:
-    """Each sentence of a whole file, knowing its neighbours."""
+    """Gives each sentence of a file its `whole_document`."""
     documents = [tuple(group) for _, group in itertools.groupby(sentences, lambda s: s.document)]
     return [
         dataclasses.replace(sentence, whole_document=document, position=position)
@@ -66,7 +62,7 @@ def with_documents(sentences: Iterable[Sentence]) -> list[Sentence]:
     ]
 
 
-# JOINED: Splits a sentence into the words that get tags.
+# Splitting a text into words.
 
 
 class SplitText(NamedTuple):
@@ -108,6 +104,7 @@ WHOLE_WORDS = Splitting()
 
 
 def split_text(text: str, tokenizer: Tokenizer, splitting: Splitting) -> SplitText:
+    """Splits running text into words, and each word into pieces."""
     found = tokenizer.tokens_by_word(text)
     words = _joined(text, found) if splitting.joins_words else list(found)
     # Other tokenizers cut a joined word otherwise than its parts.
@@ -129,14 +126,14 @@ def _parts(
     cuts = [start + cut for cut in splitting.cuts.get(text[start:end], ())]
     for first, last in itertools.pairwise([start, *cuts, end]):
         part = text[first:last]
-        pieces = located_pieces(part, tokenizer) if splitting.tags_pieces_of(part) else {}
+        pieces = _located_pieces(part, tokenizer) if splitting.tags_pieces_of(part) else {}
         pieces = pieces or {0: _pieces(part, tokenizer)}
         bounds = itertools.pairwise([*(first + offset for offset in pieces), last])
         yield from zip(pieces.values(), bounds, strict=True)
 
 
-def located_pieces(word: str, tokenizer: Tokenizer) -> dict[int, list[int]]:
-    """Ids by the offset where they start. Pieces that share a character stay together."""
+def _located_pieces(word: str, tokenizer: Tokenizer) -> dict[int, list[int]]:
+    """A word's ids by the offset where they start. Pieces that share a character stay together."""
     pieces: dict[int, list[int]] = {}
     start = done = 0
     for token in tokenizer.tokenize_with_offsets(f" {word}"):
@@ -148,6 +145,7 @@ def located_pieces(word: str, tokenizer: Tokenizer) -> dict[int, list[int]]:
 
 
 def split_words(sentence: Sentence, tokenizer: Tokenizer, splitting: Splitting) -> SplitText:
+    """Splits a sentence's words into pieces, and first its running text into words."""
     if sentence.running_text is not None:
         return split_text(sentence.running_text, tokenizer, splitting)
     pieces = [_pieces(word, tokenizer) for word in sentence.words]
@@ -170,22 +168,19 @@ def as_running_text(
     split = split_text(text, tokenizer, splitting)
     if split.pieces == split_words(sentence, tokenizer, splitting).pieces:
         return None
-    example_index = [bisect.bisect_right(starts, start) - 1 for start, _ in split.spans]
-    tags = [
-        tag
-        for owner, parts in itertools.groupby(example_index)
-        for tag in spread_tag(sentence.tags[owner], len(list(parts)), all_tags)
-    ]
+    word_numbers = [bisect.bisect_right(starts, start) - 1 for start, _ in split.spans]
+    parts = collections.Counter(word_numbers)
+    tags = [tag for n in parts for tag in spread_tag(sentence.tags[n], parts[n], all_tags)]
     return dataclasses.replace(sentence, running_text=text, tags=tags)
 
 
 def _pieces(word: str, tokenizer: Tokenizer) -> list[int]:
-    """A word of nothing but control characters has no pieces, and still wants its tag."""
+    """A word's ids. One of nothing but control characters gets [UNK], to carry its tag."""
     return array("i", tokenizer.encode_after_space(word)).tolist() or [tokenizer.vocabulary.unk_id]
 
 
 def _joined(text: str, words: Iterable[list[Token]]) -> list[list[Token]]:
-    """Tagged corpora keep Baden-Württemberg, U.S, AT&T, 3.5 and O'Brien whole, but not Ann's."""
+    """Joins what tagged corpora keep whole: Baden-Baden, U.S, AT&T, 3.5, O'Brien, but not Ann's."""
     joined: list[list[Token]] = []
     goes_on = False
     for word in words:
@@ -207,42 +202,11 @@ def _is_inner_mark(before: str, mark: str, after: str) -> bool:
     return (mark in "-.&" and kind in ("Lu", "Ll", "Nd")) or (mark in "'’" and kind == "Lu")
 
 
-# JOINED: Turns character spans into a tag for each word, splitting words where the spans need it.
-
-_log = get_logger(__name__)
-
-# Fewer spans within words are slips of the mouse, and not worth a tag for every piece.
-_SHARE_FOR_PIECES = 0.02
-
-
-def without_overlaps(source: Source, annotations: Sequence[Annotation]) -> list[Annotation]:
-    """A word has one tag, so the longest of spans that overlap stays."""
-    cleared, losses = [], []
-    for annotation in annotations:
-        taken, kept = bytearray(len(annotation.text)), []
-        for span in sorted(annotation.spans, key=lambda span: span.start - span.end):
-            if not span.label:
-                raise UserError(
-                    f"{place(source, annotation.line)}: the span from {span.start} to {span.end} "
-                    "has no label. Give it one."
-                )
-            if any(taken[span.start : span.end]):
-                losses.append(annotation.line)
-            else:
-                taken[span.start : span.end] = b"\1" * (span.end - span.start)
-                kept.append(span)
-        cleared.append(dataclasses.replace(annotation, spans=tuple(sorted(kept))))
-    if losses:
-        _log.warning(
-            "%d span(s) overlap one at least as long, and are left out. The first is in %s.",
-            len(losses),
-            place(source, losses[0]),
-        )
-    return cleared
+# From character spans to a tag for each word.
 
 
 def fit_splitting(annotations: Sequence[Annotation], tokenizer: Tokenizer) -> Splitting:
-    """The coarsest one under which every span starts and ends with a word."""
+    """The coarsest splitting under which every span starts and ends with a word."""
     for splitting in (WHOLE_WORDS, Splitting(joins_words=False)):
         inner = [
             bounds
@@ -266,7 +230,7 @@ def fit_splitting(annotations: Sequence[Annotation], tokenizer: Tokenizer) -> Sp
     needed = {
         word: sorted(offsets)
         for word, offsets in sorted(cuts.items())
-        if not (tags_pieces and offsets <= located_pieces(word, tokenizer).keys())
+        if not (tags_pieces and offsets <= _located_pieces(word, tokenizer).keys())
     }
     return Splitting(False, tags_pieces, needed)
 
@@ -284,7 +248,10 @@ def _inner_bounds(spans: Sequence[Span], split: SplitText) -> list[list[tuple[st
 def with_tags(
     examples: Examples[Sentence], tokenizer: Tokenizer, splitting: Splitting, widen: bool
 ) -> Examples[Sentence]:
-    """A word that a span covers in part gets its tag. With `widen` the span grows to match."""
+    """Gives texts with character spans their words and tags. Other sentences have theirs already.
+
+    A word that a span covers in part gets its tag. With `widen` the span grows to match.
+    """
     sentences, inexact = [], 0
     for sentence in examples.items:
         if (annotation := sentence.annotation) is None:
@@ -300,10 +267,8 @@ def with_tags(
         tagged = sentence.spans_of(sentence.tags)
         inexact += len(sentence.actual_spans() - tagged)
         if widen:
-            wider = tuple(sorted(Span(start, end, kind) for kind, start, end in tagged))
-            sentence = dataclasses.replace(
-                sentence, annotation=dataclasses.replace(annotation, spans=wider)
-            )
+            wider = dataclasses.replace(annotation, spans=tuple(sorted(tagged)))
+            sentence = dataclasses.replace(sentence, annotation=wider)
         sentences.append(sentence)
     if inexact:
         _log.warning(

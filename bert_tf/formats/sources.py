@@ -1,6 +1,7 @@
-"""Data in memory: a list of dicts, a pandas or Polars frame, or a Hugging Face dataset.
+"""Where examples come from: a file, or rows in memory.
 
-Those libraries are never imported. Each of their tables is known by the method that lists its rows.
+Rows are a list of dicts, a pandas or Polars frame, or a Hugging Face dataset. Those libraries are
+never imported: each of their tables is known by the method that lists its rows.
 """
 
 import dataclasses
@@ -11,20 +12,25 @@ from collections.abc import Iterable, Mapping, Sequence, Sized
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
+from bert_tf.base import files
 from bert_tf.base.errors import UserError, name_some
-from bert_tf.base.options import Patterns, option
+from bert_tf.base.options import PathName, Patterns, option
+
+_Example = TypeVar("_Example")
 
 # What `train` and `evaluate` take. Frames and datasets are iterables too.
 Data = Patterns | Iterable[Any]
 
 # Messages about a `data` argument are written with this flag, which Python users see as `data`.
 DATA_FLAG = "train_file"
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_TABLE_SUFFIXES = (".csv", ".tsv", *JSON_SUFFIXES, ".parquet", ".xlsx", ".xls")
 _KINDS = "a path, a list of dicts, a pandas or Polars frame, or a Hugging Face dataset"
 
 
 @dataclasses.dataclass(frozen=True)
 class Rows:
-    """`name` is the argument that gave them. A value is plain Python, or None if it is missing."""
+    """Data in memory, from the argument `name`. A value is plain Python, or None if missing."""
 
     name: str
     records: list[dict[str, Any]] = dataclasses.field(repr=False)
@@ -35,21 +41,66 @@ class Rows:
         return f"`{self.name}`"
 
 
-# Where examples come from.
 Source = Path | Rows
 
 
-def place(source: Source, number: int) -> str:
-    """A file's line, counted from 1, or a row's position, counted from 0 as Python does."""
+@dataclasses.dataclass(frozen=True)
+class Examples(Generic[_Example]):
+    """What a reader returns: the examples of one source, or those at some of its `positions`.
+
+    `lines` and `other_columns` go by position: each example's line, and its unread cells.
+    """
+
+    source: Source
+    items: list[_Example]
+    lines: Sequence[int] = ()
+    other_columns: Sequence[tuple[str, Sequence[str]]] = ()
+    positions: Sequence[int] | None = None
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def take(self, chosen: Sequence[int]) -> Self:
+        items = [self.items[index] for index in chosen]
+        return dataclasses.replace(self, items=items, positions=list(map(self.position, chosen)))
+
+    def position(self, index: int) -> int:
+        """Where an item stands among all the examples of its source, from 0."""
+        return index if self.positions is None else self.positions[index]
+
+
+def source_location(source: Source, number: int) -> str:
+    """Names a file's line, counted from 1, or a row in memory, counted from 0 as Python does."""
     return f"{source}, row {number}" if isinstance(source, Rows) else f"{source}, line {number}"
 
 
+def one_source(given: PathName | Rows, flag: str) -> Source:
+    """The rows, or the one file that a flag's name or pattern matches."""
+    if isinstance(given, Rows):
+        return given
+    first, *others = files.match_files(given, flag)
+    if others:
+        raise UserError(f"--{flag} takes one file, but {first} and {others[0]} both match.")
+    return first
+
+
+def file_suffix(path: Path) -> str:
+    """The suffix that tells a file's format: ".csv" for DATA.CSV.gz."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def may_be_plain_text(source: Source) -> bool:
+    """Whether it is a file whose name does not say that it holds a table."""
+    return not isinstance(source, Rows) and file_suffix(source) not in _TABLE_SUFFIXES
+
+
 def data_option(argument: str, help: str, default: Any = None) -> Any:
-    """An option that names files, or in Python gives rows. `argument` is its name there."""
+    """Declares an option that names files, or in Python gives rows under the name `argument`."""
     return option(default, help, convert=functools.partial(as_rows_or_paths, name=argument))
 
 
 def as_rows_or_paths(data: Any, name: str) -> Patterns | Rows:
+    """Turns a caller's list, frame or dataset into `Rows`. Paths stay as they are."""
     if isinstance(data, str | os.PathLike | Rows):
         return data
     records = _list_rows(data, name)
@@ -72,7 +123,7 @@ def as_rows_or_paths(data: Any, name: str) -> Patterns | Rows:
 
 
 def _may_be_a_path(item: Any) -> bool:
-    """A string with spaces that names no file is a text."""
+    """Tells paths from texts: a string with spaces that names no file is a text."""
     if not isinstance(item, str):
         return isinstance(item, os.PathLike)
     is_one_word = len(item.split()) == 1 and len(item.encode()) < 256
@@ -102,7 +153,7 @@ def _list_rows(data: Any, name: str) -> list[Any]:
 
 
 def _rows_of_columns(columns: Mapping[Any, Any], name: str) -> list[dict[Any, Any]]:
-    """A slice of a Hugging Face dataset is a dict of columns."""
+    """The rows of a dict of columns, such as a slice of a Hugging Face dataset."""
     values = list(columns.values())
     if any(hasattr(value, "features") or hasattr(value, "columns") for value in values):
         splits = name_some([repr(split) for split in columns])
@@ -115,7 +166,7 @@ def _rows_of_columns(columns: Mapping[Any, Any], name: str) -> list[dict[Any, An
 
 
 def _named(value: Any, feature: Any) -> Any:
-    """Hugging Face stores a class as its number, and a missing one as -1."""
+    """Replaces the number of a Hugging Face class with its name, and -1 with None."""
     if isinstance(value, list):
         return [_named(item, getattr(feature, "feature", None)) for item in value]
     if hasattr(feature, "names") and isinstance(value, int):
@@ -124,6 +175,7 @@ def _named(value: Any, feature: Any) -> Any:
 
 
 def _plain(value: Any) -> Any:
+    """The value in Python's own types, with None for every kind of NaN."""
     if isinstance(value, str):
         return str(value)
     if hasattr(value, "tolist"):  # NumPy's arrays and scalars.
@@ -136,33 +188,3 @@ def _plain(value: Any) -> Any:
         return sorted((_plain(item) for item in value), key=str)
     is_nan = isinstance(value, float) and value != value
     return None if is_nan or type(value).__name__ in ("NAType", "NaTType") else value
-
-
-# JOINED: A task's examples from one file or frame, and seeded stratified samples of them.
-
-_Example = TypeVar("_Example")
-
-
-@dataclasses.dataclass(frozen=True)
-class Examples(Generic[_Example]):
-    """`lines` and `other_columns` go by `position`: each example's place, and its other cells.
-
-    `positions` says which of the source's examples these are, if they are not all of them.
-    """
-
-    source: Source
-    items: list[_Example]
-    lines: Sequence[int] = ()
-    other_columns: Sequence[tuple[str, Sequence[str]]] = ()
-    positions: Sequence[int] | None = None
-
-    def __len__(self) -> int:
-        return len(self.items)
-
-    def take(self, chosen: Sequence[int]) -> Self:
-        items = [self.items[index] for index in chosen]
-        return dataclasses.replace(self, items=items, positions=list(map(self.position, chosen)))
-
-    def position(self, index: int) -> int:
-        """Where an item stands among all the examples of its source, from 0."""
-        return index if self.positions is None else self.positions[index]

@@ -1,8 +1,9 @@
-"""Finds the questions in SQuAD's JSON, in any inner level of it, and in rows of one question."""
+"""Reads questions and their answers: SQuAD's JSON, any inner level of it, or a question a row."""
 
 import dataclasses
 import itertools
 import json
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,12 +11,14 @@ from typing import Any, NamedTuple
 from bert_tf.base import decoding
 from bert_tf.base.errors import UserError, name_some
 from bert_tf.base.logs import get_logger
-from bert_tf.formats import spans
 from bert_tf.formats.columns import ID, Role, find_fields
 from bert_tf.formats.records import json_objects
-from bert_tf.formats.sources import Examples, Rows, Source, place
-from bert_tf.formats.spans import first_whole_match
+from bert_tf.formats.sources import Examples, Rows, Source, source_location
+from bert_tf.formats.spans import from_utf16, locate_text
 from bert_tf.formats.table import plain_name
+from bert_tf.tokenization.words import IDEOGRAPHS
+
+_log = get_logger(__name__)
 
 _LEVELS = ("data", "paragraphs")
 # By SQuAD's name for each.
@@ -29,134 +32,11 @@ _ROLES = {
 }
 
 
-class Entry(NamedTuple):
-    """`fields` are as in an item of SQuAD's `qas`. With `is_row` they were made from a row."""
-
-    where: str
-    context: str
-    fields: dict[str, Any]
-    is_row: bool = False
-
-
-def read_entries(source: Source, training: bool, encoding: str | None) -> list[Entry]:
-    """A question without an id goes by its place."""
-    if isinstance(source, Rows):
-        return [
-            _row_entry(row, place(source, number), f"row {number}", training)
-            for number, row in enumerate(source.records)
-        ]
-    try:
-        return [
-            entry
-            for name, value in _json_values(source, encoding)
-            for entry in _entries_in(value, source, name, training)
-        ]
-    except RecursionError:
-        raise UserError(f"{source} is nested too deeply to be SQuAD's JSON.") from None
-
-
-def field(holder: Any, name: str, kind: Any, where: str) -> Any:
-    if not isinstance(holder, dict) or not isinstance(holder.get(name), kind):
-        raise UserError(f"{where}: {name!r} is missing, or not as in SQuAD's layout.")
-    return holder[name]
-
-
-def _json_values(path: Path, encoding: str | None) -> list[tuple[str, Any]]:
-    """The file's one value, or each line's with the name of that line."""
-    text = "".join(
-        piece for _, piece in decoding.read_pieces(path, encoding, decoding.LONGEST_LINE)
-    )
-    try:
-        return [("", json.loads(text, strict=False))]
-    except json.JSONDecodeError as error:
-        if error.msg != "Extra data":
-            raise UserError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}).") from None
-    return [(f"line {line}", value) for line, value in json_objects(path, [text])]
-
-
-def _entries_in(value: Any, path: Path, name: str, training: bool) -> Iterator[Entry]:
-    """`name` is the way to `value`, such as data[0].paragraphs[2]."""
-    where, inner = (f"{path}, {name}", f"{name}.") if name else (str(path), "")
-    if isinstance(value, list):
-        for number, item in enumerate(value):
-            yield from _entries_in(item, path, f"{name}[{number}]", training)
-    elif not isinstance(value, dict) or not (value.keys() & {*_LEVELS, "qas"} or _is_row(value)):
-        raise UserError(
-            f"{where} has no 'data', 'paragraphs', 'qas' or 'question'. Use SQuAD's layout, or "
-            'write {"question": ..., "context": ..., "answer": ...} a line.'
-        )
-    elif "qas" in value:
-        context = field(value, "context", str, where)
-        for number, fields in enumerate(field(value, "qas", list, where)):
-            own_name = f"{inner}qas[{number}]"
-            field(fields, "question", str, f"{path}, {own_name}")
-            yield Entry(f"{path}, {own_name}", context, {**fields, "id": _id(fields, own_name)})
-    elif _is_row(value):
-        yield _row_entry(value, where, name or "line 1", training)
-    else:
-        level = next(level for level in _LEVELS if level in value)
-        yield from _entries_in(value[level], path, inner + level, training)
-
-
-def _is_row(value: dict[str, Any]) -> bool:
-    return "question" in map(plain_name, value)
-
-
-def _id(fields: dict[str, Any], name: str) -> Any:
-    return name if fields.get("id") is None else fields["id"]
-
-
-def _row_entry(given: dict[str, Any], where: str, name: str, training: bool) -> Entry:
-    found = find_fields(given, list(_ROLES.values()), where)
-    row = {key: given[names[0]] for key, names in zip(_ROLES, found, strict=True) if names}
-    for column in ("question", "context"):
-        if not isinstance(row.get(column), str):
-            raise UserError(f"{where}: the column {column!r} holds no text.")
-    answers = _row_answers(row, where)
-    if training and answers is None and not row.get("is_impossible"):
-        raise UserError(f"{where} has no column 'answer' or 'answers', only {', '.join(given)}.")
-    if answers and answers[0].get("answer_start") is None:
-        start = first_whole_match(str(answers[0].get("text")), row["context"])
-        answers[0] = {**answers[0], "answer_start": start}
-    fields = {
-        "id": str(_id(row, name)),
-        "question": row["question"],
-        "answers": answers,
-        "is_impossible": row.get("is_impossible"),
-    }
-    return Entry(where, row["context"], fields, is_row=True)
-
-
-def _row_answers(row: dict[str, Any], where: str) -> list[Any] | None:
-    """From `answer`, or from `answers` as SQuAD or Hugging Face has them. "" and [] are none."""
-    if "answers" not in row:
-        return None
-    given = row["answers"]
-    if given is None and not row.get("is_impossible"):
-        raise UserError(f'{where}: the answer has no value. Fill it in, or give "" for no answer.')
-    if not isinstance(given, list | dict):
-        given = {"text": given, "answer_start": row.get("answer_start")}
-    if isinstance(given, dict):
-        texts, starts = (_as_list(given.get(key)) for key in ("text", "answer_start"))
-        given = [{"text": t, "answer_start": s} for t, s in itertools.zip_longest(texts, starts)]
-    answers = [each if isinstance(each, dict) else {"text": each} for each in given]
-    return [] if all(each.get("text") in ("", None) for each in answers) else answers
-
-
-def _as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
-
-
-# JOINED: Reads questions with their answers, and checks them.
-
-_log = get_logger(__name__)
-
-
 @dataclasses.dataclass(frozen=True)
 class Question:
-    """`answers` is None when the file gives none, and empty when there is none to give.
+    """A question about a context. Only training needs the `span` of its first answer.
 
-    `span` is where the first answer lies in the context; only training needs it.
+    `answers` is None when the file gives none, and empty when there is none to give.
     """
 
     id: str
@@ -166,80 +46,90 @@ class Question:
     span: tuple[int, int] | None = None
 
 
-def without_answers(questions: Sequence[Question]) -> list[str]:
-    return [question.id for question in questions if question.answers is None]
+class _Entry(NamedTuple):
+    """A question with `fields` as in SQuAD's `qas`. With `is_row` they were made from a row."""
+
+    where: str
+    context: str
+    fields: dict[str, Any]
+    is_row: bool = False
 
 
 def read_questions(
     source: Source, training: bool, with_negative: bool, encoding: str | None = None
 ) -> Examples[Question]:
-    entries = read_entries(source, training, encoding)
+    """Reads questions. One without an id goes by its place in the source."""
+    entries = _read_entries(source, training, encoding)
     # A file to predict on may have an empty list for every question, and then says nothing.
     is_labelled = isinstance(source, Rows) or any(entry.fields.get("answers") for entry in entries)
-    asked = [_question(entry, is_labelled) for entry in entries]
-    starts = _starts(source, entries, asked) if training else [-1] * len(entries)
-    questions, moved, lost = [], [], []
-    for entry, question, start in zip(entries, asked, starts, strict=True):
-        if training and question.answers:
-            span = spans.locate_text(question.answers[0], start, question.context)
-            if span is None:
-                lost.append(question.id)
-                continue
-            # A row need not say where its answer starts.
-            if span[0] != start and (start >= 0 or not entry.is_row):
-                moved.append(question.id)
-            question = dataclasses.replace(question, span=span)
-        questions.append(question)
+    questions = [_question(entry, is_labelled) for entry in entries]
+    if training:
+        questions = _with_spans(source, entries, questions)
     _check(source, questions, training, with_negative)
-    if moved:
-        _log.warning(
-            "%s: %d answer(s) are not at their answer_start, and were found by their text: %s.",
-            source,
-            len(moved),
-            name_some(moved),
-        )
-    if lost:
-        _log.warning(
-            "%s: leaving out %d question(s) whose answer is not in the context: %s.",
-            source,
-            len(lost),
-            name_some(lost),
-        )
     _log.info("%s: %s questions.", source, f"{len(questions):,}")
     return Examples(source, questions)
 
 
-def _question(entry: Entry, empty_means_impossible: bool) -> Question:
+def without_answers(questions: Sequence[Question]) -> list[str]:
+    """The ids of the questions for which the file does not say what the answer is."""
+    return [question.id for question in questions if question.answers is None]
+
+
+def _question(entry: _Entry, empty_means_impossible: bool) -> Question:
     where, context, fields, is_row = entry
-    name, text = str(field(fields, "id", str | int, where)), fields["question"]
+    name, text = str(_field(fields, "id", str | int, where)), fields["question"]
     stated = fields.get("is_impossible")
     is_empty = fields.get("answers") == [] and (stated is None or is_row)
     if str(stated).lower() in ("true", "1") or (is_empty and empty_means_impossible):
         return Question(name, text, context, ())
-    given = field(fields, "answers", list, where) if fields.get("answers") else []
-    answers = tuple(str(field(answer, "text", str | int | float, where)) for answer in given)
+    given = _field(fields, "answers", list, where) if fields.get("answers") else []
+    answers = tuple(str(_field(answer, "text", str | int | float, where)) for answer in given)
     return Question(name, text, context, answers or None)
 
 
-def _starts(source: Source, entries: Sequence[Entry], questions: Sequence[Question]) -> list[int]:
-    """The character at which each first answer is said to start, or -1."""
-    starts, stated = [], []
+def _with_spans(source: Source, entries: list[_Entry], questions: list[Question]) -> list[Question]:
+    """Finds each first answer in its context, and leaves out the questions where that fails."""
+    kept, moved, lost = [], [], []
+    starts = _starts(source, entries, questions)
+    for entry, question, start in zip(entries, questions, starts, strict=True):
+        if not question.answers:
+            kept.append(question)
+        elif span := locate_text(question.answers[0], start, question.context):
+            kept.append(dataclasses.replace(question, span=span))
+            if span[0] != start and (start >= 0 or not entry.is_row):  # A row need give no start.
+                moved.append(question.id)
+        else:
+            lost.append(question.id)
+    if moved:
+        trouble = "answer(s) are not at their answer_start, and were found by their text"
+        _log.warning("%s: %d %s: %s.", source, len(moved), trouble, name_some(moved))
+    if lost:
+        trouble = "question(s) whose answer is not in the context"
+        _log.warning("%s: leaving out %d %s: %s.", source, len(lost), trouble, name_some(lost))
+    return kept
+
+
+def _starts(source: Source, entries: list[_Entry], questions: list[Question]) -> list[int]:
+    """The character at which each first answer is said to start, or -1.
+
+    The file's offsets count UTF-16 units, as tools in a browser do, if more answers fit so.
+    """
+    as_stated, as_utf16, lead = [], [], 0
     for entry, question in zip(entries, questions, strict=True):
         given = entry.fields["answers"][0].get("answer_start") if question.answers else None
-        # A column of whole numbers with gaps holds floats in pandas.
-        digits = str(given).removesuffix(".0")
-        starts.append(int(digits) if digits.isdecimal() else -1)
+        digits = str(given).removesuffix(".0")  # pandas makes floats of a column with gaps.
+        as_stated.append(int(digits) if digits.isdecimal() else -1)
+        as_utf16.append(from_utf16(as_stated[-1], entry.context))
         if question.answers:
-            stated.append((question.answers[0], starts[-1], question.context))
-    if not spans.counts_utf16(stated):
-        return starts
+            lead += entry.context.startswith(question.answers[0], as_utf16[-1])
+            lead -= entry.context.startswith(question.answers[0], as_stated[-1])
+    if lead <= 0:
+        return as_stated
     _log.info("%s: answer_start counts UTF-16 units.", source)
-    return [spans.from_utf16(s, entry.context) for s, entry in zip(starts, entries, strict=True)]
+    return as_utf16
 
 
-def _check(
-    source: Source, questions: Sequence[Question], training: bool, with_negative: bool
-) -> None:
+def _check(source: Source, questions: list[Question], training: bool, with_negative: bool) -> None:
     if not questions:
         which = " with an answer in the context" if training else ""
         raise UserError(f"{source} has no questions{which}.")
@@ -262,3 +152,98 @@ def _check(
         if training:
             raise UserError(message)
         _log.warning("%s", message)
+
+
+# Finding the questions in any layout.
+
+
+def _read_entries(source: Source, training: bool, encoding: str | None) -> list[_Entry]:
+    if isinstance(source, Rows):
+        rows = enumerate(source.records)
+        return [_of_row(row, source_location(source, n), f"row {n}", training) for n, row in rows]
+    try:
+        values = _json_values(source, encoding)
+        return [each for name, value in values for each in _walk(value, source, name, training)]
+    except RecursionError:
+        raise UserError(f"{source} is nested too deeply to be SQuAD's JSON.") from None
+
+
+def _json_values(path: Path, encoding: str | None) -> list[tuple[str, Any]]:
+    """The file's one value, or each line's with the name of that line.
+
+    SQuAD is one line, and longer than `Records` allows a line to be.
+    """
+    text = "".join(p for _, p in decoding.read_pieces(path, encoding, decoding.LONGEST_LINE))
+    try:
+        return [("", json.loads(text, strict=False))]
+    except json.JSONDecodeError as error:
+        if error.msg != "Extra data":
+            raise UserError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}).") from None
+    return [(f"line {line}", value) for line, value in json_objects(path, text)]
+
+
+def _walk(value: Any, path: Path, name: str, training: bool) -> Iterator[_Entry]:
+    """Yields the questions in a JSON value. `name` is the way to it: data[0].paragraphs[2]."""
+    where, inner = (f"{path}, {name}", f"{name}.") if name else (str(path), "")
+    keys = value if isinstance(value, dict) else {}
+    if isinstance(value, list):
+        for number, item in enumerate(value):
+            yield from _walk(item, path, f"{name}[{number}]", training)
+    elif "qas" in keys:
+        context = _field(value, "context", str, where)
+        for number, fields in enumerate(_field(value, "qas", list, where)):
+            own_name = f"{inner}qas[{number}]"
+            _field(fields, "question", str, f"{path}, {own_name}")
+            yield _Entry(f"{path}, {own_name}", context, {**fields, "id": _id(fields, own_name)})
+    elif "question" in map(plain_name, keys):
+        yield _of_row(value, where, name or "line 1", training)
+    elif level := next((level for level in _LEVELS if level in keys), None):
+        yield from _walk(value[level], path, inner + level, training)
+    else:
+        raise UserError(
+            f"{where} has no 'data', 'paragraphs', 'qas' or 'question'. Use SQuAD's layout, or "
+            'write {"question": ..., "context": ..., "answer": ...} a line.'
+        )
+
+
+def _field(holder: Any, name: str, kind: Any, where: str) -> Any:
+    if not isinstance(holder, dict) or not isinstance(holder.get(name), kind):
+        raise UserError(f"{where}: {name!r} is missing, or not as in SQuAD's layout.")
+    return holder[name]
+
+
+def _id(fields: dict[str, Any], name: str) -> Any:
+    return name if fields.get("id") is None else fields["id"]
+
+
+def _of_row(given: dict[str, Any], where: str, name: str, training: bool) -> _Entry:
+    found = find_fields(given, list(_ROLES.values()), where)
+    row = {key: given[names[0]] for key, names in zip(_ROLES, found, strict=True) if names}
+    for column in ("question", "context"):
+        if not isinstance(row.get(column), str):
+            raise UserError(f"{where}: the column {column!r} holds no text.")
+    answers = _row_answers(row, where) if "answers" in row else None
+    if training and answers is None and not row.get("is_impossible"):
+        raise UserError(f"{where} has no column 'answer' or 'answers', only {', '.join(given)}.")
+    if answers and answers[0].get("answer_start") is None:
+        # The answer "Ada" is not the start of "Adam". Chinese has no such bounds.
+        letter, answer = rf"[^\W{IDEOGRAPHS}]", re.escape(str(answers[0].get("text")))
+        match = re.search(f"(?<!{letter}){answer}(?!{letter})", row["context"])
+        answers[0] = {**answers[0], "answer_start": match and match.start()}
+    fields = {**row, "id": str(_id(row, name)), "answers": answers}
+    return _Entry(where, row["context"], fields, is_row=True)
+
+
+def _row_answers(row: dict[str, Any], where: str) -> list[Any]:
+    """A row's answers as SQuAD lists them, from a text, a list or Hugging Face's dict of lists."""
+    given = row["answers"]
+    if given is None and not row.get("is_impossible"):
+        raise UserError(f'{where}: the answer has no value. Fill it in, or give "" for no answer.')
+    if not isinstance(given, list | dict):
+        given = {"text": given, "answer_start": row.get("answer_start")}
+    if isinstance(given, dict):
+        values = map(given.get, ("text", "answer_start"))
+        lists = (value if isinstance(value, list) else [value] for value in values)
+        given = [{"text": t, "answer_start": s} for t, s in itertools.zip_longest(*lists)]
+    answers = [each if isinstance(each, dict) else {"text": each} for each in given]
+    return [] if all(each.get("text") in ("", None) for each in answers) else answers

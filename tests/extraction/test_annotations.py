@@ -8,9 +8,8 @@ from bert_tf import UserError
 from bert_tf.formats import annotation_tools
 from bert_tf.formats.annotation_tools import USUAL_LAYOUTS, find_layout
 from bert_tf.formats.annotations import AnnotationReader
-from bert_tf.formats.columns import ColumnNames
 from bert_tf.formats.sources import Rows
-from bert_tf.formats.tagging import read_tagged
+from bert_tf.formats.tagging import TaggedDataOptions, read_sentences
 from tests.extraction.stories import LAYOUTS, as_doccano, as_label_studio, as_prodigy, stories
 
 
@@ -152,7 +151,7 @@ def test_a_bad_record_is_named(change, error):
 
 
 def spans_for_tagging(records, **columns):
-    found = read_tagged(Rows("data", records), ColumnNames(**columns), labelled=True)
+    found = read_sentences(Rows("data", records), TaggedDataOptions(**columns), labelled=True)
     return [covered(sentence.annotation) for sentence in found.items]
 
 
@@ -200,4 +199,4 @@ def test_what_cannot_be_trained_on_is_refused(tmp_path):
         read([{**as_prodigy(*stories(1)[0]), "_view_id": "ner"}])
     (tmp_path / "a.csv").write_text('id,text,label\n1,Ada,"[{""start"":0,""end"":3}]"\n')
     with pytest.raises(UserError, match="line 2: spans in a table's cells"):
-        read_tagged(tmp_path / "a.csv", ColumnNames(), labelled=True)
+        read_sentences(tmp_path / "a.csv", TaggedDataOptions(), labelled=True)

@@ -12,10 +12,10 @@ from bert_tf.formats.sentences import (
     Splitting,
     fit_splitting,
     with_tags,
-    without_overlaps,
 )
 from bert_tf.formats.sources import Examples, Rows
-from bert_tf.formats.spans import Annotation, Span, trimmed
+from bert_tf.formats.spans import Annotation, Span, from_utf16, to_utf16, trimmed
+from bert_tf.formats.tagging import without_overlaps
 from bert_tf.tasks.tag import evaluation
 from bert_tf.tokenization.tokenizer_files import Casing, load_tokenizer
 from bert_tf.tokenization.vocabulary import SPECIAL_TOKENS
@@ -45,7 +45,7 @@ def test_words_are_split_no_more_than_the_spans_need(text, span, splitting, word
     annotations = [Annotation(text, (Span(*span, "X"),))]
     assert fit_splitting(annotations, TOKENIZER) == splitting
     [sentence] = tagged(annotations, splitting)
-    assert sentence.words == words and sentence.spans_of(sentence.tags) == {("X", *span)}
+    assert sentence.words == words and sentence.spans_of(sentence.tags) == {(*span, "X")}
 
 
 def test_a_rare_slip_splits_only_its_own_word():
@@ -86,3 +86,11 @@ def test_the_longest_of_overlapping_spans_stays(caplog):
         dataclasses.replace(annotation, spans=(outer, apart))
     ]
     assert "1 span(s) overlap" in caplog.text and "row 3" in caplog.text
+
+
+def test_offsets_convert_to_utf16_and_back():
+    text = "😀a😀😀北𠀀 b"
+    units = [len(text[:offset].encode("utf-16-le")) // 2 for offset in range(len(text) + 1)]
+    assert [to_utf16(offset, text) for offset in range(len(text) + 1)] == units
+    assert [from_utf16(offset, text) for offset in units] == list(range(len(text) + 1))
+    assert [from_utf16(offset, text) for offset in (-1, 1, 4, 99)] == [-1, 1, 3, len(text)]

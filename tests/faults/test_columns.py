@@ -8,20 +8,17 @@ import pytest
 
 from bert_tf import UserError
 from bert_tf.formats import parallel
-from bert_tf.formats.classification import TableReader
+from bert_tf.formats.classification import LabelledTableOptions, TableReader
 from bert_tf.formats.columns import ColumnNames, input_roles
 from bert_tf.formats.documents import DocumentOptions, Documents, read_qrels
-from bert_tf.formats.pairs import PairReader, Query, ScoredPair
-from bert_tf.formats.relations import read_passages
+from bert_tf.formats.pairs import PairOptions, PairReader, Query, ScoredPair
+from bert_tf.formats.parallel import ParallelOptions
+from bert_tf.formats.relations import RelationDataOptions, read_passages
 from bert_tf.formats.sources import Rows
 from bert_tf.formats.squad import read_questions
 from bert_tf.formats.table import TableOptions
-from bert_tf.formats.tagging import read_tagged
+from bert_tf.formats.tagging import TaggedDataOptions, read_sentences
 from bert_tf.formats.unlabelled import InputReader
-from bert_tf.tasks.classify.training import LabelledTableOptions
-from bert_tf.tasks.contrast.options import EmbedDataOptions
-from bert_tf.tasks.generate.training import PairOptions
-from bert_tf.tasks.relate.training import RelationDataOptions
 from tests.support import INPUTS
 
 FAULTS = INPUTS / "faults"
@@ -43,11 +40,11 @@ def for_classes(source, **flags):
 
 
 def for_embeddings(source, **flags):
-    return PairReader(EmbedDataOptions.from_arguments(flags)).read(source).items
+    return PairReader(PairOptions.from_arguments(flags)).read(source).items
 
 
 def for_generating(source, **flags):
-    examples, _ = parallel.read_pairs(source, PairOptions.from_arguments(flags), "target_file")
+    examples, _ = parallel.read_pairs(source, ParallelOptions.from_arguments(flags), "target_file")
     return [(each.source, *each.targets) for each in examples.items]
 
 
@@ -57,7 +54,9 @@ def for_relations(source, **flags):
 
 
 def for_tags(source):
-    return [(each.words, each.tags) for each in read_tagged(source, ColumnNames(), True).items]
+    return [
+        (each.words, each.tags) for each in read_sentences(source, TaggedDataOptions(), True).items
+    ]
 
 
 def for_answers(source):
@@ -330,7 +329,7 @@ def test_a_label_in_another_case_is_the_same_label(saved):
     assert [label for _, label in for_relations(relations)] == ["lives"] * 3
     tags = saved("Ada B-PER\nmet O\nBo B-PER\nor O\nEd B-Per\nhere O\n", "tags")
     assert for_tags(tags)[0][1] == ["B-PER", "O"] * 3
-    as_trained = read_tagged(tags, ColumnNames(), True, known_tags=["B-PER", "B-Per", "O"])
+    as_trained = read_sentences(tags, TaggedDataOptions(), True, known_tags=["B-PER", "B-Per", "O"])
     assert "B-Per" in as_trained.items[0].tags
     texts = saved({"text": ANSWERS[:2], "label": ["Good", "good"]})
     assert len({each.label for each in for_embeddings(texts)}) == 1
@@ -410,7 +409,9 @@ def test_markup_is_not_learnt(saved):
     with pytest.raises(UserError, match="news.en.sgm, line 1: this is markup"):
         parallel.read_aligned(FAULTS / "news.en.sgm", FAULTS / "news.de.sgm", None)
     with pytest.raises(UserError, match="markup"):
-        parallel.read_sources(saved('<?xml version="1.0"?>\n<a>b</a>', "a"), PairOptions(), None)
+        parallel.read_sources(
+            saved('<?xml version="1.0"?>\n<a>b</a>', "a"), ParallelOptions(), None
+        )
 
 
 def test_a_few_pairs_with_an_empty_side_are_left_out(saved, caplog):

@@ -6,9 +6,8 @@ import pytest
 
 from bert_tf import UserError
 from bert_tf.formats import parallel
-from bert_tf.formats.parallel import SourceTargets
+from bert_tf.formats.parallel import ParallelOptions, SourceTargets
 from bert_tf.tasks.generate import evaluation
-from bert_tf.tasks.generate.training import PairOptions
 
 PAIRS = [("The tea is cold, sadly", "Der Tee ist kalt"), ("We wait for you", "Wir warten auf dich")]
 EXAMPLES = [SourceTargets(source, (target,)) for source, target in PAIRS]
@@ -20,7 +19,7 @@ def json_lines(rows):
 
 def read(tmp_path, name, content, **options):
     (tmp_path / name).write_text(content, "utf-8")
-    checked = PairOptions.from_arguments(options)
+    checked = ParallelOptions.from_arguments(options)
     return parallel.read_pairs(tmp_path / name, checked, "train_target_file")[0].items
 
 

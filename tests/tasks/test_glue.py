@@ -22,7 +22,7 @@ ROWS = {
 
 
 def read(folder, name, split, rows):
-    path = classification.split_path(split, folder, "zh")
+    path = split.path(folder, "zh")
     path.parent.mkdir(exist_ok=True)
     path.write_text("".join("\t".join(row) + "\r\n" for row in rows), "utf-8-sig")
     return classification.read_split(classification.GLUE_TASKS[name], split, folder, "zh").items
@@ -47,9 +47,7 @@ def test_layouts_with_a_file_for_each_language(name, label, tmp_path):
     (tmp_path / "test-de.tsv").write_text("Ja\tNein\r\n" * 2)
     task = classification.GLUE_TASKS[name]
     for split in (task.test[0], task.dev[0]):
-        found = classification.read_split(
-            task, classification.present(split, tmp_path, "de"), tmp_path, "de"
-        ).items
+        found = classification.read_glue(task, [split], tmp_path, "de", None)[""].items
         assert [each.texts for each in found] == [("Ja", "Nein")] * 2
     assert [each.target for each in found] == [1, 1]
 

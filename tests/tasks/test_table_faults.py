@@ -14,11 +14,10 @@ import pytest
 from bert_tf import UserError
 from bert_tf.base import decoding
 from bert_tf.formats import records
-from bert_tf.formats.classification import TableReader
+from bert_tf.formats.classification import LabelledTableOptions, TableReader
 from bert_tf.formats.columns import ColumnNames, input_roles
 from bert_tf.formats.table import TableOptions
 from bert_tf.formats.unlabelled import InputReader
-from bert_tf.tasks.classify.training import LabelledTableOptions
 from tests.support import INPUTS
 
 A, B, C = "It boils fast", "It broke at once", "Nobody wrote back"

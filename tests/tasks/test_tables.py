@@ -6,8 +6,7 @@ import openpyxl
 import pytest
 
 from bert_tf import UserError
-from bert_tf.formats.classification import TableReader
-from bert_tf.tasks.classify.training import LabelledTableOptions
+from bert_tf.formats.classification import LabelledTableOptions, TableReader
 from bert_tf.tasks.splits import stratified_split
 from tests.support import INPUTS
 
@@ -146,6 +145,7 @@ def test_columns_by_name_and_number(read):
         (f"text,label\n{A},1\n{B},1\n", "fewer than two labels"),
         ('{"text": "a b", "label": 1}\n{"text": "c d" "label": 0}\n', "line 2: not valid JSON"),
         ("text,label\n\n", "no examples"),
+        ('\n""\n', "no examples"),
     ],
 )
 def test_refusals(content, message, read):

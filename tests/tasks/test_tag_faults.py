@@ -4,15 +4,16 @@ import json
 import shutil
 
 import numpy as np
+import pyarrow
+import pyarrow.parquet
 import pytest
 import tensorflow as tf
 
 import bert_tf
 from bert_tf import UserError
 from bert_tf.formats import spans
-from bert_tf.formats.columns import ColumnNames
 from bert_tf.formats.sentences import SplitText
-from bert_tf.formats.tagging import read_tagged
+from bert_tf.formats.tagging import TaggedDataOptions, read_sentences
 from bert_tf.tasks.tag.encoding import tagging_of
 from tests.support import INPUTS, MODEL
 
@@ -38,16 +39,16 @@ def in_columns(names):
 
 
 def read_input(name, labelled=True):
-    return read_tagged(INPUTS / name, ColumnNames(), labelled).items
+    return read_sentences(INPUTS / name, TaggedDataOptions(), labelled).items
 
 
 @pytest.fixture
 def read(tmp_path):
-    def read_sentences(content, labelled=True, name="tags", **columns):
+    def read_saved(content, labelled=True, name="tags", **columns):
         (tmp_path / name).write_text(content, "utf-8")
-        return read_tagged(tmp_path / name, ColumnNames(**columns), labelled).items
+        return read_sentences(tmp_path / name, TaggedDataOptions(**columns), labelled).items
 
-    return read_sentences
+    return read_saved
 
 
 @pytest.mark.parametrize(
@@ -144,6 +145,13 @@ def test_a_word_a_row(content, read):
         (["Ada", ","], ["B-PER", "O"]),
         (["go"], ["O"]),
     ]
+
+
+def test_words_and_tags_in_parquet(tmp_path):
+    path = tmp_path / "train.parquet"
+    pyarrow.parquet.write_table(pyarrow.table({"tokens": [WORDS], "ner_tags": [TAGS]}), path)
+    [sentence] = read_sentences(path, TaggedDataOptions(), labelled=True).items
+    assert (sentence.words, sentence.tags) == (WORDS, TAGS)
 
 
 def test_sentence_ids_need_no_header(read):
