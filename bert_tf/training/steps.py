@@ -51,6 +51,14 @@ class LossScale:
             self.scale, self.good_steps = 2 * self.scale, 0
 
 
+def _factor(loss_scale: LossScale | None) -> float:
+    return loss_scale.scale if loss_scale else 1.0
+
+
+def are_finite(metrics: Mapping[str, float]) -> bool:
+    return all(map(math.isfinite, metrics.values()))
+
+
 class TrainStep:
     """Updates a model, with the host driving each stage. Make it in the strategy's scope."""
 
@@ -72,33 +80,34 @@ class TrainStep:
     def run(self, steps: Sequence[Step]) -> list[dict[str, float]]:
         """Makes the updates, and returns each one's losses and gradient norm.
 
-        A step whose metrics are not finite changes nothing.
+        The list ends early with a step whose metrics are not finite, which has changed nothing.
         """
+        found: list[dict[str, float]] = []
         with without_grappler():
-            return [self._update(step) for step in steps]
+            while remaining := steps[len(found) :]:
+                for metrics in self._attempt(remaining):
+                    if are_finite(metrics):
+                        found.append(metrics)
+                        if self.loss_scale:
+                            self.loss_scale.count_good_step()
+                    # The norm is that of the sum, so all replicas see it when one overflows.
+                    elif math.isfinite(metrics["gradient_norm"]) or _factor(self.loss_scale) <= 1:
+                        return [*found, metrics]
+                    else:  # This step and the later ones are run again: no example is skipped.
+                        self.loss_scale = LossScale(_factor(self.loss_scale) / 2)
+                        break
+        return found
 
-    def _update(self, step: Step) -> dict[str, float]:
-        while True:
-            scale = self.loss_scale.scale if self.loss_scale else 1.0
+    def _attempt(self, steps: Sequence[Step]) -> Iterator[dict[str, float]]:
+        """Yields each step's metrics, and applies its gradients if those are finite."""
+        for step in steps:
+            scale = _factor(self.loss_scale)
             gradients, metrics = self.gradients(step, scale)
-            norm = metrics["gradient_norm"]
-            if not self._lowers_loss_scale(norm):
-                break
-        if math.isfinite(norm) and math.isfinite(metrics["loss"]):
-            clipping = CLIP_NORM / max(norm, CLIP_NORM) / scale
-            factors = (clipping, step.learning_rate, step.bias_correction)
-            self._apply(gradients, *(tf.constant(factor, tf.float32) for factor in factors))
-            if self.loss_scale:
-                self.loss_scale.count_good_step()
-        return metrics
-
-    def _lowers_loss_scale(self, norm: float) -> bool:
-        """Halves the scale after an overflow. The step is then run again: no example is skipped."""
-        # The norm is that of the sum, so all replicas see it when one overflows.
-        if math.isfinite(norm) or not self.loss_scale or self.loss_scale.scale <= 1:
-            return False
-        self.loss_scale = LossScale(self.loss_scale.scale / 2)
-        return True
+            if are_finite(metrics):
+                clipping = CLIP_NORM / max(metrics["gradient_norm"], CLIP_NORM) / scale
+                factors = (clipping, step.learning_rate, step.bias_correction)
+                self._apply(gradients, *(tf.constant(factor, tf.float32) for factor in factors))
+            yield metrics
 
     def gradients(self, step: Step, scale: float = 1.0) -> tuple[dict[str, Any], dict[str, float]]:
         """Returns the whole batch's gradients times `scale`, and its metrics."""
@@ -226,35 +235,20 @@ class CompiledTrainStep(TrainStep):
         self.is_sound = tf.Variable(1.0, trainable=False)
         self._static_shapes = static_shapes
 
-    def run(self, steps: Sequence[Step]) -> list[dict[str, float]]:
-        """Makes the updates. The list of metrics ends early with any that are not finite."""
-        found: list[dict[str, float]] = []
-        while remaining := steps[len(found) :]:
-            for step, row in zip(remaining, self._start_all(remaining), strict=True):
-                norm, *sums = row.numpy().tolist()
-                losses = dict(zip(self._objectives.loss_terms, sums, strict=True))
-                metrics = self._metrics(step, losses, norm)
-                if not all(map(math.isfinite, metrics.values())):
-                    self.is_sound.assign(1.0)
-                    if self._lowers_loss_scale(norm):
-                        break  # The later steps are run again too.
-                    return [*found, metrics]
-                found.append(metrics)
-                if self.loss_scale:
-                    self.loss_scale.count_good_step()
-        return found
-
-    def _start_all(self, steps: Sequence[Step]) -> list[tf.Tensor]:
-        """Starts each step, with the loss scale that is due if none before it overflows."""
+    def _attempt(self, steps: Sequence[Step]) -> Iterator[dict[str, float]]:
+        """Starts all steps, each with the loss scale that is due if none before it overflows."""
         loss_scale, rows = copy.copy(self.loss_scale), []
-        with without_grappler():
-            for step in steps:
-                scale = loss_scale.scale if loss_scale else 1.0
-                inputs = self.inputs(step, scale)
-                rows.append(self._traced_step(inputs)(inputs, self.factors(step, scale)))
-                if loss_scale:
-                    loss_scale.count_good_step()
-        return rows
+        for step in steps:
+            inputs = self.inputs(step, _factor(loss_scale))
+            rows.append(self._traced_step(inputs)(inputs, self.factors(step, _factor(loss_scale))))
+            if loss_scale:
+                loss_scale.count_good_step()
+        for step, row in zip(steps, rows, strict=True):
+            norm, *sums = row.numpy().tolist()
+            losses = dict(zip(self._objectives.loss_terms, sums, strict=True))
+            if not are_finite(metrics := self._metrics(step, losses, norm)):
+                self.is_sound.assign(1.0)
+            yield metrics
 
     def _traced_step(self, inputs: Sequence[Arrays]) -> Any:
         if "step" not in self._traces:

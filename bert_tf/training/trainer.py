@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,7 +21,7 @@ from bert_tf.training.callbacks import Callback, Updates
 from bert_tf.training.feeding import Feeder
 from bert_tf.training.run import Run
 from bert_tf.training.run_folder import RunState
-from bert_tf.training.steps import CompiledTrainStep, LossScale, Step, TrainStep
+from bert_tf.training.steps import CompiledTrainStep, LossScale, Step, TrainStep, are_finite
 
 _log = get_logger(__name__)
 
@@ -285,7 +284,7 @@ class Trainer:
             )
 
     def _check_finite(self, metrics: dict[str, float]) -> None:
-        if not all(map(math.isfinite, metrics.values())):
+        if not are_finite(metrics):
             saved = list(source.numbered_checkpoints(self.folder).values())
             kept = f" {saved[-1]} is kept." if saved else ""
             raise UserError(
