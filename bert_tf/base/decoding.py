@@ -1,16 +1,16 @@
-"""Opens text files as people save them: any usual encoding and line end, gzipped or not."""
+"""Reads text from files and pipes: in any usual encoding and line end, gzipped or not."""
 
 import codecs
 import contextlib
 import dataclasses
 import gzip
 import io
+import itertools
 import os
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from pathlib import Path
-from typing import IO, cast
 
 from bert_tf.base.errors import UserError
 from bert_tf.base.logs import get_logger
@@ -19,18 +19,20 @@ from bert_tf.base.options import Options, option
 _log = get_logger(__name__)
 
 LONGEST_LINE = 1_000_000
-_BLOCK_BYTES = 1 << 16
-_BLOCK_CHARACTERS = 1 << 20
+_BLOCK_BYTES = 1 << 20
+_SAMPLE_BYTES = 1 << 16
+_MARKED = ("utf-8-sig", "utf-16", "utf-32")  # chardet's names for text with a byte-order mark.
 _PRIOR_ODDS = {"cp1252": 3}  # Western Windows is by far the commonest of the old encodings.
 _DOUBT = 2 / 3
-# A byte that the encoding cannot read arrives as a lone surrogate.
-UNREADABLE = re.compile("[\udc00-\udcff]")
-MARK_UNREADABLE = "bert_tf.mark_unreadable"
-codecs.register_error(MARK_UNREADABLE, lambda e: ("\udc00", cast(UnicodeDecodeError, e).end))
+_UNREADABLE = "\udc00"  # Stands for text with a bad byte. No valid text holds a lone surrogate.
+
+NumberedLine = tuple[int, str]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class EncodingOptions(Options):
+    """How text files are decoded."""
+
     encoding: str | None = option(None, "The text files' encoding. By default it is detected.")
 
     def check(self) -> None:
@@ -41,53 +43,193 @@ class EncodingOptions(Options):
             raise UserError(f"--encoding: {self.encoding!r} is not a known encoding.") from None
 
 
-@contextlib.contextmanager
-def _open_bytes(path: Path) -> Iterator[IO[bytes]]:
+def read_text(path: Path, encoding: str | None = None) -> str:
+    """Returns the whole text of a file."""
+    encoding = encoding or detect_encoding(path)
+    text = "".join(_decode(_file_blocks(path, _BLOCK_BYTES), path, encoding))
+    if _UNREADABLE in text:
+        number = 1 + text.count("\n", 0, text.index(_UNREADABLE))
+        raise UserError(_not_valid(path, number, encoding))
+    return _without_marks(text)
+
+
+def read_pieces(path: Path, encoding: str | None, longest: int) -> Iterator[NumberedLine]:
+    yield 1, read_text(path, encoding)  # TRANSITIONAL
+
+
+def read_lines(
+    path: Path,
+    encoding: str | None = None,
+    advice: str = "",
+    longest: int = LONGEST_LINE,
+    on_unreadable: Callable[[str], None] | None = None,
+) -> Iterator[NumberedLine]:
+    """Yields a file's lines, numbered from 1 and without their ends.
+
+    `advice` ends the error about a line of over `longest` characters. A line with a bad byte is an
+    error too, unless `on_unreadable` takes the message and returns: then the line is left out.
+    """
+    blocks, encoding = _file_blocks(path, _BLOCK_BYTES), encoding or detect_encoding(path)
+    for lines in _split_lines(blocks, path, encoding, longest, advice, on_unreadable):
+        yield from lines
+
+
+def read_blocks(path: Path, encoding: str | None, longest: int) -> Iterator[list[str]]:
+    """Yields a file's lines many at a time, each with "\\n" for its end."""
+    blocks, encoding = _file_blocks(path, _BLOCK_BYTES), encoding or detect_encoding(path)
+    for lines in _split_lines(blocks, path, encoding, longest):
+        yield [f"{line}\n" for _, line in lines]
+
+
+def arriving_lines(
+    stream: io.BufferedIOBase, name: str, encoding: str | None, longest: int
+) -> Iterator[list[NumberedLine]]:
+    """Yields a pipe's lines as soon as they arrive, in groups of all that have come."""
+    import chardet
+
+    blocks = iter(lambda: stream.read1(_SAMPLE_BYTES), b"")
+    first = next(blocks, b"")
+    if not encoding:  # One line may be all that has come, so only a byte-order mark is trusted.
+        marked = chardet.detect(first[:4], compat_names=False)["encoding"]
+        encoding = marked if marked in _MARKED else "utf-8"
+    for lines in _split_lines(itertools.chain([first], blocks), name, encoding, longest):
+        for number, line in lines:
+            if "\0" in line:  # UTF-16 without a mark.
+                raise UserError(_not_valid(name, number, encoding))
+        yield lines
+
+
+def _file_blocks(path: Path, size: int) -> Generator[bytes, None, None]:
+    """Yields a file's bytes, unpacked if it is gzipped."""
     if not path.is_file():
         raise UserError(f"{path} {'is not a file' if path.exists() else 'does not exist'}.")
     with path.open("rb") as file:
-        if not file.peek(2).startswith(b"\x1f\x8b"):
-            yield file
-            return
+        content = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
         try:
-            yield cast(IO[bytes], gzip.GzipFile(fileobj=file))
+            while block := content.read(size):
+                yield block
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise UserError(f"{path} is a damaged gzip file ({error}). Fetch it again.") from None
 
 
+def _decode(blocks: Iterable[bytes], name: object, encoding: str) -> Iterator[str]:
+    """Yields the text of each block, with `_UNREADABLE` for a line that has a bad byte."""
+    # These two differ only at a bad byte. An error handler of our own would be global.
+    decoders = [codecs.getincrementaldecoder(encoding)(errors) for errors in ("ignore", "replace")]
+    newlines = None
+    for block in itertools.chain(filter(None, blocks), [b""]):
+        try:
+            text, replaced = (decoder.decode(block, final=not block) for decoder in decoders)
+        except UnicodeError as error:
+            raise UserError(f"{name}: {error}. Give its --encoding.") from None
+        if text != replaced:
+            parts = zip(re.split("([\r\n])", text), re.split("([\r\n])", replaced), strict=True)
+            text = "".join(part if part == other else _UNREADABLE for part, other in parts)
+        if newlines is None:  # A carriage return ends lines only in a text where most end so.
+            start = text[:_SAMPLE_BYTES]
+            returns = len(re.findall("\r(?![\r\n])", start))
+            newlines = io.IncrementalNewlineDecoder(None, translate=returns > start.count("\n"))
+        yield newlines.decode(text, final=not block)
+
+
+def _split_lines(
+    blocks: Iterable[bytes],
+    name: object,
+    encoding: str,
+    longest: int,
+    advice: str = "",
+    on_unreadable: Callable[[str], None] | None = None,
+) -> Iterator[list[NumberedLine]]:
+    """Yields the lines that each block completes. See `read_lines` for the arguments."""
+
+    def is_readable(number: int, line: str) -> bool:
+        if _UNREADABLE in line:
+            if on_unreadable is None:
+                raise UserError(_not_valid(name, number, encoding))
+            on_unreadable(_not_valid(name, number, encoding))
+        elif len(line) > longest:
+            raise UserError(
+                f"{name}, line {number}: over {longest:,} characters. {advice}".rstrip()
+            )
+        return _UNREADABLE not in line
+
+    rest, done = "", 0
+    for block in itertools.chain(_decode(blocks, name, encoding), [None]):
+        text = rest + block if block is not None else rest and f"{rest}\n"
+        finished, end, rest = text.rpartition("\n")
+        if end:
+            lines = list(
+                enumerate(_without_marks(_without_returns(finished)).split("\n"), done + 1)
+            )
+            done += len(lines)
+            if _UNREADABLE in finished or len(finished) > longest:
+                lines = [line for line in lines if is_readable(*line)]
+            yield lines
+        # A line without end must not fill the memory. It may still lose a mark and a return.
+        if _UNREADABLE in rest:
+            rest = _UNREADABLE
+        elif len(rest) > longest + 2:
+            is_readable(done + 1, rest)
+
+
+def _without_returns(text: str) -> str:
+    """Drops carriage returns at the end of a line, and makes spaces of those within one."""
+    return re.sub(r"\r+(?=\n|\Z)", "", text).replace("\r", " ") if "\r" in text else text
+
+
+def _without_marks(text: str) -> str:
+    """Drops byte-order marks. Files that were joined with `cat` have them on later lines too."""
+    return text.removeprefix("\ufeff").replace("\n\ufeff", "\n")
+
+
+def _not_valid(name: object, number: int, encoding: str) -> str:
+    return f"{name}, line {number}: not valid {encoding}. Mend the line, or give its --encoding."
+
+
 def detect_encoding(path: Path) -> str:
-    """The encoding that chardet finds. It is reported unless it is UTF-8 or the file marks it."""
+    """Returns the encoding that chardet finds, with a warning unless it is UTF-8 or is marked."""
     import chardet
 
     sample = _sample(path)
+    # Lines of plain ASCII would speak for English. The first stays, as it may name a format.
+    first, *others = sample.splitlines(keepends=True) or [b""]
     found = chardet.detect_all(
-        _evidence(sample),
+        sample if b"\0" in sample else first + b"".join(n for n in others if not n.isascii()),
         ignore_threshold=True,
         encoding_era=chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_MAC,
         prefer_superset=True,
         compat_names=False,
     )
     encoding, kind = found[0]["encoding"], found[0]["mime_type"]
-    if kind == "application/octet-stream" and _is_utf8(sample):
-        return "utf-8"  # A few colour codes or NULs are enough for chardet to see no text.
+    # A few colour codes or NULs are enough for chardet to see no text.
+    if kind == "application/octet-stream" and "\ufffd" not in sample.decode(errors="replace")[:-1]:
+        return "utf-8"
     if encoding is None:
         raise UserError(
             f"{path} is not text, but {kind}. Unpack it or save it as text. If it is text, give "
             "its --encoding."
         )
-    has_mark = encoding in ("utf-8-sig", "utf-16", "utf-32")
-    if has_mark or sample.decode(encoding, "ignore") == sample.decode("utf-8", "ignore"):
+    if encoding in _MARKED or sample.decode(encoding, "ignore") == sample.decode(errors="ignore"):
         return encoding
-    if _is_damaged_utf8(sample):
+    # One bad byte makes a UTF-8 file pass for another encoding, which would garble all of it.
+    lines = [line.decode(errors="replace") for line in sample.splitlines() if not line.isascii()]
+    if lines and 2 * sum("\ufffd" in line for line in lines) <= len(lines):
         return "utf-8"
     return _likeliest(path, sample, {str(each["encoding"]): each["confidence"] for each in found})
 
 
-def _likeliest(path: Path, sample: bytes, confidences: dict[str, float]) -> str:
-    """The likeliest of chardet's candidates, or an error if another reading is nearly as likely.
+def _sample(path: Path) -> bytes:
+    """Returns bytes from where the file stops being ASCII, which says nothing of an encoding."""
+    with contextlib.closing(_file_blocks(path, _SAMPLE_BYTES)) as blocks:
+        first = next(blocks, b"")
+        telling = itertools.dropwhile(bytes.isascii, itertools.chain([first], blocks))
+        sample = b"".join(itertools.islice(telling, 3))
+    return sample or (first if b"\0" in first else b"")  # English in UTF-16 is ASCII and zeros.
 
-    Each distinct byte outside ASCII adds to the evidence, so a lone accent proves little.
-    """
+
+def _likeliest(path: Path, sample: bytes, confidences: dict[str, float]) -> str:
+    """Returns the likeliest candidate, or refuses if another reading is nearly as likely."""
+    # Each distinct byte outside ASCII adds to the evidence, so a lone accent proves little.
     evidence, best = max(sum(byte > 127 for byte in set(sample)), 1), max(confidences.values())
     odds = {
         name: _PRIOR_ODDS.get(name, 1) * (confidence / (best or 1)) ** evidence
@@ -103,190 +245,15 @@ def _likeliest(path: Path, sample: bytes, confidences: dict[str, float]) -> str:
                 f"{_excerpt(other_text, at)}. Give --encoding={first} for the one, "
                 f"--encoding={other} for the other, or any that fits."
             )
-    at = next((n for n, character in enumerate(text) if not character.isascii()), 0)
+    shown = _excerpt(text, next((n for n, c in enumerate(text) if not c.isascii()), 0))
     _log.warning(
         "%s is not UTF-8; reading it as %s, as in %s. --encoding overrides that.",
         path,
         first,
-        _excerpt(text, at),
+        shown,
     )
     return first
 
 
 def _excerpt(text: str, at: int) -> str:
     return repr(" ".join(text[max(at - 20, 0) : at + 21].split()))
-
-
-def _sample(path: Path) -> bytes:
-    """Plain ASCII says nothing about an encoding, and the first other byte may come late."""
-    with _open_bytes(path) as file:
-        block = first = file.read(_BLOCK_BYTES)
-        while block and block.isascii():
-            block = file.read(_BLOCK_BYTES)
-        if block:
-            return block + file.read(2 * _BLOCK_BYTES)
-    return first if b"\0" in first else b""  # English in UTF-16 is ASCII and zeros.
-
-
-def _evidence(sample: bytes) -> bytes:
-    """Lines of plain ASCII would speak for English. The first stays, as it may name a format."""
-    first, *others = sample.splitlines(keepends=True) or [b""]
-    return sample if b"\0" in sample else first + b"".join(n for n in others if not n.isascii())
-
-
-def _is_utf8(sample: bytes) -> bool:
-    """A sample may end within a character."""
-    return "\ufffd" not in sample.decode("utf-8", "replace")[:-1]
-
-
-def _is_damaged_utf8(sample: bytes) -> bool:
-    """One bad byte makes a UTF-8 file pass for another encoding, which would garble all of it."""
-    lines = [line.decode("utf-8", "replace") for line in sample.splitlines() if not line.isascii()]
-    return bool(lines) and 2 * sum("\ufffd" in line for line in lines) <= len(lines)
-
-
-@contextlib.contextmanager
-def _open_text(path: Path, encoding: str, newline: str | None = None) -> Iterator[IO[str]]:
-    with _open_bytes(path) as file:
-        newline = newline or line_end(file.read(_BLOCK_BYTES).decode(encoding, "ignore"))
-        file.seek(0)
-        try:
-            yield io.TextIOWrapper(file, encoding, MARK_UNREADABLE, newline)
-        except UnicodeError as error:
-            raise UserError(f"{path}: {error}. Give the file's --encoding.") from None
-
-
-def line_end(start: str) -> str | None:
-    """A carriage return ends lines only in a text where most end so. Then this is None."""
-    return None if len(re.findall("\r(?![\r\n])", start)) > start.count("\n") else "\n"
-
-
-def without_returns(text: str) -> str:
-    """A carriage return goes at the end of a line, and is a space within one."""
-    return re.sub(r"\r+(?=\n|\Z)", "", text).replace("\r", " ") if "\r" in text else text
-
-
-def _unreadable(path: Path, number: int, encoding: str) -> str:
-    return (
-        f"{path}, line {number}: not valid {encoding}. "
-        "Mend the line, or give the file's --encoding."
-    )
-
-
-def _too_long(path: Path, number: int, longest: int) -> str:
-    return f"{path}, line {number}: over {longest:,} characters."
-
-
-def _refuse(message: str) -> None:
-    raise UserError(message)
-
-
-def read_pieces(
-    path: Path,
-    encoding: str | None,
-    longest: int,
-    newline: str | None = None,
-    on_unreadable: Callable[[str], None] = _refuse,
-) -> Iterator[tuple[int, str]]:
-    """Numbered lines with their ends; a line over `longest` comes in several pieces.
-
-    `on_unreadable` gets the message about a line with a bad byte. If it returns, the line is
-    passed over.
-    """
-    encoding = encoding or detect_encoding(path)
-    with _open_text(path, encoding, newline) as text:
-        number, at_line_start = 0, True
-        while piece := text.readline(longest):
-            number += at_line_start
-            if not piece.isascii():
-                if UNREADABLE.search(piece):
-                    on_unreadable(_unreadable(path, number, encoding))
-                    while piece and not piece.endswith("\n"):
-                        piece = text.readline(longest)
-                    at_line_start = True
-                    continue
-                if at_line_start:  # Files joined with `cat` have marks on later lines too.
-                    piece = piece.removeprefix("\ufeff")
-            at_line_start = piece.endswith("\n")
-            yield number, piece
-
-
-def read_lines(
-    path: Path,
-    encoding: str | None = None,
-    advice: str = "",
-    longest: int = LONGEST_LINE,
-    on_unreadable: Callable[[str], None] = _refuse,
-) -> Iterator[tuple[int, str]]:
-    """Numbered lines without their ends. `advice` is the way out when one is too long."""
-    for number, piece in read_pieces(path, encoding, longest + 2, on_unreadable=on_unreadable):
-        line = without_returns(piece).removesuffix("\n")
-        if len(line) > longest:
-            raise UserError(f"{_too_long(path, number, longest)} {advice}".strip())
-        yield number, line
-
-
-def read_blocks(path: Path, encoding: str | None, longest: int) -> Iterator[list[str]]:
-    """The lines of `read_lines`, each with "\\n" for its end. Many at once are much quicker."""
-    encoding, done = encoding or detect_encoding(path), 0
-    with _open_text(path, encoding) as text:
-        while block := text.read(_BLOCK_CHARACTERS) + text.readline(longest + 2):
-            block = without_returns(block)
-            if not block.isascii():
-                if bad := UNREADABLE.search(block):
-                    number = done + 1 + block.count("\n", 0, bad.start())
-                    raise UserError(_unreadable(path, number, encoding))
-                block = block.removeprefix("\ufeff").replace("\n\ufeff", "\n")
-            lines = io.StringIO(block.removesuffix("\n") + "\n").readlines()
-            if len(block) > longest:
-                for number, line in enumerate(lines, done + 1):
-                    if len(line) > longest + 1:
-                        raise UserError(_too_long(path, number, longest))
-            done += len(lines)
-            yield lines
-
-
-# JOINED: Reads lines from a pipe as they arrive.
-
-_READ_BYTES = 1 << 16
-# A pipe's first line may be all that has come, which is too little to detect an encoding from.
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-
-
-def arriving_lines(
-    stream: io.BufferedIOBase, name: str, encoding: str | None, longest: int
-) -> Iterator[list[tuple[int, str]]]:
-    """Numbered lines, in groups of all that have come. A pipe is UTF-8 unless a mark says not."""
-    block = stream.read1(_READ_BYTES)
-    marked = (known for mark, known in _BYTE_ORDER_MARKS if block.startswith(mark))
-    encoding = encoding or next(marked, "utf-8")
-    returns_end_lines = line_end(block.decode("latin-1").replace("\0", "")) is None
-    decoder = io.IncrementalNewlineDecoder(
-        codecs.getincrementaldecoder(encoding)(MARK_UNREADABLE), returns_end_lines
-    )
-    unfinished, done = "", 0
-    while True:
-        try:
-            *lines, unfinished = (unfinished + decoder.decode(block, final=not block)).split("\n")
-        except UnicodeError as error:
-            raise UserError(f"{name}: {error}. Give its --encoding.") from None
-        if not block and unfinished:
-            lines.append(unfinished)
-        for number, line in enumerate([*lines, unfinished], done + 1):
-            if UNREADABLE.search(line) or "\0" in line:
-                raise UserError(
-                    f"{name}, line {number}: not valid {encoding}. Give its --encoding."
-                )
-            if len(line) > longest:
-                raise UserError(f"{name}, line {number}: over {longest:,} characters.")
-        if lines:
-            cleaned = (without_returns(line).removeprefix("\ufeff") for line in lines)
-            yield list(enumerate(cleaned, done + 1))
-        if not block:
-            return
-        done, block = done + len(lines), stream.read1(_READ_BYTES)

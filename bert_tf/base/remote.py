@@ -19,7 +19,7 @@ _BUFFER_BYTES = 1 << 20
 
 @contextlib.contextmanager
 def _gfile(path: object) -> Iterator[Any]:
-    """TensorFlow's file functions, with its errors turned into the usual ones."""
+    """Yields TensorFlow's file functions, and turns its errors into Python's."""
     # By default each read from a bucket fetches 64 MB. Every reader here has its own buffer.
     os.environ.setdefault("GCS_READ_CACHE_BLOCK_SIZE_MB", "0")
     startup.import_tensorflow()
@@ -37,11 +37,10 @@ def _gfile(path: object) -> Iterator[Any]:
 
 
 class RemotePath(PosixPath):
-    """Only the methods that this package uses are overridden."""
+    """A `Path` in a bucket. Only the methods that this package uses are overridden."""
 
     def __str__(self) -> str:
-        # pathlib keeps one slash of the two.
-        return super().__str__().replace(":/", "://", 1)
+        return re.sub(":(/|$)", "://", super().__str__(), count=1)  # pathlib drops slashes.
 
     def absolute(self) -> Self:
         return self
@@ -57,8 +56,7 @@ class RemotePath(PosixPath):
             return bool(gfile.exists(str(self)) and not gfile.isdir(str(self)))
 
     def is_dir(self, **_: Any) -> bool:
-        """Only while it holds something: ram:// calls the start of any name a folder."""
-        return any(self.iterdir())
+        return any(self.iterdir())  # ram:// calls the start of any name a folder.
 
     def stat(self, **_: Any) -> Any:
         with _gfile(self) as gfile:
@@ -66,22 +64,14 @@ class RemotePath(PosixPath):
         return types.SimpleNamespace(st_size=found.length, st_mtime_ns=found.mtime_nsec)
 
     def iterdir(self) -> Generator[Self, None, None]:
+        inside = RemotePath(re.sub(r"[*?\[\\]", r"\\\g<0>", str(self)), "*")
         with _gfile(self) as gfile:
-            names = gfile.glob(self._as_glob("*")) if gfile.isdir(str(self)) else []
+            names = gfile.glob(str(inside)) if gfile.isdir(str(self)) else []
         yield from map(type(self), names)
 
     def glob(self, pattern: str, **_: Any) -> Generator[Self, None, None]:
-        """`pattern` is one name."""
+        """Yields what matches in the folder itself: `pattern` is one name."""
         yield from (path for path in self.iterdir() if fnmatch.fnmatchcase(path.name, pattern))
-
-    def matches(self, pattern: Path) -> list[Self]:
-        """What `pattern` stands for in this folder. As in a shell, `*` passes over hidden files."""
-        with _gfile(self / pattern) as gfile:
-            found = [type(self)(name) for name in gfile.glob(self._as_glob(pattern))]
-        return [path for path in found if path.name[0] != "." or pattern.name[0] == "."]
-
-    def _as_glob(self, pattern: str | Path) -> str:
-        return str(RemotePath(re.sub(r"[*?\[\\]", r"\\\g<0>", str(self)), pattern))
 
     def mkdir(self, mode: int = 0o777, parents: bool = False, exist_ok: bool = False) -> None:
         with _gfile(self) as gfile:
@@ -110,8 +100,7 @@ class RemotePath(PosixPath):
             return bytes(stream.read(end - start))
 
     def upload(self, local: Path) -> None:
-        """An object in a bucket appears whole or not at all."""
-        self.parent.mkdir()
+        """Copies a local file here. An object in a bucket appears whole or not at all."""
         with _gfile(self) as gfile:
             gfile.copy(str(local), str(self), overwrite=True)
 
@@ -129,6 +118,8 @@ class RemotePath(PosixPath):
 
 
 class _RawFile(io.RawIOBase):
+    """Adapts `GFile` to the interface that Python's buffered files wrap."""
+
     def __init__(self, path: RemotePath, mode: str) -> None:
         self._path, self._reads = path, mode == "r"
         self._file: Any = None

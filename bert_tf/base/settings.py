@@ -1,11 +1,12 @@
 """The rule for a published model's settings: each key is honoured, harmless, or refused by name."""
 
+import contextlib
 import dataclasses
 import fnmatch
 import json
 import os
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,7 @@ class KnownKeys:
 
     def read(self, path: Path) -> dict[str, Any]:
         """Reads and checks a JSON file. One that is not there states nothing."""
-        return self.check(files.read_json(path) if path.exists() else {}, path)
+        return self.check(files.read_json(path, missing_ok=True), path)
 
     def check(self, content: Mapping[str, Any], origin: object) -> dict[str, Any]:
         """Refuses each setting that would be passed over, or drops it if the user says to."""
@@ -47,6 +48,10 @@ class KnownKeys:
             )
         return {key: value for key, value in content.items() if key not in unsupported}
 
+    def fixing(self, values: Mapping[str, object]) -> "KnownKeys":
+        """Returns a copy in which these keys have only these values."""
+        return dataclasses.replace(self, fixed={**self.fixed, **values})
+
     def without_strays(self, content: Mapping[str, Any]) -> dict[str, Any]:
         """Drops the unknown keys, for a file whose own library is known to read none of them."""
         return {k: v for k, v in content.items() if k in self.fixed or self._allows(k, v)}
@@ -58,3 +63,14 @@ class KnownKeys:
             return value == self.fixed[key]
         patterns = f"{self.honoured} {self.harmless}".split()
         return any(fnmatch.fnmatchcase(key, pattern) for pattern in patterns)
+
+
+@contextlib.contextmanager
+def refusing_malformed(message: str) -> Iterator[None]:
+    """Turns what Python raises for a setting of the wrong type into an error with `message`."""
+    try:
+        yield
+    except UserError:
+        raise
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise UserError(f"{message} ({error!r}).") from None

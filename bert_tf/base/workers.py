@@ -28,7 +28,7 @@ def usable_cores() -> int:
 
 
 def import_path() -> str:
-    """The PYTHONPATH for a new process to import this package, also from an uninstalled clone."""
+    """Returns a PYTHONPATH with which a new process finds this package, even uninstalled."""
     home = Path(__file__).resolve().parents[2]
     paths = os.environ.get("PYTHONPATH", "").split(os.pathsep)
     if home.name not in ("site-packages", "dist-packages"):
@@ -37,7 +37,7 @@ def import_path() -> str:
 
 
 class Workers(Generic[_Context]):
-    """Each worker gets `context` once. With one worker, the work is done in this process."""
+    """A pool whose workers each get `context` once. A single worker is this process itself."""
 
     def __init__(self, count: int | None, context: _Context) -> None:
         self._count, self._context, self._pool = count or usable_cores(), context, None
@@ -59,6 +59,7 @@ class Workers(Generic[_Context]):
     def map(
         self, function: Callable[[_Context, _Item], _Result], items: Iterable[_Item]
     ) -> Iterator[_Result]:
+        """Yields `function(context, item)` for each item, in order."""
         if self._pool is None:
             yield from (function(self._context, item) for item in items)
             return

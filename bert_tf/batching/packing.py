@@ -17,7 +17,7 @@ _TRIM_STEP = 4
 
 @dataclasses.dataclass(frozen=True)
 class FixedShape:
-    """`slots` is the size of a list such as that of the masked tokens."""
+    """The one shape of a batch. `slots` is the size of a list, such as the masked tokens'."""
 
     rows: int
     row_length: int
@@ -43,7 +43,7 @@ class Shapes:
         return self.few or self.fixed is not None
 
     def slots(self, used: int, step: int) -> int:
-        """The size of a list with `used` entries. With `few` shapes it is a multiple of `step`."""
+        """Sizes a list with `used` entries. With `few` shapes, it is a multiple of `step`."""
         if self.fixed:
             step = self.fixed.slots
         elif not self.few:
@@ -56,7 +56,7 @@ def round_up(number: int, step: int) -> int:
 
 
 def fill_rows(lengths: Sequence[int], row_length: int) -> list[list[int]]:
-    """Example numbers for each row: the longest one left, and those that best fill the rest."""
+    """Assigns examples to rows: the longest one left, and those that best fill the rest."""
     left = sorted(range(len(lengths)), key=lambda example: -lengths[example])
     rows = []
     while left:
@@ -78,7 +78,7 @@ def fill_rows(lengths: Sequence[int], row_length: int) -> list[list[int]]:
 
 
 def _best_layout(lengths: list[int], shapes: Shapes) -> tuple[int, list[list[int]]]:
-    """The length of a row, and the example numbers in each."""
+    """Chooses the length of a row, and the examples in each."""
     if fixed := shapes.fixed:
         rows = fill_rows(lengths, fixed.row_length)
         return fixed.row_length, rows + [[]] * (fixed.rows - len(rows))
@@ -97,17 +97,19 @@ def _best_layout(lengths: list[int], shapes: Shapes) -> tuple[int, list[list[int
 
 
 def pack(examples: Mapping[str, np.ndarray], shapes: Shapes) -> Arrays:
-    """Takes `input_ids`, `input_mask` and `segment_ids` [examples, length], padded at the end.
+    """Lays examples side by side in rows, as [rows, row_length] arrays.
 
-    In the result `input_mask` numbers a row's examples from 1, which keeps attention within
-    each, `position_ids` start again for each, and `cls_positions` [examples] says where each
-    starts, counting along all rows.
+    It takes `input_ids`, `input_mask` and `segment_ids` [examples, length], padded at the end. In
+    the result `input_mask` numbers a row's examples from 1, which keeps attention within each,
+    `position_ids` start again for each, and `cls_positions` [examples] says where each starts,
+    counting along all rows.
     """
     lengths = np.count_nonzero(examples["input_mask"], axis=1).tolist()
     return pack_as(examples, *_best_layout(lengths, shapes))
 
 
 def pack_as(examples: Mapping[str, np.ndarray], row_length: int, rows: list[list[int]]) -> Arrays:
+    """As `pack`, with a given layout: `rows` has the examples of each row."""
     real = examples["input_mask"] != 0
     lengths = real.sum(axis=1).tolist()
     starts = np.zeros(len(lengths), np.int32)
@@ -136,7 +138,7 @@ def pack_as(examples: Mapping[str, np.ndarray], row_length: int, rows: list[list
 
 
 def marked_tokens(examples: Arrays, batch: Arrays) -> tuple[np.ndarray, np.ndarray]:
-    """For each token that `token_targets` marks: its example, and its place in the packed batch."""
+    """Finds each token that `token_targets` marks: its example, and its packed position."""
     example_index, places = np.nonzero(examples["token_targets"] != IGNORE_INDEX)
     return example_index.astype(np.int32), (batch["cls_positions"][example_index] + places).astype(
         np.int32
@@ -144,6 +146,7 @@ def marked_tokens(examples: Arrays, batch: Arrays) -> tuple[np.ndarray, np.ndarr
 
 
 def in_slots(values: np.ndarray, size: int, dtype: type) -> np.ndarray:
+    """Pads a list with zeros to `size` entries."""
     return np.pad(values, (0, size - len(values))).astype(dtype)
 
 

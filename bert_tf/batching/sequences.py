@@ -1,9 +1,4 @@
-"""Counts the work of a prediction in tokens, so that a server can limit it or give it up.
-
-Each token of each sequence counts as the sequence is made, before the model runs, so windows and
-pairs of entities need no rule of their own. Only work that is in no sequence has to be reported.
-Outside `allowing`, nothing is counted.
-"""
+"""Token sequences in memory: collecting them, serving them in batches, and limiting their work."""
 
 import contextlib
 import contextvars
@@ -18,66 +13,19 @@ import numpy as np
 from bert_tf.batching.packing import IGNORE_INDEX, Arrays
 from bert_tf.tokenization.vocabulary import Vocabulary
 
-
-class TooMuchWorkError(Exception):
-    pass
-
-
-class AbandonedError(Exception):
-    pass
-
-
-@dataclasses.dataclass
-class _Allowance:
-    tokens: int
-    is_wanted: Callable[[], bool]
-
-
-_ALLOWANCE = contextvars.ContextVar[_Allowance | None]("allowance", default=None)
-
-
-@contextlib.contextmanager
-def limiting_work(tokens: int, is_wanted: Callable[[], bool]) -> Iterator[None]:
-    """Stops the block's predictions once they need more `tokens`, or nobody wants them."""
-    earlier = _ALLOWANCE.set(_Allowance(tokens, is_wanted))
-    try:
-        yield
-    finally:
-        _ALLOWANCE.reset(earlier)
-
-
-def count_work(tokens: int) -> None:
-    """Reports work that is about to be done."""
-    if allowance := _ALLOWANCE.get():
-        allowance.tokens -= tokens
-        if allowance.tokens < 0:
-            raise TooMuchWorkError
-        stop_if_abandoned()
-
-
-def stop_if_abandoned() -> None:
-    if (allowance := _ALLOWANCE.get()) and not allowance.is_wanted():
-        raise AbandonedError
-
-
-# JOINED: Token sequences in memory, served in batches.
-
 ID_BYTES = 4
 
 
 @dataclasses.dataclass(frozen=True)
 class Sequences:
-    """Sequence i is `token_ids[starts[i]:starts[i + 1]]`, with [CLS] and [SEP], unpadded.
+    """Unpadded sequences with their [CLS] and [SEP], end to end in one array."""
 
-    `owners[i]` is the example that it is a window of. `token_targets` runs beside `token_ids`.
-    """
-
-    token_ids: np.ndarray
-    starts: np.ndarray
-    first_segment_lengths: np.ndarray
-    targets: np.ndarray
-    example_index: np.ndarray
-    token_targets: np.ndarray | None = None
+    token_ids: np.ndarray  # [tokens]
+    starts: np.ndarray  # [sequences + 1]: sequence i is token_ids[starts[i] : starts[i + 1]].
+    first_segment_lengths: np.ndarray  # [sequences]
+    targets: np.ndarray  # [sequences, ...]
+    example_index: np.ndarray  # [sequences]: the example that each is a window of.
+    token_targets: np.ndarray | None = None  # [tokens]
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -88,7 +36,7 @@ class Sequences:
         return hashlib.sha256(self.token_ids.tobytes() + targets.tobytes()).hexdigest()[:16]
 
     def without_first_windows(self) -> "Sequences":
-        """The sequences that follow each example's first."""
+        """Returns the sequences that follow each example's first."""
         is_later, lengths = np.diff(self.example_index, prepend=-1) == 0, np.diff(self.starts)
         tokens = np.repeat(is_later, lengths)
         return Sequences(
@@ -101,6 +49,7 @@ class Sequences:
         )
 
     def take(self, examples: np.ndarray) -> Arrays:
+        """Returns these sequences as a batch, padded to the longest: [examples, length]."""
         lengths = self.starts[examples + 1] - self.starts[examples]
         positions = np.arange(lengths.max())
         real = positions < lengths[:, None]
@@ -121,6 +70,7 @@ class Sequences:
             yield self.take(np.arange(start, min(start + batch_size, len(self))))
 
     def repeat(self, batch_size: int, skip: int, seed: int | None) -> Iterator[Arrays]:
+        """Yields batches for training, in the order of `batch_members`."""
         return map(self.take, batch_members(len(self), batch_size, skip, seed))
 
 
@@ -135,7 +85,7 @@ class DrawnWindows(Sequences):
 
 
 def concatenate(parts: Sequence[Sequences]) -> Sequences:
-    """Each sequence becomes an example of its own."""
+    """Joins sets of sequences. Each sequence becomes an example of its own."""
 
     def joined(name: str) -> np.ndarray:
         return np.concatenate([getattr(part, name) for part in parts])
@@ -152,7 +102,10 @@ def concatenate(parts: Sequence[Sequences]) -> Sequences:
 
 
 def batch_members(count: int, batch_size: int, skip: int, seed: int | None) -> Iterator[np.ndarray]:
-    """Full batches for ever, from `skip` examples in. With a seed each epoch has its own order."""
+    """Yields the indices of full batches without end, from `skip` examples in.
+
+    With a seed, each epoch has its own order.
+    """
     first_epoch, skip = divmod(skip, count)
     waiting = np.zeros(0, np.int64)
     for epoch in itertools.count(first_epoch):
@@ -188,22 +141,22 @@ class SequenceList:
 
     @property
     def token_ids(self) -> list[np.ndarray]:
-        """Those of each sequence."""
+        """The ids of each sequence."""
         return np.split(np.frombuffer(self._ids, np.int32).copy(), np.cumsum(self._lengths))[:-1]
 
     def add(
-        self, owner: int, segments: Sequence[list[int]], token_targets: np.ndarray | None = None
+        self, example: int, segments: Sequence[list[int]], token_targets: np.ndarray | None = None
     ) -> None:
-        """`token_targets` has an entry for each token, [CLS] and [SEP] among them."""
-        self.add_bytes(owner, [_as_bytes(segment) for segment in segments])
+        """Adds a sequence of an example. `token_targets` covers [CLS] and [SEP] too."""
+        self.add_bytes(example, [_as_bytes(segment) for segment in segments])
         if token_targets is not None:
             self._token_targets.append(token_targets)
 
-    def add_bytes(self, owner: int, segments: Sequence[bytes]) -> None:
-        """Takes segments as `Tokenizer.encode_to_bytes` gives them."""
+    def add_bytes(self, example: int, segments: Sequence[bytes]) -> None:
+        """As `add`, for segments as `Tokenizer.encode_to_bytes` gives them."""
         sequence = self._cls + self._between.join(segments) + self._sep
         count_work(len(sequence) // ID_BYTES)
-        self.example_index.append(owner)
+        self.example_index.append(example)
         self._ids += sequence
         self._lengths.append(len(sequence) // ID_BYTES)
         first = len(segments[0]) // ID_BYTES + 2
@@ -217,14 +170,14 @@ class SequenceList:
         self._token_targets += other._token_targets
 
     def mark_tokens_from(self, first: int) -> None:
-        """In each sequence. Its last token is always marked."""
+        """Marks each sequence's tokens from position `first` on, and always its last."""
         self._token_targets = [
             np.where(np.arange(length) < min(first, length - 1), IGNORE_INDEX, 0)
             for length in self._lengths
         ]
 
     def finish(self, targets: np.ndarray | None = None) -> Sequences:
-        """`targets` has an entry for each sequence."""
+        """Returns the collected sequences. `targets` has an entry for each."""
         return Sequences(
             token_ids=np.frombuffer(self._ids, np.int32).copy(),
             starts=np.cumsum([0, *self._lengths]),
@@ -233,3 +186,48 @@ class SequenceList:
             example_index=np.array(self.example_index, int),
             token_targets=np.concatenate(self._token_targets) if self._token_targets else None,
         )
+
+
+class TooMuchWorkError(Exception):
+    """A prediction needs more tokens than `limiting_work` allows."""
+
+
+class AbandonedError(Exception):
+    """Nobody waits for a prediction any more."""
+
+
+@dataclasses.dataclass
+class _Allowance:
+    tokens: int
+    is_wanted: Callable[[], bool]
+
+
+_ALLOWANCE = contextvars.ContextVar[_Allowance | None]("allowance", default=None)
+
+
+@contextlib.contextmanager
+def limiting_work(tokens: int, is_wanted: Callable[[], bool]) -> Iterator[None]:
+    """Stops the block's predictions once they need more `tokens`, or nobody wants them.
+
+    Tokens count as their sequence is made, before the model runs, so windows and pairs of entities
+    need no rule of their own.
+    """
+    earlier = _ALLOWANCE.set(_Allowance(tokens, is_wanted))
+    try:
+        yield
+    finally:
+        _ALLOWANCE.reset(earlier)
+
+
+def count_work(tokens: int) -> None:
+    """Reports work that is about to be done. A task needs this only for work in no sequence."""
+    if allowance := _ALLOWANCE.get():
+        allowance.tokens -= tokens
+        if allowance.tokens < 0:
+            raise TooMuchWorkError
+        stop_if_abandoned()
+
+
+def stop_if_abandoned() -> None:
+    if (allowance := _ALLOWANCE.get()) and not allowance.is_wanted():
+        raise AbandonedError

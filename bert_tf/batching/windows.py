@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import math
 from array import array
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -51,7 +52,7 @@ class LengthRule:
         return self.long_text in ("whole", "windows")
 
     def repeated_tokens(self, room: int) -> int:
-        """The length of the prompt in each window. Most of the room is left to the text."""
+        """Counts the prompt's tokens in each window. Most of the room is left to the text."""
         return min(self.prompt_length, room // 3) if self.slides else 0
 
     def fit(self, segments: _Segments, room: int) -> tuple[list[_Segments], int]:
@@ -78,7 +79,7 @@ class LengthRule:
         return windows, int(np.sum(lengths - sizes - excess))
 
     def _share(self, lengths: np.ndarray, room: int) -> np.ndarray:
-        """The tokens of each text in a window. The longer text gives way first."""
+        """Shares a window's room between the texts. The longer text gives way first."""
         if len(lengths) == 1:
             return np.minimum(lengths, room)
         odd = not self.favours_longer or lengths[0] > lengths[1]
@@ -86,7 +87,7 @@ class LengthRule:
         return np.array([first, min(lengths[1], room - first)])
 
     def head_length(self, size: Any) -> Any:
-        """How many of `size` kept tokens come from the text's start. The rest are its end."""
+        """Counts those of `size` kept tokens that come from the text's start, not its end."""
         if self.long_text == "head_tail":
             return size // 4  # As in Sun et al. (2019).
         return 0 * size if self.name == "tail" else size
@@ -96,75 +97,6 @@ class LengthRule:
         return segment[:head] + segment[len(segment) - (size - head) :]
 
 
-@dataclasses.dataclass
-class _Windows:
-    """`total`, `cut` and `unknown` count tokens."""
-
-    sequences: SequenceList
-    truncated: list[bool] = dataclasses.field(default_factory=list)
-    total: int = 0
-    cut: int = 0
-    unknown: int = 0
-
-    def extend(self, other: "_Windows") -> None:
-        self.sequences.extend(other.sequences)
-        self.truncated += other.truncated
-        self.total += other.total
-        self.cut += other.cut
-        self.unknown += other.unknown
-
-
-@dataclasses.dataclass(frozen=True)
-class _WindowMaker:
-    tokenizer: Tokenizer
-    max_seq_length: int
-    rule: LengthRule
-
-    def of_all(self, examples: Sequence[Texts], title: str | None) -> _Windows:
-        characters = sum(map(len, itertools.chain.from_iterable(examples)))
-        if characters <= _CHARACTERS_IN_A_PART:
-            return self.of_part((0, examples))
-        size = math.ceil(len(examples) * _CHARACTERS_IN_A_PART / characters)
-        parts = ((n, examples[n : n + size]) for n in range(0, len(examples), size))
-        count = max(1, min(usable_cores(), characters // CHARACTERS_FOR_A_WORKER))
-        if title and count > 1:
-            _log.info("%s: tokenizing %d examples on %d cores.", title, len(examples), count)
-        made = _Windows(SequenceList(self.tokenizer.vocabulary))
-        bar = progress_bar("Tokenizing", total=len(examples), unit="example", delay=1)
-        with bar, Workers(count, self) as workers:
-            for part in workers.map(_WindowMaker.of_part, parts):
-                made.extend(part)
-                bar.update(len(part.truncated))
-        return made
-
-    def of_part(self, part: tuple[int, Sequence[Texts]]) -> _Windows:
-        """`part` is its first example's number, and its examples."""
-        first, examples = part
-        made, encoded = _Windows(SequenceList(self.tokenizer.vocabulary)), []
-        template = self.tokenizer.vocabulary.template
-        for number, texts in enumerate(examples, first):
-            room = self.max_seq_length - template.special_tokens(len(texts))
-            if room < len(texts):
-                raise UserError(
-                    f"--max_seq_length={self.max_seq_length} leaves no room for the texts."
-                )
-            segments, lost = list(map(self.tokenizer.encode_to_bytes, texts)), 0
-            encoded += segments
-            if sum(map(len, segments)) <= room * ID_BYTES:
-                made.sequences.add_bytes(number, segments)
-            else:
-                ids = [array("i", segment).tolist() for segment in segments]
-                windows, lost = self.rule.fit(ids, room)
-                for window in windows:
-                    made.sequences.add(number, window)
-                made.cut += lost
-            made.truncated.append(lost > 0)
-        all_ids = np.frombuffer(b"".join(encoded), np.int32)
-        made.total = len(all_ids)
-        made.unknown = int(np.count_nonzero(all_ids == self.tokenizer.vocabulary.unk_id))
-        return made
-
-
 def make_windows(
     examples: Sequence[Texts],
     tokenizer: Tokenizer,
@@ -172,33 +104,68 @@ def make_windows(
     rule: LengthRule | LongText,
     title: str | None = None,
 ) -> tuple[SequenceList, list[bool]]:
-    """The sequences, and for each example whether part of it is in none.
+    """Tokenizes examples. Returns their sequences, and for each whether part of it is in none.
 
     Given a `title` for the examples, it also reports their size and what had to be cut.
     """
-    rule = LengthRule(rule) if isinstance(rule, str) else rule
-    made = _WindowMaker(tokenizer, max_seq_length, rule).of_all(examples, title)
-    windows_of_all, truncated = made.sequences, made.truncated
-    total, cut, unknown = made.total, made.cut, made.unknown
+    job = (tokenizer, max_seq_length, LengthRule(rule) if isinstance(rule, str) else rule)
+    characters = sum(map(len, itertools.chain.from_iterable(examples)))
+    if characters <= _CHARACTERS_IN_A_PART:
+        windows, lost, counts = _encode_part(job, (0, examples))
+    else:
+        size = math.ceil(len(examples) * _CHARACTERS_IN_A_PART / characters)
+        parts = ((n, examples[n : n + size]) for n in range(0, len(examples), size))
+        cores = max(1, min(usable_cores(), characters // CHARACTERS_FOR_A_WORKER))
+        if title and cores > 1:
+            _log.info("%s: tokenizing %d examples on %d cores.", title, len(examples), cores)
+        windows, lost, counts = SequenceList(tokenizer.vocabulary), [], Counter()
+        bar = progress_bar("Tokenizing", total=len(examples), unit="example", delay=1)
+        with bar, Workers(cores, job) as workers:
+            for part_windows, part_lost, part_counts in workers.map(_encode_part, parts):
+                windows.extend(part_windows)
+                lost += part_lost
+                counts += part_counts
+                bar.update(len(part_lost))
+    truncated, total = [count > 0 for count in lost], counts["tokens"]
     if title is None:
-        return windows_of_all, truncated
+        return windows, truncated
 
-    size = f"{len(examples)} examples, {total / len(examples):.1f} tokens on average"
-    if len(windows_of_all) > len(examples):
-        size += f", in {len(windows_of_all)} windows"
-    _log.info("%s: %s.", title, size)
-    if cut:
+    size_of_all = f"{len(examples)} examples, {total / len(examples):.1f} tokens on average"
+    if len(windows) > len(examples):
+        size_of_all += f", in {len(windows)} windows"
+    _log.info("%s: %s.", title, size_of_all)
+    if any(truncated):
         _log.warning(
-            "%s: --max_seq_length=%d cuts %d of %d examples, and %.2g%% of the tokens.",
-            title,
-            max_seq_length,
-            sum(truncated),
-            len(examples),
-            100 * cut / total,
+            f"{title}: --max_seq_length={max_seq_length} cuts {sum(truncated)} of {len(examples)} "
+            f"examples, and {100 * sum(lost) / total:.2g}% of the tokens."
         )
-    all_texts = (text for texts in examples for text in texts)
-    warn_if_often_unknown(tokenizer, unknown, total, title, all_texts)
-    return windows_of_all, truncated
+    all_texts = itertools.chain.from_iterable(examples)
+    warn_if_often_unknown(tokenizer, counts["unknown"], total, title, all_texts)
+    return windows, truncated
+
+
+def _encode_part(
+    job: tuple[Tokenizer, int, LengthRule], part: tuple[int, Sequence[Texts]]
+) -> tuple[SequenceList, list[int], Counter[str]]:
+    """Returns the windows of some examples, the tokens that each loses, and counts of tokens."""
+    (tokenizer, max_seq_length, rule), (first, examples) = job, part
+    vocabulary = tokenizer.vocabulary
+    windows, lost, encoded = SequenceList(vocabulary), [], []
+    for number, texts in enumerate(examples, first):
+        room = max_seq_length - vocabulary.template.special_tokens(len(texts))
+        if room < len(texts):
+            raise UserError(f"--max_seq_length={max_seq_length} leaves no room for the texts.")
+        segments, cut = list(map(tokenizer.encode_to_bytes, texts)), 0
+        encoded += segments
+        if sum(map(len, segments)) <= room * ID_BYTES:
+            windows.add_bytes(number, segments)
+        else:
+            fitted, cut = rule.fit([array("i", segment).tolist() for segment in segments], room)
+            for window in fitted:
+                windows.add(number, window)
+        lost.append(cut)
+    ids = np.frombuffer(b"".join(encoded), np.int32)
+    return windows, lost, Counter(tokens=len(ids), unknown=int(np.sum(ids == vocabulary.unk_id)))
 
 
 def check_pairs(config: BertConfig, tokenizer: Tokenizer) -> None:

@@ -38,7 +38,7 @@ class HubUnreachableError(UserError):
 
 
 def looks_like_model_name(name: str) -> bool:
-    """`owner/model` or `model`, with any `@revision`, unless it is more likely a mistyped path."""
+    """Tells a name like `owner/model@revision` or `model` from a mistyped path."""
     name = name.partition("@")[0]
     return (
         bool(re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name))
@@ -52,7 +52,7 @@ def shard_names(index: Path) -> list[str]:
 
 
 def how_to_convert(folder: str) -> str:
-    """`folder` is Python's expression for where the pickle files are."""
+    """Says how to convert pickle files. `folder` is Python's expression for where they are."""
     code = (
         "import pathlib, huggingface_hub, safetensors.torch, torch; "
         f"folder = pathlib.Path({folder}); "
@@ -69,7 +69,7 @@ def how_to_convert(folder: str) -> str:
 
 
 def download(name: str, with_weights: bool) -> Path:
-    """The cache folder with the model's files. A model that is already there needs no network."""
+    """Returns the cache folder with the model's files. A cached model needs no network."""
     repository, _, revision = name.partition("@")
     folder = _snapshot(name, revision or None, _CONFIG_FILES, _has_config)
     if not _has_config(folder):
@@ -99,7 +99,7 @@ def download(name: str, with_weights: bool) -> Path:
 
 
 def needs_base(name: str, folder: Path) -> bool:
-    """Whether it is an adapter for another model. Weights beside one may have it merged in."""
+    """Tells whether a folder is an adapter for another model, and not merged into its own."""
     adapter = adapters.read_config(folder)
     base = adapters.base_name(adapter).partition("@")[0]
     is_published = looks_like_model_name(base) and base != name.partition("@")[0]
@@ -124,6 +124,7 @@ def _has_weights(folder: Path) -> bool:
 def _snapshot(
     name: str, revision: str | None, patterns: Sequence[str], suffices: Callable[[Path], bool]
 ) -> Path:
+    """Fetches the files that match `patterns`, unless the cached folder `suffices`."""
     import httpx2
     from huggingface_hub import errors, snapshot_download
 
@@ -152,7 +153,7 @@ def _snapshot(
 
 
 def _is_listed(repository: str, revision: str | None) -> bool:
-    """Only with the list of a model's files does the Hub's client notice a missing one."""
+    """Tells whether the list of a model's files is cached. Only then is a missing one noticed."""
     from huggingface_hub import errors, get_cached_repo_tree
 
     try:
@@ -163,10 +164,10 @@ def _is_listed(repository: str, revision: str | None) -> bool:
 
 
 def _may_lack(repository: str, folder: Path) -> list[str]:
-    """The files of settings that are neither cached nor noted in the cache as not existing."""
+    """Lists the files of settings that are neither cached nor noted there as not existing."""
     from huggingface_hub import try_to_load_from_cache
 
-    config = files.read_json(folder / "config.json") if (folder / "config.json").exists() else {}
+    config = files.read_json(folder / "config.json", missing_ok=True)
     wanted = ["tokenizer_config.json"] if config else []
     # sentence-transformers saves its models as encoders without a head.
     if config and not any("For" in str(name) for name in config.get("architectures") or ()):
@@ -195,7 +196,7 @@ def _causes(error: BaseException | None) -> list[BaseException]:
 
 
 def _status(error: Exception) -> int:
-    """The Hub's answer, or 0 if there was none."""
+    """Returns the HTTP status of the Hub's answer, or 0 if there was none."""
     responses = (getattr(cause, "response", None) for cause in _causes(error))
     return next((int(response.status_code) for response in responses if response is not None), 0)
 

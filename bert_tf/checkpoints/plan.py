@@ -1,12 +1,10 @@
 """Settles which config, tokenizer and starting weights a run uses, without TensorFlow."""
 
 import dataclasses
-from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
-from bert_tf.base import files
 from bert_tf.base.errors import UserError
 from bert_tf.base.options import PathName, option
 from bert_tf.checkpoints import model_files, source
@@ -21,6 +19,8 @@ from bert_tf.tokenization.wordpiece import Tokenizer
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ModelOptions(TokenizerOptions):
+    """The model to train: its starting weights, its architecture and its vocabulary."""
+
     init_checkpoint: PathName | None = option(
         None,
         "The starting weights: a checkpoint prefix or folder, an output_dir, or a Hugging Face "
@@ -63,21 +63,17 @@ class ModelOptions(TokenizerOptions):
 
 @dataclasses.dataclass(frozen=True)
 class ModelPlan:
-    """Pre-training can do without a tokenizer: its records are already ids.
-
-    `new_tokens` has, for each token that `init` lacks, the pieces that it cut that word into.
-    `kept_layers` are the layers of `init` that a shallower model takes.
-    `drops_dense_layers` leaves out those that follow an embedding model's pooling.
-    """
+    """The model that a run trains, and how it differs from the starting weights, `init`."""
 
     config: BertConfig
-    tokenizer: Tokenizer | None
+    tokenizer: Tokenizer | None  # Pre-training can do without: its records are already ids.
     init: ModelSource | None
+    # For each token that `init` lacks, the pieces that it cut that word into.
     new_tokens: Mapping[int, list[int]] = dataclasses.field(default_factory=dict)
     adds_positions: bool = False
     adds_averaging_block: bool = False
-    kept_layers: Sequence[int] = ()
-    drops_dense_layers: bool = False
+    kept_layers: Sequence[int] = ()  # The layers of `init` that a shallower model takes.
+    drops_dense_layers: bool = False  # Those that follow an embedding model's pooling.
 
     def check_length(self, length: int, origin: str) -> None:
         positions = self.config.usable_positions
@@ -93,82 +89,60 @@ def plan_model(
     output_dir: Path,
     records_vocab_file: Path | None = None,
     records_casing: Casing | None = None,
+    *,
+    markers: Sequence[str] = (),
+    mean_in_cls: bool = False,
+    extend_tokenizer: Callable[[Tokenizer], Tokenizer] | None = None,
+    adapt_config: Callable[[BertConfig, bool], BertConfig] | None = None,
 ) -> ModelPlan:
-    """The options come first, then `init_checkpoint`, then an earlier run, then the records."""
-    init = None
-    if options.init_checkpoint:
-        init = source.locate(options.init_checkpoint, "init_checkpoint")
-    models = [model for model in (init, source.earlier_run(output_dir)) if model]
+    """Settles a run's model: by the options, else `init_checkpoint`, an earlier run or the records.
+
+    Args:
+        markers: For each id that the task needs past the vocabulary, a word to start it from. A
+            marker has an embedding but no spelling, so no text can hold one.
+        mean_in_cls: Adds a layer that puts the mean of all tokens into the [CLS] vector.
+        extend_tokenizer: Adds the tokens that the task needs.
+        adapt_config: Makes the task's architecture of the named one, and is told whether that has
+            weights. By default any decoder is dropped.
+    """
+    markers, mean_in_cls = markers or options.markers, mean_in_cls or options.wants_mean_in_cls
+    extend_tokenizer = extend_tokenizer or options.extended  # TRANSITIONAL
+    adapt_config = adapt_config or options.adapted
+    named = options.init_checkpoint
+    init = source.locate(named, "init_checkpoint") if named else None
+    earlier = source.earlier_run(output_dir)
+    models = [model for model in (init, earlier) if model]
+
     tokenizer = _choose_tokenizer(options, models, output_dir, records_vocab_file, records_casing)
-    tokenizer = tokenizer and options.extended(tokenizer)
-    new_tokens = _new_tokens(tokenizer, init, options)
-    markers = _markers(tokenizer, options)
-    config = _grown(_choose_config(options, models, tokenizer), options, new_tokens | markers)
-    stored_rows = stored.vocab_size if init and (stored := init.config()) else 0
-    new_tokens |= {number: pieces for number, pieces in markers.items() if number >= stored_rows}
-    config = options.adapted(config, has_weights=bool(models))
-    averages = options.wants_mean_in_cls and init is not None and not _pools_by_cls(init)
-    if averages and len(models) == 1:
-        config = dataclasses.replace(config, num_hidden_layers=config.num_hidden_layers + 1)
-    # A run that has begun may have grown its start, by flags that are not given again.
-    may_grow = len(models) > 1 or bool(new_tokens or options.max_position_embeddings or averages)
-    for model in models:
-        _check_architecture(config, model, model is init, may_grow)
+    new_tokens, marker_rows = {}, {}
+    if tokenizer:
+        tokenizer = extend_tokenizer(tokenizer)
+        new_tokens = _new_tokens(tokenizer, init, options.vocab_file)
+        marker_rows = dict(enumerate(map(tokenizer.word_ids, markers), len(tokenizer.vocabulary)))
+
+    config = _resized(_choose_config(options, models, tokenizer), options, new_tokens | marker_rows)
+    start = init.config() if init else None
+    stored_rows = start.vocab_size if start else 0
+    new_tokens |= {number: row for number, row in marker_rows.items() if number >= stored_rows}
+    config = adapt_config(config, bool(models))
+    averages = mean_in_cls and init is not None and not _pools_by_cls(init)
+    begun = (earlier.config() or config) if earlier else None
+    if averages and not (begun and begun.num_hidden_layers == config.num_hidden_layers):
+        config = config.with_averaging_layer()
+
+    adds_positions = bool(options.max_position_embeddings)
+    if init:
+        # A run that has begun may have grown its start, by flags that are not given again.
+        may_grow = bool(earlier or new_tokens or adds_positions or averages)
+        _check_architecture(config, _as_start(start or config, config, may_grow), init)
+    if earlier:
+        _check_architecture(config, begun or config, earlier)
     if tokenizer and len(tokenizer.vocabulary) > config.vocab_size:
         raise UserError(
             f"The vocabulary has {len(tokenizer.vocabulary)} tokens, but the model's vocab_size is "
             f"{config.vocab_size}. Give the --vocab_file that belongs to this model."
         )
-    adds_positions = bool(options.max_position_embeddings)
     return ModelPlan(config, tokenizer, init, new_tokens, adds_positions, averages)
-
-
-def _pools_by_cls(model: ModelSource) -> bool:
-    return list(PoolingConfig.of(model.head_config().get(source.INPUTS) or {}).pooling) == ["cls"]
-
-
-def _new_tokens(
-    tokenizer: Tokenizer | None, init: ModelSource | None, options: ModelOptions
-) -> dict[int, list[int]]:
-    if tokenizer is None:
-        return {}
-    if not (tokenizer.vocabulary.added or spacing.spells_spacing(tokenizer.vocabulary)):
-        return {}
-    vocab_file = init.vocab_file if init else None
-    if not vocab_file and options.vocab_file:
-        vocab_file = model_files.find_vocab_file(options.vocab_file)
-    if not vocab_file:
-        return {}
-    before = tokenizer_files.read_like(tokenizer, vocab_file)
-    first = len(before.vocabulary)
-    return {
-        number: array("i", before.encode_after_space(token)).tolist()
-        for number, token in enumerate(tokenizer.vocabulary.tokens[first:], first)
-    }
-
-
-def _markers(tokenizer: Tokenizer | None, options: ModelOptions) -> dict[int, list[int]]:
-    """They have rows in the table of embeddings but no spelling, so no text can hold one."""
-    if tokenizer is None:
-        return {}
-    pieces = [array("i", tokenizer.encode_after_space(word)).tolist() for word in options.markers]
-    return dict(enumerate(pieces, len(tokenizer.vocabulary)))
-
-
-def _grown(
-    config: BertConfig, options: ModelOptions, new_tokens: Mapping[int, list[int]]
-) -> BertConfig:
-    positions = options.max_position_embeddings or config.usable_positions
-    if positions < config.usable_positions and options.init_checkpoint:
-        raise UserError(
-            f"--max_position_embeddings={positions}, but the model has {config.usable_positions} "
-            "already. For shorter sequences, give --max_seq_length."
-        )
-    return dataclasses.replace(
-        config,
-        vocab_size=max(config.vocab_size, max(new_tokens, default=0) + 1),
-        max_position_embeddings=positions + config.position_offset,
-    )
 
 
 def _choose_tokenizer(
@@ -183,22 +157,22 @@ def _choose_tokenizer(
         candidates.insert(0, model_files.find_vocab_file(options.vocab_file))
     if not candidates and records_vocab_file:
         candidates.append(records_vocab_file)
-    if not candidates and options.add_tokens:
-        raise UserError("--add_tokens needs a vocabulary to add to. Give --vocab_file.")
     if not candidates:
+        if options.add_tokens:
+            raise UserError("--add_tokens needs a vocabulary to add to. Give --vocab_file.")
         return None
+
     # An earlier run's own casing goes before that of what it started from.
     own = [m.vocab_file for m in models if m.vocab_file and source.lies_in(m, output_dir)]
-    stored = _first_stated(
-        [records_casing or Casing(), *map(tokenizer_files.stored_casing, own + candidates)]
-    )
-    tokenizer = tokenizer_files.load_tokenizer(candidates[0], options.casing, stored)
+    stated = [records_casing or Casing(), *map(tokenizer_files.stored_casing, own + candidates)]
+    tokenizer = tokenizer_files.load_tokenizer(candidates[0], options.casing, _first_stated(stated))
     if own:  # A run keeps the tokens that it added, and the layout of its sequences.
         begun, start = read_vocabulary(own[0]), tokenizer.vocabulary
         differs = begun.added or len(begun) > len(start) or begun.template != start.template
         if differs and begun.tokens[: len(start)] == start.tokens:
             tokenizer = tokenizer_files.read_like(tokenizer, own[0])
     tokenizer = model_files.with_added_tokens(tokenizer, options.add_tokens)
+
     for other in candidates[1:]:
         theirs, ours = read_vocabulary(other).tokens, tokenizer.vocabulary.tokens
         # Filling the [unused] slots is the usual way to add words to a published model.
@@ -215,10 +189,26 @@ def _choose_tokenizer(
 
 
 def _first_stated(casings: list[Casing]) -> Casing:
-    """Case and accents belong together. NFC is independent of them."""
+    """Takes case and accents from the first that states either, and NFC from the first with it."""
     stated = (c for c in casings if (c.do_lower_case, c.strip_accents) != (None, None))
     nfc = next((c.normalize_nfc for c in casings if c.normalize_nfc is not None), None)
     return dataclasses.replace(next(stated, Casing()), normalize_nfc=nfc)
+
+
+def _new_tokens(
+    tokenizer: Tokenizer, init: ModelSource | None, vocab_name: PathName | None
+) -> dict[int, list[int]]:
+    """Maps each id that was added to the starting vocabulary to its word's pieces there."""
+    if not (tokenizer.vocabulary.added or spacing.spells_spacing(tokenizer.vocabulary)):
+        return {}
+    vocab_file = init.vocab_file if init else None
+    if not vocab_file and vocab_name:
+        vocab_file = model_files.find_vocab_file(vocab_name)
+    if not vocab_file:
+        return {}
+    before = tokenizer_files.read_like(tokenizer, vocab_file)
+    first = len(before.vocabulary)
+    return dict(enumerate(map(before.word_ids, tokenizer.vocabulary.tokens[first:]), first))
 
 
 def _choose_config(
@@ -229,38 +219,52 @@ def _choose_config(
     if options.bert_config_file and options.bert_size:
         raise UserError("Give --bert_config_file or --bert_size, not both.")
     if options.bert_config_file:
-        config = BertConfig.from_file(files.named_path(options.bert_config_file))
-    elif options.bert_size and stored:
+        return BertConfig.from_file(options.bert_config_file)
+    if options.bert_size and stored:
         sized = BertConfig.from_size(options.bert_size, stored[0].vocab_size)
-        config = sized if architecture_differences(sized, stored[0]) else stored[0]
-    elif options.bert_size:
+        return sized if architecture_differences(sized, stored[0]) else stored[0]
+    if options.bert_size:
         if tokenizer is None:
             raise UserError("--bert_size needs --vocab_file, for the size of the vocabulary.")
-        config = BertConfig.from_size(options.bert_size, len(tokenizer.vocabulary))
-    elif stored:
-        config = stored[0]
-    elif models:
+        return BertConfig.from_size(options.bert_size, len(tokenizer.vocabulary))
+    if stored:
+        return stored[0]
+    if models:
         raise UserError(f"{models[0].name} comes with no config. Give --bert_config_file.")
-    else:
-        raise UserError("Name a model: --init_checkpoint, --bert_config_file or --bert_size.")
-    return config
+    raise UserError("Name a model: --init_checkpoint, --bert_config_file or --bert_size.")
 
 
-def _check_architecture(
-    config: BertConfig, model: ModelSource, is_start: bool, may_grow: bool
-) -> None:
-    """Of the model that a run starts from, the lower layers suffice."""
-    theirs = model.config() or config
-    if is_start and config.num_hidden_layers <= theirs.num_hidden_layers + int(may_grow):
-        theirs = dataclasses.replace(theirs, num_hidden_layers=config.num_hidden_layers)
-    if is_start and may_grow:
-        theirs = dataclasses.replace(
-            theirs,
-            vocab_size=max(theirs.vocab_size, config.vocab_size),
-            max_position_embeddings=max(
-                theirs.max_position_embeddings, config.max_position_embeddings
-            ),
+def _resized(
+    config: BertConfig, options: ModelOptions, new_tokens: Mapping[int, list[int]]
+) -> BertConfig:
+    """Returns the config with room for the new tokens and for `--max_position_embeddings`."""
+    positions = options.max_position_embeddings or config.usable_positions
+    if positions < config.usable_positions and options.init_checkpoint:
+        raise UserError(
+            f"--max_position_embeddings={positions}, but the model has {config.usable_positions} "
+            "already. For shorter sequences, give --max_seq_length."
         )
+    return dataclasses.replace(
+        config,
+        vocab_size=max(config.vocab_size, max(new_tokens, default=0) + 1),
+        max_position_embeddings=positions + config.position_offset,
+    )
+
+
+def _pools_by_cls(model: ModelSource) -> bool:
+    return list(PoolingConfig.of(model.head_config().get(source.INPUTS) or {}).pooling) == ["cls"]
+
+
+def _as_start(start: BertConfig, config: BertConfig, may_grow: bool) -> BertConfig:
+    """Brings `start` as near to `config` as loading can: it drops upper layers, or grows."""
+    sizes = ("vocab_size", "max_position_embeddings") if may_grow else ()
+    changes = {name: max(getattr(start, name), getattr(config, name)) for name in sizes}
+    if config.num_hidden_layers <= start.num_hidden_layers + int(may_grow):
+        changes["num_hidden_layers"] = config.num_hidden_layers
+    return dataclasses.replace(start, **changes)
+
+
+def _check_architecture(config: BertConfig, theirs: BertConfig, model: ModelSource) -> None:
     if differences := architecture_differences(config, theirs):
         raise UserError(
             f"This model differs from {model.config_file}: {'; '.join(differences)}. "

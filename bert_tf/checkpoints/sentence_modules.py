@@ -4,7 +4,6 @@ For an embedding model they say how a text becomes one vector, and for a cross-e
 is read and scored.
 """
 
-import contextlib
 import dataclasses
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,15 +12,16 @@ from typing import Any, Self
 
 from bert_tf.base import files
 from bert_tf.base.errors import UserError
-from bert_tf.base.settings import KnownKeys, UnsupportedSettingError
+from bert_tf.base.settings import KnownKeys, UnsupportedSettingError, refusing_malformed
 from bert_tf.checkpoints import hub, names
 
-SETTING = "embedding"  # The pipeline's key among a task's settings.
+SETTING = "embedding"  # The pooling config's key among a task's settings.
 CROSS_ENCODER = "cross_encoder"  # And that of a cross-encoder's prompts.
 MODULES_FILE = "modules.json"
 _ENCODER_FILE, _MODEL_FILE = "sentence_bert_config.json", "config_sentence_transformers.json"
 # Early releases named the encoder's file after its family. The first that is there counts.
 _FAMILIES = ("bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
+_MALFORMED = "{}, or a file that it names, is malformed"
 IDENTITY, SIGMOID = "torch.nn.modules.linear.Identity", "torch.nn.modules.activation.Sigmoid"
 
 # In the order in which several are joined.
@@ -78,7 +78,7 @@ _GIVES_SCORES = ("sequence-classification", "logits", "scores")
 
 @dataclasses.dataclass(frozen=True)
 class PoolingConfig:
-    """The defaults are those of a model that says nothing.
+    """How an embedding model makes one vector of a text. The defaults suit a plain encoder.
 
     `dense` has each dense layer's size and activation. `truncate_dim` keeps the first so many
     numbers, after all else. `unsupported` says why the model's own vectors cannot be made.
@@ -100,6 +100,7 @@ class PoolingConfig:
 
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> Self:
+        """Reads it from a task's settings."""
         return cls(**settings.get(SETTING, {}))
 
     @property
@@ -107,7 +108,7 @@ class PoolingConfig:
         return self.normalize and not self.truncate_dim
 
     def sizes(self, hidden_size: int) -> list[int]:
-        """Of the vector after pooling, and after each dense layer."""
+        """Lists the vector's size after pooling, and after each dense layer."""
         return [len(self.pooling) * hidden_size, *(size for size, _ in self.dense)]
 
     def dense_folders(self) -> list[str]:
@@ -121,8 +122,9 @@ class PoolingConfig:
         ]
 
 
-def with_pooling(settings: Mapping[str, Any], pipeline: PoolingConfig) -> dict[str, Any]:
-    return {**settings, SETTING: json.loads(json.dumps(dataclasses.asdict(pipeline)))}
+def with_pooling(settings: Mapping[str, Any], config: PoolingConfig) -> dict[str, Any]:
+    """Returns a task's settings with this config, as JSON would give it back."""
+    return {**settings, SETTING: json.loads(json.dumps(dataclasses.asdict(config)))}
 
 
 def default_prompt(stated: Mapping[str, Any]) -> str:
@@ -130,7 +132,7 @@ def default_prompt(stated: Mapping[str, Any]) -> str:
 
 
 def _modules(folder: Path) -> list[tuple[str, Path]]:
-    """Each module's class and folder. A class from another library keeps its full name."""
+    """Lists each module's class and folder. A class from another library keeps its full name."""
     path, modules = folder / MODULES_FILE, []
     for each in json.loads(path.read_bytes()) if path.exists() else ():
         _KNOWN_IN_MODULES.check(each, path)
@@ -144,24 +146,12 @@ def dense_folders(folder: Path) -> list[Path]:
     return [path for kind, path in _modules(folder) if kind == "Dense"]
 
 
-@contextlib.contextmanager
-def _naming_malformed(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except UserError:
-        raise
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise UserError(
-            f"{folder / MODULES_FILE}, or a file that it names, is malformed ({error!r})."
-        ) from None
-
-
 def describe(folder: Path, config: Mapping[str, Any], key: str) -> dict[str, Any]:
     """Adds what the files say to a model's `config`, which has its task's settings under `key`."""
     settings = config.get(key) or {}
-    if pipeline := read(folder):
-        return {**config, key: with_pooling(settings, pipeline)}
-    with _naming_malformed(folder):
+    if pooling := read(folder):
+        return {**config, key: with_pooling(settings, pooling)}
+    with refusing_malformed(_MALFORMED.format(folder / MODULES_FILE)):
         model = _KNOWN_IN_MODEL.read(folder / _MODEL_FILE)
         scores = any(name.endswith("Classification") for name in config.get("architectures") or ())
         encoder = _read_encoder(folder, _GIVES_SCORES) if scores else {}
@@ -178,33 +168,33 @@ def describe(folder: Path, config: Mapping[str, Any], key: str) -> dict[str, Any
 
 
 def read(folder: Path) -> PoolingConfig | None:
-    """An embedding model's pipeline. Other models have no module after their encoder."""
-    with _naming_malformed(folder):
+    """Reads an embedding model's pooling. Other models have no module after their encoder."""
+    with refusing_malformed(_MALFORMED.format(folder / MODULES_FILE)):
         try:
             modules = _modules(folder)
-            return _read_pipeline(folder, modules) if len(modules) > 1 else None
+            return _read_pooling(folder, modules) if len(modules) > 1 else None
         except UnsupportedSettingError as error:
             return PoolingConfig(unsupported=error.shell_message)
 
 
-def _read_pipeline(folder: Path, modules: list[tuple[str, Path]]) -> PoolingConfig:
+def _read_pooling(folder: Path, modules: list[tuple[str, Path]]) -> PoolingConfig:
     kinds = [kind for kind, _ in modules]
     dense, normalize = [path for kind, path in modules if kind == "Dense"], "Normalize" in kinds
     if kinds != ["Transformer", "Pooling", *["Dense"] * len(dense), *["Normalize"] * normalize]:
         raise UnsupportedSettingError(f"the modules {', '.join(kinds)} are not supported.")
-    pooling = _read_config(modules[1][1], _KNOWN_IN_POOLING)
+    stated = _read_config(modules[1][1], _KNOWN_IN_POOLING)
     if normalize:
         _KNOWN_IN_NORMALIZE.read(modules[-1][1] / "config.json")
     encoder = _read_encoder(folder, _GIVES_TOKENS)
-    if not encoder["max_seq_length"] and (folder / "tokenizer_config.json").exists():
-        tokenizer = files.read_json(folder / "tokenizer_config.json")
+    if not encoder["max_seq_length"]:
+        tokenizer = files.read_json(folder / "tokenizer_config.json", missing_ok=True)
         encoder["max_seq_length"] = _count(tokenizer.get("model_max_length"))
     model = _KNOWN_IN_MODEL.read(folder / _MODEL_FILE)
     return PoolingConfig(
-        pooling=_pooling_modes(pooling),
+        pooling=_pooling_modes(stated),
         dense=list(map(_dense_layer, dense)),
         normalize=normalize,
-        include_prompt=bool(pooling.get("include_prompt", True)),
+        include_prompt=bool(stated.get("include_prompt", True)),
         similarity=str(model.get("similarity_fn_name") or "cosine"),
         truncate_dim=_count(model.get("truncate_dim")),
         **encoder,
@@ -217,15 +207,15 @@ def _read_config(module: Path, known: KnownKeys) -> dict[str, Any]:
 
 
 def _read_encoder(folder: Path, outputs: Sequence[str]) -> dict[str, Any]:
-    """The lengths and the casing, under their names in a `Pipeline`."""
+    """Reads the lengths and the casing, under their names in a `PoolingConfig`."""
     paths = (folder / f"sentence_{family}_config.json" for family in _FAMILIES)
     path = next((path for path in paths if path.exists()), None)
     stated = dict(_flattened(files.read_json(path) if path else {}))
-    fixed = {**_KNOWN_IN_ENCODER.fixed, **dict(zip(_OUTPUT_KEYS, outputs, strict=True))}
-    stated = dataclasses.replace(_KNOWN_IN_ENCODER, fixed=fixed).check(stated, path)
+    known = _KNOWN_IN_ENCODER.fixing(dict(zip(_OUTPUT_KEYS, outputs, strict=True)))
+    stated = known.check(stated, path)
 
     def length(*keys: str) -> int | None:
-        """The first that is stated. One for every call of the tokenizer wins over all others."""
+        """Returns the first stated. One for every call of the tokenizer wins over the others."""
         keys = ("processing_kwargs.common.max_length", "processing_kwargs.text.max_length", *keys)
         return _count(next(filter(None, map(stated.get, keys)), None))
 
@@ -284,7 +274,7 @@ def _dense_layer(folder: Path) -> tuple[int, str]:
 
 
 def stated_activation(config: Mapping[str, Any]) -> str | None:
-    """The PyTorch class that a cross-encoder's scores go through."""
+    """Returns the PyTorch class that a cross-encoder's scores go through."""
     stated = (config.get("sentence_transformers") or {}).get("activation_fn")
     stated = stated or config.get("sbert_ce_default_activation_function")
     return str(stated) if stated else None
@@ -295,7 +285,7 @@ def activation_config(activation: str) -> dict[str, Any]:
 
 
 def write_cross_encoder(folder: Path, settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Writes its prompts, and returns the settings that are left for `config.json`."""
+    """Writes a cross-encoder's prompts, and returns the settings left for `config.json`."""
     _write_modules(folder, [""])
     files.write_json(folder / _ENCODER_FILE, {"transformer_task": _GIVES_SCORES[0]})
     files.write_json(
@@ -304,34 +294,30 @@ def write_cross_encoder(folder: Path, settings: Mapping[str, Any]) -> dict[str, 
     return {key: value for key, value in settings.items() if key != CROSS_ENCODER}
 
 
-def write(folder: Path, pipeline: PoolingConfig, hidden_size: int, max_seq_length: int) -> None:
-    """All but the dense layers' weights, in the older spelling that every release reads."""
-    pooling: dict[str, Any] = {key: mode in pipeline.pooling for mode, key in _POOLING_KEYS.items()}
-    if list(pipeline.pooling) != [mode for mode in _POOLING_KEYS if mode in pipeline.pooling]:
-        pooling = {"pooling_mode": list(pipeline.pooling)}
-    pooling |= {"word_embedding_dimension": hidden_size, "include_prompt": pipeline.include_prompt}
-    files.write_json(folder / "1_Pooling" / "config.json", pooling)
-    layers = zip(
-        pipeline.dense_folders(), pipeline.sizes(hidden_size), pipeline.dense, strict=False
-    )
+def write(folder: Path, config: PoolingConfig, hidden_size: int, max_seq_length: int) -> None:
+    """Writes an embedding model's files but the weights, as every release of theirs reads them."""
+    stated: dict[str, Any] = {key: mode in config.pooling for mode, key in _POOLING_KEYS.items()}
+    if list(config.pooling) != [mode for mode in _POOLING_KEYS if mode in config.pooling]:
+        stated = {"pooling_mode": list(config.pooling)}
+    stated |= {"word_embedding_dimension": hidden_size, "include_prompt": config.include_prompt}
+    files.write_json(folder / "1_Pooling" / "config.json", stated)
+    layers = zip(config.dense_folders(), config.sizes(hidden_size), config.dense, strict=False)
     for name, inputs, (size, activation) in layers:
-        config = {"in_features": inputs, "out_features": size, "bias": True}
-        files.write_json(
-            folder / name / "config.json",
-            {**config, "activation_function": _ACTIVATIONS[activation]},
-        )
-    paths = ["", "1_Pooling", *pipeline.dense_folders()]
-    _write_modules(folder, paths + [f"{len(paths)}_Normalize"] * pipeline.normalize)
+        layer = {"in_features": inputs, "out_features": size, "bias": True}
+        layer_file = folder / name / "config.json"
+        files.write_json(layer_file, {**layer, "activation_function": _ACTIVATIONS[activation]})
+    paths = ["", "1_Pooling", *config.dense_folders()]
+    _write_modules(folder, paths + [f"{len(paths)}_Normalize"] * config.normalize)
 
     def if_set(*keys: str) -> dict[str, int]:
-        return {key: getattr(pipeline, key) for key in keys if getattr(pipeline, key)}
+        return {key: getattr(config, key) for key in keys if getattr(config, key)}
 
-    encoder = {"max_seq_length": max_seq_length, "do_lower_case": pipeline.do_lower_case}
+    encoder = {"max_seq_length": max_seq_length, "do_lower_case": config.do_lower_case}
     files.write_json(folder / _ENCODER_FILE, encoder | if_set("query_length", "document_length"))
     model = {
-        "prompts": pipeline.prompts,
-        "default_prompt_name": pipeline.default_prompt_name,
-        "similarity_fn_name": pipeline.similarity,
+        "prompts": config.prompts,
+        "default_prompt_name": config.default_prompt_name,
+        "similarity_fn_name": config.similarity,
     }
     files.write_json(folder / _MODEL_FILE, {**model, **if_set("truncate_dim")})
 

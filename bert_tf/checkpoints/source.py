@@ -15,8 +15,7 @@ from bert_tf.base.logs import get_logger
 from bert_tf.base.options import PathName
 from bert_tf.checkpoints import adapters, generation_config, hub, sentence_modules
 from bert_tf.families.config import ENCODER_DECODER, BertConfig, is_encoder_decoder
-from bert_tf.tokenization import tokenizer_files
-from bert_tf.tokenization.tokenizer_files import TOKENIZER_CONFIG_FILE
+from bert_tf.tokenization.tokenizer_files import TOKENIZER_CONFIG_FILE, VOCAB_FILES
 
 _log = get_logger(__name__)
 
@@ -50,14 +49,14 @@ class ModelSource:
     base: "ModelSource | None" = None
 
     def folder_with(self, *names: str) -> Path:
-        """Its own folder, unless only its base can have one of these files."""
+        """Returns the model's own folder, unless only its base can have one of these files."""
         if self.base and not any((self.folder / name).exists() for name in names):
             return self.base.folder
         return self.folder
 
     @property
     def origin(self) -> str:
-        """The same however the user spelt it."""
+        """The model's name or full path, which is the same however the user spelt it."""
         if self.downloaded:
             return self.name.partition("@")[0]
         return str((self.prefix or self.folder).resolve())
@@ -78,7 +77,7 @@ class ModelSource:
 
     @property
     def vocab_file(self) -> Path | None:
-        return self._first_file(*tokenizer_files.VOCAB_FILES)
+        return self._first_file(*VOCAB_FILES)
 
     def _first_file(self, *names: str) -> Path | None:
         paths = (self.folder_with(*names) / name for name in names)
@@ -88,7 +87,7 @@ class ModelSource:
         return BertConfig.from_file(self.config_file) if self.config_file else None
 
     def labels(self, unnamed: bool = False) -> list[str] | None:
-        """The head's labels. LABEL_0 and so on count as none, or with `unnamed` as numbers."""
+        """Lists the head's labels. LABEL_0 and so on are none, or with `unnamed` numbers."""
         names = self.head_config().get("id2label") or {}
         labels = [str(names[key]) for key in sorted(names, key=int)]
         if all(label.startswith("LABEL_") for label in labels):
@@ -96,25 +95,25 @@ class ModelSource:
         return labels
 
     def card(self) -> str | None:
-        """The model card of a Hugging Face folder."""
+        """Reads the model card of a Hugging Face folder."""
         path = self.folder / CARD_FILE
         if self.prefix or not path.is_file():
             return None
         return path.read_bytes().decode("utf-8", "replace")
 
     def task_settings(self) -> dict[str, Any]:
-        """How its texts become sequences: as it was trained here, or else as its files state."""
+        """Reads how texts become sequences: as it was trained here, or as its files state."""
         settings, config = dict(self.head_config().get(INPUTS) or {}), self.config()
         path = (self.vocab_file or self.folder / "vocab.txt").with_name(TOKENIZER_CONFIG_FILE)
-        if config and path.exists() and sentence_modules.SETTING not in settings:
-            stated = files.read_json(path)
+        if config and sentence_modules.SETTING not in settings:
+            stated = files.read_json(path, missing_ok=True)
             length = stated.get("model_max_length", stated.get("max_len"))
             if isinstance(length, int | float) and 0 < length < config.usable_positions:
                 settings.setdefault("max_seq_length", int(length))
         return settings
 
     def unread_files(self) -> dict[str, bytes]:
-        """The files of sentence-transformers' modules that we cannot run, for a copy to keep."""
+        """Reads the sentence-transformers modules that we cannot run, for a copy to keep."""
         if not sentence_modules.PoolingConfig.of(self.head_config().get(INPUTS) or {}).unsupported:
             return {}
         folder = self.folder_with(sentence_modules.MODULES_FILE)
@@ -123,7 +122,7 @@ class ModelSource:
         return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
 
     def head_config(self) -> dict[str, Any]:
-        """Hugging Face's `config.json`, or what a run's checkpoint has stored for it."""
+        """Reads `config.json` with what other files add to it, or a checkpoint's stand-in."""
         if self.prefix:
             return dict(read_state(self.prefix).get("head", {}))
         content = _read_head_config(self.config_file) if self.config_file else {}
@@ -142,6 +141,7 @@ class ModelSource:
 
 
 def _read_head_config(path: Path) -> dict[str, Any]:
+    """Reads `config.json`, and checks the keys that describe the head."""
     content = files.read_json(path)
     kinds = {"architectures": list, "id2label": dict, "num_labels": int, "problem_type": str}
     for key, kind in {**kinds, INPUTS: dict}.items():
@@ -158,73 +158,8 @@ def _read_head_config(path: Path) -> dict[str, Any]:
     return content
 
 
-def state_file(prefix: Path) -> Path:
-    return files.with_ending(prefix, ".json")
-
-
-def read_state(prefix: Path) -> dict[str, Any]:
-    """What a run stored beside a checkpoint. The original stores nothing."""
-    path = state_file(prefix)
-    if not path.exists():
-        return {}
-    try:
-        state = files.read_json(path)
-    except UserError as error:
-        raise DamagedCheckpointError(
-            f"The checkpoint {prefix} is damaged ({error.shell_message})."
-        ) from None
-    if state.get("format_version") != STATE_FORMAT_VERSION:
-        raise UserError(f"{path} is from a newer bert-tf. Upgrade to read it.")
-    return state
-
-
-def numbered_checkpoints(folder: Path) -> dict[int, Path]:
-    """The `model.ckpt-STEP` prefixes by step, oldest first."""
-    found = {}
-    for path in folder.glob("model.ckpt-*.index"):
-        if match := re.fullmatch(r"model\.ckpt-(\d+)", path.stem):
-            found[int(match[1])] = path.with_suffix("")
-    return dict(sorted(found.items()))
-
-
-def earlier_run(output_dir: Path) -> ModelSource | None:
-    """The best or else the newest weights that training left in `output_dir`."""
-    if numbered_checkpoints(output_dir) or _has_safetensors(output_dir / MODEL_FOLDER):
-        return _in_folder(str(output_dir), output_dir, "--output_dir: ", with_weights=True)
-    return None
-
-
-def weights_to_use(init: ModelSource | None, output_dir: Path) -> ModelSource | None:
-    """Without training: the run's own model, unless `init` picks out another of its own."""
-    return init if init and lies_in(init, output_dir) else earlier_run(output_dir) or init
-
-
-def finished_model_step(output_dir: Path) -> int | None:
-    """The step that `model/` was saved at, if it is there."""
-    if not _has_safetensors(output_dir / MODEL_FOLDER):
-        return None
-    return int(files.read_json(output_dir / MODEL_FOLDER / "config.json").get("global_step", 0))
-
-
-def has_current_model(output_dir: Path) -> bool:
-    """A run that was extended and then interrupted has checkpoints newer than its `model/`."""
-    step = finished_model_step(output_dir)
-    return step is not None and (
-        step >= max(numbered_checkpoints(output_dir), default=0)
-        or BEST_OF_RUN in files.read_json(output_dir / MODEL_FOLDER / "config.json")
-    )
-
-
-def lies_in(model: ModelSource, output_dir: Path) -> bool:
-    """Whether it is one of the run's own checkpoints, or its finished model."""
-    if model.prefix:
-        own = {prefix.resolve() for prefix in numbered_checkpoints(output_dir).values()}
-        return model.prefix.resolve() in own
-    return model.folder.resolve() == (output_dir / MODEL_FOLDER).resolve()
-
-
 def locate(given: PathName, flag: str | None, with_weights: bool = True) -> ModelSource:
-    """Takes a checkpoint prefix or file, a folder of either format, an output_dir or a Hub name."""
+    """Finds a model by a checkpoint's prefix or file, a folder, an output_dir or a Hub name."""
     where = f"--{flag}: " if flag else ""
     model = _locate(os.fspath(given), where, with_weights)
     if model.prefix or not (adapter := adapters.read_config(model.folder)):
@@ -266,6 +201,7 @@ def _locate(name: str, where: str, with_weights: bool) -> ModelSource:
 
 
 def _in_folder(name: str, folder: Path, where: str, with_weights: bool) -> ModelSource:
+    """Picks the model in a folder: its own weights, a run's `model/`, or a checkpoint."""
     checkpoints = numbered_checkpoints(folder)
     if _has_safetensors(folder) and not checkpoints:
         return ModelSource(name, folder)
@@ -315,3 +251,68 @@ def _has_only_onnx(folder: Path) -> bool:
 
 def _has_safetensors(folder: Path) -> bool:
     return (folder / hub.WEIGHTS_FILE).exists() or (folder / hub.SHARD_INDEX_FILE).exists()
+
+
+def state_file(prefix: Path) -> Path:
+    return files.with_ending(prefix, ".json")
+
+
+def read_state(prefix: Path) -> dict[str, Any]:
+    """Reads what a run stored beside a checkpoint. The original stores nothing."""
+    path = state_file(prefix)
+    if not path.exists():
+        return {}
+    try:
+        state = files.read_json(path)
+    except UserError as error:
+        raise DamagedCheckpointError(
+            f"The checkpoint {prefix} is damaged ({error.shell_message})."
+        ) from None
+    if state.get("format_version") != STATE_FORMAT_VERSION:
+        raise UserError(f"{path} is from a newer bert-tf. Upgrade to read it.")
+    return state
+
+
+def numbered_checkpoints(folder: Path) -> dict[int, Path]:
+    """Lists the `model.ckpt-STEP` prefixes by step, oldest first."""
+    found = {}
+    for path in folder.glob("model.ckpt-*.index"):
+        if match := re.fullmatch(r"model\.ckpt-(\d+)", path.stem):
+            found[int(match[1])] = path.with_suffix("")
+    return dict(sorted(found.items()))
+
+
+def earlier_run(output_dir: Path) -> ModelSource | None:
+    """Finds the best or else the newest weights that training left in `output_dir`."""
+    if numbered_checkpoints(output_dir) or _has_safetensors(output_dir / MODEL_FOLDER):
+        return _in_folder(str(output_dir), output_dir, "--output_dir: ", with_weights=True)
+    return None
+
+
+def weights_to_use(init: ModelSource | None, output_dir: Path) -> ModelSource | None:
+    """Picks the weights to evaluate: the run's own, unless `init` names another of its own."""
+    return init if init and lies_in(init, output_dir) else earlier_run(output_dir) or init
+
+
+def finished_model_step(output_dir: Path) -> int | None:
+    """Returns the step that `model/` was saved at, if it is there."""
+    if not _has_safetensors(output_dir / MODEL_FOLDER):
+        return None
+    return int(files.read_json(output_dir / MODEL_FOLDER / "config.json").get("global_step", 0))
+
+
+def has_current_model(output_dir: Path) -> bool:
+    """Tells whether `model/` is a run's result. An interrupted one has newer checkpoints."""
+    step = finished_model_step(output_dir)
+    return step is not None and (
+        step >= max(numbered_checkpoints(output_dir), default=0)
+        or BEST_OF_RUN in files.read_json(output_dir / MODEL_FOLDER / "config.json")
+    )
+
+
+def lies_in(model: ModelSource, output_dir: Path) -> bool:
+    """Tells whether a model is one of the run's own checkpoints, or its finished model."""
+    if model.prefix:
+        own = {prefix.resolve() for prefix in numbered_checkpoints(output_dir).values()}
+        return model.prefix.resolve() in own
+    return model.folder.resolve() == (output_dir / MODEL_FOLDER).resolve()

@@ -15,6 +15,8 @@ from bert_tf.tokenization.vocabulary import (
     Template,
     Vocabulary,
     is_spaced_word,
+    token_text,
+    tokens_by_id,
 )
 from bert_tf.tokenization.wordpiece import MASK, Token, Tokenizer, checked
 from bert_tf.tokenization.words import WordSplitter, stands_alone
@@ -25,12 +27,11 @@ _WORD_STARTS = ("Ġ", "▁")
 
 
 class LibraryVocabulary(Vocabulary):
-    """`settings` is the content of `tokenizer_config.json`, which may name the special tokens."""
+    """The tokens of a `tokenizer.json`. `settings` may name the special ones."""
 
     def __init__(self, library: tokenizers.Tokenizer, settings: Mapping[str, Any]) -> None:
         self._library, self.ids = library, library.get_vocab()
-        by_id = {number: token for token, number in self.ids.items()}
-        self.lines = self.tokens = tuple(by_id.get(n, f"[gap{n}]") for n in range(max(by_id) + 1))
+        self.lines = self.tokens = tuple(tokens_by_id(self.ids))
         self.ids = dict(sorted(self.ids.items(), key=lambda item: item[1]))
         self.unk_id, self.mask_id, self.pad_id = (
             self._special_id(role, settings) for role in ("unk", "mask", "pad")
@@ -49,9 +50,7 @@ class LibraryVocabulary(Vocabulary):
         self._whole_words = {token.content for token in self.added}
 
     def _special_id(self, role: str, settings: Mapping[str, Any]) -> int:
-        stated = settings.get(f"{role}_token")
-        stated = stated.get("content") if isinstance(stated, dict) else stated
-        for name in (stated, f"<{role}>", f"[{role.upper()}]"):
+        for name in (token_text(settings.get(f"{role}_token")), f"<{role}>", f"[{role.upper()}]"):
             if isinstance(name, str) and name in self.ids:
                 return int(self.ids[name])
         raise UserError(f"it has no {role}_token")
@@ -65,7 +64,7 @@ class LibraryVocabulary(Vocabulary):
 
 
 def _find_template(library: tokenizers.Tokenizer) -> tuple[int, int, Template]:
-    """The ids that open and close a sequence, and how a pair is laid out."""
+    """Finds the ids that open and close a sequence, and how a pair is laid out."""
     text, pair = library.encode("a", add_special_tokens=False).ids, library.encode("a", "a")
     first, last = pair.ids[0], pair.ids[-1]
     for template in (Template(1, 1), Template(1, 0), Template(2, 0)):
@@ -77,7 +76,7 @@ def _find_template(library: tokenizers.Tokenizer) -> tuple[int, int, Template]:
 
 
 class LibraryTokenizer(Tokenizer):
-    """`definition` is the text of `tokenizer.json`. It alone decides how text is normalized."""
+    """Runs `definition`, the text of a `tokenizer.json`, which alone says how to normalize."""
 
     is_wordpiece = False
 
@@ -130,7 +129,7 @@ class LibraryTokenizer(Tokenizer):
         return tokens
 
     def tokenize_with_masks(self, text: str) -> list[Token]:
-        """The model's own mask token counts as well as "[MASK]"."""
+        """Takes the model's own mask token for a mask, as well as "[MASK]" in the text."""
         vocabulary, tokens, start = self.vocabulary, [], 0
         own = vocabulary.tokens[vocabulary.mask_id]
         for mask in re.finditer(f"{re.escape(MASK)}|{re.escape(own)}|\\Z", checked(text)):
@@ -163,7 +162,7 @@ class LibraryTokenizer(Tokenizer):
         )
 
     def _word_tokens(self, word: str, spans: list[tuple[int, int]], shift: int) -> list[Token]:
-        """Each piece has the span of its whole word."""
-        ids = array("i", self.encode_after_space(word)) or [self.vocabulary.unk_id]
+        """Cuts a word into pieces, each with the span of the whole word."""
+        ids = self.word_ids(word) or [self.vocabulary.unk_id]
         start, end = shift + spans[0][0], shift + spans[-1][1]
         return [Token(self.vocabulary.tokens[number], number, start, end) for number in ids]

@@ -1,4 +1,4 @@
-"""Cuts a decoder's targets into tokens from which the very same text comes back.
+"""Cuts a decoder's targets into tokens, and turns tokens back into the very same text.
 
 WordPiece forgets spacing. So a target has the pieces that it would have as a source, and a further
 token wherever its spacing is not the implied one. A space is implied before a word that follows a
@@ -21,6 +21,35 @@ from bert_tf.tokenization.words import IDEOGRAPHS, stands_alone
 JOIN = "[JOIN]"
 SPACED_MARKS = ",.;:!?"
 
+# Two mark the sides of a token that allow for a space, and the third comes between such sides.
+# Unicode keeps these code points for a program's internal use.
+_BEFORE, _AFTER, _JOIN = _MARKS = "\ufdd0", "\ufdd1", "\ufdd2"
+_IMPLIED_SPACES = ((_AFTER + _BEFORE, " "), ("|".join(_MARKS), ""))
+_BLANK_TOKEN = re.compile(r"\[U\+((?:10|[0-9A-F])?[0-9A-F]{4})\]")
+
+# Ideographs, kana, and the punctuation of both.
+_UNSPACED = f"{IDEOGRAPHS}\u3001-\u30ff\uff01-\uff65"
+# The usual spacing of punctuation, for a model that was trained without tokens for spacing.
+_GUESSES = (
+    (r" ##|^ ", ""),
+    (r"„ ([^„“”]+) ([“”])", r"„\1\2"),
+    (r"“ ([^„“”]+) ”", r"“\1”"),
+    (r"([«»]) ([^«»]+) ([«»])", r"\1\2\3"),
+    (r'" ([^"]+) "', r'"\1"'),
+    (r" (['’]) (s|t|d|m|re|ve|ll)\b", r"\1\2"),
+    (r"(^| )([cdjlmnstCDJLMNSO]|[qQ]u|dell|all|nell) (['’]) ", r"\1\2\3"),
+    (r"(^| )' ([^']+) '( |$)", r"\1'\2'\3"),
+    (r"s (['’])( |$)", r"s\1\2"),
+    (r" - (und|oder|and|or) ", r"- \1 "),
+    (r"— —", "——"),
+    (r" ([-/_@]) ", r"\1"),
+    (r"([0-9]) ([.,:]) ([0-9])", r"\1\2\3"),
+    (r"([0-9]) ([.,:]) ([0-9])", r"\1\2\3"),  # Matches may overlap, as in 1,000,000.
+    (r" ([.,;:!?%)\]}…])", r"\1"),
+    (r"([(\[{¿¡$£#]) ", r"\1"),
+    (f" ?([{_UNSPACED}]) ?", r"\1"),
+)
+
 
 def spells_spacing(vocabulary: Vocabulary) -> bool:
     return JOIN in vocabulary.ids
@@ -33,12 +62,12 @@ def blank_token(character: str) -> str:
 
 @functools.cache
 def takes_space(token: str) -> tuple[bool, bool]:
-    """Whether it allows for an implied space before it, and after it."""
+    """Tells whether a token allows for an implied space before it, and after it."""
     return not stands_alone(token[0]), token[-1] in SPACED_MARKS or not stands_alone(token[-1])
 
 
 def visible_runs(text: str) -> Iterator[tuple[str, str]]:
-    """Each run of visible characters, after the blanks that precede it. The last run is empty."""
+    """Yields each run of visible characters with the blanks before it. The last run is empty."""
     gap = ""
     for is_blank, characters in itertools.groupby(text, _is_blank):
         run = "".join(characters)
@@ -84,12 +113,12 @@ class TargetTokenizer(Tokenizer):
 
 
 def for_targets(tokenizer: Tokenizer) -> Tokenizer:
-    """The tokenizer that cuts this model's targets as it was trained on them."""
+    """Returns the tokenizer that cuts a model's targets as it was trained on them."""
     return TargetTokenizer(tokenizer) if spells_spacing(tokenizer.vocabulary) else tokenizer
 
 
 def with_tokens_for(targets: Iterable[str], tokenizer: Tokenizer) -> Tokenizer:
-    """A copy whose vocabulary also has the blanks and the letters that these targets need."""
+    """Returns a copy whose vocabulary has the blanks and letters that these targets need."""
     vocabulary, needed = tokenizer.vocabulary, set[str]()
     plain = Tokenizer(vocabulary, tokenizer.do_lower_case, strip_accents=False)
     for gap, run in {each for target in targets for each in visible_runs(target)}:
@@ -99,47 +128,11 @@ def with_tokens_for(targets: Iterable[str], tokenizer: Tokenizer) -> Tokenizer:
                 needed.update([word[0]], (f"##{letter}" for letter in word[1:]))
     new = [token for token in (JOIN, *sorted(needed)) if token not in vocabulary.ids]
     lines = [*vocabulary.lines, *vocabulary.tokens[len(vocabulary.lines) :], *new]
-    grown = Vocabulary(lines, vocabulary.added)
-    grown.template = vocabulary.template
-    return Tokenizer(
-        grown, tokenizer.do_lower_case, tokenizer.strip_accents, tokenizer.normalize_nfc
-    )
-
-
-# JOINED: Word pieces back to text: in Python, and as tables for a graph and for `tokenizer.json`.
-
-# Two mark the sides of a token that allow for a space, and the third comes between such sides.
-# Unicode keeps these code points for a program's internal use.
-_BEFORE, _AFTER, _JOIN = _MARKS = "\ufdd0", "\ufdd1", "\ufdd2"
-_IMPLIED_SPACES = ((_AFTER + _BEFORE, " "), ("|".join(_MARKS), ""))
-_BLANK_TOKEN = re.compile(r"\[U\+((?:10|[0-9A-F])?[0-9A-F]{4})\]")
-
-# Ideographs, kana, and the punctuation of both.
-_UNSPACED = f"{IDEOGRAPHS}\u3001-\u30ff\uff01-\uff65"
-# The usual spacing of punctuation, for a model that was trained without tokens for spacing.
-_GUESSES = (
-    (r" ##|^ ", ""),
-    (r"„ ([^„“”]+) ([“”])", r"„\1\2"),
-    (r"“ ([^„“”]+) ”", r"“\1”"),
-    (r"([«»]) ([^«»]+) ([«»])", r"\1\2\3"),
-    (r'" ([^"]+) "', r'"\1"'),
-    (r" (['’]) (s|t|d|m|re|ve|ll)\b", r"\1\2"),
-    (r"(^| )([cdjlmnstCDJLMNSO]|[qQ]u|dell|all|nell) (['’]) ", r"\1\2\3"),
-    (r"(^| )' ([^']+) '( |$)", r"\1'\2'\3"),
-    (r"s (['’])( |$)", r"s\1\2"),
-    (r" - (und|oder|and|or) ", r"- \1 "),
-    (r"— —", "——"),
-    (r" ([-/_@]) ", r"\1"),
-    (r"([0-9]) ([.,:]) ([0-9])", r"\1\2\3"),
-    (r"([0-9]) ([.,:]) ([0-9])", r"\1\2\3"),  # Matches may overlap, as in 1,000,000.
-    (r" ([.,;:!?%)\]}…])", r"\1"),
-    (r"([(\[{¿¡$£#]) ", r"\1"),
-    (f" ?([{_UNSPACED}]) ?", r"\1"),
-)
+    return tokenizer.with_vocabulary(vocabulary.changed(lines, vocabulary.added))
 
 
 class Detokenizer:
-    """A text is the `spellings` of its ids in a row, after each of the `substitutions`.
+    """Turns ids into text: their `spellings` in a row, after each of the `substitutions`.
 
     An exported graph runs those too, so their patterns keep to what Python and RE2 have in common.
     """
@@ -152,7 +145,7 @@ class Detokenizer:
             self.spellings[silent] = ""
 
     def text(self, ids: Iterable[int]) -> str:
-        """Ids outside the vocabulary are passed over."""
+        """Returns the text of some ids. Those outside the vocabulary are passed over."""
         text = "".join(self.spellings[n] for n in ids if 0 <= n < len(self.spellings))
         for pattern, replacement in self.substitutions:
             text = re.sub(pattern, replacement, text, flags=re.ASCII)
@@ -169,7 +162,7 @@ def _spelling(token: str) -> str:
 
 
 def library_decoder(vocabulary: Vocabulary) -> dict[str, Any]:
-    """The `decoder` of `tokenizer.json`. With tokens for spacing, it gives our very text."""
+    """Describes `Detokenizer` as the `decoder` of a `tokenizer.json`."""
     if not spells_spacing(vocabulary):
         return {"type": "WordPiece", "prefix": "##", "cleanup": True}
 

@@ -4,8 +4,11 @@ import itertools
 from collections.abc import Iterable, Iterator
 
 from bert_tf.base.errors import name_some
-from bert_tf.tokenization.wordpiece import LONGEST_WORD, Tokenizer, _log
+from bert_tf.base.logs import get_logger
+from bert_tf.tokenization.wordpiece import LONGEST_WORD, Tokenizer
 from bert_tf.tokenization.words import split_chunks
+
+_log = get_logger(__name__)
 
 _CHUNKS_TO_SEARCH = 500_000
 _CHUNKS_TO_TRY = 2_000
@@ -20,8 +23,18 @@ _CAUSES = {
 _FOREIGN = "The vocabulary is probably for another language, or the encoding is wrong."
 
 
-def explain(tokenizer: "Tokenizer", texts: Iterable[str], longest_word: int) -> str:
-    """The cause of most of the [UNK] tokens in `texts`, and the way out."""
+def warn_if_often_unknown(
+    tokenizer: Tokenizer, unknown: int, total: int, source: str, texts: Iterable[str] = ()
+) -> None:
+    """Warns if over 5% of the tokens are [UNK]. Only then are `texts` read, for the cause."""
+    if unknown <= 0.05 * total:
+        return
+    cause = explain(tokenizer, texts)
+    _log.warning("%.1f%% of the tokens in %s are [UNK]. %s", 100 * unknown / total, source, cause)
+
+
+def explain(tokenizer: Tokenizer, texts: Iterable[str]) -> str:
+    """Names the cause of most of the [UNK] tokens in `texts`, and the way out."""
     searched = itertools.islice(
         itertools.chain.from_iterable(map(split_chunks, texts)), _CHUNKS_TO_SEARCH
     )
@@ -31,9 +44,9 @@ def explain(tokenizer: "Tokenizer", texts: Iterable[str], longest_word: int) -> 
         return _advise({"do_lower_case": True}) if _lacks_capitals(tokenizer) else _FOREIGN
 
     words = [w for c in chunks for w in tokenizer.words(c) if _count_unknown(tokenizer, [w])]
-    if 2 * sum(len(word) > longest_word for word in words) > len(words):
+    if 2 * sum(len(word) > LONGEST_WORD for word in words) > len(words):
         return (
-            f"A word of over {longest_word} characters is one [UNK], whatever the vocabulary. Put "
+            f"A word of over {LONGEST_WORD} characters is one [UNK], whatever the vocabulary. Put "
             "spaces into such runs, or remove them."
         )
     unknown = _count_unknown(tokenizer, chunks)
@@ -48,11 +61,11 @@ def explain(tokenizer: "Tokenizer", texts: Iterable[str], longest_word: int) -> 
     return f"Among them: {name_some(examples)}. {_FOREIGN}"
 
 
-def _lacks_capitals(tokenizer: "Tokenizer") -> bool:
+def _lacks_capitals(tokenizer: Tokenizer) -> bool:
     return not tokenizer.do_lower_case and not tokenizer.vocabulary.is_cased
 
 
-def _other_flags(tokenizer: "Tokenizer") -> Iterator[dict[str, bool]]:
+def _other_flags(tokenizer: Tokenizer) -> Iterator[dict[str, bool]]:
     for lower, strip, nfc in itertools.product(
         [None, True] if _lacks_capitals(tokenizer) else [None], [None, False, True], [None, True]
     ):
@@ -60,8 +73,8 @@ def _other_flags(tokenizer: "Tokenizer") -> Iterator[dict[str, bool]]:
         yield {name: value for name, value in flags.items() if value is not None}
 
 
-def _with_flags(tokenizer: "Tokenizer", flags: dict[str, bool]) -> "Tokenizer":
-    """As on the command line, lower-casing brings the stripping of accents with it."""
+def _with_flags(tokenizer: Tokenizer, flags: dict[str, bool]) -> Tokenizer:
+    """Returns the tokenizer that these flags give. Lower-casing also strips accents."""
     if not tokenizer.is_wordpiece:  # Its own file decides, and no flag would help.
         return tokenizer
     return type(tokenizer)(
@@ -72,7 +85,7 @@ def _with_flags(tokenizer: "Tokenizer", flags: dict[str, bool]) -> "Tokenizer":
     )
 
 
-def _count_unknown(tokenizer: "Tokenizer", chunks: Iterable[str]) -> int:
+def _count_unknown(tokenizer: Tokenizer, chunks: Iterable[str]) -> int:
     return sum(tokenizer.encode(chunk).count(tokenizer.vocabulary.unk_id) for chunk in chunks)
 
 
@@ -80,13 +93,3 @@ def _advise(flags: dict[str, bool]) -> str:
     causes = "; also, ".join(_CAUSES[flag] for flag in flags.items())
     spelt = " and ".join(f"--{name}={str(value).lower()}" for name, value in flags.items())
     return f"{causes[0].upper()}{causes[1:]}: give {spelt}."
-
-
-def warn_if_often_unknown(
-    tokenizer: Tokenizer, unknown: int, total: int, source: str, texts: Iterable[str] = ()
-) -> None:
-    """The cause is looked for in `texts`, which are read only if there is something to warn of."""
-    if unknown <= 0.05 * total:
-        return
-    cause = explain(tokenizer, texts, LONGEST_WORD)
-    _log.warning("%.1f%% of the tokens in %s are [UNK]. %s", 100 * unknown / total, source, cause)

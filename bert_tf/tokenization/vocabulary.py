@@ -1,4 +1,4 @@
-"""Tokens that are found in a text whole, before the rest is cut into pieces."""
+"""A vocabulary, and its added tokens, which are found in a text before the rest is cut."""
 
 import functools
 import hashlib
@@ -12,12 +12,16 @@ from bert_tf.base.errors import UserError, name_some
 from bert_tf.base.logs import get_logger
 from bert_tf.tokenization.words import IDEOGRAPHS, UNSPACED, WordSplitter
 
+_log = get_logger(__name__)
+
+SPECIAL_TOKENS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
+
 # A part of a text: where it starts and ends, and its id if it is an added token.
 Part = tuple[int, int, int | None]
 
 
 class AddedToken(NamedTuple):
-    """The fields of `tokenizer.json`.
+    """A token that is never cut into pieces, with its fields in `tokenizer.json`.
 
     A `normalized` token is found whatever casing would change, and a `single_word` one only where
     no letter or digit touches it.
@@ -29,68 +33,16 @@ class AddedToken(NamedTuple):
     single_word: bool = False
     special: bool = False
 
-
-def is_spaced_word(text: str) -> bool:
-    """Whether it begins and ends as words do in scripts that put spaces between them."""
-    return all(re.match(rf"[^\W{UNSPACED}]", text[n]) for n in (0, -1))
-
-
-class _Matcher:
-    """Finds the leftmost token, and there the longest."""
-
-    def __init__(self, tokens: Sequence[AddedToken]) -> None:
-        self._by_content = {token.content: token for token in tokens if token.content}
-        longest_first = sorted(self._by_content, key=len, reverse=True)
-        self._pattern = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
-
-    def find(self, text: str) -> Iterator[tuple[int, int, int]]:
-        for match in self._pattern.finditer(text):
-            token, (start, end) = self._by_content[match[0]], match.span()
-            neighbours = text[max(start - 1, 0) : start] + text[end : end + 1]
-            # Normalizing sets ideographs apart.
-            letter = rf"[^\W{IDEOGRAPHS}]" if token.normalized else r"\w"
-            if not (token.single_word and re.search(letter, neighbours)):
-                yield start, end, token.id
+    @classmethod
+    def from_json(cls, entry: Mapping[str, Any]) -> "AddedToken":
+        special = bool(entry.get("special"))
+        how = (entry.get("normalized", not special), entry.get("single_word", False), special)
+        return cls(str(entry["content"]), int(entry["id"]), *how)
 
 
-class AddedTokenFinder:
-    def __init__(self, tokens: Sequence[AddedToken], splitter: WordSplitter) -> None:
-        self._splitter = splitter
-        self._as_written = _Matcher([token for token in tokens if not token.normalized])
-        self._normalized = _Matcher(
-            [t._replace(content=splitter.normalize(t.content)) for t in tokens if t.normalized]
-        )
-
-    def split(self, text: str) -> Iterator[Part]:
-        for start, end, number in _with_gaps(self._as_written.find(text), len(text)):
-            if number is not None:
-                yield start, end, number
-                continue
-            found = self._find_normalized(text[start:end])
-            for first, last, number in _with_gaps(found, end - start):
-                yield start + first, start + last, number
-
-    def _find_normalized(self, text: str) -> Iterator[tuple[int, int, int]]:
-        text = re.sub(r"[\t\n\r]", " ", text)  # Normalizing would drop them, as controls.
-        if found := list(self._normalized.find(self._splitter.normalize(text))):
-            origins = self._splitter.origins(text, 0)
-            yield from ((origins[start][0], origins[end - 1][1], n) for start, end, n in found)
-
-
-def _with_gaps(found: Iterator[tuple[int, int, int]], length: int) -> Iterator[Part]:
-    done = 0
-    for start, end, number in found:
-        yield done, start, None
-        yield start, end, number
-        done = end
-    yield done, length, None
-
-
-# JOINED: A WordPiece vocabulary: `vocab.txt`, a token a line.
-
-_log = get_logger(__name__)
-
-SPECIAL_TOKENS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
+def token_text(stated: Any) -> Any:
+    """Returns a token that a file gives either as its text, or as an object that has it."""
+    return stated["content"] if stated and isinstance(stated, dict) else stated
 
 
 class Template(NamedTuple):
@@ -107,14 +59,14 @@ class Template(NamedTuple):
         return 2 + self.separators * (texts - 1)
 
     def as_stated(self, settings: Mapping[str, Any]) -> "Template":
-        """As the content of a `tokenizer_config.json` changes it."""
+        """Returns the template as the content of a `tokenizer_config.json` changes it."""
         has_segments = "token_type_ids" in settings.get("model_input_names", ["token_type_ids"])
         side = settings.get("truncation_side", self.truncation_side)
         return Template(self.separators, self.second_segment_id if has_segments else 0, side)
 
 
 class Vocabulary:
-    """A token's id is its line number, from 0. Of repeated tokens the last wins.
+    """A model's tokens. A token's id is its line number from 0; of repeated ones the last wins.
 
     `added` are the tokens that are never cut. Those that have no line follow the others.
     """
@@ -147,8 +99,9 @@ class Vocabulary:
 
     @classmethod
     def from_file(cls, path: str | Path) -> "Vocabulary":
+        """Reads a `vocab.txt`, or the word pieces in a `tokenizer.json`."""
         path = files.named_path(path)
-        lines = _hugging_face_tokens(path) if path.name == "tokenizer.json" else _lines(path)
+        lines = _read_tokens(path)
         try:
             vocabulary = cls(lines)
         except UserError as error:
@@ -162,7 +115,14 @@ class Vocabulary:
             _log.warning("%s repeats %s; the last id counts.", path, name_some(repeats))
         return vocabulary
 
+    def changed(self, lines: Iterable[str], added: Iterable[AddedToken]) -> "Vocabulary":
+        """Returns a vocabulary of these tokens, with this one's template."""
+        vocabulary = Vocabulary(lines, added)
+        vocabulary.template = self.template
+        return vocabulary
+
     def save(self, path: str | Path) -> None:
+        """Writes a `vocab.txt`, a token a line."""
         files.write_text(files.named_path(path), "".join(f"{line}\n" for line in self.lines))
 
     def continues_word(self, token: str) -> bool:
@@ -181,18 +141,75 @@ class Vocabulary:
         return hashlib.sha256("\n".join(self.tokens).encode()).hexdigest()[:16]
 
 
-def _lines(path: Path) -> list[str]:
-    pieces = decoding.read_pieces(path, None, decoding.LONGEST_LINE, newline="\n")
-    text = "".join(piece for _, piece in pieces)
-    # Only LF ends a line, unless the file has none.
-    lines = text.rstrip(" \t\r\n").split("\n" if "\n" in text else "\r")
-    return [line.strip(" \t\r") for line in lines]
+def tokens_by_id(ids: Mapping[str, int]) -> list[str]:
+    """Lists the tokens of a `tokenizer.json`. One that `vocab.txt` had twice leaves a gap."""
+    by_id = {number: token for token, number in ids.items()}
+    return [by_id.get(number, f"[gap{number}]") for number in range(max(by_id) + 1)]
 
 
-def _hugging_face_tokens(path: Path) -> list[str]:
+def _read_tokens(path: Path) -> list[str]:
+    if path.name != "tokenizer.json":
+        lines = decoding.read_text(path).rstrip(" \t\r\n").split("\n")
+        return [line.strip(" \t\r") for line in lines]
     model = files.read_json(path).get("model") or {}
     if not model.get("vocab") or model.get("continuing_subword_prefix") != "##":
         raise UserError(f"{path} is not a WordPiece tokenizer. Give a BERT model.")
-    by_id = {number: token for token, number in model["vocab"].items()}
-    # A token that vocab.txt had twice leaves a gap.
-    return [by_id.get(number, f"[gap{number}]") for number in range(max(by_id) + 1)]
+    return tokens_by_id(model["vocab"])
+
+
+def is_spaced_word(text: str) -> bool:
+    """Tells whether a text begins and ends as words do in scripts that space them."""
+    return all(re.match(rf"[^\W{UNSPACED}]", text[n]) for n in (0, -1))
+
+
+class _Matcher:
+    """Finds the leftmost token, and there the longest."""
+
+    def __init__(self, tokens: Sequence[AddedToken]) -> None:
+        self._by_content = {token.content: token for token in tokens if token.content}
+        longest_first = sorted(self._by_content, key=len, reverse=True)
+        self._pattern = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
+
+    def find(self, text: str) -> Iterator[tuple[int, int, int]]:
+        for match in self._pattern.finditer(text):
+            token, (start, end) = self._by_content[match[0]], match.span()
+            neighbours = text[max(start - 1, 0) : start] + text[end : end + 1]
+            # Normalizing sets ideographs apart.
+            letter = rf"[^\W{IDEOGRAPHS}]" if token.normalized else r"\w"
+            if not (token.single_word and re.search(letter, neighbours)):
+                yield start, end, token.id
+
+
+class AddedTokenFinder:
+    """Splits a text into its added tokens and the stretches between them."""
+
+    def __init__(self, tokens: Sequence[AddedToken], splitter: WordSplitter) -> None:
+        self._splitter = splitter
+        self._as_written = _Matcher([token for token in tokens if not token.normalized])
+        self._normalized = _Matcher(
+            [t._replace(content=splitter.normalize(t.content)) for t in tokens if t.normalized]
+        )
+
+    def split(self, text: str) -> Iterator[Part]:
+        for start, end, number in _with_gaps(self._as_written.find(text), len(text)):
+            if number is not None:
+                yield start, end, number
+                continue
+            found = self._find_normalized(text[start:end])
+            for first, last, number in _with_gaps(found, end - start):
+                yield start + first, start + last, number
+
+    def _find_normalized(self, text: str) -> Iterator[tuple[int, int, int]]:
+        text = re.sub(r"[\t\n\r]", " ", text)  # Normalizing would drop them, as controls.
+        if found := list(self._normalized.find(self._splitter.normalize(text))):
+            origins = self._splitter.origins(text, 0)
+            yield from ((origins[start][0], origins[end - 1][1], n) for start, end, n in found)
+
+
+def _with_gaps(found: Iterator[tuple[int, int, int]], length: int) -> Iterator[Part]:
+    done = 0
+    for start, end, number in found:
+        yield done, start, None
+        yield start, end, number
+        done = end
+    yield done, length, None

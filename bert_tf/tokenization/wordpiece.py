@@ -6,11 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from bert_tf.base.errors import UserError
-from bert_tf.base.logs import get_logger
 from bert_tf.tokenization.vocabulary import AddedToken, AddedTokenFinder, Vocabulary, is_spaced_word
 from bert_tf.tokenization.words import WordSplitter, compose, composed_origins, split_chunks
-
-_log = get_logger(__name__)
 
 MASK = "[MASK]"
 LONGEST_WORD = 200
@@ -27,7 +24,7 @@ class Token(NamedTuple):
 
 
 class _ChunkCache(dict[str, bytes]):
-    """Most of a corpus is a few thousand words again and again."""
+    """Remembers the ids of chunks: most of a corpus is a few thousand words again and again."""
 
     def __init__(self, encode: Callable[[str], bytes]) -> None:
         self._encode = encode
@@ -42,8 +39,9 @@ class _ChunkCache(dict[str, bytes]):
 
 
 class Tokenizer:
-    """By default it lower-cases unless the vocabulary has capitals, and then strips accents.
+    """Cuts text into word pieces, with the ids that the original BERT gives.
 
+    By default it lower-cases unless the vocabulary has capitals, and then strips accents.
     `normalize_nfc` first composes letters that are written in parts, which the original does not.
     """
 
@@ -78,18 +76,19 @@ class Tokenizer:
         return Tokenizer, (self.vocabulary, *settings)
 
     def words(self, text: str) -> list[str]:
-        """The words and punctuation marks, normalized but not yet cut into pieces."""
+        """Returns the words and punctuation marks, normalized but not yet cut into pieces."""
         return self._splitter.words(self._composed(text))
 
     def tokenize(self, text: str) -> list[str]:
+        """Returns the pieces of a text, such as `["play", "##ing"]`."""
         return [self.vocabulary.tokens[number] for number in self.encode(text)]
 
     def encode(self, text: str) -> list[int]:
-        """The pieces' ids, without [CLS] and [SEP]."""
+        """Returns the pieces' ids, without [CLS] and [SEP]."""
         return array("i", self.encode_to_bytes(text)).tolist()
 
     def encode_to_bytes(self, text: str) -> bytes:
-        """The ids as native int32, which is the quick way into NumPy."""
+        """Returns the ids as native int32, which is the quick way into NumPy."""
         text = self._composed(text)
         if not self.vocabulary.added:
             return self._encode_plain(text)
@@ -102,16 +101,21 @@ class Tokenizer:
         """As `encode_to_bytes`, for a word or a sentence in the midst of a text."""
         return self.encode_to_bytes(text)
 
+    def word_ids(self, word: str) -> list[int]:
+        """Returns the ids of a word in the midst of a text."""
+        return array("i", self.encode_after_space(word)).tolist()
+
     def sequence_length(self, texts: Sequence[str]) -> int:
-        """The tokens that a text or a pair needs to be read whole."""
+        """Counts the tokens that a text or a pair needs to be read whole."""
         special = self.vocabulary.template.special_tokens(len(texts))
         return special + sum(len(self.encode(text)) for text in texts)
 
     def spell(self, token_id: int) -> str:
-        """A token as it is shown to people."""
+        """Returns a token as it is shown to people."""
         return self.vocabulary.tokens[token_id]
 
     def tokenize_with_offsets(self, text: str) -> list[Token]:
+        """Returns the pieces with their ids, and where in the text each came from."""
         return [token for word in self.tokens_by_word(text) for token in word]
 
     def tokens_by_word(self, text: str) -> Iterator[list[Token]]:
@@ -136,7 +140,7 @@ class Tokenizer:
         return tokens[:-1]
 
     def with_tokens(self, words: Sequence[str]) -> "Tokenizer":
-        """A copy in which each of these is one token."""
+        """Returns a copy in which each of these words is one token."""
         added, size = list(self.vocabulary.added), len(self.vocabulary)
         # Words that differ only in what casing removes would be one and the same token.
         distinct = {self._splitter.normalize(word): word for word in map(self._composed, words)}
@@ -145,12 +149,14 @@ class Tokenizer:
                 number = self.vocabulary.ids.get(word, size)
                 added.append(AddedToken(word, number, single_word=is_spaced_word(word)))
                 size += number == size
-        vocabulary = Vocabulary(self.vocabulary.lines, added)
-        vocabulary.template = self.vocabulary.template
+        return self.with_vocabulary(self.vocabulary.changed(self.vocabulary.lines, added))
+
+    def with_vocabulary(self, vocabulary: Vocabulary) -> "Tokenizer":
+        """Returns a WordPiece tokenizer with this one's casing."""
         return Tokenizer(vocabulary, self.do_lower_case, self.strip_accents, self.normalize_nfc)
 
     def is_one_token(self, word: str) -> bool:
-        ids = array("i", self.encode_after_space(word))
+        ids = self.word_ids(word)
         return len(ids) == 1 and ids[0] != self.vocabulary.unk_id
 
     def _composed(self, text: str) -> str:
@@ -180,7 +186,7 @@ class Tokenizer:
         return array("i", [number for word in words for number, _ in self._pieces(word)]).tobytes()
 
     def _pieces(self, word: str) -> list[tuple[int, int]]:
-        """Longest match first: each piece's id, and where in the word it ends."""
+        """Cuts a word, longest match first: each piece's id, and where in the word it ends."""
         unknown = [(self.vocabulary.unk_id, len(word))]
         if len(word) > LONGEST_WORD:
             return unknown

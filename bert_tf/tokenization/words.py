@@ -1,4 +1,4 @@
-"""Splitting text into words and punctuation: everything before WordPiece."""
+"""Normalizes text and splits it into words and punctuation: all that comes before WordPiece."""
 
 import dataclasses
 import itertools
@@ -26,7 +26,7 @@ _ASCII_WORD = re.compile(r"[0-9A-Za-z]+|.")
 
 
 def split_chunks(text: str) -> list[str]:
-    """Ideographs, and the runs between them and white space. Each is tokenized on its own."""
+    """Splits at white space and round ideographs. Each chunk is then tokenized on its own."""
     if not text.isprintable():
         text = _SPACING_CONTROL.sub("", text)
     if text.isascii() or not _IDEOGRAPH.search(text):
@@ -47,7 +47,7 @@ def is_punctuation(character: str) -> bool:
 
 
 def stands_alone(character: str) -> bool:
-    """Whether it is always a word of its own."""
+    """Tells whether a character is always a word of its own."""
     return is_punctuation(character) or bool(_IDEOGRAPH.match(character))
 
 
@@ -61,6 +61,8 @@ def _split_punctuation(text: str) -> list[str]:
 
 @dataclasses.dataclass(frozen=True)
 class WordSplitter:
+    """The original's BasicTokenizer, which can also tell where each word came from."""
+
     do_lower_case: bool
     strip_accents: bool
 
@@ -71,7 +73,7 @@ class WordSplitter:
         return _split_punctuation(self.normalize(chunk))
 
     def located_words(self, text: str) -> Iterator[tuple[str, list[tuple[int, int]]]]:
-        """Each word, with the span of `text` that each of its characters came from."""
+        """Yields each word, with the span of `text` that each of its characters came from."""
         for match in _CHUNK_WITH_CONTROLS.finditer(text):
             spans, done = self.origins(match[0], match.start()), 0
             for word in self.chunk_words(match[0]):
@@ -79,6 +81,7 @@ class WordSplitter:
                 done += len(word)
 
     def origins(self, chunk: str, start: int) -> list[tuple[int, int]]:
+        """Returns a span for each character of `normalize(chunk)`, counting from `start`."""
         if chunk.isascii() and chunk.isprintable():
             return [(index, index + 1) for index in range(start, start + len(chunk))]
         spans: list[tuple[int, int]] = []
@@ -100,8 +103,6 @@ class WordSplitter:
         return chunk
 
 
-# JOINED: Unicode's composed form (NFC), with the way back to the text as it was written.
-
 # Beside marks, only these letters join the one before them: Hangul's and Kirat Rai's.
 JOINING_LETTERS = "".join(
     map(chr, (*range(0x1161, 0x1176), *range(0x11A8, 0x11C3), 0x16D67, 0x16D68))
@@ -109,11 +110,12 @@ JOINING_LETTERS = "".join(
 
 
 def compose(text: str) -> str:
+    """Joins letters that are written in parts (Unicode NFC)."""
     return unicodedata.normalize("NFC", text)
 
 
 def composed_origins(text: str) -> list[tuple[int, int]]:
-    """For each character of `compose(text)`, the span of `text` that it came from."""
+    """Returns, for each character of `compose(text)`, the span of `text` that it came from."""
     starts = [n for n, character in enumerate(text) if n == 0 or not may_join(character)]
     spans = []
     for start, end in itertools.pairwise([*starts, len(text)]):
@@ -126,5 +128,5 @@ def composed_origins(text: str) -> list[tuple[int, int]]:
 
 
 def may_join(character: str) -> bool:
-    """Whether composing may make it one with the character before it."""
+    """Tells whether composing may make a character one with the one before it."""
     return unicodedata.category(character).startswith("M") or character in JOINING_LETTERS

@@ -1,8 +1,10 @@
 import gzip
+import io
 
 import pytest
 
 from bert_tf import UserError
+from bert_tf.base import decoding
 from bert_tf.base.decoding import read_lines
 
 GERMAN = ["Die Größe der Brücke überraschte alle.", "", "Später aßen wir Käse."]
@@ -72,3 +74,35 @@ def test_the_flag_overrides_the_guess(tmp_path):
 def test_refusals(data, message, tmp_path):
     with pytest.raises(UserError, match=message):
         lines_of(tmp_path, data)
+
+
+@pytest.mark.parametrize("size", [1, 7, 1000])
+def test_blocks_of_any_size_give_the_same_lines(size, tmp_path, monkeypatch):
+    monkeypatch.setattr(decoding, "_BLOCK_BYTES", size)
+    data = "\ufeffé\r\n\n\ufeffa\u2028b\x0cc\r\r\nten\rletters\nend".encode()
+    lines = ["é", "", "a\u2028b\x0cc", "ten letters", "end"]
+    assert lines_of(tmp_path, data, encoding="utf-8", longest=11) == lines
+    with pytest.raises(UserError, match="line 4: over 10 characters"):
+        lines_of(tmp_path, data, encoding="utf-8", longest=10)
+    with pytest.raises(UserError, match="line 5: not valid utf-8"):
+        lines_of(tmp_path, data + b"\xff", encoding="utf-8")
+
+
+@pytest.mark.parametrize("encoding, bad", [("utf-8", b"\xff"), ("utf-16-le", b"\x00\xd8")])
+def test_only_the_line_with_a_bad_byte_is_left_out(encoding, bad, tmp_path):
+    data, messages = "a \ufffd\nb".encode(encoding) + bad + "c\nd".encode(encoding), []
+    lines = lines_of(tmp_path, data, encoding=encoding, on_unreadable=messages.append)
+    assert lines == ["a \ufffd", "d"]
+    assert len(messages) == 1 and f"line 2: not valid {encoding}" in messages[0]
+
+
+def test_a_pipe_is_utf8_unless_it_has_a_mark():
+    def piped(encoding):
+        pipe = io.BytesIO("\r\n".join(GERMAN).encode(encoding))
+        groups = decoding.arriving_lines(pipe, "pipe", None, 100)
+        return [line for group in groups for _, line in group]
+
+    assert piped("utf-8") == piped("utf-8-sig") == piped("utf-16") == piped("utf-32") == GERMAN
+    for unmarked in ("cp1252", "utf-16-le"):
+        with pytest.raises(UserError, match="pipe, line 1: not valid utf-8"):
+            piped(unmarked)

@@ -98,4 +98,4 @@ def test_fine_tuning_names_the_cause_too(command, name, content, run, tmp_path):
 
 def test_a_tokenizer_of_the_library_is_not_advised_flags():
     tokenizer = bert_tf.load(INPUTS / "faults/xlmr-tiny").tokenizer
-    assert "another language" in unknown_words.explain(tokenizer, ["ᚠᚢᚦ ᚨᚱᚲ"], 200)
+    assert "another language" in unknown_words.explain(tokenizer, ["ᚠᚢᚦ ᚨᚱᚲ"])
