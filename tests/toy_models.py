@@ -85,10 +85,10 @@ _ODD = [
 def write_toy_model(kind, folder):
     from bert_tf import BertConfig, Tokenizer, Vocabulary
     from bert_tf.checkpoints import hugging_face, names
-    from bert_tf.tasks import registry
 
     prefix, new_head, rows, head_config = _KINDS[kind]
-    heads, stored = registry.known_heads(), read_checkpoint(ORACLE / prefix)
+    heads = [names.PRETRAINING, names.CLASSIFIER, names.TAGGER, names.READER]
+    stored = read_checkpoint(ORACLE / prefix)
     weights = {name: array for name, array in stored.items() if names.is_known(name, heads)}
     if new_head is not None:
         rng = np.random.default_rng(0)

@@ -32,15 +32,17 @@ def read(model: ModelSource, heads: Sequence[names.Head]) -> names.Weights:
     has_decoder = is_encoder_decoder(content)
     family = family_of("bert" if has_decoder else content.get("model_type", "bert"))
 
-    def in_full(stored: names.Weights) -> names.Weights:
-        return names.in_full(
+    def with_full_names(stored: names.Weights) -> names.Weights:
+        return names.with_full_names(
             _with_prefix(stored, "encoder.", "bert.") if has_decoder else stored, family
         )
 
-    stored = in_full({n: w for shard in shards for n, w in _read_file(folder / shard).items()})
+    stored = with_full_names(
+        {n: w for shard in shards for n, w in _read_file(folder / shard).items()}
+    )
     if adapters.read_config(model.folder):
         adapter = _read_file(model.folder / adapters.WEIGHTS_FILE)
-        stored = adapters.merged(stored, adapter, model.folder, in_full)
+        stored = adapters.merged(stored, adapter, model.folder, with_full_names)
     weights = names.from_hugging_face(stored, family, heads)
     if not has_decoder:
         return weights | _read_dense_layers(model.folder_with(sentence_modules.MODULES_FILE))

@@ -134,7 +134,7 @@ def from_hugging_face(stored: Weights, family: Family, heads: Sequence[Head]) ->
     return weights
 
 
-def in_full(stored: Weights, family: Family) -> Weights:
+def with_full_names(stored: Weights, family: Family) -> Weights:
     """Gives transformers' weights their usual names: with the prefix, and no `gamma` or `beta`."""
     prefix = f"{family.weight_prefix}."
     modules = {n.split(".")[1] for n in family.weight_names.values() if n.startswith(prefix)}

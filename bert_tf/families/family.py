@@ -24,18 +24,14 @@ class Family:
     title: str  # For people.
     class_prefix: str  # "Bert" in "BertModel".
 
-    # Embeddings.
-    has_segments: bool
-    skips_positions: bool  # Positions count from one above the padding token's id.
-
-    # Layers.
-    norm_placement: Literal["post", "pre"]  # "pre" adds a last norm, "bert/encoder/LayerNorm".
-    shares_layers: bool  # One layer's weights, "layer_0", serve at every depth.
-
-    # Heads.
-    pooler_activation: Literal["tanh", "relu"]
-    has_pooler: bool  # If not, only a sequence classifier stores one, as part of its head.
-    has_next_sentence: bool
+    # The assembly. Each default is as in BERT.
+    has_segments: bool = True
+    skips_positions: bool = False  # Positions count from one above the padding token's id.
+    norm_placement: Literal["post", "pre"] = "post"  # "pre" adds "bert/encoder/LayerNorm" on top.
+    shares_layers: bool = False  # One layer's weights, "layer_0", serve at every depth.
+    pooler_activation: Literal["tanh", "relu"] = "tanh"
+    has_pooler: bool = True  # If not, only a sequence classifier stores one, as part of its head.
+    has_next_sentence: bool = True
 
     # The keys that differ from BERT's, with None for one that the family lacks, and the values
     # that transformers assumes for missing keys, where those differ.

@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import random
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import keras
 import tensorflow as tf
@@ -15,9 +15,7 @@ from bert_tf.base.errors import name_some
 from bert_tf.checkpoints import names
 from bert_tf.families.config import BertConfig
 from bert_tf.layers import kernels
-
-if TYPE_CHECKING:
-    from bert_tf.layers.onnx_graph import OnnxGraph
+from bert_tf.layers.onnx_graph import OnnxGraph
 
 serializable = keras.saving.register_keras_serializable(package="bert_tf")
 
@@ -151,7 +149,7 @@ class BertLayer(keras.layers.Layer):
         epsilon = self.config.layer_norm_eps
         return kernels.normalize(hidden, self.gamma, self.beta, epsilon=epsilon, fuse=fuse)
 
-    def normalize_to_onnx(self, graph: "OnnxGraph", hidden: str) -> str:
+    def normalize_to_onnx(self, graph: OnnxGraph, hidden: str) -> str:
         weights, epsilon = (self.gamma.numpy(), self.beta.numpy()), self.config.layer_norm_eps
         return graph.op("LayerNormalization", hidden, *weights, epsilon=float(epsilon))
 

@@ -1,10 +1,10 @@
-"""A Transformer layer and its parts: attention, the feed-forward layer, and the norm's placement.
+"""The encoder's and the decoder's layers, from attention, feed-forward and post- or pre-norm.
 
 Beside each `call` stands `to_onnx`, which adds the same arithmetic to an ONNX graph. Keras hands
 `training` down to the layers that have dropout; see `Mode` for `mode`.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import keras
 import numpy as np
@@ -21,9 +21,7 @@ from bert_tf.layers.base import (
     leading_sizes,
     serializable,
 )
-
-if TYPE_CHECKING:
-    from bert_tf.layers.onnx_graph import OnnxGraph
+from bert_tf.layers.onnx_graph import OnnxGraph
 
 # Attention's keys and values, each [rows, heads, length, head size].
 KeyValue = tuple[tf.Tensor, tf.Tensor]
@@ -85,7 +83,7 @@ class SelfAttention(BertLayer):
         shape = [*leading_sizes(hidden), heads, self.config.hidden_size // heads]
         return tf.transpose(tf.reshape(projection.call(hidden), shape), [0, 2, 1, 3])
 
-    def to_onnx(self, graph: "OnnxGraph", hidden: str) -> str:
+    def to_onnx(self, graph: OnnxGraph, hidden: str) -> str:
         """One product gives the query, the key and the value."""
         heads, size = self.config.num_attention_heads, self.config.hidden_size
         joined = graph.dense(hidden, self.query, self.key, self.value)
@@ -138,10 +136,10 @@ class PostNorm(BertLayer):
             fuse=mode.fuse,
         )
 
-    def sublayer_input_to_onnx(self, graph: "OnnxGraph", hidden: str) -> str:
+    def sublayer_input_to_onnx(self, graph: OnnxGraph, hidden: str) -> str:
         return hidden
 
-    def to_onnx(self, graph: "OnnxGraph", update: str, residual: str) -> str:
+    def to_onnx(self, graph: OnnxGraph, update: str, residual: str) -> str:
         total = graph.op("Add", graph.dense(update, self.projection), residual)
         return self.normalize_to_onnx(graph, total)
 
@@ -168,10 +166,10 @@ class PreNorm(PostNorm):
             fuse=mode.fuse,
         )
 
-    def sublayer_input_to_onnx(self, graph: "OnnxGraph", hidden: str) -> str:
+    def sublayer_input_to_onnx(self, graph: OnnxGraph, hidden: str) -> str:
         return self.normalize_to_onnx(graph, hidden)
 
-    def to_onnx(self, graph: "OnnxGraph", update: str, residual: str) -> str:
+    def to_onnx(self, graph: OnnxGraph, update: str, residual: str) -> str:
         return graph.op("Add", graph.dense(update, self.projection), residual)
 
 
@@ -193,7 +191,7 @@ class Block(BertLayer):
         wide = self.intermediate.activated(inputs, self.config.hidden_act, mode.fuse)
         return self.feed_forward_output(wide, hidden, mode=mode)
 
-    def feed_forward_to_onnx(self, graph: "OnnxGraph", hidden: str) -> str:
+    def feed_forward_to_onnx(self, graph: OnnxGraph, hidden: str) -> str:
         inputs = self.feed_forward_output.sublayer_input_to_onnx(graph, hidden)
         wide = graph.activation(self.config.hidden_act, graph.dense(inputs, self.intermediate))
         return self.feed_forward_output.to_onnx(graph, wide, hidden)
@@ -228,7 +226,7 @@ class EncoderBlock(Block):
         key, _ = self.attention.project_kv(inputs)
         return self.attention.probabilities(inputs, key, attention_mask)
 
-    def to_onnx(self, graph: "OnnxGraph", hidden: str, only_cls: bool) -> str:
+    def to_onnx(self, graph: OnnxGraph, hidden: str, only_cls: bool) -> str:
         """With `only_cls` the result is [rows, 1, hidden]."""
         inputs = self.attention_output.sublayer_input_to_onnx(graph, hidden)
         context = self.attention.to_onnx(graph, inputs)
@@ -236,6 +234,85 @@ class EncoderBlock(Block):
             context, hidden = (graph.op("Gather", each, [0], axis=1) for each in (context, hidden))
         hidden = self.attention_output.to_onnx(graph, context, hidden)
         return self.feed_forward_to_onnx(graph, hidden)
+
+
+@serializable
+class DecoderBlock(Block):
+    """One decoder layer: `hidden` [rows, length, hidden] to the same.
+
+    `source` is the encoder's output [rows, source length, hidden]. The masks say what a token may
+    see: `attention_mask` [rows, length, length] among its own, where it must hide the later ones,
+    and `source_mask` [rows, length, source length] in the source. Only BERT has a decoder, so the
+    norms follow the sublayers.
+    """
+
+    def build_layers(self) -> None:
+        super().build_layers()
+        self.cross_attention = self.part(SelfAttention, "cross_attention", "crossattention/self/")
+        self.cross_attention_output = self.part(
+            PostNorm,
+            "cross_attention_output",
+            "crossattention/output/",
+            input_size=self.config.hidden_size,
+        )
+
+    def call(
+        self,
+        hidden: tf.Tensor,
+        source: tf.Tensor,
+        attention_mask: tf.Tensor,
+        source_mask: tf.Tensor,
+        training: bool | None = None,
+        mode: Mode = INFERENCE,
+    ) -> tf.Tensor:
+        hidden = self._self_attend(hidden, attention_mask, mode=mode.child(0))
+        key_value = self.cross_attention.project_kv(source)
+        return self._cross_attend(hidden, key_value, source_mask, mode.child(1))
+
+    def step(
+        self, hidden: tf.Tensor, cache: KeyValue, source: KeyValue, source_mask: tf.Tensor
+    ) -> tuple[tf.Tensor, KeyValue]:
+        """Runs the layer for one more token in each beam: `hidden` is [sources, beams, hidden].
+
+        `cache` has a row for each beam, and comes back longer by that token. `source` has a row
+        for each source, which its beams share.
+        """
+        by_beam = tf.reshape(hidden, [-1, 1, self.config.hidden_size])
+        key, value = self.attention.project_kv(by_beam)
+        cache = tf.concat([cache[0], key], 2), tf.concat([cache[1], value], 2)
+        by_beam = self._self_attend(by_beam, tf.constant([[[True]]]), cache)
+        by_source = tf.reshape(by_beam, [tf.shape(hidden)[0], -1, self.config.hidden_size])
+        return self._cross_attend(by_source, source, source_mask), cache
+
+    def cross_attention_weights(
+        self,
+        hidden: tf.Tensor,
+        source: tf.Tensor,
+        attention_mask: tf.Tensor,
+        source_mask: tf.Tensor,
+    ) -> tf.Tensor:
+        """How much each token takes from each of the source's: [rows, heads, queries, keys]."""
+        hidden = self._self_attend(hidden, attention_mask)
+        key, _ = self.cross_attention.project_kv(source)
+        return self.cross_attention.probabilities(hidden, key, source_mask)
+
+    def _self_attend(
+        self,
+        hidden: tf.Tensor,
+        mask: tf.Tensor,
+        cache: KeyValue | None = None,
+        mode: Mode = INFERENCE,
+    ) -> tf.Tensor:
+        context = self.attention(hidden, mask, mode=mode.child(0), key_value=cache)
+        return self.attention_output(context, hidden, mode=mode.child(1))
+
+    def _cross_attend(
+        self, hidden: tf.Tensor, source: KeyValue, mask: tf.Tensor, mode: Mode = INFERENCE
+    ) -> tf.Tensor:
+        """Attends to the source, and then runs the feed-forward layer."""
+        context = self.cross_attention(hidden, mask, mode=mode.child(0), key_value=source)
+        hidden = self.cross_attention_output(context, hidden, mode=mode.child(1))
+        return self.feed_forward(hidden, mode.child(2))
 
 
 def gather_tokens(hidden: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:

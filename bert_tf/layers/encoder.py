@@ -7,7 +7,7 @@ It takes a dict of int tensors [rows, length]: `input_ids`, and optionally `inpu
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import keras
 import tensorflow as tf
@@ -25,9 +25,7 @@ from bert_tf.layers.base import (
     serializable,
 )
 from bert_tf.layers.blocks import EncoderBlock, gather_tokens
-
-if TYPE_CHECKING:
-    from bert_tf.layers.onnx_graph import OnnxGraph
+from bert_tf.layers.onnx_graph import OnnxGraph
 
 Tensors = Mapping[str, tf.Tensor]
 
@@ -104,7 +102,7 @@ class Embeddings(BertLayer):
         )
         return tf.cast(hidden, self.compute_dtype)
 
-    def to_onnx(self, graph: "OnnxGraph") -> str:
+    def to_onnx(self, graph: OnnxGraph) -> str:
         length = graph.op("Gather", graph.op("Shape", graph.input_ids), 1)
         table = self.position_embeddings.numpy()[self.config.position_offset :]
         positions = graph.op("Gather", table, graph.op("Range", 0, length, 1))
@@ -126,7 +124,7 @@ class Pooler(BertLayer):
         activation = kernels.ACTIVATIONS[self.config.family.pooler_activation]
         return activation(self.projection(first_tokens))
 
-    def to_onnx(self, graph: "OnnxGraph", first_tokens: str) -> str:
+    def to_onnx(self, graph: OnnxGraph, first_tokens: str) -> str:
         pooled = graph.exact_dense(first_tokens, self.projection.kernel, self.projection.bias)
         return graph.activation(self.config.family.pooler_activation, pooled)
 
@@ -191,7 +189,7 @@ class BertEncoder(BertModel):
         states = [self.embeddings(*ids, mode=mode.child(0))]
         for depth, block in enumerate(self._stack(), 1):
             wanted = positions if depth == self.config.num_hidden_layers else None
-            run = self.runner_of(
+            run = self.bind_block(
                 block, mode.child(depth), attention_mask=attention_mask, positions=wanted
             )
             states.append(run(states[-1]))
@@ -199,10 +197,10 @@ class BertEncoder(BertModel):
             states[-1] = self.normalize(states[-1], mode.fuse)
         return states
 
-    def runner_of(
+    def bind_block(
         self, block: keras.Layer, mode: Mode, **constants: tf.Tensor | None
     ) -> kernels.Kernel:
-        """The block as a function of only those inputs that need a gradient."""
+        """Makes a block a function of its hidden states, recomputed for the gradient if asked."""
         run = functools.partial(block, mode=mode, **constants)
         can_repeat_dropout = mode.dropout_seed is not None
         return tf.recompute_grad(run) if self.recompute_activations and can_repeat_dropout else run
@@ -215,7 +213,7 @@ class BertEncoder(BertModel):
             for block, hidden in zip(self._stack(), self.hidden_states(inputs), strict=False)
         ]
 
-    def to_onnx(self, graph: "OnnxGraph", only_cls: bool = False) -> str:
+    def to_onnx(self, graph: OnnxGraph, only_cls: bool = False) -> str:
         """The `sequence_output`, or with `only_cls` its first column [rows, 1, hidden]."""
         hidden = self.embeddings.to_onnx(graph)
         for depth, block in enumerate(self._stack(), 1):

@@ -1,7 +1,7 @@
 """What the tasks put on the encoder's vectors: logits for labels or for words, and pooling."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import keras
 import numpy as np
@@ -13,9 +13,7 @@ from bert_tf.layers import kernels
 from bert_tf.layers.base import INFERENCE, BertLayer, Mode, as_mode, dropout_seed, serializable
 from bert_tf.layers.blocks import gather_tokens
 from bert_tf.layers.encoder import BertEncoder, Tensors, model_inputs
-
-if TYPE_CHECKING:
-    from bert_tf.layers.onnx_graph import OnnxGraph
+from bert_tf.layers.onnx_graph import OnnxGraph
 
 PADDING_LOGIT = -1e9  # Keeps an answer from starting or ending in the padding.
 
@@ -59,7 +57,7 @@ class ClassificationHead(BertLayer):
             vectors = kernels.dropout(vectors, seed, self.dropout_prob)
         return tf.matmul(vectors, self.kernel, transpose_b=True) + self.bias
 
-    def to_onnx(self, graph: "OnnxGraph", vectors: str) -> str:
+    def to_onnx(self, graph: OnnxGraph, vectors: str) -> str:
         return graph.exact_dense(vectors, self.kernel.numpy().T, self.bias)
 
 
@@ -95,7 +93,7 @@ def merge_rows(logits: tf.Tensor, row_mask: np.ndarray | None, problem_type: str
 
 
 def merge_rows_to_onnx(
-    graph: "OnnxGraph", logits: str, row_mask: np.ndarray | None, problem_type: str
+    graph: OnnxGraph, logits: str, row_mask: np.ndarray | None, problem_type: str
 ) -> str:
     if row_mask is None:
         return logits
@@ -138,7 +136,7 @@ def pool(
     return tf.concat([by_mode[mode]() for mode in modes], -1)
 
 
-def pool_to_onnx(graph: "OnnxGraph", modes: Sequence[str], hidden: str, skipped: int = 0) -> str:
+def pool_to_onnx(graph: OnnxGraph, modes: Sequence[str], hidden: str, skipped: int = 0) -> str:
     """The first `skipped` tokens of each row do not count."""
     is_token = graph.op("Unsqueeze", graph.is_token, [2])
     if skipped:
@@ -170,7 +168,7 @@ def project(encoder: BertEncoder, pooling: PoolingConfig, vectors: tf.Tensor) ->
 
 
 def project_to_onnx(
-    graph: "OnnxGraph", encoder: BertEncoder, pooling: PoolingConfig, vectors: str
+    graph: OnnxGraph, encoder: BertEncoder, pooling: PoolingConfig, vectors: str
 ) -> str:
     for number, (_, activation) in enumerate(pooling.dense):
         layer = getattr(encoder, f"dense_{number}")

@@ -9,9 +9,8 @@ import importlib
 from typing import Any
 
 CLASSES = {
-    "blocks": ("SelfAttention", "EncoderBlock"),
+    "blocks": ("SelfAttention", "EncoderBlock", "DecoderBlock"),
     "encoder": ("Embeddings", "Pooler", "BertEncoder", "DenseEncoder"),
-    "decoder": ("DecoderBlock",),
     "heads": ("ClassificationHead", "MaskedLMHead"),
     "models": (
         *("BertPretrainer", "BertClassifier", "BertTagger", "BertRelationClassifier"),

@@ -3,7 +3,7 @@
 They take the encoder's inputs. `positions` of any kind count along all the rows of a batch.
 """
 
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import keras
 import numpy as np
@@ -12,14 +12,18 @@ import tensorflow as tf
 from bert_tf.checkpoints import names
 from bert_tf.checkpoints.names import NUM_MARKERS
 from bert_tf.families.config import BertConfig
-from bert_tf.layers.base import INFERENCE, BertModel, Mode, serializable
-from bert_tf.layers.blocks import gather_tokens
-from bert_tf.layers.decoder import Decoder
-from bert_tf.layers.encoder import BertEncoder, Tensors, example_numbers, row_starts, same_example
+from bert_tf.layers.base import INFERENCE, BertLayer, BertModel, Mode, serializable
+from bert_tf.layers.blocks import DecoderBlock, gather_tokens
+from bert_tf.layers.encoder import (
+    BertEncoder,
+    Embeddings,
+    Tensors,
+    example_numbers,
+    row_starts,
+    same_example,
+)
 from bert_tf.layers.heads import ClassificationHead, MaskedLMHead
-
-if TYPE_CHECKING:
-    from bert_tf.layers.onnx_graph import OnnxGraph
+from bert_tf.layers.onnx_graph import OnnxGraph
 
 
 class TaskModel(BertModel):
@@ -93,13 +97,13 @@ class LabellingModel(TaskModel):
     ) -> tf.Tensor:
         return self.output_layer(self.vectors(inputs, mode.child(0)), mode=mode.child(1))
 
-    def to_onnx(self, graph: "OnnxGraph") -> str:
+    def to_onnx(self, graph: OnnxGraph) -> str:
         return self.output_layer.to_onnx(graph, self.vectors_to_onnx(graph))
 
     def vectors(self, inputs: Tensors, mode: Mode) -> tf.Tensor:
         raise NotImplementedError
 
-    def vectors_to_onnx(self, graph: "OnnxGraph") -> str:
+    def vectors_to_onnx(self, graph: OnnxGraph) -> str:
         raise NotImplementedError
 
 
@@ -118,7 +122,7 @@ class BertClassifier(LabellingModel):
         no_tokens = tf.zeros([0], tf.int32)
         return self.encoder(inputs, no_tokens, mode=mode)["pooled_output"]
 
-    def vectors_to_onnx(self, graph: "OnnxGraph") -> str:
+    def vectors_to_onnx(self, graph: OnnxGraph) -> str:
         first_tokens = graph.op("Gather", self.encoder.to_onnx(graph, only_cls=True), 0, axis=1)
         return self.encoder.pooler.to_onnx(graph, first_tokens)
 
@@ -132,7 +136,7 @@ class BertTagger(LabellingModel):
     def vectors(self, inputs: Tensors, mode: Mode) -> tf.Tensor:
         return self.encoder(inputs, inputs.get("word_positions"), mode=mode)["sequence_output"]
 
-    def vectors_to_onnx(self, graph: "OnnxGraph") -> str:
+    def vectors_to_onnx(self, graph: OnnxGraph) -> str:
         return self.encoder.to_onnx(graph)
 
 
@@ -164,7 +168,7 @@ class BertRelationClassifier(LabellingModel):
         markers = self.encoder(inputs, positions, mode=mode)["sequence_output"]
         return tf.reshape(markers, [-1, NUM_MARKERS * self.config.hidden_size])
 
-    def vectors_to_onnx(self, graph: "OnnxGraph") -> str:
+    def vectors_to_onnx(self, graph: OnnxGraph) -> str:
         markers = self.first_marker + np.arange(NUM_MARKERS, dtype=np.int64)[:, None]
         is_marker = graph.op("Equal", graph.op("Unsqueeze", graph.input_ids, [1]), markers)
         hidden = self.encoder.to_onnx(graph)
@@ -187,10 +191,26 @@ class BertReader(TaskModel):
         logits = self.output_layer(self.encoder(inputs, mode=mode)["sequence_output"])
         return {"start_logits": logits[..., 0], "end_logits": logits[..., 1]}
 
-    def to_onnx(self, graph: "OnnxGraph") -> dict[str, str]:
+    def to_onnx(self, graph: OnnxGraph) -> dict[str, str]:
         logits = self.output_layer.to_onnx(graph, self.encoder.to_onnx(graph))
         start, end = (graph.op("Gather", logits, side, axis=2) for side in (0, 1))
         return {"start_logits": start, "end_logits": end}
+
+
+class _EmbeddingsWithoutWords(Embeddings):
+    has_word_embeddings = False
+
+
+class Decoder(BertLayer):
+    """Holds the decoder's weights. `BertSeq2Seq` runs it, since it may use the encoder's words."""
+
+    def build_layers(self) -> None:
+        embeddings = _EmbeddingsWithoutWords if self.config.shares_embeddings else Embeddings
+        self.embeddings: Embeddings = self.part(embeddings, "embeddings", "bert/embeddings/")
+        self.blocks: list[DecoderBlock] = [
+            self.part(DecoderBlock, f"layer_{number}", f"bert/encoder/layer_{number}/")
+            for number in range(self.config.decoder_layers)
+        ]
 
 
 @serializable
@@ -229,7 +249,7 @@ class BertSeq2Seq(TaskModel):
             _masks(inputs),
         )
         for number, block in enumerate(self.decoder.blocks, 2):
-            hidden = self.encoder.runner_of(block, mode.child(number), **masks)(hidden, source)
+            hidden = self.encoder.bind_block(block, mode.child(number), **masks)(hidden, source)
         return self.logits(hidden if positions is None else gather_tokens(hidden, positions))
 
     def embed_target(

@@ -5,15 +5,18 @@ have fast kernels for.
 """
 
 import hashlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import onnx
-from onnx import TensorProto, helper, numpy_helper
 
 import bert_tf
 
+if TYPE_CHECKING:
+    import onnx
+
+_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 _OPSET = 20  # The first with Gelu.
+_FLOAT, _INT64, _BOOL = 1, 7, 9  # ONNX's numbers for these types.
 _INT8_STEPS = 127
 _SMALLEST_RANGE = np.float32(1e-12)  # So that a vector of zeros stays one.
 _ACTIVATIONS: dict[str, tuple[str, dict[str, str]]] = {
@@ -39,7 +42,7 @@ class OnnxGraph:
     def head_logits(self, inputs: str, head: Any) -> str:  # TRANSITIONAL
         return head.to_onnx(self, inputs)
 
-    def _old_build(self) -> onnx.ModelProto:  # TRANSITIONAL
+    def _old_build(self) -> Any:  # TRANSITIONAL
         (exporter, inputs), self._old = self._old, None
         hidden = exporter.encoder.to_onnx(self, exporter.reads_only_cls)
         exporter.add_onnx_head(self, hidden, self.is_token)
@@ -58,11 +61,11 @@ class OnnxGraph:
         if self._old:
             name, has_segments = "bert", "segment_ids" in has_segments
         self._name, self._has_segments = name, has_segments
-        self._nodes: list[onnx.NodeProto] = []
-        self._constants: dict[object, TensorProto] = {}
-        self._outputs: list[onnx.ValueInfoProto] = []
+        self._nodes: list[tuple[str, list[str], str, dict[str, Any]]] = []
+        self._constants: dict[str, np.ndarray] = {}
+        self._outputs: dict[str, list[str | int]] = {}
         self.segment_ids = "token_type_ids" if has_segments else 0
-        self.is_token = self.op("Cast", "attention_mask", to=TensorProto.BOOL)
+        self.is_token = self.op("Cast", "attention_mask", to=_BOOL)
         bias = self.op("Where", self.is_token, np.float32(0), np.float32(-10000))
         self.attention_bias = self.op("Unsqueeze", bias, [1, 2])
 
@@ -70,35 +73,43 @@ class OnnxGraph:
         """Adds a node, and returns its name. An input is another node's name, or a constant."""
         name = f"{kind}_{len(self._nodes)}"
         names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
-        self._nodes.append(helper.make_node(kind, names, [name], name, **attributes))
+        self._nodes.append((kind, names, name, attributes))
         return name
 
     def _constant(self, values: Any) -> str:
-        array, name = np.asarray(values, order="C"), f"constant_{len(self._constants)}"
-        # Equal matrices are stored once, so that a shared layer takes its room once.
-        key = (array.shape, hashlib.sha256(array.data).digest()) if array.ndim == 2 else name
-        return self._constants.setdefault(key, numpy_helper.from_array(array, name)).name
+        array, label = np.asarray(values, order="C"), str(len(self._constants))
+        if array.ndim == 2:  # Named by its content, so that a shared layer is stored once.
+            label = f"{array.dtype}_{len(array)}_{hashlib.sha256(array.data).hexdigest()[:24]}"
+        self._constants[f"constant_{label}"] = array
+        return f"constant_{label}"
 
     def output(self, name: str, node: str, *shape: str | int) -> None:
         """Makes a node one of the graph's outputs. `shape` is what follows the batch dimension."""
-        self._nodes.append(helper.make_node("Identity", [node], [name], name))
-        full_shape: list[str | int] = ["batch", *shape]
-        self._outputs.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, full_shape))
+        self._nodes.append(("Identity", [node], name, {}))
+        self._outputs[name] = ["batch", *shape]
 
-    def build(self) -> onnx.ModelProto:
-        """The finished model."""
+    def build(self) -> "onnx.ModelProto":
+        """The finished model. Only this needs the onnx package."""
+        from onnx import helper, numpy_helper
+
         if self._old:  # TRANSITIONAL
             return self._old_build()
-        shapes = dict.fromkeys(
-            ("input_ids", "attention_mask", "token_type_ids"), ["batch", "length"]
-        )
-        constants = list(self._constants.values())
+        inputs = {name: ["batch", "length"] for name in _INPUTS}
         if not self._has_segments:  # An input with an initial value may be left out.
-            shapes["token_type_ids"] = ["rows", "columns"]
-            constants.append(numpy_helper.from_array(np.zeros((1, 1), np.int64), "token_type_ids"))
-        inputs = [helper.make_tensor_value_info(n, TensorProto.INT64, shapes[n]) for n in shapes]
+            inputs["token_type_ids"] = ["rows", "columns"]
+            self._constants["token_type_ids"] = np.zeros((1, 1), np.int64)
+        graph = helper.make_graph(
+            [
+                helper.make_node(kind, ins, [out], out, **more)
+                for kind, ins, out, more in self._nodes
+            ],
+            self._name,
+            [helper.make_tensor_value_info(n, _INT64, shape) for n, shape in inputs.items()],
+            [helper.make_tensor_value_info(n, _FLOAT, shape) for n, shape in self._outputs.items()],
+            [numpy_helper.from_array(array, name) for name, array in self._constants.items()],
+        )
         return helper.make_model_gen_version(
-            helper.make_graph(self._nodes, self._name, inputs, self._outputs, constants),
+            graph,
             opset_imports=[helper.make_opsetid("", _OPSET)],
             producer_name="bert-tf",
             producer_version=bert_tf.__version__,
@@ -125,7 +136,7 @@ class OnnxGraph:
         return self.op(kind, node, **attributes)
 
     def as_float(self, node: str) -> str:
-        return self.op("Cast", node, to=TensorProto.FLOAT)
+        return self.op("Cast", node, to=_FLOAT)
 
 
 class Int8Graph(OnnxGraph):

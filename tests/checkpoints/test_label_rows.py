@@ -8,9 +8,6 @@ import pytest
 
 import bert_tf
 from bert_tf.checkpoints import loading, names, source
-from bert_tf.tasks.classify.task import ClassifyTask
-from bert_tf.tasks.registry import known_heads
-from bert_tf.tasks.tag.task import TagTask
 
 
 @pytest.mark.parametrize(
@@ -29,13 +26,13 @@ from bert_tf.tasks.tag.task import TagTask
     ],
 )
 def test_rows_follow_their_labels(kind, labels, stored_rows, toy):
-    head = TagTask.head if kind == "tagger" else ClassifyTask.head
+    head = names.TAGGER if kind == "tagger" else names.CLASSIFIER
     found = source.locate(toy(kind), None)
     model_class = bert_tf.BertTagger if kind == "tagger" else bert_tf.BertClassifier
     model = model_class(found.config(), len(labels))
-    variables, stored = names.named_variables(model, head), loading.read_weights(found, [head])
+    variables, stored = model.named_variables(), loading.read_weights(found, [head])
     fresh = {name: variables[name].numpy() for name in head.labelled}
-    new = loading.warm_start(model, head, labels, found, known_heads())
+    new = loading.warm_start(model, head, labels, found, [head])
     assert new == (list(head.labelled) if None in stored_rows else [])
     for name in head.labelled:
         expected = [
@@ -55,6 +52,6 @@ def test_spam_stays_spam_beside_a_new_label(run, tmp_path, toy):
     assert "New: valid." in run("run_classifier", flags)
     before, after = (bert_tf.load(tmp_path / name) for name in ("earlier", "again"))
     assert after.labels == ("spam", "valid")
-    old, new = (model.keras_model.classifier.kernel.numpy() for model in (before, after))
+    old, new = (model.keras_model.output_layer.kernel.numpy() for model in (before, after))
     np.testing.assert_allclose(new[0], old[1], atol=1e-6)
     assert not np.allclose(new[1], old[0], atol=1e-3)

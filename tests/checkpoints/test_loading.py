@@ -6,13 +6,12 @@ import pytest
 import safetensors.numpy
 
 from bert_tf import BertClassifier, BertConfig, UserError
-from bert_tf.checkpoints import hugging_face, loading, source
+from bert_tf.checkpoints import hugging_face, loading, names, source
 from bert_tf.families import config
-from bert_tf.tasks.classify.task import ClassifyTask
-from bert_tf.tasks.registry import known_heads
 from bert_tf.tokenization.tokenizer_files import Casing, load_tokenizer
 from tests.support import ORACLE, read_checkpoint
 
+HEADS = [names.PRETRAINING, names.CLASSIFIER]
 CONFIG = BertConfig.from_file(ORACLE / "bert_config.json")
 
 
@@ -20,7 +19,7 @@ CONFIG = BertConfig.from_file(ORACLE / "bert_config.json")
 def folder(tmp_path):
     weights = read_checkpoint(ORACLE / "trained/bert_model.ckpt")
     weights.pop("global_step", None)
-    hugging_face.write(tmp_path / "model", weights, known_heads(), CONFIG, None, {})
+    hugging_face.write(tmp_path / "model", weights, HEADS, CONFIG, None, {})
     return tmp_path / "model"
 
 
@@ -32,7 +31,7 @@ def rewrite(folder, change):
 def load(folder):
     model = BertClassifier(CONFIG, 2)
     found = source.locate(folder, "init_checkpoint")
-    return model, loading.warm_start(model, ClassifyTask.head, (), found, known_heads())
+    return model, loading.warm_start(model, names.CLASSIFIER, (), found, HEADS)
 
 
 def test_gelu_is_named_by_the_files_format(tmp_path):

@@ -1,5 +1,6 @@
 """A loaded model under Keras: adapters, added weights, and `.keras` files."""
 
+import importlib
 import json
 import os
 import shutil
@@ -12,7 +13,6 @@ import pytest
 import safetensors.numpy
 
 import bert_tf
-from bert_tf.api import layers
 from bert_tf.layers import keras_names
 from tests.support import ROOT, TRANSFORMERS
 
@@ -123,5 +123,10 @@ def test_keras_loads_our_layers_after_a_plain_import(adapted, tmp_path):
 
 
 def test_every_registered_class_has_a_stand_in():
+    expected = {
+        f"bert_tf>{name}": getattr(importlib.import_module(f"bert_tf.layers.{module}"), name)
+        for module, names in keras_names.CLASSES.items()
+        for name in names
+    }
     registered = {n: c for n, c in keras.saving.get_custom_objects().items() if "bert_tf>" in n}
-    assert registered == {f"bert_tf>{n}": getattr(layers, n) for n in keras_names.CLASSES}
+    assert registered == expected

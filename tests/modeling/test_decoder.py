@@ -11,9 +11,9 @@ from scipy import special
 from bert_tf import BertConfig, BertSeq2Seq
 from bert_tf.batching.packing import FixedShape, Shapes
 from bert_tf.checkpoints.generation_config import GenerationConfig
-from bert_tf.layers.base import building
+from bert_tf.layers.base import seeded_initializers
 from bert_tf.layers.beam_search import search
-from bert_tf.objectives.task_outputs import generate_outputs
+from bert_tf.layers.kernels import smoothed_cross_entropy
 from bert_tf.tasks.generate import encoding
 
 CONFIG = BertConfig(
@@ -24,7 +24,7 @@ SHAPES = [Shapes(), Shapes(few=True), Shapes(fixed=FixedShape(6, 40, 128, 40))]
 
 @pytest.fixture(scope="module")
 def model():
-    with building(0):
+    with seeded_initializers(0):
         return BertSeq2Seq(CONFIG)
 
 
@@ -42,6 +42,12 @@ def padded(seed, count=12):
     }
 
 
+def token_losses(model, batch, smoothing):
+    batch = tf.nest.map_structure(tf.constant, batch)
+    logits = model(batch, batch["label_positions"])
+    return smoothed_cross_entropy(logits, batch["labels"], smoothing=smoothing, fuse=False)
+
+
 def test_a_token_sees_no_later_one_and_no_other_example(model):
     examples = padded(0)
     example_index, places = np.nonzero(examples["decoder_input_mask"])
@@ -49,7 +55,7 @@ def test_a_token_sees_no_later_one_and_no_other_example(model):
     def losses(examples):
         batch = encoding.pack_pairs(examples, Shapes(few=True))
         assert batch["decoder_input_mask"].max() > 2
-        return generate_outputs(model, batch, None, 0.0)["loss"].numpy()[: len(example_index)]
+        return token_losses(model, batch, 0.0).numpy()[: len(example_index)]
 
     for key, place, affected in (("decoder_input_ids", 2, places >= 2), ("input_ids", 1, True)):
         changed = {**examples, key: examples[key].copy()}
@@ -64,10 +70,7 @@ def test_a_packed_batch_has_the_padded_loss_and_gradients(model, seed, shapes):
     examples, weights = padded(seed), [weight.value for weight in model.trainable_weights]
     batch = encoding.pack_pairs(examples, shapes)
     with tf.GradientTape(persistent=True) as tape:
-        found = generate_outputs(
-            model, tf.nest.map_structure(tf.constant, batch), tf.constant(1, "uint32"), 0.1
-        )
-        packed = tf.reduce_sum(found["loss"] * batch["label_weights"])
+        packed = tf.reduce_sum(token_losses(model, batch, 0.1) * batch["label_weights"])
         labels = tf.one_hot(examples["labels"], CONFIG.vocab_size)
         plain = keras.losses.categorical_crossentropy(labels, model(examples), True, 0.1)
         plain = tf.reduce_sum(plain * examples["decoder_input_mask"])

@@ -1,10 +1,15 @@
+import io
+import zipfile
+
+import h5py
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from bert_tf import BertClassifier, BertConfig, BertEncoder, BertPretrainer
+from bert_tf import BertClassifier, BertConfig, BertEncoder, BertPretrainer, BertTagger
 from bert_tf.checkpoints import names
+from bert_tf.families.config import FAMILIES
 from bert_tf.layers import kernels
 from bert_tf.layers.base import seeded_initializers
 
@@ -27,11 +32,40 @@ def test_the_encoder_trains_and_saves_inside_a_users_model(tmp_path):
     )
 
 
-def test_the_classifier_saves(tmp_path):
-    model = BertClassifier(CONFIG, 3)
+@pytest.mark.parametrize(
+    "model_class, head",
+    [(BertClassifier, "classifier"), (BertTagger, "layers/classification_head")],
+)
+def test_a_keras_file_has_the_head_where_released_files_do(model_class, head, tmp_path):
+    model = model_class(CONFIG, 3)
     model.save(tmp_path / "model.keras")
     loaded = keras.models.load_model(tmp_path / "model.keras")
     np.testing.assert_array_equal(loaded({"input_ids": IDS}), model({"input_ids": IDS}))
+    stored = io.BytesIO(zipfile.ZipFile(tmp_path / "model.keras").read("model.weights.h5"))
+    np.testing.assert_array_equal(h5py.File(stored)[f"{head}/vars/0"], model.output_layer.kernel)
+
+
+@pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
+def test_a_familys_names_cover_its_variables_once_and_nothing_else(family):
+    config = BertConfig(9, 4, 1, 1, 4, model_type=family.model_type)
+    variables = BertPretrainer(config).named_variables()
+    weights = {name: variable.numpy() for name, variable in variables.items()}
+    as_classifier = {"architectures": [family.architecture("BertForSequenceClassification")]}
+    stored = names.to_hugging_face(weights, family, [names.PRETRAINING], as_classifier)
+    assert len(stored) == len(weights) and not any("/" in name for name in stored)
+    np.testing.assert_equal(names.from_hugging_face(stored, family, [names.PRETRAINING]), weights)
+    of_encoder = {name.format(n=0) for name in family.weight_names if name.startswith("bert/")}
+    assert of_encoder <= variables.keys()
+
+
+def test_a_variable_without_a_name_is_an_error():
+    class Gated(BertClassifier):
+        def build_layers(self):
+            super().build_layers()
+            self.gate = self.add_weight((), "ones", name="gate")
+
+    with pytest.raises(ValueError, match="exactly one name each: .*gate"):
+        Gated(CONFIG, 2).named_variables()
 
 
 def test_weights_start_apart():

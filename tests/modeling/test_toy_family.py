@@ -18,10 +18,8 @@ TOY = Family(
     title="Toy",
     class_prefix="Toy",
     has_segments=False,
-    skips_positions=False,
     norm_placement="pre",
     shares_layers=True,
-    pooler_activation="tanh",
     has_pooler=False,
     has_next_sentence=False,
     config_keys={"hidden_size": "width", "num_hidden_layers": "depth", "type_vocab_size": None},
@@ -143,12 +141,9 @@ def test_a_step_updates_the_shared_layer_once(trained):
     options |= {"learning_rate": 1e-3, "dev_fraction": 0, "train_batch_size": 8}
     after = bert_tf.train("classify", flipped, init_checkpoint=run / "model", **options)
     old, new = (model.keras_model.named_variables() for model in (before, after))
-    # Adam's first step is equally long for every weight that has a gradient.
-    shared, unshared = (
-        np.abs(new[name].numpy() - old[name].numpy()).max()
-        for name in ("bert/encoder/layer_0/output/dense/bias", "output_bias")
-    )
-    assert unshared > 1e-4 and shared == pytest.approx(unshared, rel=0.02)
+    name = "bert/encoder/layer_0/output/dense/bias"
+    # Adam's first step moves a weight by just under the learning rate.
+    assert 0.8e-3 < np.abs(new[name].numpy() - old[name].numpy()).max() <= 1.001e-3
 
 
 def test_few_shot_is_refused(trained):
