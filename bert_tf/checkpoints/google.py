@@ -14,7 +14,6 @@ from typing import Any
 import tensorflow as tf
 
 from bert_tf.base import files
-from bert_tf.base.remote import RemotePath
 from bert_tf.checkpoints.names import Weights
 from bert_tf.checkpoints.source import DamagedCheckpointError, state_file
 
@@ -38,7 +37,7 @@ def read(prefix: Path, wanted: Callable[[str], bool] = lambda name: True) -> Wei
 def write(prefix: Path, tensors: Mapping[str, Any]) -> None:
     """Writes a checkpoint. The index file comes last: the checkpoint exists once that does."""
     index = files.with_ending(prefix, ".index")
-    if isinstance(prefix, RemotePath):  # TensorFlow keeps that order itself.
+    if files.is_remote(prefix):  # TensorFlow keeps that order itself.
         index.unlink(missing_ok=True)
         _save(prefix, tensors, prefix)
         return
@@ -90,7 +89,7 @@ def without_wildcards(path: Path) -> Iterator[Path]:
         for ending in ("", ".index", ".data-*"):
             for found in path.parent.glob(glob.escape(path.name) + ending):
                 alias = plain.with_name(plain.name + found.name.removeprefix(path.name))
-                if not isinstance(found, RemotePath):
+                if not files.is_remote(found):
                     alias.symlink_to(found.absolute())
                 elif ending:
                     with found.open("rb") as remote, alias.open("wb") as copy:

@@ -13,7 +13,6 @@ import safetensors.numpy
 
 from bert_tf.base import files
 from bert_tf.base.errors import UserError
-from bert_tf.base.remote import RemotePath
 from bert_tf.checkpoints import adapters, generation_config, hub, names, sentence_modules, source
 from bert_tf.checkpoints.sentence_modules import PoolingConfig
 from bert_tf.checkpoints.source import CARD_FILE, ModelSource
@@ -76,7 +75,7 @@ def _read_dense_layers(folder: Path) -> names.Weights:
 
 def _read_file(path: Path) -> names.Weights:
     try:
-        if isinstance(path, RemotePath):
+        if files.is_remote(path):
             return safetensors.numpy.load(path.read_bytes())
         return safetensors.numpy.load_file(path)
     except (safetensors.SafetensorError, FileNotFoundError) as error:

@@ -36,30 +36,8 @@ class OnnxGraph:
     """
 
     input_ids = "input_ids"
-    _old: Any  # TRANSITIONAL
-    is_token: str  # TRANSITIONAL
 
-    def head_logits(self, inputs: str, head: Any) -> str:  # TRANSITIONAL
-        return head.to_onnx(self, inputs)
-
-    def _old_build(self) -> Any:  # TRANSITIONAL
-        (exporter, inputs), self._old = self._old, None
-        hidden = exporter.encoder.to_onnx(self, exporter.reads_only_cls)
-        exporter.add_onnx_head(self, hidden, self.is_token)
-        model = self.build()
-        if "segment_ids" not in inputs:
-            del model.graph.input[-1], model.graph.initializer[-1]
-        new = {"attention_mask": inputs["input_mask"], "token_type_ids": inputs.get("segment_ids")}
-        for each in model.graph.input:
-            each.name = new.get(each.name, each.name)
-        for node in model.graph.node:
-            node.input[:] = [new.get(each, each) for each in node.input]
-        return model
-
-    def __init__(self, name: Any, has_segments: Any) -> None:
-        self._old = None if isinstance(name, str) else (name, has_segments)  # TRANSITIONAL
-        if self._old:
-            name, has_segments = "bert", "segment_ids" in has_segments
+    def __init__(self, name: str, has_segments: bool) -> None:
         self._name, self._has_segments = name, has_segments
         self._nodes: list[tuple[str, list[str], str, dict[str, Any]]] = []
         self._constants: dict[str, np.ndarray] = {}
@@ -92,8 +70,6 @@ class OnnxGraph:
         """The finished model. Only this needs the onnx package."""
         from onnx import helper, numpy_helper
 
-        if self._old:  # TRANSITIONAL
-            return self._old_build()
         inputs = {name: ["batch", "length"] for name in _INPUTS}
         if not self._has_segments:  # An input with an initial value may be left out.
             inputs["token_type_ids"] = ["rows", "columns"]

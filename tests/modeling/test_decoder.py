@@ -65,7 +65,7 @@ def test_a_token_sees_no_later_one_and_no_other_example(model):
         )
 
 
-@pytest.mark.parametrize("seed, shapes", enumerate(SHAPES))
+@pytest.mark.parametrize("seed, shapes", list(enumerate(SHAPES)))
 def test_a_packed_batch_has_the_padded_loss_and_gradients(model, seed, shapes):
     examples, weights = padded(seed), [weight.value for weight in model.trainable_weights]
     batch = encoding.pack_pairs(examples, shapes)
