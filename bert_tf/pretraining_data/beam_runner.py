@@ -36,7 +36,7 @@ from bert_tf.pretraining_data.shards import RecordNotes, Shards, drafts_of, writ
 from bert_tf.pretraining_data.summary import Counts
 
 try:
-    with logs.muted("apache_beam"):  # Importing Beam warns of cloud libraries that it lacks.
+    with logs.muted("root"):  # Importing Beam warns of cloud libraries that it lacks.
         import apache_beam as beam
         from apache_beam.io.filesystems import FileSystems
         from apache_beam.options.pipeline_options import PipelineOptions
