@@ -20,7 +20,6 @@ import numpy as np
 
 from bert_tf.base import files, logs, workers
 from bert_tf.base.errors import UserError, name_some
-from bert_tf.base.remote import RemotePath
 from bert_tf.pretraining_data import planning
 from bert_tf.pretraining_data.blocks import make_block
 from bert_tf.pretraining_data.documents import (
@@ -86,7 +85,7 @@ def run(
     pipeline = new_pipeline(options.beam_runner, options.num_workers, arguments)
     corpus = [dataclasses.replace(file, path=file.path.absolute()) for file in corpus]
     shards = shards.renamed(lambda path: path.absolute())
-    is_remote = [isinstance(path, RemotePath) for path in shards.all]
+    is_remote = list(map(files.is_remote, shards.all))
     if not any(is_remote):
         with drafts_of(shards, notes) as drafts:
             return _run(corpus, _Stages(options, drafts, local_scratch.absolute()), pipeline)
@@ -197,7 +196,7 @@ class _Stages:
         table = np.array(sorted(entries), planning.ENTRY_TYPE)
         try:
             planning.check_table(table, self.options)
-            if not isinstance(self.scratch, RemotePath):
+            if not files.is_remote(self.scratch):
                 planning.check_disk_space_for_table(table, self.options, self.drafts)
         except UserError as error:
             yield beam.pvalue.TaggedOutput("refusals", (0, error.shell_message))

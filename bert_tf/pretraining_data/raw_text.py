@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import html
 import itertools
-import json
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,6 +18,7 @@ from bert_tf.base.options import option
 from bert_tf.formats import records
 from bert_tf.formats.columns import ID, LABEL, TEXT, Role, find_fields
 from bert_tf.formats.records import read_columns
+from bert_tf.formats.sources import JSON_SUFFIXES, file_suffix
 from bert_tf.formats.table import TableOptions
 from bert_tf.tokenization.words import IDEOGRAPHS
 
@@ -92,7 +92,7 @@ class Findings:
 
 def read_raw(path: Path, options: ReadOptions, findings: Findings) -> Stream:
     """One file's paragraphs and document ends, in whichever format it has."""
-    suffix, read = Path(path.name.lower().removesuffix(".gz")).suffix, _read_text
+    suffix, read = file_suffix(path), _read_text
     is_auto = options.input_format == "auto"
     if options.input_format == "parquet" or records.is_parquet(path):
         read = _read_parquet
@@ -154,10 +154,10 @@ def _take_sample(lines: Iterator[tuple[int, str]]) -> list[tuple[int, str]]:
 
 def _detect_format(path: Path, sample: list[str]) -> str:
     first = next((line for line in sample if line.strip()), "")
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    suffix = file_suffix(path)
     if _DOC_START.match(first[:2000]):
         return "wikiextractor"
-    if suffix in (".json", ".jsonl", ".ndjson") or re.match(r'\s*\{\s*"[^"]*"\s*:', first):
+    if suffix in JSON_SUFFIXES or records.starts_object(first):
         return "jsonl"
     if _WIKITEXT_TITLE.match(first[:2000]):
         return "wikitext"
@@ -228,7 +228,7 @@ def _read_json_lines(path: Path, lines: _Lines, role: Role, findings: Findings) 
         if not line.strip():
             continue
         where = f"{path}, line {number}"
-        record = _json_object(line, where)
+        record = records.json_line(line, where, "For plain text give --input_format=paragraphs.")
         text = _text_of(record, role, where)
         if "revid" in record:  # From WikiExtractor's --json.
             text, tags = without_wiki_tags(text)
@@ -260,19 +260,6 @@ def _read_document(text: str, findings: Findings) -> Stream:
     text_lines = re.split(r"\r\n|\r|\n", text)
     yield from _read_plain(text_lines, is_hard_wrapped(text_lines[:200]), "file")
     yield None
-
-
-def _json_object(line: str, where: str) -> dict[str, Any]:
-    try:
-        record = json.loads(line, strict=False)
-    except (ValueError, RecursionError):
-        record = None
-    if not isinstance(record, dict):
-        raise UserError(
-            f"{where}: not a JSON object. JSON Lines has one whole object a line; for plain text "
-            "give --input_format=paragraphs."
-        )
-    return record
 
 
 def _text_of(record: dict[str, Any], role: Role, where: str) -> str:
