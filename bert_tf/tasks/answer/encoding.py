@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -15,6 +16,9 @@ from bert_tf.tokenization.unknown_words import warn_if_often_unknown
 from bert_tf.tokenization.wordpiece import Tokenizer
 
 _log = get_logger(__name__)
+
+# A window's number, and a first and a last position in its sequence. [CLS] stands for no answer.
+_Place = tuple[int, int, int]
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -47,8 +51,12 @@ class Window(NamedTuple):
     position: int
 
     @property
+    def positions(self) -> range:
+        return range(self.position, self.position + self.end - self.start)
+
+    @property
     def sequence_length(self) -> int:
-        return self.position + self.end - self.start + 1
+        return self.positions.stop + 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -137,12 +145,13 @@ class SpanRules:
 
 
 class Candidate(NamedTuple):
-    """A possible answer. `place` is its window, and its first and last token in the context."""
+    """A possible answer, whose `text` begins at the character `offset` of the context."""
 
     text: str
     start_logit: float
     end_logit: float
-    place: tuple[int, int, int] | None = None
+    offset: int
+    place: _Place
 
     @property
     def score(self) -> float:
@@ -164,7 +173,7 @@ class Ranking:
         shares = special.softmax([candidate.score for candidate in self.candidates]).tolist()
         return [
             {"text": text, "probability": share, "start_logit": start, "end_logit": end}
-            for (text, start, end, _), share in zip(self.candidates, shares, strict=True)
+            for (text, start, end, *_), share in zip(self.candidates, shares, strict=True)
         ]
 
 
@@ -172,77 +181,63 @@ def rank_answers(
     context: str, question: WindowedQuestion, logits: Sequence[np.ndarray], rules: SpanRules
 ) -> Ranking:
     """Picks the answer, from the start and end logits [2, sequence length] of each window."""
-    windows, characters = question.windows, question.characters
-    null = min((Candidate("", *each[:, 0].tolist()) for each in logits), key=lambda c: c.score)
-    spans = [
-        Candidate(_text_at(context, characters, *place[1:]), start, end, place)
-        for place, start, end in list(_spans(windows, logits, rules))
-        or _single_tokens(windows, logits)
-    ]
-    best: dict[str, Candidate] = {}
+    from scipy import special
+
+    def candidate(place: _Place) -> Candidate:
+        number, first, last = place
+        window, start, end = question.windows[number], 0, 0
+        if first:
+            characters = question.characters[window.start :]
+            start, end = (
+                characters[first - window.position, 0],
+                characters[last - window.position, 1],
+            )
+        text = context[start:end].rstrip()  # The last token may be nothing but space.
+        starts, ends = logits[number]
+        return Candidate(text, float(starts[first]), float(ends[last]), int(start), place)
+
+    places = [*_spans(question.windows, logits, rules)] or _single_tokens(question.windows, logits)
+    spans = list(map(candidate, places))
+    null = min((candidate((n, 0, 0)) for n in range(len(logits))), key=lambda c: c.score)
     with_null = [null] if rules.version_2_with_negative or not spans else []
-    for candidate in sorted(spans + with_null, key=lambda c: -c.score):
+    best: dict[str, Candidate] = {}
+    for each in sorted(spans + with_null, key=lambda c: -c.score):
         if len(best) < rules.n_best_size:
-            best.setdefault(candidate.text, candidate)
+            best.setdefault(each.text, each)
     if with_null:
         best.setdefault("", null)
+
     span = max(spans or [null], key=lambda c: c.score)
     odds = null.score - span.score
     declines = rules.version_2_with_negative and odds > rules.null_score_diff_threshold
-    answer = _as_answer(null if declines else span, question, logits)
-    return Ranking(answer, list(best.values()), odds)
-
-
-def _text_at(context: str, characters: np.ndarray, first: int, last: int) -> str:
-    """The text of some tokens. It is stripped, as the last token may be nothing but space."""
-    return context[characters[first, 0] : characters[last, 1]].rstrip()
-
-
-def _as_answer(
-    chosen: Candidate, question: WindowedQuestion, logits: Sequence[np.ndarray]
-) -> Answer:
-    from scipy import special
-
-    if chosen.place is None:
-        least_sure = min(logits, key=lambda both: both[:, 0].sum())
-        score = float(special.softmax(least_sure, 1)[:, 0].prod())
-        return Answer("", score, 0, 0, question.truncated)
-    number, first, last = chosen.place
-    shift = question.windows[number].position - question.windows[number].start
+    text, _, _, offset, (number, first, last) = null if declines else span
     starts, ends = special.softmax(logits[number], 1)
-    score = float(starts[first + shift] * ends[last + shift])
-    start = int(question.characters[first, 0])
-    return Answer(chosen.text, score, start, start + len(chosen.text), question.truncated)
+    score = float(starts[first] * ends[last])
+    answer = Answer(text, score, offset, offset + len(text), question.truncated)
+    return Ranking(answer, list(best.values()), odds)
 
 
 def _spans(
     windows: Sequence[Window], logits: Sequence[np.ndarray], rules: SpanRules
-) -> Iterator[tuple[tuple[int, int, int], float, float]]:
-    """The places that a best start and a best end make, with those two logits."""
+) -> Iterator[_Place]:
+    """The spans of the context from one of the best starts to one of the best ends."""
     homes = _windows_with_most_context(windows)
     for number, (window, both) in enumerate(zip(windows, logits, strict=True)):
-        shift = window.start - window.position
-        best = np.argsort(-both, axis=1, kind="stable")[:, : rules.n_best_size] + shift
-        firsts, lasts = (
-            [t for t in row if window.start <= t < window.end] for row in best.tolist()
-        )
-        for first in firsts:
-            for last in lasts if homes[first] == number else ():
-                if 0 <= last - first < rules.max_answer_length:
-                    start, end = both[0, first - shift], both[1, last - shift]
-                    yield (number, first, last), float(start), float(end)
+        best = np.argsort(-both, axis=1, kind="stable")[:, : rules.n_best_size].tolist()
+        inside = window.positions
+        firsts, lasts = ([n for n in row if n in inside] for row in best)
+        firsts = [n for n in firsts if homes[n - window.position + window.start] == number]
+        for first, last in itertools.product(firsts, lasts):
+            if 0 <= last - first < rules.max_answer_length:
+                yield number, first, last
 
 
-def _single_tokens(
-    windows: Sequence[Window], logits: Sequence[np.ndarray]
-) -> Iterator[tuple[tuple[int, int, int], float, float]]:
+def _single_tokens(windows: Sequence[Window], logits: Sequence[np.ndarray]) -> Iterator[_Place]:
     """Each window's best token, for when no best start goes with a best end."""
     for number, (window, both) in enumerate(zip(windows, logits, strict=True)):
-        own = both[:, window.position : window.position + window.end - window.start]
-        if own.size:
-            best = int(own.sum(axis=0).argmax())
-            token = window.start + best
-            yield (number, token, token), float(own[0, best]), float(own[1, best])
+        if window.positions:
+            best = window.position + int(both[:, window.positions].sum(axis=0).argmax())
+            yield number, best, best
 
 
 def _windows_with_most_context(windows: Sequence[Window]) -> np.ndarray:
