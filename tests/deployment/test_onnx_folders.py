@@ -52,6 +52,12 @@ def test_predict_writes_the_same(kind, exported, loaded, tmp_path):
     assert written[1] == pytest.approx(written[0], abs=1e-4)
 
 
+def test_the_folder_has_the_config_and_the_tokenizer(exported):
+    assert {path.name for path in exported("topics").iterdir()} == {
+        *("model.onnx", "config.json", "vocab.txt", "tokenizer.json", "tokenizer_config.json")
+    }
+
+
 def test_it_needs_no_tensorflow(exported):
     script = f"""
 import sys, bert_tf

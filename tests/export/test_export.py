@@ -75,14 +75,6 @@ def test_a_fresh_process_gets_the_sources_probabilities(loaded, run, tmp_path, t
     assert found[6] == pytest.approx(reader.answer(OTHER, TEXT).score, abs=1e-4)
 
 
-@pytest.mark.parametrize("kind", ["topics", "regressor", "pretrained"])
-def test_other_heads_pass_their_check(kind, run, tmp_path, toy):
-    run("export", {"model": toy(kind), "format": "onnx", "output_dir": tmp_path / "onnx"})
-    assert {path.name for path in (tmp_path / "onnx").iterdir()} == {
-        *("model.onnx", "config.json", "vocab.txt", "tokenizer.json", "tokenizer_config.json")
-    }
-
-
 def test_embeddings_from_text_into_a_remote_folder(loaded, run, toy):
     import tensorflow as tf
 

@@ -75,12 +75,21 @@ def test_a_run_shows_baselines_and_finds_a_wrong_label(run, tmp_path):
     assert strongest.weight > 1
 
 
-def test_a_poor_run_warns_and_names_the_rows_that_it_held_out(run, tmp_path):
+def test_a_poor_run_warns_and_names_its_held_out_rows_though_no_picture_can_be_drawn(
+    monkeypatch, run, tmp_path
+):
+    def fail(*arguments):
+        raise RuntimeError("no fonts")
+
+    monkeypatch.setattr(plots, "draw_curves", fail)
+    monkeypatch.setattr(plots, "draw_matrix", fail)
     table = write_table(tmp_path / "table.csv", 200)
     flags = {"train_file": table, "num_train_steps": 4, "learning_rate": 1e-4}
     said = run("run_classifier", {**FLAGS, **flags, "output_dir": tmp_path})
     assert "undertrained" in said and "Try --num_train_steps=8 or --learning_rate=0.0002" in said
     assert "loses to TF-IDF" in said and said.count("the same prediction") <= 1
+    assert said.count("could not be drawn: no fonts") == 2
+    assert "eval_accuracy" in read_results(tmp_path / "eval_results.txt")
     lines, mistakes = table.read_text().splitlines(), read_csv(tmp_path / "mistakes.csv")
     assert len(mistakes) > 1
     for row in mistakes:
@@ -134,37 +143,23 @@ def test_the_baseline_for_tags_is_each_words_most_frequent_one():
     assert of_words.baselines(train, train)[0].score == pytest.approx(8 / 9)
 
 
-def test_a_taggers_mistakes_name_their_words_and_lines(run, tmp_path):
+@pytest.mark.draws_curves
+def test_a_taggers_mistakes_name_their_lines_and_an_odd_file_name_stays_text(run, tmp_path):
     table = tmp_path / "tags.conll"
     table.write_text("".join(f"{n} O\nwater B-SEA\n\ntown B-LAND\n{n} O\n\n" for n in "abcdefghij"))
-    flags = {"train_file": table, "dev_fraction": 0.5, "num_train_steps": 1, "output_dir": tmp_path}
-    assert "each word's most frequent tag 1.000" in run("run_tagging", {**FLAGS, **flags})
-    lines, mistakes = table.read_text().splitlines(), read_csv(tmp_path / "mistakes.csv")
+    odd = shutil.copy(table, tmp_path / "dev $x_$ <b>.conll")
+    flags = {"train_file": table, "dev_file": f"{table},{odd}", "num_train_steps": 2}
+    said = run("run_tagging", {**FLAGS, **flags, "output_dir": tmp_path})
+    assert "each word's most frequent tag 1.000" in said
+
+    assert "could not be drawn" not in said and (tmp_path / "learning_curves.png").exists()
+    assert "<b>" not in (tmp_path / "model/README.md").read_text()
+    lines = table.read_text().splitlines()
+    mistakes = read_csv(tmp_path / "mistakes_dev_$x_$_<b>.csv")
     assert mistakes
     for row in mistakes:
         assert lines[int(row["line"]) - 1] == f"{row['word']} {row['label']}"
         assert row["label"] != row["predicted_label"]
-
-
-@pytest.mark.draws_curves
-def test_file_names_stay_text_in_plots_and_the_model_card(run, tmp_path):
-    odd = shutil.copy(INPUTS / "reviews.csv", tmp_path / "dev $x_$ <b>.csv")
-    flags = {"train_file": INPUTS / "reviews.csv", "dev_file": f"{INPUTS}/reviews.csv,{odd}"}
-    said = run("run_classifier", {**FLAGS, **flags, "num_train_steps": 2, "output_dir": tmp_path})
-    assert "could not be drawn" not in said and (tmp_path / "learning_curves.png").exists()
-    assert "<b>" not in (tmp_path / "model/README.md").read_text()
-    assert (tmp_path / "mistakes_dev_$x_$_<b>.csv").exists()
-
-
-def test_a_failing_picture_costs_no_result(monkeypatch, run, tmp_path):
-    def fail(*arguments):
-        raise RuntimeError("no fonts")
-
-    monkeypatch.setattr(plots, "draw_curves", fail)
-    monkeypatch.setattr(plots, "draw_matrix", fail)
-    flags = {"train_file": INPUTS / "reviews.csv", "num_train_steps": 1, "output_dir": tmp_path}
-    assert run("run_classifier", {**FLAGS, **flags}).count("could not be drawn: no fonts") == 2
-    assert "eval_accuracy" in read_results(tmp_path / "eval_results.txt")
 
 
 def test_a_multi_label_model_with_one_label_gives_a_probability(run, tmp_path, toy):

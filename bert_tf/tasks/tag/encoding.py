@@ -20,7 +20,7 @@ from bert_tf.formats.sentences import (
     distinct_tags,
     split_words,
 )
-from bert_tf.formats.spans import OUTSIDE, Span, find_spans, normalized_tags
+from bert_tf.formats.spans import OUTSIDE, Span, normalized_tags, spans_of_tags
 from bert_tf.reports.results import Result, highlighted, in_notebook
 from bert_tf.tokenization.unknown_words import warn_if_often_unknown
 from bert_tf.tokenization.wordpiece import Tokenizer
@@ -179,8 +179,8 @@ def tagging_of(
     entities = []
     if marks_spans:
         predicted = normalized_tags([word.tag for word in words], tags)
-        for kind, first, after in find_spans(predicted):
+        for first, after, label in spans_of_tags(predicted):
             start, end = words[first].start, words[after - 1].end
             score = statistics.fmean(scores[first:after])
-            entities.append(Entity(split.text[start:end], kind, score, start, end))
+            entities.append(Entity(split.text[start:end], label, score, start, end))
     return Tagging(words, tuple(entities), split.text)

@@ -14,7 +14,7 @@ from bert_tf.base.logs import get_logger
 from bert_tf.formats.annotation_tools import with_unit, write_for_correcting
 from bert_tf.formats.sentences import Sentence
 from bert_tf.formats.sources import Examples
-from bert_tf.formats.spans import Annotation, Layout, marks_spans, normalized_tags
+from bert_tf.formats.spans import Annotation, Layout, Span, marks_spans, normalized_tags
 from bert_tf.reports.evaluation import Breakdown, Evaluation
 from bert_tf.reports.results import Encoded, Predictions
 from bert_tf.reports.review import Baseline, ErrorTable, Fact, Matches, Reviewer
@@ -126,8 +126,8 @@ def _match_spans(sentences: Sequence[Sentence], predicted: _Tags) -> Matches:
     return Matches(map(_as_facts, actual), map(_as_facts, found))
 
 
-def _as_facts(spans: Iterable[Any]) -> set[Fact]:
-    return {(getattr(span, "kind", None) or span.label, span) for span in spans}  # TRANSITIONAL
+def _as_facts(spans: Iterable[Span]) -> set[Fact]:
+    return {(span.label, span.bounds) for span in spans}
 
 
 def _match_words(sentences: Sequence[Sentence], predicted: _Tags) -> Matches:
