@@ -5,7 +5,39 @@ import wrapt
 
 __version__ = "0.1.0"
 
-# __init__.pyi lists the public names.
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+# The public names by module. docs/generate.py writes __init__.pyi from them.
+_PUBLIC = {
+    "base.errors": ["UserError"],
+    "commands.adapt": ["adapt"],
+    "commands.attention": ["plot_attention"],
+    "commands.distill": ["distill"],
+    "commands.extract_features": ["extract_features"],
+    "commands.pipeline": ["create_pretraining_data", "prepare_corpus", "train_vocab"],
+    "commands.predict": ["predict"],
+    "commands.train": ["train"],
+    "families.config": ["BertConfig"],
+    "inference.explaining": ["Explanation", "WordWeight"],
+    "inference.model": ["LoadedModel", "load"],
+    "layers.blocks": ["DecoderBlock", "EncoderBlock", "SelfAttention"],
+    "layers.encoder": ["BertEncoder", "Embeddings", "Pooler"],
+    "layers.heads": ["ClassificationHead", "MaskedLMHead"],
+    "layers.models": [
+        "BertClassifier",
+        "BertPretrainer",
+        "BertReader",
+        "BertSeq2Seq",
+        "BertTagger",
+    ],
+    "reports.results": ["Hit"],
+    "tasks.answer.encoding": ["Answer"],
+    "tasks.classify.encoding": ["Classification"],
+    "tasks.generate.encoding": ["Generation"],
+    "tasks.pretrain.task": ["Filling"],
+    "tasks.relate.encoding": ["Relation", "Relations"],
+    "tasks.tag.encoding": ["Entity", "Tagging", "Word"],
+    "tokenization.vocabulary": ["Vocabulary"],
+    "tokenization.wordpiece": ["Token", "Tokenizer"],
+}
+__getattr__, __dir__, __all__ = lazy_loader.attach(__name__, submod_attrs=_PUBLIC)
 
 wrapt.register_post_import_hook("bert_tf.layers.keras_names:register", "keras")

@@ -282,7 +282,7 @@ def _check_names(arguments: Mapping[str, Any], known: Sequence[str]) -> None:
 
 
 def seed_option() -> Any:
-    return option(12345, "The seed that decides every random draw.", 0, 2**32 - 1)
+    return option(12345, "The seed that decides every random draw.", 0, 2**32 - 1, tag="learning")
 
 
 def workers_option() -> Any:

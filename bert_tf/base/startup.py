@@ -80,10 +80,8 @@ def set_up_gpus() -> None:
 
     with quietly():
         gpus = tf.config.list_physical_devices("GPU")
-    if gpus:
-        # With TF32's 10 bits of mantissa, scores and exports would not be those of float32.
-        tf.config.experimental.enable_tensor_float_32_execution(False)
-    elif shutil.which("nvidia-smi") and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1"):
+    are_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if not gpus and not are_hidden and shutil.which("nvidia-smi"):
         _log.warning(
             "This machine has an NVIDIA driver, but TensorFlow sees no GPU and will use the CPU. "
             "Install CUDA's libraries with: pip install 'tensorflow[and-cuda]'"

@@ -1,154 +1,145 @@
-"""The commands: for each, the options that give its flags, and the call that it makes."""
+"""The commands: for each, the options that give its flags, what it calls, and what it prints."""
 
-import dataclasses
 import functools
-import itertools
-from collections.abc import Callable
-from typing import Any
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from bert_tf.base.errors import UserError
-from bert_tf.base.options import REQUIRED, Options, PathName, option
-from bert_tf.commands import adapt, demo, distill, methods, pipeline, running, search
-from bert_tf.commands.attention import AttentionOptions, plot_attention
-from bert_tf.commands.extract_features import FeatureOptions, extract_features
-from bert_tf.commands.predict import PredictOptions, predict
-from bert_tf.inference.exporting import FormatOptions
-from bert_tf.inference.loading import ModelFileOptions, SettingOptions
-from bert_tf.inference.model import load, model_option
-from bert_tf.pretraining_data.corpus import CorpusOptions
+from bert_tf.base.options import Options
+from bert_tf.cli import parsing
+from bert_tf.commands import (
+    adapt,
+    attention,
+    demo,
+    distill,
+    extract_features,
+    methods,
+    predict,
+    running,
+    search,
+)
+from bert_tf.pretraining_data import corpus, making, vocabulary
 from bert_tf.pretraining_data.options import RecordOptions
-from bert_tf.pretraining_data.vocabulary import VocabOptions
 from bert_tf.reports.evaluation import format_scores
 from bert_tf.serving import server
 from bert_tf.serving.service import ServeOptions
 from bert_tf.tasks import registry
 from bert_tf.tasks.distill.training import DistillOptions
-from bert_tf.tasks.pretrain.task import USUAL_TOP_K
 from bert_tf.tasks.task import TrainableTask
-from bert_tf.tokenization.wordpiece import MASK
 
 
-@dataclasses.dataclass(frozen=True)
-class Command:
-    """`call` takes the flags that were given, by name. With `prints`, its result is shown."""
+class Command(NamedTuple):
+    """`call` takes the checked options, and `show` prints what it returns."""
 
     summary: str
     options: type[Options]
-    call: Callable[..., object]
-    prints: bool = False
+    call: Callable[[Any], Any]
+    show: Callable[[Any], None] = lambda result: None
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class FillMaskFlags(ModelFileOptions):
-    model: PathName = model_option()
-    text: str = option(REQUIRED, f"A text with one {MASK} or more.")
-    top_k: int = option(USUAL_TOP_K, f"The number of tokens to propose for each {MASK}.", 1)
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class ExportFlags(FormatOptions, SettingOptions, ModelFileOptions):
-    model: PathName = model_option()
+def run(name: str, arguments: Sequence[str]) -> None:
+    """Parses a command's flags, runs it, and prints its result."""
+    command = all_commands()[name]
+    flags = parsing.parse(command.options, arguments, parsing.ignores_flags(name))
+    command.show(command.call(command.options.from_arguments(flags)))
+    sys.stdout.flush()
 
 
 def all_commands() -> dict[str, Command]:
+    """Returns the commands by name, in the order of `bert-tf --help`."""
     training = {
-        task.command: Command(task.summary, task.run_options, functools.partial(_run, task))
+        task.command: Command(
+            task.summary, task.run_options, functools.partial(_train, task), _print_scores
+        )
         for task in registry.trainable_tasks().values()
     }
     return {
         "adapt": Command(
             "Adapt a model to raw text, or pre-train a new one on it, in one step.",
             adapt.AdaptOptions,
-            _adapt,
+            adapt.run_adaptation,
+            _print_scores,
         ),
         "prepare_corpus": Command(
-            "Turn raw text into a sentence a line.", CorpusOptions, pipeline.prepare_corpus, True
+            "Turn raw text into a sentence a line.", corpus.CorpusOptions, corpus.prepare, print
         ),
         "train_vocab": Command(
-            "Learn a WordPiece vocabulary.", VocabOptions, pipeline.train_vocab, True
+            "Learn a WordPiece vocabulary.", vocabulary.VocabOptions, vocabulary.train_vocab, print
         ),
         "create_pretraining_data": Command(
-            "Turn a corpus into pre-training records.",
-            RecordOptions,
-            pipeline.create_pretraining_data,
-            prints=True,
+            "Turn a corpus into pre-training records.", RecordOptions, making.make_records, print
         ),
         **training,
         "distill": Command(
-            "Train a small, fast model to predict as a trained one does.", DistillOptions, _distill
+            "Train a small, fast model to predict as a trained one does.",
+            DistillOptions,
+            distill.run_distillation,
+            _print_distillation,
         ),
         "predict": Command(
-            "Run a model on a file or a pipe, and write JSON Lines.", PredictOptions, predict
+            "Run a model on a file or a pipe, and write JSON Lines.",
+            predict.PredictOptions,
+            predict.write_predictions,
         ),
         "search": Command(
             "Find the documents in a file that best match each query.",
-            search.SearchFlags,
-            search.run,
+            search.SearchOptions,
+            search.search,
+            _print_lines,
         ),
         "explain": Command(
             "Show which words pushed a classifier to its answer.",
-            methods.ExplainFlags,
-            methods.run,
+            methods.ExplainOptions,
+            methods.explain,
+            _print_lines,
         ),
-        "fill_mask": Command("Show the likeliest tokens for a [MASK].", FillMaskFlags, _fill_mask),
+        "fill_mask": Command(
+            "Show the likeliest tokens for a [MASK].",
+            methods.FillMaskOptions,
+            methods.fill_mask,
+            _print_lines,
+        ),
         "extract_features": Command(
-            "Write each token's vectors.", FeatureOptions, extract_features
+            "Write each token's vectors.",
+            extract_features.FeatureOptions,
+            extract_features.write_features,
         ),
         "plot_attention": Command(
-            "Draw a text's attention, as a picture and a page.", AttentionOptions, plot_attention
+            "Draw a text's attention, as a picture and a page.",
+            attention.AttentionOptions,
+            lambda options: attention.plot_attention(**options.arguments()),
         ),
         "export": Command(
             "Convert a model for TensorFlow Serving, ONNX Runtime or another BERT tool.",
-            ExportFlags,
-            _export,
-            prints=True,
+            methods.ExportOptions,
+            methods.export,
+            print,
         ),
-        "serve": Command("Put a model behind HTTP.", ServeOptions, _serve),
+        "serve": Command("Put a model behind HTTP.", ServeOptions, server.run),
         "demo": Command(
-            "Run the whole pipeline offline, in a few minutes.", demo.DemoFlags, demo.run
+            "Run the whole pipeline offline, in a few minutes.",
+            demo.DemoOptions,
+            lambda options: demo.run_demo(options, run),
         ),
     }
 
 
-def _run(task: type[TrainableTask], **flags: Any) -> None:
-    with running.prepared(task, task.run_options.from_arguments(flags)) as run:
-        print(format_scores(run.execute()), end="", flush=True)
+def _train(task: type[TrainableTask], options: Any) -> dict[str, float]:
+    with running.prepared(task.prepare, options) as prepared:
+        return running.execute(prepared)
 
 
-def _adapt(**flags: Any) -> None:
-    scores = adapt.run_adaptation(adapt.AdaptOptions.from_arguments(flags))
-    print(format_scores(scores), end="", flush=True)
+def _print_lines(lines: Iterable[str]) -> None:
+    for line in lines:
+        print(line)
 
 
-def _distill(**flags: Any) -> None:
-    _, scores, figures = distill.run_distillation(DistillOptions.from_arguments(flags))
-    print(format_scores(scores), end="", flush=True)
+def _print_scores(scores: Mapping[str, float]) -> None:
+    print(format_scores(scores), end="")
+
+
+def _print_distillation(result: Sequence[Any]) -> None:
+    _, scores, figures = result
+    _print_scores(scores)
     if figures:
-        print(distill.as_table(figures), flush=True)
-
-
-def _serve(**flags: Any) -> None:
-    server.run(ServeOptions.from_arguments(flags))
-
-
-def _fill_mask(**flags: Any) -> None:
-    options = FillMaskFlags.from_arguments(flags)
-    if MASK not in options.text and "<mask>" not in options.text:
-        raise UserError(f"--text has no {MASK} to fill.")
-    model = load(options.model, **_part_of(flags, ModelFileOptions))
-    fillings = model.fill_mask(options.text, options.top_k)
-    for number, group in itertools.groupby(fillings, lambda filling: filling.mask):
-        if fillings[-1].mask:
-            print(f"{MASK} {number}")
-        for filling in group:
-            print(f"{filling.score:.4f}  {filling.token}")
-
-
-def _export(**flags: Any) -> object:
-    options = ExportFlags.from_arguments(flags)
-    model = load(options.model, **_part_of(flags, ModelFileOptions, SettingOptions))
-    return model.export(**_part_of(flags, FormatOptions))
-
-
-def _part_of(flags: dict[str, Any], *classes: type[Options]) -> dict[str, Any]:
-    return {name: flags[name] for each in classes for name in each.describe() if name in flags}
+        print(distill.as_table(figures))

@@ -11,12 +11,13 @@ import bert_tf
 from bert_tf.base import logs, startup
 from bert_tf.base.errors import StoppedBySignal, UserError
 from bert_tf.cli import parsing
-from bert_tf.cli.commands import all_commands
+from bert_tf.cli.commands import all_commands, run
 
 _HELP_FLAGS = {"-h", "--help", "-help", "--helpshort", "--helpfull"}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs the command that the first argument names, and returns the exit status."""
     arguments = sys.argv[1:] if arguments is None else arguments
     first, commands = arguments[0] if arguments else "", all_commands()
     if first.replace("-", "_") in commands:
@@ -33,6 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def run_command(name: str, arguments: Sequence[str]) -> int:
+    """Runs one command with its flags, and returns the exit status."""
     command = all_commands()[name]
     _take_over_the_process()
     if _HELP_FLAGS & set(arguments):
@@ -43,10 +45,7 @@ def run_command(name: str, arguments: Sequence[str]) -> int:
     earlier_handler = signal.signal(signal.SIGTERM, _stop)
     try:
         with logs.quiet_libraries():
-            ignores = name.startswith("run_") or name in ("adapt", "distill", "extract_features")
-            result = command.call(**parsing.parse(command.options, arguments, ignores))
-        if command.prints:
-            print(result, flush=True)
+            run(name, arguments)
     except UserError as error:
         return _fail(f"error: {error.shell_message}", 1)
     except BrokenPipeError:  # The reader has had enough, as `head` does.

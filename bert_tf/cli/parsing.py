@@ -1,4 +1,4 @@
-"""Flags from an options class, parsed by absl, with flagfiles as people save them."""
+"""Parses the flags of an options class with absl, from the command line and from flagfiles."""
 
 import re
 import shlex
@@ -32,8 +32,12 @@ _DEFINE_FLAG: dict[type, Any] = {
 }
 
 
+def ignores_flags(command: str) -> bool:
+    return command.startswith("run_") or command in ("adapt", "distill", "extract_features")
+
+
 def describe(options_class: type[Options]) -> str:
-    """The flags and their help, the required ones first."""
+    """Lists the flags with their help, the required ones first."""
     entries = []
     for option in sorted(options_class.describe().values(), key=lambda each: not each.is_required):
         has_default = not option.is_required and option.default not in (None, "")
@@ -102,7 +106,7 @@ def _expand_flagfiles(arguments: Sequence[str], within: tuple[Path, ...]) -> Ite
 
 
 def _read_flagfile(path: Path) -> Iterator[str]:
-    """Lines pasted from a shell command keep their quotes and backslashes; both are dropped."""
+    """Yields a file's flags, without the quotes and backslashes of lines pasted from a shell."""
     for number, line in decoding.read_lines(path):
         line = re.sub(r"\s+\\$", "", line.strip())
         if not line or line.startswith(("#", "//")):

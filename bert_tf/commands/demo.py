@@ -12,14 +12,12 @@ import shlex
 import sysconfig
 import tempfile
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from bert_tf.base import files, guard
 from bert_tf.base.errors import UserError
 from bert_tf.base.options import Options, PathName, option
-from bert_tf.base.remote import RemotePath
 from bert_tf.inference import model
 from bert_tf.pretraining_data.corpus import SentenceSplitter
 
@@ -30,10 +28,12 @@ _MASKED_TEXTS = (
     "Return the [MASK] of bytes written.",
     "This method should not [MASK] called directly.",
 )
+_SKIPPED_FOLDERS = {"site-packages", "dist-packages", "test", "tests", "idlelib", "lib2to3"}
+_DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class DemoFlags(Options):
+class DemoOptions(Options):
     output_dir: PathName | None = guard.new_folder_option(
         None, "A new or empty folder for the demo's files. By default it is a temporary one."
     )
@@ -42,10 +42,10 @@ class DemoFlags(Options):
     )
 
 
-def run(**flags: Any) -> None:
-    options = DemoFlags.from_arguments(flags)
+def run_demo(options: DemoOptions, run_command: Callable[[str, Sequence[str]], None]) -> None:
+    """Runs the commands in this process, so that TensorFlow starts only once."""
     folder = files.named_path(options.output_dir or tempfile.mkdtemp(prefix="bert-tf-demo-"))
-    if isinstance(folder, RemotePath):
+    if files.is_remote(folder):
         raise UserError("--output_dir: the demo needs a local folder.")
     held_out = write_demo_data(folder, _PACKAGES)
     print(
@@ -53,8 +53,9 @@ def run(**flags: Any) -> None:
     )
     print(f"\n$ cd {shlex.quote(str(folder))}")
     with contextlib.chdir(folder):
-        for command in _commands(options.num_train_steps):
-            _show_and_run(command.split())
+        for name, *arguments in map(str.split, _commands(options.num_train_steps)):
+            print(f"\n$ bert-tf {name} {' '.join(arguments)}", flush=True)
+            run_command(name, arguments)
     _show_pretraining(folder / "pretrained")
     _show_classifiers(folder, held_out)
     print(f"\nThe files are in {folder}")
@@ -76,15 +77,6 @@ def _commands(steps: int) -> list[str]:
         f"{classify} --test_file=dev.csv --init_checkpoint=pretrained --output_dir=classifier",
         f"{classify} --bert_size=tiny --vocab_file=vocab.txt --output_dir=from_scratch",
     ]
-
-
-def _show_and_run(arguments: Sequence[str]) -> None:
-    """In this process, so that TensorFlow starts only once."""
-    from bert_tf.cli.main import main
-
-    print(f"\n$ bert-tf {' '.join(arguments)}", flush=True)
-    if main(arguments):
-        raise UserError(f"The demo stopped in {arguments[0]}.")
 
 
 def _show_pretraining(run_folder: Path) -> None:
@@ -121,10 +113,6 @@ def _read_scores(run_folder: Path) -> dict[str, float]:
     return {name: float(score) for name, score in (line.split(" = ") for line in lines)}
 
 
-_SKIPPED_FOLDERS = {"site-packages", "dist-packages", "test", "tests", "idlelib", "lib2to3"}
-_DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
-
-
 def write_demo_data(folder: Path, packages: Sequence[str]) -> list[tuple[str, str]]:
     """Writes `docstrings.jsonl`, `train.csv` and `dev.csv`. Returns the held-out examples.
 
@@ -159,7 +147,7 @@ def write_demo_data(folder: Path, packages: Sequence[str]) -> list[tuple[str, st
 
 
 def _docstrings(library: Path) -> Iterator[tuple[str, Path, list[str]]]:
-    """Each one's top-level package, its module, and its paragraphs of prose."""
+    """Yields each docstring's top-level package, its module, and its paragraphs of prose."""
     tops = [path for path in sorted(library.iterdir()) if path.name not in _SKIPPED_FOLDERS]
     for top in tops:
         for path in [top] if top.suffix == ".py" else sorted(top.rglob("*.py")):

@@ -1,35 +1,42 @@
-"""The `explain` command."""
+"""The commands that call one method of a loaded model: `explain`, `fill_mask` and `export`."""
 
 import dataclasses
+import itertools
 import json
 import os
 import sys
-from typing import Any, Literal
+from collections.abc import Iterator
+from typing import Literal
 
 from bert_tf.base.errors import UserError
 from bert_tf.base.logs import get_logger
-from bert_tf.base.options import REQUIRED, PathName, option
-from bert_tf.inference.explaining import Explanation, printable
-from bert_tf.inference.loading import ModelFileOptions
-from bert_tf.inference.model import load, model_option
+from bert_tf.base.options import REQUIRED, Options, PathName, group, option
+from bert_tf.checkpoints.model_files import ModelFileOptions
+from bert_tf.inference import exporting
+from bert_tf.inference.explaining import printable
+from bert_tf.inference.exporting import ExportSummary, FormatOptions
+from bert_tf.inference.loading import LoadOptions, model_option, open_model
+from bert_tf.inference.model import LoadedModel
+from bert_tf.tasks.pretrain.task import USUAL_TOP_K
+from bert_tf.tokenization.wordpiece import MASK
 
 _log = get_logger(__name__)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ExplainFlags(ModelFileOptions):
+class ExplainOptions(Options):
     model: PathName = model_option()
     text: str = option(REQUIRED, "The text whose classification is to be explained.")
     text_pair: str | None = option(None, "The second text, for a model that takes pairs.")
     label: str | None = option(None, "The label to explain. By default it is the likeliest.")
     top_k: int = option(10, "The number of words to list.", 1)
     format: Literal["text", "json"] = option("text", "With json, every word is written.")
+    files: ModelFileOptions = group(ModelFileOptions)
 
 
-def run(**flags: Any) -> None:
-    options = ExplainFlags.from_arguments(flags)
-    for_loading = {name: flags[name] for name in ModelFileOptions.describe() if name in flags}
-    model = load(options.model, **for_loading)
+def explain(options: ExplainOptions) -> Iterator[str]:
+    """Yields the lines that show the text, and the words that weigh most in its classification."""
+    model = LoadedModel(open_model(options.model, "model", options.files))
     given = options.text if options.text_pair is None else (options.text, options.text_pair)
     try:
         explanation = model.explain(given, options.label)
@@ -40,15 +47,45 @@ def run(**flags: Any) -> None:
     if explanation.truncated:
         _log.warning("The text is too long for the model, which read only a part of it.")
     if options.format == "json":
-        print(json.dumps(dataclasses.asdict(explanation)))
-    else:
-        _show(explanation, options.top_k)
-
-
-def _show(explanation: Explanation, count: int) -> None:
+        yield json.dumps(dataclasses.asdict(explanation))
+        return
     has_colours = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-    text = explanation.coloured() if has_colours else printable("\n".join(explanation.texts))
-    print(f"{printable(explanation.heading)}\n{text}\n\n  weight  start    end  word")
-    for word in explanation.strongest(count):
+    yield printable(explanation.heading)
+    yield explanation.coloured() if has_colours else printable("\n".join(explanation.texts))
+    yield "\n  weight  start    end  word"
+    for word in explanation.strongest(options.top_k):
         where = " (second text)" if word.segment else ""
-        print(f"{word.weight:+8.3f}{word.start:7}{word.end:7}  {printable(word.text)}{where}")
+        yield f"{word.weight:+8.3f}{word.start:7}{word.end:7}  {printable(word.text)}{where}"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FillMaskOptions(Options):
+    model: PathName = model_option()
+    text: str = option(REQUIRED, f"A text with one {MASK} or more.")
+    top_k: int = option(USUAL_TOP_K, f"The number of tokens to propose for each {MASK}.", 1)
+    files: ModelFileOptions = group(ModelFileOptions)
+
+    def check(self) -> None:
+        if MASK not in self.text and "<mask>" not in self.text:
+            raise UserError(f"--text has no {MASK} to fill.")
+
+
+def fill_mask(options: FillMaskOptions) -> Iterator[str]:
+    """Yields a line for each proposed token, under a heading for each mask if there are several."""
+    model = LoadedModel(open_model(options.model, "model", options.files))
+    fillings = model.fill_mask(options.text, options.top_k)
+    for number, proposed in itertools.groupby(fillings, lambda filling: filling.mask):
+        if fillings[-1].mask:
+            yield f"{MASK} {number}"
+        yield from (f"{filling.score:.4f}  {filling.token}" for filling in proposed)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ExportOptions(Options):
+    model: PathName = model_option()
+    target: FormatOptions = group(FormatOptions)
+    loading: LoadOptions = group(LoadOptions, without=("precision",))
+
+
+def export(options: ExportOptions) -> ExportSummary:
+    return exporting.export(open_model(options.model, "model", options.loading), options.target)

@@ -1,4 +1,4 @@
-"""`bert_tf.predict`: runs a model over a file or a pipe, and writes JSON Lines."""
+"""`predict`: runs a model over a file or a pipe, and writes JSON Lines."""
 
 import contextlib
 import dataclasses
@@ -6,74 +6,84 @@ import json
 import logging
 import sys
 from collections.abc import Iterator
-from pathlib import Path
-from typing import IO, Literal
+from typing import IO, Any, Literal
 
-from bert_tf.base import files, guard
+from bert_tf.base import files, guard, logs
 from bert_tf.base.errors import UserError
-from bert_tf.base.logs import get_logger
-from bert_tf.base.options import PathName, option
-from bert_tf.commands.signatures import takes
+from bert_tf.base.options import Options, PathName, group, option
 from bert_tf.formats import annotation_tools
-from bert_tf.formats.annotation_tools import USUAL_LAYOUTS
-from bert_tf.formats.sources import Rows, Source, data_option
+from bert_tf.formats.sources import Data, Rows, Source, data_option
 from bert_tf.formats.table import TableOptions
 from bert_tf.formats.unlabelled import InputFormat, InputReader
-from bert_tf.inference.model import LoadedModel, model_option
-from bert_tf.inference.records import Predictor, PredictorOptions, load_predictor, with_predictions
-from bert_tf.tasks.relate.task import RelateTask
-from bert_tf.tasks.tag.task import TagTask
+from bert_tf.inference.model import LoadedModel
+from bert_tf.inference.records import PredictionOptions, RecordPipeline
 
-_log = get_logger(__name__)
+_log = logs.get_logger(__name__)
 
 
-@dataclasses.dataclass(frozen=True)
-class PredictOptions(TableOptions, PredictorOptions):
-    model: PathName | LoadedModel = model_option()
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PredictOptions(Options):
     input_file: PathName | Rows | None = data_option(
         "input_file", "A text a line, JSON Lines or a table. By default it is standard input."
     )
     output_file: PathName | None = guard.output_option(
         None, "The JSON Lines to write. By default they go to standard output."
     )
-    _: dataclasses.KW_ONLY
     input_format: InputFormat = option(
         "auto", "The input's layout. auto goes by the file's name and its first line."
     )
     output_format: Literal["results", "input", "doccano", "prodigy", "label_studio"] = option(
         "results",
-        "A tagger or a relation model can also write annotations to correct: for one of these "
-        "tools, or with input in the layout that came in.",
+        "What to write. A tagger or a relation model can also write annotations, to be corrected "
+        "in one of these tools; input keeps the layout that the records came in.",
     )
+    prediction: PredictionOptions = group(PredictionOptions)
+    table: TableOptions = group(TableOptions)
 
 
-@takes(PredictOptions)
-def predict(options: PredictOptions) -> int:
+def predict(
+    model: PathName | LoadedModel,
+    input_file: Data | None = None,
+    output_file: PathName | None = None,
+    **options: Any,
+) -> int:
     """Writes a JSON object for each input, in order, and returns their number."""
-    source, target = _find_input(options), _named_file(options.output_file)
-    predictor = load_predictor(options.model, options)
+    with logs.showing_progress():
+        return write_predictions(
+            PredictOptions.from_arguments(
+                options, model=model, input_file=input_file, output_file=output_file
+            )
+        )
+
+
+def write_predictions(options: PredictOptions) -> int:
+    source, pipeline = _find_input(options.input_file), RecordPipeline(options.prediction)
     annotates = options.output_format != "results"
-    if annotates and not isinstance(predictor.task, TagTask | RelateTask):
+    if annotates and pipeline.task.method not in ("tag", "relate"):
         raise UserError("--output_format needs a tagger or a relation model.")
-    reader = predictor.reader(options, source, options.input_format, keeps_fields=annotates)
+    reader = pipeline.reader(source, options.input_format, options.table, keeps_fields=annotates)
     if source is None and sys.stdin.isatty():
         _log.info("Type a text a line. Ctrl-D ends.")
 
-    with _output(target) as output:
+    with _output(options.output_file) as output:
         if annotates:
-            written = _write_annotations(predictor, reader, options.output_format, output)
+            # All is read first, since any record may be the one that shows the layout.
+            rows = [row for rows in reader.groups() for row in rows]
+            annotations, layout = pipeline.annotate(rows, reader.location, options.output_format)
+            output.writelines(annotation_tools.as_tool_json(annotations, layout))
+            written = len(rows)
         else:
-            written = _write_results(predictor, reader, output)
-    predictor.task.finish_call()
+            written = _write_results(pipeline, reader, output)
+    pipeline.task.finish_call()
     _log.log(logging.INFO if written else logging.WARNING, "Wrote %d prediction(s).", written)
     return written
 
 
-def _write_results(predictor: Predictor, reader: InputReader, output: IO[bytes]) -> int:
+def _write_results(pipeline: RecordPipeline, reader: InputReader, output: IO[bytes]) -> int:
     written = truncated = 0
     for rows in reader.groups():
-        results = predictor.results(predictor.examples(rows, reader.place))
-        for record in map(predictor.as_record, rows, results):
+        results = pipeline.results(pipeline.examples(rows, reader.location))
+        for record in map(pipeline.as_record, rows, results):
             line = json.dumps(record, ensure_ascii=False, default=str) + "\n"
             output.write(line.encode(errors="backslashreplace"))
             truncated += record.get("truncated", False)
@@ -84,39 +94,21 @@ def _write_results(predictor: Predictor, reader: InputReader, output: IO[bytes])
     return written
 
 
-def _write_annotations(
-    predictor: Predictor, reader: InputReader, output_format: str, output: IO[bytes]
-) -> int:
-    """All is read first, since any record may be the one that shows the layout."""
-    rows = [row for group in reader.groups() for row in group]
-    layout = predictor.layout_of(rows)
-    given = predictor.annotations(rows, reader.place, layout, "texts")
-    if given and given[0].layout:  # Now with the text's field and the unit of the offsets.
-        layout = given[0].layout
-    if output_format not in ("input", layout.tool):
-        layout = annotation_tools.with_unit(USUAL_LAYOUTS[output_format], predictor.offsets)
-    results = predictor.results(predictor.examples(rows, reader.place))
-    output.writelines(annotation_tools.as_tool_json(map(with_predictions, given, results), layout))
-    return len(rows)
-
-
-def _named_file(name: PathName | None) -> Path | None:
-    return None if name is None or name == "-" else files.named_path(name)
-
-
-def _find_input(options: PredictOptions) -> Source | None:
-    if isinstance(options.input_file, Rows):
-        return options.input_file
-    path = _named_file(options.input_file)
-    if path and not path.is_file():
+def _find_input(given: PathName | Rows | None) -> Source | None:
+    """Returns the rows or the file to read, or None for standard input."""
+    if given is None or isinstance(given, Rows):
+        return given
+    if given == "-":
+        return None
+    if not (path := files.named_path(given)).is_file():
         raise UserError(f"--input_file: {path} is not a file. Leave it out to read a pipe.")
     return path
 
 
 @contextlib.contextmanager
-def _output(path: Path | None) -> Iterator[IO[bytes]]:
-    if path:
-        with files.atomic_file(path) as draft, draft.open("wb") as file:
+def _output(name: PathName | None) -> Iterator[IO[bytes]]:
+    if name is not None and name != "-":
+        with files.atomic_file(files.named_path(name)) as draft, draft.open("wb") as file:
             yield file
     elif hasattr(sys.stdout, "buffer"):
         yield sys.stdout.buffer

@@ -1,21 +1,18 @@
-"""`bert-tf search`: searches a file of documents, and scores the hits against judgements."""
+"""`search`: searches a file of documents, and scores the hits against judgements."""
 
 import dataclasses
 import json
-import sys
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import NamedTuple
 
 from bert_tf.base import files, guard
 from bert_tf.base.errors import UserError
 from bert_tf.base.logs import get_logger, progress_bar
-from bert_tf.base.options import REQUIRED, PathName, option
-from bert_tf.base.remote import RemotePath
+from bert_tf.base.options import REQUIRED, Options, PathName, group, option
 from bert_tf.formats import documents
 from bert_tf.formats.documents import DocumentOptions, Documents, read_qrels
 from bert_tf.inference import searching
-from bert_tf.inference.loading import InferenceModel, LoadOptions, find_files, open_model
-from bert_tf.inference.model import model_option
+from bert_tf.inference.loading import InferenceModel, LoadOptions, model_option, open_model
 from bert_tf.inference.searching import Index, Searcher
 from bert_tf.reports.results import Hit
 from bert_tf.retrieval import ranking, stored_vectors
@@ -26,7 +23,7 @@ _log = get_logger(__name__)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class SearchFlags(DocumentOptions, LoadOptions):
+class SearchOptions(Options):
     model: PathName = model_option()
     corpus: PathName = option(REQUIRED, "The documents: a text a line, JSON Lines or a table.")
     query: str | None = option(None, "One text to search for.")
@@ -43,98 +40,108 @@ class SearchFlags(DocumentOptions, LoadOptions):
         "The .npy file that keeps the corpus's vectors. By default it is in ~/.cache/bert-tf.",
         side_files=stored_vectors.SIDE_FILES,
     )
-    query_prompt: str | None = option(None, "Put before each query. By default the model's own.")
-    document_prompt: str | None = option(
-        None, "Put before each document. By default the model's own."
+    query_prompt: str | None = option(
+        None, "A text to put before each query. By default the model's own."
     )
-    reranker: PathName | None = option(None, "A cross-encoder that orders the best hits anew.")
+    document_prompt: str | None = option(
+        None, "A text to put before each document. By default the model's own."
+    )
+    reranker: PathName | None = option(
+        None, "A cross-encoder that scores the best hits again, to reorder them."
+    )
     rerank_depth: int = option(
         30, "The number of hits that --reranker reads, and at least --top_k.", 1, 10_000
     )
     relevant_label: str | None = option(
         None, "The label that means relevant, if --reranker is a classifier."
     )
+    documents: DocumentOptions = group(DocumentOptions)
+    loading: LoadOptions = group(LoadOptions)
 
     def check(self) -> None:
-        super().check()
         if bool(self.queries) == bool(self.query and self.query.strip()):
             raise UserError("Give --query or --queries, and not both.")
         needs = {"qrels": "queries", "rerank_depth": "reranker", "relevant_label": "reranker"}
         for flag, needed in needs.items():
             if flag in self.given and needed not in self.given:
                 raise UserError(f"--{flag} needs --{needed}.")
-        if self.vectors_file and isinstance(files.named_path(self.vectors_file), RemotePath):
+        if self.vectors_file and files.is_remote(files.named_path(self.vectors_file)):
             raise UserError("--vectors_file must be on a local disk.")
 
 
-def run(**flags: Any) -> None:
-    options = SearchFlags.from_arguments(flags)
-    corpus = Documents(options.corpus, "corpus", options)
-    ids, texts, judgements = ["1"], [options.query or ""], None
-    own: list[int | None] = [None]
+class _Query(NamedTuple):
+    id: str
+    text: str
+    own_document: int | None = None  # The query itself, if the corpus has it. That is no hit.
+
+
+def search(options: SearchOptions) -> Iterator[str]:
+    """Yields the lines to show: the hits, unless they go to a file, and their scores if judged."""
+    corpus = Documents(options.corpus, "corpus", options.documents)
+    queries, judgements = [_Query("1", options.query or "")], None
     if options.queries:
-        queries = Documents(options.queries, "queries", options)
+        asked = Documents(options.queries, "queries", options.documents)
         if options.qrels:
             qrels = files.match_files(options.qrels, "qrels")[0]
-            judgements = read_qrels(qrels, queries, corpus, options.encoding)
-            _log.info("%s judges %d of %d queries.", qrels, len(judgements), len(queries))
-        chosen = judgements or range(len(queries))
-        ids, texts = [queries.ids[n] for n in chosen], [queries[n] for n in chosen]
-        if in_corpus := documents.own_documents(queries, corpus, judgements or {}):
-            _log.info("%d queries are in the corpus too, and not their own hits.", len(in_corpus))
-        own = list(map(in_corpus.get, chosen))
+            judgements = read_qrels(qrels, asked, corpus, options.documents.table.encoding)
+            _log.info("%s judges %d of %d queries.", qrels, len(judgements), len(asked))
+        if own := documents.own_documents(asked, corpus, judgements or {}):
+            _log.info("%d queries are in the corpus too, and not their own hits.", len(own))
+        chosen = judgements or range(len(asked))
+        queries = [_Query(asked.ids[n], asked[n], own.get(n)) for n in chosen]
 
-    hits = _search(texts, own, corpus, options)
-    lines = _json_lines(ids, texts, hits, corpus, options.top_k)
+    rankings = _rank(queries, corpus, options)
+    best = (hits[: options.top_k] for hits in rankings)
+    json_lines = (_as_json(query, hits, corpus) for query, hits in zip(queries, best, strict=True))
     if options.output_file:
         with (
             files.atomic_file(files.named_path(options.output_file)) as draft,
             draft.open("w", encoding="utf-8", errors="backslashreplace") as file,
         ):
-            file.writelines(lines)
+            file.writelines(f"{line}\n" for line in json_lines)
     elif options.query:
-        for hit in hits[0][: options.top_k]:
+        for hit in next(best):
             start = " ".join(corpus[hit.index].split())[:100]
             remark = "  (truncated)" if hit.truncated else ""
-            print(f"{hit.score:.4f}  {corpus.ids[hit.index]}  {start}{remark}")
+            yield f"{hit.score:.4f}  {corpus.ids[hit.index]}  {start}{remark}"
     elif not judgements:
-        sys.stdout.writelines(lines)
+        yield from json_lines
     if judgements:
-        rankings = ([hit.index for hit in each] for each in hits)
-        for name, score in ranking.score_rankings(rankings, judgements.values()).items():
-            print(f"{name} = {score:.4f}")
+        found = ([hit.index for hit in hits] for hits in rankings)
+        for name, score in ranking.score_rankings(found, judgements.values()).items():
+            yield f"{name} = {score:.4f}"
 
 
-def _search(
-    queries: Sequence[str], own: Sequence[int | None], corpus: Documents, options: SearchFlags
-) -> list[list[Hit]]:
-    """`own` has the document that each query is itself, if any, and that is not its hit."""
-    found, reranker = find_files(options.model, "model", options), _load_reranker(options)
-    trained = open_model(found, options.precision)
-    searcher = Searcher(trained, options.query_prompt, options.document_prompt)
+def _rank(queries: Sequence[_Query], corpus: Documents, options: SearchOptions) -> list[list[Hit]]:
+    """Returns each query's hits, as many as showing, reranking and scoring need."""
+    model, reranker = open_model(options.model, "model", options.loading), _load_reranker(options)
+    searcher = Searcher(model, options.query_prompt, options.document_prompt)
     reranked = max(options.rerank_depth, options.top_k) if reranker else 0
     depth = max(options.top_k, reranked, ranking.DEPTH if options.qrels else 0)
-    with_own = searcher.search(queries, _index(trained, searcher, corpus, options), depth + 1)
-    all_hits = [
-        [hit for hit in hits if hit.index != itself][:depth]
-        for hits, itself in zip(with_own, own, strict=True)
+    index = _index(model, searcher, corpus, options)
+    found = searcher.search([query.text for query in queries], index, depth + 1)
+    rankings = [
+        [hit for hit in hits if hit.index != query.own_document][:depth]
+        for query, hits in zip(queries, found, strict=True)
     ]
     if reranker:
-        both = list(zip(queries, all_hits, strict=True))
+        both = list(zip(queries, rankings, strict=True))
         for query, hits in progress_bar("Reranking", both, unit="query", delay=1):
             texts = [corpus[hit.index] for hit in hits[:reranked]]
-            anew = searching.rerank(reranker, query, texts, options.relevant_label)
+            anew = searching.rerank(reranker, query.text, texts, options.relevant_label)
             hits[:reranked] = [
                 dataclasses.replace(hit, index=hits[hit.index].index) for hit in anew
             ]
-    return all_hits
+    return rankings
 
 
-def _load_reranker(options: SearchFlags) -> InferenceModel | None:
+def _load_reranker(options: SearchOptions) -> InferenceModel | None:
     if not options.reranker:
         return None
-    reading = LoadOptions.from_arguments({"long_text": options.long_text})
-    reranker = open_model(find_files(options.reranker, "reranker", reading), options.precision)
+    loading = LoadOptions.from_arguments(
+        {"long_text": options.loading.settings.long_text, "precision": options.loading.precision}
+    )
+    reranker = open_model(options.reranker, "reranker", loading)
     task = reranker.task
     if not isinstance(task, ClassifyTask) or len(task.text_columns or ()) == 1:
         raise UserError(f"--reranker: {reranker.name} does not classify or score pairs of texts.")
@@ -143,16 +150,16 @@ def _load_reranker(options: SearchFlags) -> InferenceModel | None:
 
 
 def _index(
-    trained: InferenceModel, searcher: Searcher, corpus: Documents, options: SearchFlags
+    model: InferenceModel, searcher: Searcher, corpus: Documents, options: SearchOptions
 ) -> Index:
-    """Embeds whatever has not been stored yet."""
+    """Reads the corpus's stored vectors, and first embeds whatever has not been stored yet."""
     task = searcher.for_vectors
     origin = stored_vectors.Origin(
-        trained.fingerprint(task),
+        model.engine.fingerprint(task),
         corpus.fingerprint,
         task.prompt,
         (len(corpus), task.size),
-        trained.name,
+        model.name,
         str(files.named_path(options.corpus).resolve()),
     )
     stored = StoredVectors(files.named_path(options.vectors_file or origin.cache_file), origin)
@@ -173,12 +180,6 @@ def _index(
     return Index(vectors, later, corpus)
 
 
-def _json_lines(
-    ids: Sequence[str], queries: Sequence[str], hits: list[list[Hit]], corpus: Documents, top_k: int
-) -> Iterator[str]:
-    for name, query, found in zip(ids, queries, hits, strict=True):
-        described = [
-            {"id": corpus.ids[hit.index], **vars(hit), "text": corpus[hit.index]}
-            for hit in found[:top_k]
-        ]
-        yield json.dumps({"id": name, "query": query, "hits": described}, ensure_ascii=False) + "\n"
+def _as_json(query: _Query, hits: Sequence[Hit], corpus: Documents) -> str:
+    found = [{"id": corpus.ids[hit.index], **vars(hit), "text": corpus[hit.index]} for hit in hits]
+    return json.dumps({"id": query.id, "query": query.text, "hits": found}, ensure_ascii=False)

@@ -1,7 +1,6 @@
 """`bert_tf.train`: any training command as one call."""
 
 import contextlib
-import inspect
 import signal
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -12,9 +11,10 @@ from bert_tf.base import logs
 from bert_tf.base.errors import StoppedBySignal, UserError
 from bert_tf.base.options import PathName
 from bert_tf.checkpoints import hub, source
-from bert_tf.commands import running, signatures
+from bert_tf.checkpoints.model_files import ModelFiles
+from bert_tf.commands import running
 from bert_tf.formats.sources import Data
-from bert_tf.inference.loading import InferenceModel, ModelFiles
+from bert_tf.inference.loading import InferenceModel
 from bert_tf.inference.model import LoadedModel
 from bert_tf.tasks import registry
 from bert_tf.tasks.task import TrainableTask
@@ -46,7 +46,7 @@ def train(
     output_dir: A folder for checkpoints, reports and the model. The same call resumes the run in
         it. Without one nothing is kept on disk until you `save` the model.
 
-    The other arguments are the flags of the task's command.
+    The other arguments are the flags of the task's command, which docs/reference.md lists.
     """
     task_class = _find_task(task)
     arguments = _with_flag_names(task_class, {"data": data, "dev": dev, "test": test}, options)
@@ -63,31 +63,32 @@ def train(
         if isinstance(init_checkpoint, LoadedModel):
             checked.check_outputs()
             kept = keep_initial_model(init_checkpoint, checked.folder, Path(temporary))
-            frozen = init_checkpoint._trained.frozen_weights()
+            frozen = init_checkpoint._model.keras("be trained").frozen_weights()
             checked = checked.replace(init_checkpoint=kept, frozen_weights=frozen)
         return train_model(task_class, checked)
 
 
 def train_model(task_class: type[TrainableTask], options: RunOptions) -> LoadedModel:
-    if options.is_temporary and options.worker:
+    if options.is_temporary and options.devices.worker:
         raise UserError("The workers in TF_CONFIG need an --output_dir that all of them can read.")
-    if options.is_temporary and not (options.do_train or options.init_checkpoint):
+    if options.is_temporary and not (options.do_train or options.model.init_checkpoint):
         raise UserError("There is no model to score. Give --train_file, or --init_checkpoint.")
-    with running.prepared(task_class, options) as run:
-        if options.is_temporary and run.setup.write_predictions:
+    with running.prepared(task_class.prepare, options) as run:
+        if options.is_temporary and run.write_predictions:
             raise UserError("Predictions for `test` are written to files. Give --output_dir.")
-        task = run.setup.task
+        task = run.task
         tokenizer = task.tokenizer  # A loaded model needs one, so ask before training.
-        scores = run.execute()
-        trained = InferenceModel(ModelFiles(run.result(), task.config, tokenizer, task.settings))
+        scores = running.execute(run)
+        trained = InferenceModel(
+            ModelFiles(run.result(), task.config, tokenizer, task.settings)
+        ).load()
     if options.is_temporary:
         trained.name = "unsaved"
-    for_evaluation = options.given & task_class.evaluation_options.describe().keys()
-    return LoadedModel(trained, scores, {name: getattr(options, name) for name in for_evaluation})
+    return LoadedModel(trained, scores, options.arguments(task_class.evaluation_options))
 
 
 def keep_initial_model(model: LoadedModel, folder: Path, temporary: Path) -> Path:
-    """A run starts from files, and can resume only while its start stays the same."""
+    """Saves a loaded model for a run to start from. A run that resumes must get the same one."""
     kept = folder / _INITIAL_MODEL
     if not source.numbered_checkpoints(folder):
         return model.save(kept)
@@ -111,7 +112,7 @@ def _find_task(name: str) -> type[TrainableTask]:
 def _with_flag_names(
     task_class: type[TrainableTask], sets: Mapping[str, Any], options: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """`data`, `dev` and `test` stand for flags such as `train_file`, which may be given instead."""
+    """Renames `data`, `dev` and `test` to the task's flags, such as `train_file`."""
     arguments = dict(options)
     for short_name, data in sets.items():
         if data is None:
@@ -126,45 +127,17 @@ def _with_flag_names(
 
 
 def _with_all_actions(options: RunOptions) -> RunOptions:
-    """A call does all that its data allows, unless it is told not to."""
-    wanted = {name: True for name, possible in options.possible_actions().items() if possible}
-    return options.with_defaults(**wanted).replace(given=options.given | wanted.keys())
+    """Turns on `do_train` and its like wherever the data allows, unless the caller has set them."""
+    possible = [name for name, is_possible in options.possible_actions().items() if is_possible]
+    return options.with_given(**{name: True for name in possible if name not in options.given})
 
 
 @contextlib.contextmanager
 def stopping_as_python_does() -> Iterator[None]:
-    """Training holds a signal back until its step is saved. Then the program's handler gets it."""
+    """Passes on to the program's own handler a signal that training held back to save its step."""
     try:
         yield
     except StoppedBySignal as stop:
         logs.get_logger(__name__).warning("%s", stop)
         signal.raise_signal(stop.signal_number)
         raise KeyboardInterrupt(str(stop)) from None
-
-
-def _show_all_options() -> None:
-    """Lets a notebook complete the options of every task, and `help` explain them."""
-    signature = inspect.signature(train)
-    *parameters, any_other = signature.parameters.values()
-    shown = set(signature.parameters)
-    sections = [inspect.getdoc(train) or ""]
-    for name, task_class in registry.trainable_tasks().items():
-        known = task_class.run_options.describe()
-        skipped = {*signature.parameters, *task_class.data_options.values()}
-        own = [known[n] for n in known if n not in skipped and n not in RunOptions.describe()]
-        sections.append(f'For "{name}":\n{signatures.describe(own)}')
-        for option in known.values():
-            if option.name not in shown | skipped:
-                shown.add(option.name)
-                # Tasks differ in their defaults, so None stands for the task's own.
-                kind = inspect.Parameter.KEYWORD_ONLY
-                annotation = option.annotation | None
-                parameters.append(
-                    inspect.Parameter(option.name, kind, default=None, annotation=annotation)
-                )
-    common = [each for n, each in RunOptions.describe().items() if n not in signature.parameters]
-    train.__doc__ = "\n\n".join([*sections, f"For every task:\n{signatures.describe(common)}"])
-    vars(train)["__signature__"] = signature.replace(parameters=[*parameters, any_other])
-
-
-_show_all_options()

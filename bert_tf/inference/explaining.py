@@ -1,4 +1,4 @@
-"""Which words pushed a classifier to its answer, and how to show them."""
+"""Explains a classification by leaving out each word in turn (Li, Monroe and Jurafsky 2016)."""
 
 import dataclasses
 import html
@@ -15,12 +15,14 @@ from bert_tf.tasks.classify.task import ClassifyTask
 
 # Orange and blue, which people with any colour vision tell apart.
 _FOR, _AGAINST = (255, 150, 40), (90, 160, 255)
+_MOST_WORDS = 1000  # Each word costs a prediction on the whole text.
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class WordWeight(Result):
-    """`weight` is how far the label's log-odds, or a regressor's score, fall without this word.
+    """One word's part in a classification.
 
+    `weight` is how far the label's log-odds, or a regressor's score, fall without this word.
     `segment` is 0, or 1 for a word of a pair's second text.
     """
 
@@ -33,9 +35,9 @@ class WordWeight(Result):
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Explanation(Result):
-    """`score` is the probability of `label`. A regressor has only a `score`.
+    """Which words pushed a classifier to `label`, whose probability is `score`.
 
-    `truncated` says that part of the text was not read.
+    A regressor has only a `score`. `truncated` says that part of the text was not read.
     """
 
     label: str | None
@@ -45,11 +47,11 @@ class Explanation(Result):
     truncated: bool
 
     def strongest(self, count: int = 10) -> list[WordWeight]:
-        """The words that matter most, for or against."""
+        """Returns the words that matter most, for or against."""
         return sorted(self.words, key=lambda word: -abs(word.weight))[:count]
 
     def coloured(self) -> str:
-        """For a terminal: orange words speak for the answer, and blue ones against it."""
+        """Returns the text for a terminal: orange words are for the answer, blue ones against."""
 
         def paint(word: str, colour: tuple[int, ...]) -> str:
             return f"\x1b[38;2;0;0;0;48;2;{';'.join(map(str, colour))}m{word}\x1b[0m"
@@ -86,23 +88,17 @@ class Explanation(Result):
 
 
 def printable(text: str) -> str:
-    """A control character in a user's text must not steer the terminal."""
+    """Blanks the control characters of a user's text, which must not steer the terminal."""
     return "".join(
         " " if unicodedata.category(character) in ("Cc", "Cs") and character != "\n" else character
         for character in text
     )
 
 
-# JOINED: Explains an answer by leaving out each word in turn (Li, Monroe and Jurafsky 2016).
-
-# Each word costs a prediction on the whole text.
-MOST_WORDS = 1000
-
-
 def explain(
     task: ClassifyTask, runner: Runner, example: LabelledTexts, label: str | None
 ) -> Explanation:
-    """Without a `label`, it explains the likeliest."""
+    """Weighs each word of an example for `label`, or else for the likeliest label."""
     if label is not None and label not in task.labels:
         known = name_some(task.labels, 12) or "none, since it gives a score"
         raise UserError(f"--label: {label!r} is not one of the model's labels: {known}.")
@@ -132,8 +128,8 @@ def _find_words(task: ClassifyTask, texts: tuple[str, ...]) -> list[WordWeight]:
     words: list[WordWeight] = []
     for segment, text in enumerate(texts):
         for tokens in task.tokenizer.tokens_by_word(text):
-            if len(words) == MOST_WORDS:
-                raise UserError(f"The text has over {MOST_WORDS:,} words. Explain a part of it.")
+            if len(words) == _MOST_WORDS:
+                raise UserError(f"The text has over {_MOST_WORDS:,} words. Explain a part of it.")
             start, end = tokens[0].start, tokens[-1].end
             words.append(WordWeight(text[start:end], 0.0, start, end, segment))
     return words
@@ -146,7 +142,7 @@ def _without(texts: tuple[str, ...], word: WordWeight) -> LabelledTexts:
 
 
 def _evidence(logits: np.ndarray, column: int, problem_type: str) -> float:
-    """Log-odds, which still move when a probability is near 1. `logits` is [windows, labels]."""
+    """Returns log-odds, which move even near a probability of 1. `logits` is [windows, labels]."""
     from scipy import special
 
     if problem_type == "regression":

@@ -23,7 +23,8 @@ from bert_tf.serving.service import Service
 
 _log = get_logger(__name__)
 
-_SECONDS_FOR_A_BODY = 30
+_SECONDS_FOR_HEADERS, _SECONDS_FOR_A_BODY = 10, 30
+_MOST_HEADER_BYTES = 65_536
 # All requests together may hold so many bodies of the largest size. A small one always has room.
 _LARGEST_BODIES = 16
 _SMALL_BODY_BYTES = 65_536
@@ -113,7 +114,7 @@ def make_app(service: Service, key: str | None) -> FastAPI:
         """Takes a list of the records that `bert-tf predict` reads, and gives those it writes."""
         return await answer(request, service.predict)
 
-    if service.embeds:
+    if service.embedder:
         fields = {
             "input": {
                 "anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]
@@ -136,7 +137,7 @@ def _object_of(properties: dict[str, Any], required: list[str]) -> dict[str, Any
 
 
 def _taking(schema: dict[str, Any]) -> dict[str, Any]:
-    """The routes read their bodies themselves, to stop at the limit."""
+    """Describes a body for OpenAPI, since the routes read theirs by hand, to stop at the limit."""
     return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
 
 
@@ -200,14 +201,8 @@ def _as_json(content: Any, status: int = 200, headers: dict[str, str] | None = N
     return Response(body, status, headers, "application/json")
 
 
-# JOINED: uvicorn's HTTP connection, with limits on a request's headers.
-
-_SECONDS_FOR_HEADERS = 10
-_MOST_HEADER_BYTES = 65_536
-
-
 class Connection(HttpToolsProtocol):
-    """Closes unless the next request's headers are complete in time, and are small enough.
+    """An HTTP connection that closes if a request's headers come too slowly or are too large.
 
     uvicorn has no setting for either. Its timer for idle connections starts only after an answer,
     and any byte stops it.

@@ -3,7 +3,6 @@
 import contextlib
 import importlib.util
 import ipaddress
-import logging
 import os
 import socket
 import sys
@@ -11,7 +10,6 @@ from typing import TYPE_CHECKING
 
 from bert_tf.base import logs, startup
 from bert_tf.base.errors import StoppedBySignal, UserError
-from bert_tf.inference.records import load_predictor
 from bert_tf.serving.service import KEY_VARIABLE, ServeOptions, Service
 
 if TYPE_CHECKING:
@@ -31,19 +29,20 @@ def run(options: ServeOptions) -> None:
     if key is not None and not key.strip():
         raise UserError(f"{KEY_VARIABLE} is set but empty. Give it a key, or unset it.")
     with _listen(options.host, options.port) as listener:
-        if options.precision == "float32":  # Only oneDNN makes bfloat16 fast.
+        if options.prediction.loading.precision == "float32":  # Only oneDNN makes bfloat16 fast.
             startup.prefer_flat_memory()
-        service = Service(load_predictor(options.model, options), options)
+        service = Service(options)
         service.warm_up()
         host, port, *_ = listener.getsockname()
         if not (key or ipaddress.ip_address(host).is_loopback):
             _log.warning("Anyone who reaches %s can use the model. Set %s.", host, KEY_VARIABLE)
         server = _server_for(service, key and key.strip())
         shown = f"[{host}]" if ":" in host else host
-        _log.info("Serving %s at http://%s:%d", options.model, shown, port)
+        _log.info("Serving %s at http://%s:%d", options.prediction.model, shown, port)
         # Warnings would be about clients' inputs. uvicorn passes a signal on once it has stopped.
         with (
-            logs.disabled(logging.WARNING),
+            logs.muted(),
+            logs.muted("uvicorn"),
             contextlib.suppress(StoppedBySignal, KeyboardInterrupt),
         ):
             server.run([listener])

@@ -7,14 +7,15 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from bert_tf.base.errors import UserError
-from bert_tf.base.options import PathName, option
+from bert_tf.base.options import Options, group, option
 from bert_tf.batching.sequences import TooMuchWorkError
-from bert_tf.formats.columns import ColumnNames
+from bert_tf.formats.table import TableOptions
 from bert_tf.formats.unlabelled import Input
-from bert_tf.inference.model import model_option
-from bert_tf.inference.records import Predictor, PredictorOptions
+from bert_tf.inference.records import PredictionOptions, RecordPipeline
 from bert_tf.serving.batcher import Batcher
 from bert_tf.tasks.embed.task import EmbedTask
+
+KEY_VARIABLE = "BERT_TF_API_KEY"
 
 _USUAL_FIELDS = ("text", "text_pair")
 _BYTES_FOR_A_TOKEN = 16  # Reading a body is work too, even if its texts are then cut.
@@ -27,14 +28,8 @@ class _Job(NamedTuple):
     shape_answer: Callable[[Sequence[Input], Sequence[Any]], Any]  # From the rows and results.
 
 
-# JOINED: The options of `serve`.
-
-KEY_VARIABLE = "BERT_TF_API_KEY"
-
-
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ServeOptions(PredictorOptions):
-    model: PathName = model_option()
+class ServeOptions(Options):
     host: str = option(
         "127.0.0.1",
         f"The address to listen on. Before you open it to others, set a key in {KEY_VARIABLE}.",
@@ -45,8 +40,8 @@ class ServeOptions(PredictorOptions):
     max_text_length: int = option(100_000, "A text with more characters gets status 422.", 1)
     max_tokens: int = option(
         300_000,
-        "A request that is more work gets status 422. Each window and each pair of entities counts "
-        "with all its tokens, and so do masks and generated outputs.",
+        "A request that needs more tokens of work gets status 422. Each window and each pair of "
+        "entities counts with all its tokens, and so do masks and generated outputs.",
         1,
     )
     max_queue: int = option(
@@ -55,36 +50,29 @@ class ServeOptions(PredictorOptions):
     shutdown_seconds: int = option(
         20, "After SIGTERM or Ctrl-C, a request that has no answer by then gets status 503.", 0
     )
+    prediction: PredictionOptions = group(PredictionOptions)
 
     def check(self) -> None:
-        super().check()
         if "max_texts" in self.given and self.max_texts > self.max_queue:
             raise UserError("--max_texts is more than the queue holds. Raise --max_queue too.")
 
-    @property
-    def most_records(self) -> int:
-        return min(self.max_texts, self.max_queue)
-
 
 class Service:
-    def __init__(self, predictor: Predictor, options: ServeOptions) -> None:
-        self.predictor, self.options, task = predictor, options, predictor.task
-        columns = ColumnNames.of(options)
-        self._reader = predictor.reader(options)
+    """Loads the model, and answers the routes' requests through a `Batcher`."""
+
+    def __init__(self, options: ServeOptions) -> None:
+        self.options, self._pipeline = options, RecordPipeline(options.prediction)
+        task, columns = self._pipeline.task, self._pipeline.columns
+        self.embedder = task if isinstance(task, EmbedTask) else None
+        self._reader = self._pipeline.reader(None, "jsonl", TableOptions())
         self.batcher = Batcher(self._predict, options.max_queue, options.max_tokens)
         named = list(filter(None, (columns.text_column, columns.text_pair_column)))
         own = task.text_columns or [""]
         self.fields = named or list(own if all(own) else _USUAL_FIELDS[: len(own)])
-
-    @property
-    def embeds(self) -> bool:
-        return isinstance(self.predictor.task, EmbedTask)
-
-    @property
-    def sample(self) -> dict[str, str]:
-        """A record that the model takes."""
-        first = (self.predictor.tagger or self.predictor).task
-        return dict.fromkeys(self.fields, _SAMPLES.get(first.method, _SAMPLE))
+        # A record that the model takes.
+        self.sample = dict.fromkeys(
+            self.fields, _SAMPLES.get(self._pipeline.first_task.method, _SAMPLE)
+        )
 
     def warm_up(self) -> None:
         """Traces the graph, so that the first request is as quick as any."""
@@ -93,7 +81,7 @@ class Service:
     def health(self) -> dict[str, Any]:
         return {
             "status": "overloaded" if self.batcher.is_overloaded else "ok",
-            "task": self.predictor.task.method,
+            "task": self._pipeline.task.method,
             "fields": self.fields,
             "queued": self.batcher.queued,
         }
@@ -106,8 +94,8 @@ class Service:
         return await self._answer(_Job(self._rows(records), self._records), body_bytes)
 
     def _records(self, rows: Sequence[Input], results: Sequence[Any]) -> list[dict[str, Any]]:
-        answers = list(map(self.predictor.as_record, rows, results))
-        if self.embeds:  # `predict` says this in its log, which a client cannot see.
+        answers = list(map(self._pipeline.as_record, rows, results))
+        if self.embedder:  # `predict` says this in its log, which a client cannot see.
             for row, answer in zip(rows, answers, strict=True):
                 if "truncated" in answer:  # The client's own field.
                     answer["input_truncated"] = answer.pop("truncated")
@@ -115,9 +103,9 @@ class Service:
         return answers
 
     async def embeddings(self, request: Any, body_bytes: int) -> Any:
-        """The request and the answer have the fields of OpenAI's embeddings API."""
-        task = self.predictor.task
-        assert isinstance(task, EmbedTask)
+        """Answers a request in the format of OpenAI's embeddings API."""
+        task = self.embedder
+        assert task
         texts = request.get("input") if isinstance(request, dict) else None
         texts = [texts] if isinstance(texts, str) else texts
         if not (texts and isinstance(texts, list) and all(isinstance(t, str) for t in texts)):
@@ -150,22 +138,23 @@ class Service:
         return {"object": "list", "data": data, "model": model, "usage": usage}
 
     def _tokens_read(self, texts: tuple[str, ...]) -> tuple[int, bool]:
-        """How many an embedding model reads of these texts, and whether they have more."""
-        task = self.predictor.task
-        assert isinstance(task, EmbedTask)
+        """Returns how many tokens the embedding model reads, and whether the texts have more."""
+        task = self.embedder
+        assert task
         length = task.tokenizer.sequence_length(task.as_read([texts])[0])
         read = length if task.reads_whole_texts else min(length, task.max_seq_length)
         return read, read < length
 
     def _rows(self, records: Sequence[Any]) -> list[Input]:
-        most, longest = self.options.most_records, self.options.max_text_length
+        most = min(self.options.max_texts, self.options.max_queue)
+        longest = self.options.max_text_length
         if len(records) > most:
             raise UserError(f"The request has {len(records):,} records. Send at most {most:,}.")
-        rows = [self._reader.input_of(record, n, _place(n)) for n, record in enumerate(records)]
+        rows = [self._reader.input_of(record, n, _location(n)) for n, record in enumerate(records)]
         for row in rows:
             if (length := max(map(len, row.texts))) > longest:
                 raise UserError(
-                    f"{_place(row.line)} has a text of {length:,} characters. "
+                    f"{_location(row.line)} has a text of {length:,} characters. "
                     f"Send at most {longest:,}."
                 )
         return rows
@@ -180,13 +169,11 @@ class Service:
             ) from None
 
     def _predict(self, jobs: Sequence[_Job]) -> list[Any]:
-        """Runs in a lane's thread, as must all that takes long for a large request."""
-        # A task keeps notes for `finish_call`, which would pile up in one that lasts.
-        predictor = dataclasses.replace(self.predictor, task=self.predictor.task.with_settings())
-        examples = [each for job in jobs for each in predictor.examples(job.rows, _place)]
-        results = iter(predictor.results(examples))
+        """Answers several requests at once. It runs in a lane's thread, as all slow work must."""
+        examples = [each for job in jobs for each in self._pipeline.examples(job.rows, _location)]
+        results = iter(self._pipeline.results(examples))
         return [job.shape_answer(job.rows, [next(results) for _ in job.rows]) for job in jobs]
 
 
-def _place(number: int) -> str:
+def _location(number: int) -> str:
     return f"Record {number}"

@@ -1,6 +1,5 @@
 """The other commands as functions."""
 
-import inspect
 import json
 
 import pytest
@@ -8,26 +7,7 @@ import pytest
 import bert_tf
 from bert_tf import UserError
 from bert_tf.base.errors import name_arguments
-from bert_tf.cli.commands import all_commands
-from bert_tf.tasks import registry
 from tests.support import ORACLE, ROOT, read_records
-
-FUNCTIONS = [name for name in all_commands() if name in bert_tf.__all__]
-
-
-@pytest.mark.parametrize("name", FUNCTIONS)
-def test_a_function_has_its_commands_flags_as_typed_arguments(name):
-    function, flags = getattr(bert_tf, name), all_commands()[name].options.describe()
-    parameters = inspect.signature(function).parameters
-    assert parameters.keys() == flags.keys()
-    assert all(each.annotation is not each.empty for each in parameters.values())
-    assert all(f"\n{flag}: " in function.__doc__ for flag in flags) and "--" not in function.__doc__
-
-
-def test_train_offers_every_tasks_options():
-    offered = inspect.signature(bert_tf.train).parameters.keys()
-    for task in registry.trainable_tasks().values():
-        assert task.run_options.describe().keys() - offered == set(task.data_options.values())
 
 
 def test_the_public_names_complete_and_are_documented():
@@ -53,7 +33,7 @@ def test_the_pipelines_steps_return_their_summaries(tmp_path):
     with pytest.raises(UserError, match="`dupe_facto`. Did you mean `dupe_factor`"):
         bert_tf.create_pretraining_data("a", "b", "c", dupe_facto=1)
     with pytest.raises(UserError, match="`output_file` is required"):
-        bert_tf.prepare_corpus("a")
+        bert_tf.prepare_corpus("a", None)
 
 
 def test_a_loaded_model_stands_in_for_its_name(loaded, tmp_path):

@@ -1,8 +1,10 @@
+import re
 import subprocess
 import sys
 
 import pytest
 
+from bert_tf import UserError
 from bert_tf.cli import parsing
 from bert_tf.cli.commands import all_commands
 from tests.support import ROOT
@@ -42,30 +44,50 @@ REQUIRED = {
 def parse(command, settings, *arguments):
     options_class = all_commands()[command].options
     arguments = [*(f"--{setting}" for setting in settings.split()), *arguments]
-    return options_class.from_arguments(parsing.parse(options_class, arguments))
+    flags = parsing.parse(options_class, arguments, parsing.ignores_flags(command))
+    return options_class.from_arguments(flags)
 
 
 @pytest.mark.parametrize("command", ORIGINAL)
 def test_the_originals_flags_parse_and_keep_their_defaults(command):
-    values = parse(command, ORIGINAL[command])
-    for name, value in (setting.split("=") for setting in ORIGINAL[command].split()):
-        assert str(getattr(values, name)).lower() == value.lower()
-        default = "None" if name in FITTED else value
-        assert not value[0].isdigit() or str(values.describe()[name].default) == default
+    options = parse(command, ORIGINAL[command])
+    values, flags = options.values(), options.describe()
+    settings = dict(setting.split("=") for setting in ORIGINAL[command].split())
+    assert settings.keys() - flags.keys() <= parsing.IGNORED_FLAGS.keys()
+    kept = {name: value for name, value in settings.items() if name in flags}
+    assert {n: str(values[n]).lower() for n in kept} == {n: kept[n].lower() for n in kept}
+    numbers = {n: "None" if n in FITTED else kept[n] for n in kept if kept[n][0] in "-0123456789"}
+    assert len(numbers) >= 3
+    assert {name: str(flags[name].default) for name in numbers} == numbers
+
+
+def test_only_the_originals_commands_ignore_its_inert_flags(caplog):
+    parse("extract_features", "input_file=x output_file=y init_checkpoint=x use_tpu")
+    assert "`use_tpu` has no effect" in caplog.text
+    with pytest.raises(UserError, match="Unknown command line flag 'num_tpu_cores'"):
+        parse("predict", "model=x num_tpu_cores=8")
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("configs/*.flags")), ids=lambda path: path.name)
-def test_shipped_flagfiles_parse(path):
-    command = path.read_text().split("bert-tf ")[1].split(":")[0]
-    values = parse(command, REQUIRED[command], f"--flagfile={path}")
-    assert len(values.given) > 3
+def test_a_shipped_flagfile_sets_what_it_says(path):
+    text = path.read_text()
+    command = text.split("bert-tf ")[1].split(":")[0]
+    written = dict(re.findall(r"^--(\w+)=?(\S*)", text, re.MULTILINE))
+    given = parse(command, REQUIRED[command], f"--flagfile={path}").arguments()
+    assert given.keys() == {*written, *re.findall(r"(\w+)=", REQUIRED[command])}
+    for name, value in written.items():
+        if isinstance(given[name], bool):
+            assert given[name] == (value.lower() != "false"), name
+        else:
+            assert given[name] == type(given[name])(value), name
 
 
 def test_a_flagfile_as_people_save_it(tmp_path):
     text = '# Mine\r\n--output_dir="my runs" \\\r\n\r\n  --learning_rate 1e-4  # high\r\n--do_train'
     (tmp_path / "flags").write_bytes(text.encode("utf-16"))
-    values = parse("run_pretraining", "input_file=x", f"--flagfile={tmp_path}/flags")
-    assert (values.output_dir, values.learning_rate, values.do_train) == ("my runs", 1e-4, True)
+    values = parse("run_pretraining", "input_file=x", f"--flagfile={tmp_path}/flags").values()
+    assert (values["output_dir"], values["learning_rate"]) == ("my runs", 1e-4)
+    assert values["do_train"]
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,6 @@ from fastapi.testclient import TestClient
 from playwright.sync_api import expect, sync_playwright
 
 import bert_tf
-from bert_tf.inference.records import load_predictor
 from bert_tf.serving import server
 from bert_tf.serving.app import make_app
 from bert_tf.serving.batcher import Batcher, QueueFullError
@@ -35,8 +34,7 @@ KEY = "sesame"
 
 
 def client_of(model, key=None, **options):
-    options = ServeOptions.from_arguments({"model": "loaded", **options})
-    service = Service(load_predictor(model, options), options)
+    service = Service(ServeOptions.from_arguments(options, model=model))
     service.warm_up()
     return TestClient(make_app(service, key))
 

@@ -22,7 +22,6 @@ import bert_tf
 from bert_tf import BertConfig, Tokenizer, Vocabulary
 from bert_tf.batching import sequences
 from bert_tf.checkpoints import hugging_face
-from bert_tf.inference.records import load_predictor
 from bert_tf.runtime.runner import Runner
 from bert_tf.serving import app, batcher, server
 from bert_tf.serving.service import ServeOptions, Service
@@ -57,8 +56,7 @@ class Served:
 
 @contextlib.contextmanager
 def serving(model, **options):
-    options = ServeOptions.from_arguments({"model": "loaded", **options})
-    service = Service(load_predictor(model, options), options)
+    service = Service(ServeOptions.from_arguments(options, model=model))
     http = server._server_for(service, None)
     with server._listen("127.0.0.1", 0) as listener:
         served = Served(service, listener.getsockname())

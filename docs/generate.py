@@ -1,0 +1,228 @@
+"""Writes the two files that repeat the options. Run it after you change an option.
+
+docs/reference.md lists every command's flags. bert_tf/__init__.pyi spells out the `**options` of
+each public function, so that an editor completes them and mypy rejects a misspelt one.
+"""
+
+import collections
+import inspect
+import re
+import subprocess
+import sys
+import textwrap
+import types
+import typing
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+import bert_tf
+from bert_tf.base.options import Option, PathName
+from bert_tf.cli import parsing
+from bert_tf.cli.commands import all_commands
+from bert_tf.formats.sources import Data, Rows
+from bert_tf.inference.loading import LoadOptions
+from bert_tf.tasks import registry
+
+ROOT = Path(__file__).resolve().parents[1]
+REFERENCE, STUB = ROOT / "docs/reference.md", ROOT / "bert_tf/__init__.pyi"
+
+Flags = Mapping[str, Option]
+
+_INTRODUCTION = """\
+# Reference: commands and flags
+
+<!-- Written by docs/generate.py from the options in the code. Do not edit it. -->
+
+Run a command as `bert-tf COMMAND --flag=value`. `--help` lists its flags, and `--flagfile=FILE`
+reads more of them from a file, one a line. In [Python](python.md), each flag is a keyword argument
+of the same name. Flags that several commands take are listed once, under
+[shared flags](#shared-flags).
+"""
+_STUB_HEADER = """\
+# Written by docs/generate.py from the options in the code. Do not edit it.
+# ruff: noqa: E501
+
+from collections.abc import Sequence
+from typing import Literal, overload
+
+from .base.options import PathName
+from .formats.sources import Data
+"""
+
+
+def reference() -> str:
+    """Returns the text of docs/reference.md."""
+    commands = all_commands()
+    users = collections.defaultdict(list)
+    for name, command in commands.items():
+        for owner in _by_owner(command.options.describe()):
+            users[owner].append(name)
+    shared = [owner for owner in users if len(users[owner]) > 1]
+
+    summaries = ((f"[`{n}`](#{n})", command.summary) for n, command in commands.items())
+    parts = [_INTRODUCTION.rstrip(), _table(("Command", "What it does"), summaries)]
+    for name, command in commands.items():
+        flags = command.options.describe()
+        own = [flag for flag in flags.values() if flag.declared_in not in shared]
+        parts += [f"## {name}", command.summary, *([_flag_table(own)] if own else [])]
+        links = [_link(owner, flags) for owner in _by_owner(flags) if owner in shared]
+        if links:
+            parts += ["It also takes:" if own else "It takes:", "\n".join(links)]
+    parts.append("## Shared flags")
+    for owner in shared:
+        taken_by = ", ".join(f"[`{name}`](#{name})" for name in users[owner])
+        parts += [f"### {_title(owner)}", f"{_summary(owner)} Taken by {taken_by}.".strip()]
+        parts.append(_flag_table(_own_flags(owner)))
+    ignored = ", ".join(f"`--{name}`" for name in parsing.IGNORED_FLAGS)
+    parts += [
+        "## Ignored flags",
+        "Commands that train, and `extract_features`, accept these flags of the original's "
+        f"scripts: {ignored}. Unless the command lists one above, it has no effect.",
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+def _by_owner(flags: Flags) -> list[type]:
+    return list(dict.fromkeys(flag.declared_in for flag in flags.values()))
+
+
+def _own_flags(owner: Any) -> list[Option]:
+    return [flag for flag in owner.describe().values() if flag.declared_in is owner]
+
+
+def _title(owner: type) -> str:
+    return " ".join(re.findall(r"[A-Z][a-z]+", owner.__name__)).capitalize()
+
+
+def _summary(owner: type) -> str:
+    first_paragraph = (owner.__doc__ or "").split("\n\n")[0]
+    is_made_up = first_paragraph.startswith(f"{owner.__name__}(")  # By `dataclass`.
+    return "" if is_made_up else " ".join(first_paragraph.split())
+
+
+def _link(owner: type, flags: Flags) -> str:
+    """Links to a shared group, and says where a command's `flags` differ from it."""
+    usual = _own_flags(owner)
+    lacking = [f"`--{flag.name}`" for flag in usual if flag.name not in flags]
+    remarks = [f"without {', '.join(lacking)}"] if lacking else []
+    for flag in usual:
+        here = flags.get(flag.name)
+        if here and here.declared_in is owner and here.default != flag.default:
+            remarks.append(f"`--{flag.name}` defaults to {_default(here) or 'nothing'}")
+    link = f"- [{_title(owner)}](#{_title(owner).lower().replace(' ', '-')})"
+    return f"{link}: {'; '.join(remarks)}" if remarks else link
+
+
+def _default(flag: Option) -> str:
+    if flag.is_required:
+        return "required"
+    return "" if flag.default in (None, "") else f"`{str(flag.default).lower()}`"
+
+
+def _flag_table(flags: Iterable[Option]) -> str:
+    def explained(flag: Option) -> str:
+        text = re.sub(r"--\w+(=\w+)?|<\w+>", r"`\g<0>`", flag.help)
+        choices = ", ".join(f"`{choice}`" for choice in flag.choices)
+        return f"{text} One of {choices}." if choices else text
+
+    required_first = sorted(flags, key=lambda flag: not flag.is_required)
+    rows = ((f"`--{flag.name}`", _default(flag), explained(flag)) for flag in required_first)
+    return _table(("Flag", "Default", "What it does"), rows)
+
+
+def _table(heading: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:
+    lines = [" | ".join(cell.replace("|", r"\|") for cell in row) for row in (heading, *rows)]
+    lines.insert(1, " | ".join(["---"] * len(heading)))
+    return "\n".join(f"| {line} |" for line in lines)
+
+
+def stub() -> str:
+    """Returns the text of bert_tf/__init__.pyi."""
+    options = {name: command.options for name, command in all_commands().items()}
+    options["load"] = LoadOptions
+    imports: set[str] = set()
+    functions: list[str] = []
+    for module, names in vars(bert_tf)["_PUBLIC"].items():
+        for name in names:
+            if name == "train":
+                functions += _train_overloads(imports)
+            elif name in options:
+                functions.append(_define(getattr(bert_tf, name), options[name].describe(), imports))
+            else:
+                imports.add(f"from .{module} import {name} as {name}")
+    text = "\n".join([_STUB_HEADER, *sorted(imports), "\n__version__: str\n", *functions])
+    return _ruff(_ruff(text, "check", "--fix", "--select=I,F401"), "format")
+
+
+def _train_overloads(imports: set[str]) -> Iterator[str]:
+    """Yields a signature for each task, and one with their common flags for any other string."""
+    by_task = {}
+    for name, task in registry.trainable_tasks().items():
+        by_task[f'Literal["{name}"]'] = task.run_options.describe()
+    first, *others = by_task.values()
+    common = {n: flag for n, flag in first.items() if all(n in flags for flags in others)}
+    for task_type, flags in {**by_task, "str": common}.items():
+        text = _define(bert_tf.train, flags, imports, requires=False)
+        yield "@overload\n" + text.replace("task: str", f"task: {task_type}", 1)
+
+
+def _define(
+    function: Callable[..., Any], flags: Flags, imports: set[str], requires: bool = True
+) -> str:
+    """Returns a function's definition, with a keyword argument for each flag that it lacks."""
+    signature = inspect.signature(function, eval_str=True)
+    parameters, result = signature.parameters, _spell(signature.return_annotation, imports)
+    by_position: list[str] = []
+    by_name: list[str] = []
+    for name, each in parameters.items():
+        if each.kind is not each.VAR_KEYWORD:
+            default = "" if each.default is each.empty else f" = {each.default!r}"
+            spelt = f"{name}: {_spell(each.annotation, imports)}{default}"
+            (by_name if each.kind is each.KEYWORD_ONLY else by_position).append(spelt)
+    for name, flag in flags.items():
+        if name in parameters:
+            continue
+        if flag.is_required and requires:
+            by_name.append(f"{name}: {_spell(flag.annotation, imports)}")
+        else:
+            by_name.append(f"{name}: {_spell(flag.annotation | None, imports)} = None")
+    arguments = ", ".join([*by_position, "*", *by_name])
+    # Each of train's overloads would repeat its long docstring.
+    doc = inspect.getdoc(function) or ""
+    body = textwrap.indent(f'"""{doc if requires else doc.splitlines()[0]}"""', "    ")
+    return f"def {function.__name__}({arguments}) -> {result}:\n{body}\n"
+
+
+def _spell(annotation: Any, imports: set[str]) -> str:
+    """Returns a type as source code, and notes what that needs imported."""
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin in (typing.Union, types.UnionType):
+        members, aliases = list(arguments), []
+        if Rows in members:  # What a caller gives is converted to it.
+            members = [*(each for each in members if each is not Rows), *typing.get_args(Data)]
+        for name, alias in (("Data", Data), ("PathName", PathName)):
+            if all(each in members for each in typing.get_args(alias)):
+                members = [each for each in members if each not in typing.get_args(alias)]
+                aliases.append(name)
+        return " | ".join([*aliases, *(_spell(each, imports) for each in members)])
+    if origin is Literal:
+        return f"Literal[{', '.join(map(repr, arguments))}]"
+    if origin:
+        return f"{origin.__name__}[{', '.join(_spell(each, imports) for each in arguments)}]"
+    if annotation is types.NoneType:
+        return "None"
+    if annotation.__module__ != "builtins" and annotation.__name__ not in dir(bert_tf):
+        module = annotation.__module__.removeprefix("bert_tf")
+        imports.add(f"from {module} import {annotation.__name__}")
+    return str(annotation.__name__)
+
+
+def _ruff(text: str, *arguments: str) -> str:
+    command = [sys.executable, "-m", "ruff", *arguments, "-q", f"--stdin-filename={STUB}", "-"]
+    return subprocess.check_output(command, input=text, text=True, cwd=ROOT)
+
+
+if __name__ == "__main__":
+    REFERENCE.write_text(reference(), "utf-8")
+    STUB.write_text(stub(), "utf-8")

@@ -1,0 +1,43 @@
+"""The reference and the type stub that docs/generate.py writes from the options."""
+
+import runpy
+
+import pytest
+from mypy import api as mypy
+
+from tests.support import ROOT
+
+generate = runpy.run_path(str(ROOT / "docs/generate.py"))
+
+CALLS = """\
+import bert_tf
+
+model = bert_tf.train("classify", [{"text": "a", "label": "b"}], learning_rate=1e-4, few_shot=True)
+bert_tf.train("classify", "a.csv", learning_rat=1e-4)  # wrong
+bert_tf.train("classify", "a.csv", num_beams=2)  # wrong
+bert_tf.train("generate", "a.csv", num_beams=2, init_checkpoint=model)
+bert_tf.train("generate", "a.csv", num_beams="2")  # wrong
+bert_tf.train(input(), "a.csv", learning_rate=1e-4)
+bert_tf.distill(model, "student", student_layers=2)
+bert_tf.distill(model, "student", student_layer=2)  # wrong
+bert_tf.load("a", long_text="windows")
+bert_tf.load("a", long_text="window")  # wrong
+model.classify("a").label
+model.classify(["a"])[0].label
+model.classify(["a"]).label  # wrong
+next(model.generate(iter(["a"]), num_beams=2)).text
+model.generate("a", num_beam=2)  # wrong
+"""
+
+
+@pytest.mark.parametrize("path, make", [("REFERENCE", "reference"), ("STUB", "stub")])
+def test_it_is_current(path, make):
+    assert generate[path].read_text("utf-8") == generate[make](), "Run: python docs/generate.py"
+
+
+def test_mypy_rejects_just_the_wrong_calls(monkeypatch):
+    monkeypatch.chdir(ROOT)  # Where `make lint` has left its cache.
+    said, _, _ = mypy.run(["--config-file=pyproject.toml", "-c", CALLS])
+    rejected = {int(line.split(":")[1]) for line in said.splitlines() if ": error:" in line}
+    wrong = {number for number, line in enumerate(CALLS.splitlines(), 1) if "# wrong" in line}
+    assert rejected == wrong, said
