@@ -6,16 +6,15 @@ from pathlib import Path
 
 from bert_tf.formats import annotation_tools
 from bert_tf.formats.annotation_tools import USUAL_LAYOUTS
-from bert_tf.formats.columns import ColumnNames
 from bert_tf.formats.sentences import Sentence
-from bert_tf.formats.spans import Annotation, Span, find_spans
-from bert_tf.formats.tagging import read_tagged
+from bert_tf.formats.spans import Annotation, Span, spans_of_tags
+from bert_tf.formats.tagging import TaggedDataOptions, read_sentences
 
 
 def annotation_of(sentence: Sentence) -> Annotation:
     starts = list(itertools.accumulate((len(word) + 1 for word in sentence.words), initial=0))
-    found = find_spans(sentence.tags)
-    spans = tuple(Span(starts[first], starts[end] - 1, kind) for kind, first, end in found)
+    found = spans_of_tags(sentence.tags)
+    spans = tuple(Span(starts[first], starts[end] - 1, label) for first, end, label in found)
     return Annotation(" ".join(sentence.words), spans)
 
 
@@ -24,7 +23,7 @@ def main() -> None:
     parser.add_argument("columns", type=Path)
     parser.add_argument("output", type=Path, help="the JSON Lines to write")
     arguments = parser.parse_args()
-    sentences = read_tagged(arguments.columns, ColumnNames(), labelled=True).items
+    sentences = read_sentences(arguments.columns, TaggedDataOptions(), labelled=True).items
     lines = annotation_tools.as_tool_json(map(annotation_of, sentences), USUAL_LAYOUTS["triples"])
     arguments.output.write_bytes(b"".join(lines))
 

@@ -7,8 +7,7 @@ import time
 import numpy as np
 
 import bert_tf
-from bert_tf.formats.columns import ColumnNames
-from bert_tf.formats.tagging import read_tagged
+from bert_tf.formats.tagging import TaggedDataOptions, read_sentences
 
 TEACHER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 TINY = "google/bert_uncased_L-2_H-128_A-2"
@@ -38,7 +37,8 @@ def sst2(arguments: argparse.Namespace) -> None:
 
 def speed(arguments: argparse.Namespace) -> None:
     """The seconds that taggers take from sentences to entities. They take turns."""
-    words = [each.words for each in read_tagged(arguments.dev_file, ColumnNames(), True).items]
+    sentences = read_sentences(arguments.dev_file, TaggedDataOptions(), labelled=True).items
+    words = [each.words for each in sentences]
     models = {name: bert_tf.load(name) for name in arguments.models}
     seconds: dict[str, list[float]] = {name: [] for name in models}
     for _ in range(arguments.rounds):

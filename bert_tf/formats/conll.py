@@ -15,7 +15,7 @@ from bert_tf.formats.columns import ColumnResolver, Role
 from bert_tf.formats.delimited import QUOTED_CELL, split_lines, unquoted
 from bert_tf.formats.sentences import Sentence
 from bert_tf.formats.spans import OUTSIDE, has_prefixes, is_span_tag, marks_spans, spans_of_tags
-from bert_tf.formats.table import Row, Table, is_number, plain_name, usual_width
+from bert_tf.formats.table import MOST_TITLE_ROWS, Row, Table, is_number, plain_name, usual_width
 from bert_tf.tokenization.words import IDEOGRAPHS
 
 _log = get_logger(__name__)
@@ -25,6 +25,7 @@ _TAG_NAMES = ("tags?|labels?|ner(tags?)?|entity", "upos", "pos(tags)?")
 _SENTENCE_ID_NAMES = "(sentence|sent|satz)(id|idx|index|no|nr|num|number)?"
 WORDS = Role("the words", "text", "text_column", (_WORD_NAMES, "text", _SENTENCE_NAMES))
 TAGS = Role("the tags", "label", "label_column", _TAG_NAMES)
+_SENTENCE_ID = Role("the sentence's id", "id", None, (_SENTENCE_ID_NAMES,), is_required=False)
 
 _CONLLU_NAMES = ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
 _NOT_A_WORD = re.compile(r"\d+[-.]\d+")  # CoNLL-U's contractions and empty nodes.
@@ -51,6 +52,10 @@ def read_conll(path: Path, lines: Sequence[str], roles: Sequence[Role]) -> Itera
     """Reads the `roles`, which are `WORDS` and, in a labelled file, `TAGS`."""
     labelled = len(roles) > 1
     rows, spaced = _split_fields(path, lines, labelled)
+    top = next((n for n, row in enumerate(rows[:MOST_TITLE_ROWS]) if row.filled > 1), 0)
+    if top and labelled and not spaced and _is_header(rows[top].cells, needs_tags=True):
+        _log.info("%s: passing over %d line(s) above the header.", path, top)
+        rows = rows[top:]
     certain = [row for row in rows if row.cells and not row.cells[0].startswith(("#", "-DOCSTART"))]
     names = _header(certain, labelled or spaced)
     if certain and spaced and not labelled and roles[0].given is None:
@@ -277,13 +282,14 @@ def _find_layout(path: Path, rows: list[Row], names: list[str], roles: Sequence[
     if numbered and width == len(_CONLLU_NAMES) and not names:
         names, ids = _CONLLU_NAMES, None
     table = Table(path, (names + [""] * width)[:width] if names else None, rows)
-    resolver = ColumnResolver(table, roles)
+    resolver = ColumnResolver(table, [*roles, _SENTENCE_ID])
     if names:
         resolver.fill_by_content("label")
         resolver.check_complete()
-    if any(len(found) > 1 for found in resolver.found.values()):
+    found = [resolver.found[role] for role in roles]
+    if any(len(columns) > 1 for columns in found):
         raise UserError("For tagging, --text_column and --label_column take one column each.")
-    words, *named_tags = (found[0] if found else None for found in resolver.found.values())
+    words, *named_tags = (columns[0] if columns else None for columns in found)
     if words is None:
         words = int(
             numbered or (width > 1 and _holds_sentences(rows, 1) and _starts_with_ids(rows))

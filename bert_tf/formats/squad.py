@@ -173,7 +173,7 @@ def _json_values(path: Path, encoding: str | None) -> list[tuple[str, Any]]:
 
     SQuAD is one line, and longer than `Records` allows a line to be.
     """
-    text = "".join(p for _, p in decoding.read_pieces(path, encoding, decoding.LONGEST_LINE))
+    text = decoding.read_text(path, encoding)
     try:
         return [("", json.loads(text, strict=False))]
     except json.JSONDecodeError as error:

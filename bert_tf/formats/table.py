@@ -31,7 +31,7 @@ _NUMBER = re.compile(r"[-+−]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
 _SENTENCE_END = re.compile(r"[.!?。！？।][\"'”»]?$")
 _UNSPACED_WORD = re.compile(f"[{UNSPACED}]{{5}}")  # About one word of Thai, say.
 _NESTED = (list, dict, bytes)
-_MOST_TITLE_ROWS = 10
+MOST_TITLE_ROWS = 10
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -293,7 +293,7 @@ def _find_header(rows: Sequence[Row], hints: HeaderHints) -> int | None:
     filled = [index for index, row in enumerate(rows[:2000]) if row.filled]
     fullest = statistics.median_high([rows[index].filled for index in filled] or [0])
     only_titles_above = True
-    for index in filled[:_MOST_TITLE_ROWS]:
+    for index in filled[:MOST_TITLE_ROWS]:
         row, below = rows[index], [rows[later] for later in filled if later > index]
         names = sum(map(hints.knows, row.cells))
         # pandas leaves the name of its index column empty.

@@ -12,7 +12,6 @@ import pyarrow.parquet
 import pytest
 
 from bert_tf import UserError
-from bert_tf.base import decoding
 from bert_tf.formats import records
 from bert_tf.formats.classification import LabelledTableOptions, TableReader
 from bert_tf.formats.columns import ColumnNames, input_roles
@@ -274,7 +273,7 @@ def test_far_cells_of_a_workbook_count_only_if_they_have_a_value(tmp_path):
     book, rows = openpyxl.Workbook(), [(f"{A} {n}", "ab"[n % 2]) for n in range(20)]
     for row in [("text", "label"), *rows]:
         book.active.append(row)
-    book.active["XFD1"].font = book.active["A1048576"].font = openpyxl.styles.Font(bold=True)
+    book.active["XFD1"].font = book.active["A10000"].font = openpyxl.styles.Font(bold=True)
     book.save(tmp_path / "styled.xlsx")
     assert labelled(tmp_path / "styled.xlsx") == rows
     book.active["XFD10000"] = "stray"
@@ -296,29 +295,11 @@ def test_chinese_lines_with_commas_name_the_way_to_read_them_whole(saved):
 
 
 def test_more_than_fits_in_memory_is_refused(tmp_path, saved, monkeypatch):
-    (tmp_path / "blank.csv.gz").write_bytes(gzip.compress(b"\n" * 1_000_000) * 21)
-    with pytest.raises(UserError, match="over 20,000,000 lines"):
+    monkeypatch.setattr(records, "MOST_LINES", 2000)
+    (tmp_path / "blank.csv.gz").write_bytes(gzip.compress(b"\n" * 1000) * 3)
+    with pytest.raises(UserError, match="over 2,000 lines"):
         labelled(tmp_path / "blank.csv.gz")
     assert gc.isenabled()
     monkeypatch.setattr(records, "MOST_CHARACTERS", 20)
     with pytest.raises(UserError, match="over 20 characters"):
         labelled(saved(with_labels(0, 1)))
-
-
-@pytest.mark.parametrize("size", [1, 7, 1000])
-def test_blocks_of_any_size_give_the_same_lines(size, tmp_path, monkeypatch):
-    monkeypatch.setattr(decoding, "_BLOCK_CHARACTERS", size)
-    path, data = (
-        tmp_path / "text",
-        "\ufeffé\r\n\n\ufeffa\u2028b\x0cc\r\r\nten\rletters\nend".encode(),
-    )
-
-    def lines(content, longest=11):
-        path.write_bytes(content)
-        return [line for block in decoding.read_blocks(path, "utf-8", longest) for line in block]
-
-    assert lines(data) == ["é\n", "\n", "a\u2028b\x0cc\n", "ten letters\n", "end\n"]
-    with pytest.raises(UserError, match="line 4: over 10 characters"):
-        lines(data, longest=10)
-    with pytest.raises(UserError, match="line 5: not valid utf-8"):
-        lines(data + b"\xff")

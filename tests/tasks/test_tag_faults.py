@@ -138,6 +138,8 @@ def test_another_name_for_outside_is_pointed_out(read, caplog):
         '"Ada"\t"B-PER"\n","\t"O"\n\n"go"\t"O"\n',
         'word,tag\nAda,B-PER\n",",O\n,\ngo,O\n',
         'Ada,B-PER\n",",O\n\ngo,O\n',
+        'Export of May,\n,\nword,tag\nAda,B-PER\n",",O\n,\ngo,O\n',
+        "sep=;\nword;tag\nAda;B-PER\n,;O\n\ngo;O\n",
     ],
 )
 def test_a_word_a_row(content, read):
@@ -179,6 +181,7 @@ def test_a_sentence_a_row(content, words, tags, read):
         ("tokens,tags\n['a' 'b'],['O' 'O']\n", "line 2: lists in a table's cells"),
         ("word,tag\nAda,B-PER\n,,O\ngo,O\n", "line 3: 3 field"),
         ('word,tag\nAda,B-PER\n",O\ngo,O\n', "line 3: not valid CSV"),
+        ("sentence_id,word\n1,Ada\n1,left\n2,Bo\n2,came\n", "which column holds the tags"),
         ("B-PER Ada\nO left\n", "tags like B-PER where the words should be"),
         ("Ada B-PER\n left\ngo O\n", "line 2: 1 field"),
     ],
