@@ -137,7 +137,7 @@ def test_folder_in_and_gzip_out(run, tmp_path):
             {},
             "line 2 has no column 'text'. Its columns are 0 (body)",
         ),
-        ('{"text": "Fine."}\n{"text": "cut', {}, "line 2: not a JSON object"),
+        ('{"text": "Fine."}\n{"text": "cut', {}, "line 2: not valid JSON"),
         ('{"text": 0}', {}, "line 1: 'text' holds no text"),
         (" \n\n", {}, "holds no text"),
         ("Text.", {"language": "german"}, "--language"),
