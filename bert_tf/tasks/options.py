@@ -1,20 +1,18 @@
-"""The options of every fine-tuning command, and what it does when none of them says."""
+"""The options that all fine-tuning commands share, and what a run does when none of them says."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Collection
 from typing import Any, ClassVar, Literal, Self
 
-from bert_tf.base.decoding import EncodingOptions
 from bert_tf.base.errors import UserError
 from bert_tf.base.logs import get_logger
-from bert_tf.base.options import PathName, Patterns, internal, option
-from bert_tf.formats.columns import Column
+from bert_tf.base.options import Options, PathName, Patterns, group, internal, option
+from bert_tf.formats.classification import LabelledTableOptions
 from bert_tf.formats.sources import Rows, data_option
 from bert_tf.formats.spans import Offsets, offsets_option
-from bert_tf.formats.table import TableOptions
 from bert_tf.runtime.runner import GPU_BATCH_SIZE, TOKENS_AN_EXAMPLE, USUAL_BATCH_SIZE
-from bert_tf.tasks.task import TrainableTask
-from bert_tf.training.options import EvaluationOptions, RunOptions, begun_run
+from bert_tf.training.options import EvaluationOptions, RunOptions
+from bert_tf.training.run_folder import RunState, stored_state
 
 _log = get_logger(__name__)
 
@@ -29,21 +27,30 @@ def length_option(default: int) -> Any:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class LabelledDataOptions(EvaluationOptions, EncodingOptions):
-    """How labelled examples are read and scored. A task may add its own options."""
+class FineTuningOptions(RunOptions):
+    """A fine-tuning run's files, and how long it trains on them."""
 
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class FineTuningOptions(RunOptions, LabelledDataOptions):
-    # The name of the option that gives the examples to predict.
-    test_option: ClassVar[str]
+    # The flag that gives the examples to predict.
+    test_flag: ClassVar[str] = "test_file"
 
     train_file: PathName | Rows | None = data_option("data", "The labelled examples to train on.")
     dev_file: Patterns | Rows | None = data_option(
         "dev", "Labelled files to score, each by itself. Join several with commas."
     )
+    test_file: PathName | Rows | None = data_option(
+        "test", "The examples to predict. Any labels among them are ignored."
+    )
+    dev_fraction: float = option(
+        0.1, "The share of --train_file to hold out when there is no --dev_file.", 0, 0.9
+    )
     max_train_examples: int | None = option(
         None, "Train on a seeded, stratified sample of this size.", 1
+    )
+    defaults: Literal["fitted", "original"] | None = option(
+        None,
+        "With fitted, the default for your own data, the learning rate, bias correction, epochs, "
+        "batch size, length and evaluations that you do not give are chosen for the model and the "
+        "data. With original, they are the defaults shown here.",
     )
     max_seq_length: int = length_option(128)
     num_train_epochs: float = option(
@@ -52,35 +59,44 @@ class FineTuningOptions(RunOptions, LabelledDataOptions):
     num_train_steps: int | None = option(
         None, "The number of updates in all. It overrides --num_train_epochs.", 1
     )
-    warmup_proportion: float = option(0.1, "The share of steps over which the rate rises.", 0, 1)
+    warmup_proportion: float = option(
+        0.1, "The share of steps over which the learning rate rises.", 0, 1
+    )
     do_predict: bool = option(False, "Predict, and write the predictions.")
     predict_batch_size: int = option(
         USUAL_BATCH_SIZE,
-        f"A batch to predict holds as many tokens as so many examples of {TOKENS_AN_EXAMPLE}. On a "
-        f"GPU the default is {GPU_BATCH_SIZE}.",
+        f"A batch to predict holds up to this many times {TOKENS_AN_EXAMPLE} tokens. On a GPU the "
+        f"default is {GPU_BATCH_SIZE}.",
         minimum=1,
     )
+    # How labelled data is read and scored. A task declares it again, with its own subclass.
+    data: EvaluationOptions = group(EvaluationOptions)
     # How examples are held out and sampled. `as_begun` settles both.
     split_seed: int = internal(0)
     splits_by_text: bool = internal(True)
 
+    def begun_run(self) -> RunState | None:
+        """Reads the state of the run that this one resumes, if it does."""
+        return stored_state(self.folder) if self.do_train else None
+
+    def begun_settings(self) -> dict[str, Any]:
+        """Reads the task's settings in the run that this one resumes. They go on as they began."""
+        return dict(begun.task_settings) if (begun := self.begun_run()) else {}
+
     def as_begun(self) -> Self:
-        """A run goes on with the split that it began with, even that of an early release."""
-        begun = begun_run(self.folder).get("settings", {}) if self.do_train else {}
-        return self.replace(
-            split_seed=begun.get("split_seed", begun.get("random_seed", self.random_seed)),
-            splits_by_text=begun.get("splits_by_text", not begun),
-        )
+        """Settles the split: a resumed run keeps the one that it began with."""
+        if not (begun := self.begun_run()):
+            return self.replace(split_seed=self.random_seed)
+        return self.replace(**{n: begun.settings[n] for n in ("split_seed", "splits_by_text")})
 
     @property
     def test_data(self) -> PathName | Rows | None:
-        data: PathName | Rows | None = getattr(self, self.test_option)
-        return data
+        return self.test_file
 
     @property
     def held_out_share(self) -> float:
         """The share of the training file that stands in for a dev file."""
-        return 0.0
+        return self.dev_fraction if self.train_file and not self.dev_file else 0.0
 
     @property
     def may_score_test_data(self) -> bool:
@@ -88,8 +104,8 @@ class FineTuningOptions(RunOptions, LabelledDataOptions):
 
     @property
     def uses_own_data(self) -> bool:
-        """Whether the defaults may be fitted. The original's tasks keep the original's."""
-        return False
+        """Whether the defaults may be fitted. The original's benchmarks keep the original's."""
+        return True
 
     def steps_for(self, train_size: int) -> int:
         if not (self.num_train_steps or self.num_train_epochs):
@@ -105,19 +121,19 @@ class FineTuningOptions(RunOptions, LabelledDataOptions):
         }
 
     def with_actions(self) -> Self:
-        """With none of --do_train, --do_eval and --do_predict, the files say what to do."""
-        options, possible = self, self.possible_actions()
-        if not any(getattr(options, action) for action in possible):
-            options = options.with_defaults(**possible)
+        """Settles --do_train, --do_eval and --do_predict. With none, the files say what to do."""
+        options = self
+        if not (self.do_train or self.do_eval or self.do_predict):
+            options = options.with_defaults(**self.possible_actions())
         if options.do_train and options.held_out_share:
             options = options.with_defaults(do_eval=True)  # What is held out gets its score.
         options._check_actions()
         return options
 
     def _check_actions(self) -> None:
-        possible, test_flag = self.possible_actions(), f"--{self.test_option}"
+        possible, test_flag = self.possible_actions(), f"--{self.test_flag}"
         possible["do_eval"] |= self.may_score_test_data
-        if not any(getattr(self, action) for action in possible):
+        if not (self.do_train or self.do_eval or self.do_predict):
             raise UserError(f"Nothing to do. Give --train_file, --dev_file or {test_flag}.")
         needed = {"do_train": "--train_file", "do_eval": "--dev_file", "do_predict": test_flag}
         for action, flag in needed.items():
@@ -132,56 +148,23 @@ class FineTuningOptions(RunOptions, LabelledDataOptions):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class HoldOutOptions(FineTuningOptions):
-    """For a task that holds out part of its training file when it gets no dev file."""
+class AnyDataOptions(EvaluationOptions):
+    """How to read labelled data, for a model whose task is not known until it is loaded."""
 
-    test_option: ClassVar[str] = "test_file"
-
-    test_file: PathName | Rows | None = data_option(
-        "test", "The examples to predict. Any labels among them are passed over."
-    )
-    dev_fraction: float = option(
-        0.1, "The share of --train_file to hold out when there is no --dev_file.", 0, 0.9
-    )
-    defaults: Literal["fitted", "original"] | None = option(
-        None,
-        "For your own data it is fitted: the rate, bias correction, epochs, batch, length and "
-        "evaluations that you do not give are chosen for the model and the data. With original, "
-        "they are the defaults shown here.",
-    )
-
-    @property
-    def uses_own_data(self) -> bool:
-        return True
-
-    @property
-    def held_out_share(self) -> float:
-        return self.dev_fraction if self.train_file and not self.dev_file else 0.0
-
-
-# JOINED: Options for reading the labelled data of a model whose task is not known until it is
-# loaded.
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class AnyDataOptions(TableOptions, LabelledDataOptions):
-    text_column: Column | None = option(
-        None, "The text's column or field, by name or by number from 0. By default it is inferred."
-    )
-    text_pair_column: Column | None = option(None, "The second text's column, for pairs of texts.")
-    label_column: Column | Sequence[Column] | None = option(
-        None, "The label's column or field, or several of 0s and 1s. By default it is inferred."
-    )
+    reading: LabelledTableOptions = group(LabelledTableOptions)
     offsets: Offsets = offsets_option()
     widen_spans: bool = option(False, "Widen a tagger's character spans to whole words.")
 
-    def for_task(self, task: TrainableTask, others: Sequence[str] = ()) -> dict[str, Any]:
-        """Those that were given and that the task takes. `others` may also serve another file."""
-        known, arguments = task.evaluation_options.describe(), {}
-        for name, each in AnyDataOptions.describe().items():
-            value = getattr(self, name)
-            if name in self.given and name in known:
-                arguments[name] = value
-            elif value != each.default and name not in others:
-                raise UserError(f"--{name} does not apply to the data of a model for {task.title}.")
+    def for_task(
+        self, taken: type[Options], title: str, others: Collection[str] = ()
+    ) -> dict[str, Any]:
+        """Returns the given values that a task's `evaluation_options` take, and refuses the rest.
+
+        The flags in `others` are not refused, since they also describe another file.
+        """
+        values, flags = self.values(), AnyDataOptions.describe()
+        arguments = {name: v for name, v in self.arguments(taken).items() if name in flags}
+        for name, flag in flags.items():
+            if name not in {*arguments, *others} and values[name] != flag.default:
+                raise UserError(f"--{name} does not apply to the data of a model for {title}.")
         return arguments

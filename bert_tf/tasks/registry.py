@@ -1,65 +1,78 @@
-"""The tasks, and which of them a stored model serves. A new task needs only its entry here."""
+"""The tasks, and which of them a stored model serves. A new task needs only its line here."""
+
+from typing import Any
 
 from bert_tf.base.errors import UserError
 from bert_tf.base.logs import get_logger
 from bert_tf.checkpoints import names
 from bert_tf.checkpoints.sentence_modules import PoolingConfig
 from bert_tf.checkpoints.source import INPUTS, ModelSource
-from bert_tf.tasks.answer.task import AnswerTask
-from bert_tf.tasks.classify.task import ClassifyTask
+from bert_tf.families.family import UNTIED_WORDS
+from bert_tf.tasks.answer.training import AnswerTraining
+from bert_tf.tasks.classify.training import ClassifyTraining
 from bert_tf.tasks.embed.task import EmbedTask
-from bert_tf.tasks.embed.training import ContrastTask
-from bert_tf.tasks.generate.task import GenerateTask
+from bert_tf.tasks.embed.training import EmbedTraining
+from bert_tf.tasks.generate.training import GenerateTraining
 from bert_tf.tasks.pretrain.task import PretrainTask
-from bert_tf.tasks.relate.task import RelateTask
-from bert_tf.tasks.tag.task import TagTask
-from bert_tf.tasks.task import Task, TrainableTask
+from bert_tf.tasks.pretrain.training import PretrainTraining
+from bert_tf.tasks.relate.training import RelateTraining
+from bert_tf.tasks.tag.training import TagTraining
+from bert_tf.tasks.task import Task
+from bert_tf.tasks.training import Training
 
 _log = get_logger(__name__)
 
+AnyTraining = Training[Any, Any, Any]
+
 # A model that has several heads, and does not say which it is for, serves the last.
-TASKS: list[type[Task]] = [
-    PretrainTask,
-    ClassifyTask,
-    TagTask,
-    RelateTask,
-    AnswerTask,
-    GenerateTask,
-    ContrastTask,
-    EmbedTask,
+TRAININGS: list[AnyTraining] = [
+    PretrainTraining(),
+    ClassifyTraining(),
+    TagTraining(),
+    RelateTraining(),
+    AnswerTraining(),
+    GenerateTraining(),
+    EmbedTraining(),
 ]
 
 
-def trainable_tasks() -> dict[str, type[TrainableTask]]:
-    return {task.name: task for task in TASKS if issubclass(task, TrainableTask)}
+def by_name() -> dict[str, AnyTraining]:
+    """Returns the trainings by what `bert_tf.train` calls them."""
+    return {training.name: training for training in TRAININGS}
 
 
 def by_method() -> dict[str, type[Task]]:
-    return {task.method: task for task in TASKS}
+    """Returns the tasks by the method of a loaded model that serves them."""
+    return {training.task_class.method: training.task_class for training in TRAININGS}
+
+
+def training_of(task: Task | type[Task]) -> AnyTraining:
+    return next(each for each in TRAININGS if each.task_class.method == task.method)
 
 
 def known_heads() -> list[names.Head]:
-    return [task.head for task in TASKS]
+    return [task.head for task in by_method().values()]
 
 
 def task_of(model: ModelSource, weights: names.Weights) -> type[Task]:
-    """The task of the model's head. An encoder alone embeds, as does one with an unknown head."""
+    """Returns the task of a model's head. With no head, or one that we cannot run, it embeds."""
     config = model.head_config()
     if PoolingConfig.of(config.get(INPUTS) or {}).dense:
         return EmbedTask
-    kind = next(filter(None, (task.unsupported_head(config, weights) for task in TASKS)), None)
-    task = EmbedTask if kind else _task_of_head(model, weights)
-    if task is PretrainTask and names.UNTIED_WORDS in weights:
-        kind, task = "untied word embeddings", EmbedTask
-    if kind:
-        _log.warning("%s: a head with %s is not supported; only embed is.", model.name, kind)
-    return task
+    kinds = (task.unsupported_head(config, weights) for task in by_method().values())
+    if not (unsupported := next(filter(None, kinds), None)):
+        task = _task_of_head(model, weights)
+        if task is not PretrainTask or UNTIED_WORDS not in weights:
+            return task
+        unsupported = "untied word embeddings"
+    _log.warning("%s: a head with %s is not supported; only embed is.", model.name, unsupported)
+    return EmbedTask
 
 
 def _task_of_head(model: ModelSource, weights: names.Weights) -> type[Task]:
-    """By the class that its config names, else by its weights."""
-    config = model.head_config()
-    for task in reversed(TASKS):
+    """Goes by the class that the config names, or else by the weights."""
+    config, tasks = model.head_config(), list(reversed(by_method().values()))
+    for task in tasks:
         if task.head.names and task.head.is_named_by(config):
             if task.head.is_in(weights):
                 return task
@@ -67,4 +80,4 @@ def _task_of_head(model: ModelSource, weights: names.Weights) -> type[Task]:
             if task is not PretrainTask:
                 kind = config["architectures"][0]
                 raise UserError(f"{model.name} is a {kind}, but lacks that head's weights.")
-    return next((task for task in reversed(TASKS) if task.head.is_in(weights)), EmbedTask)
+    return next((task for task in tasks if task.head.is_in(weights)), EmbedTask)

@@ -1,11 +1,14 @@
-"""Finds a run's training, dev and test data, and holds out or samples part of it."""
+"""Finds a run's training, dev and test data, and holds out or samples part of it.
+
+Splits are seeded and stratified, and equal texts stay on one side of them.
+"""
 
 import dataclasses
 import hashlib
 import unicodedata
-from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Set
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol, Self
 
 import numpy as np
 
@@ -13,43 +16,53 @@ from bert_tf.base import files
 from bert_tf.base.errors import UserError
 from bert_tf.base.logs import get_logger
 from bert_tf.base.options import Patterns
-from bert_tf.formats.sources import Examples, Rows, Source
+from bert_tf.formats.sources import Examples, Rows, Source, one_source
 from bert_tf.tasks.options import FineTuningOptions
 
 _log = get_logger(__name__)
 
+Role = Literal["train", "dev", "test"]
 
-class Splittable(Protocol):
-    """What a split needs to know of a task's examples."""
+_FEW_TEXTS = 10
+
+
+class Splitter(Protocol):
+    """What a split needs to know of a task's examples. `FineTuning` has it."""
 
     def stratum(self, example: Any) -> Hashable: ...
 
     def texts_of(self, example: Any) -> Sequence[str]: ...
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(frozen=True)
 class Splits:
-    """Dev and test sets go by the suffix of their results.
+    """A run's examples. Dev and test sets go by the suffix of their results.
 
     `seen` counts a dev set's examples whose texts are also trained on, where that is known.
     """
 
     train: Examples[Any] | None = None
-    dev: dict[str, Examples[Any]] = dataclasses.field(default_factory=dict)
-    test: dict[str, Examples[Any]] = dataclasses.field(default_factory=dict)
-    seen: dict[str, int] = dataclasses.field(default_factory=dict)
+    dev: Mapping[str, Examples[Any]] = dataclasses.field(default_factory=dict)
+    test: Mapping[str, Examples[Any]] = dataclasses.field(default_factory=dict)
+    seen: Mapping[str, int] = dataclasses.field(default_factory=dict)
 
-    def count_seen(self, task: Splittable, trained_on: Set[str]) -> None:
-        for suffix, examples in self.dev.items():
-            self.seen[suffix] = sum(key in trained_on for key in text_keys(task, examples))
-            if self.seen[suffix]:
+    def replace(self, **fields: Any) -> Self:
+        return dataclasses.replace(self, **fields)
+
+    def with_seen(self, splitter: Splitter, trained_on: Set[str]) -> Self:
+        """Counts the dev examples whose `text_key` is among those `trained_on`, and warns."""
+        seen = {}
+        for suffix, dev in self.dev.items():
+            seen[suffix] = sum(key in trained_on for key in text_keys(splitter, dev))
+            if seen[suffix]:
                 _log.warning(
                     "%s of the %s examples to score from %s are also trained on, so their scores "
                     "overstate how the model does on new texts.",
-                    f"{self.seen[suffix]:,}",
-                    f"{len(examples):,}",
-                    examples.source,
+                    f"{seen[suffix]:,}",
+                    f"{len(dev):,}",
+                    dev.source,
                 )
+        return self.replace(seen=seen)
 
     @property
     def scores_test_set(self) -> bool:
@@ -57,68 +70,97 @@ class Splits:
         return "" in self.test and self.test[""] is self.dev.get("")
 
 
-def one_source(options: FineTuningOptions, flag: str) -> Source:
-    given = getattr(options, flag)
-    if isinstance(given, Rows):
-        return given
-    first, *others = files.match_files(given, flag)
-    if others:
-        raise UserError(f"--{flag} takes one file, but {first} and {others[0]} both match.")
-    return first
+@dataclasses.dataclass(frozen=True)
+class Sources:
+    """The files, or rows in memory, that a run's `Splits` are read from."""
+
+    train: Source | None = None
+    dev: Mapping[str, Source] = dataclasses.field(default_factory=dict)
+    test: Source | None = None
+
+    @classmethod
+    def of(cls, options: FineTuningOptions) -> Self:
+        """Finds those that the run's actions need."""
+        train, dev, test = options.train_file, options.dev_file, options.test_data
+        needs_train = options.do_train or (options.evaluates and options.held_out_share)
+        return cls(
+            one_source(train, "train_file") if train and needs_train else None,
+            sources_by_suffix(dev, "dev_file") if dev and options.evaluates else {},
+            one_source(test, options.test_flag) if test and options.do_predict else None,
+        )
+
+    def read(self, read_one: Callable[[Source, Role], Examples[Any]]) -> Splits:
+        """Reads them all, the training data first. Test data needs no labels."""
+        return Splits(
+            read_one(self.train, "train") if self.train else None,
+            {suffix: read_one(source, "dev") for suffix, source in self.dev.items()},
+            {"": read_one(self.test, "test")} if self.test else {},
+        )
 
 
 def sources_by_suffix(data: Patterns | Rows, flag: str) -> Mapping[str, Source]:
-    """Several files go by their names, with as much of their paths as tells them apart."""
+    """Finds the dev sets. Several go by as much of their paths as tells them apart."""
     if isinstance(data, Rows):
         return {"": data}
     paths = list(dict.fromkeys(files.match_all(data, flag)))
     if len(paths) == 1:
         return {"": paths[0]}
-    for spellings in zip(*map(_spellings, paths), strict=True):
-        if len(set(spellings)) == len(paths):
-            return dict(zip(spellings, paths, strict=True))
+    for suffixes in zip(*map(_possible_suffixes, paths), strict=True):
+        if len(set(suffixes)) == len(paths):
+            return dict(zip(suffixes, paths, strict=True))
     return {f"_{number}": path for number, path in enumerate(paths, 1)}
 
 
-def _spellings(path: Path) -> list[str]:
+def _possible_suffixes(path: Path) -> list[str]:
     names = (path.stem, path.name, "_".join(path.parts[-2:]))
     return ["_" + "_".join(name.replace("=", " ").split()) for name in names]
 
 
-def text_keys(task: Splittable, examples: Examples[Any]) -> list[str]:
-    return [text_key(task.texts_of(example)) for example in examples.items]
+def text_key(texts: Iterable[str]) -> str:
+    """What equal examples have in common, whatever their case, spacing or the order of a pair."""
+    folded = (unicodedata.normalize("NFKC", text).casefold() for text in texts)
+    return "\t".join(sorted("".join(text.split()) for text in folded))
+
+
+def text_keys(splitter: Splitter, examples: Examples[Any]) -> list[str]:
+    return [text_key(splitter.texts_of(example)) for example in examples.items]
 
 
 def plan_hold_out(
-    task: Splittable, examples: Examples[Any], options: FineTuningOptions
+    splitter: Splitter, examples: Examples[Any], options: FineTuningOptions
 ) -> dict[str, Any]:
-    """What decides the split, to be saved with the model. Early releases stored no `texts`."""
+    """Returns all that decides a split, to be saved with the model.
+
+    A run that an early release began splits by rows, and its plan has no `texts`.
+    """
     count = max(round(len(examples) * options.held_out_share), 1)
-    fingerprints = _fingerprints(task, examples)
+    fingerprints = _fingerprints(splitter, examples)
     if not options.splits_by_text:
         del fingerprints["texts"]
     return {"seed": options.split_seed, "count": count, **fingerprints}
 
 
 def stored_plan(
-    task: Splittable, examples: Examples[Any], settings: Mapping[str, Any]
+    splitter: Splitter, examples: Examples[Any], settings: Mapping[str, Any]
 ) -> dict[str, Any] | None:
-    """The plan in a trained model's `settings`, if it was made for these very examples."""
-    plan, found = settings.get("held_out"), _fingerprints(task, examples)
+    """Returns the plan in a trained model's `settings`, if it was made for these very examples."""
+    plan, found = settings.get("held_out"), _fingerprints(splitter, examples)
     return dict(plan) if plan and all(plan.get(k, found[k]) == found[k] for k in found) else None
 
 
-def _fingerprints(task: Splittable, examples: Examples[Any]) -> dict[str, str]:
-    facts = {"labels": list(map(task.stratum, examples.items)), "texts": text_keys(task, examples)}
+def _fingerprints(splitter: Splitter, examples: Examples[Any]) -> dict[str, str]:
+    """Models store these hashes, so the `repr` of a stratum must never change."""
+    strata = list(map(splitter.stratum, examples.items))
+    facts = {"labels": strata, "texts": text_keys(splitter, examples)}
     return {name: hashlib.sha256(repr(v).encode()).hexdigest()[:16] for name, v in facts.items()}
 
 
 def hold_out(
-    task: Splittable, examples: Examples[Any], plan: Mapping[str, Any], options: FineTuningOptions
+    splitter: Splitter, examples: Examples[Any], plan: Mapping[str, Any], options: FineTuningOptions
 ) -> tuple[Examples[Any], Examples[Any]]:
-    """The examples to train on, and the held-out ones. No text is on both sides."""
-    strata = list(map(task.stratum, examples.items))
-    keys = text_keys(task, examples) if "texts" in plan else range(len(examples))
+    """Returns the examples to train on, and the held-out ones."""
+    strata = list(map(splitter.stratum, examples.items))
+    keys = text_keys(splitter, examples) if "texts" in plan else range(len(examples))
     held_out, rest = grouped_split(strata, keys, plan["count"], plan["seed"])
     is_asked_for = "dev_fraction" in options.given or not options.do_train
     if not rest or ((is_asked_for or options.eval_every_steps) and not held_out):
@@ -133,20 +175,19 @@ def hold_out(
     return examples.take(rest), examples.take(held_out)
 
 
-def sample(task: Splittable, examples: Examples[Any], count: int, seed: int) -> Examples[Any]:
+def sample(splitter: Splitter, examples: Examples[Any], count: int, seed: int) -> Examples[Any]:
+    """Returns at most `count` of the examples."""
     if count >= len(examples):
         return examples
     _log.info("Training on %d of %d examples.", count, len(examples))
-    return examples.take(stratified_split(list(map(task.stratum, examples.items)), count, seed)[0])
-
-
-_FEW_TEXTS = 10
+    chosen, _ = stratified_split(list(map(splitter.stratum, examples.items)), count, seed)
+    return examples.take(chosen)
 
 
 def stratified_split(
     strata: Sequence[Hashable], count: int, seed: int, keep_singles: bool = False
 ) -> tuple[list[int], list[int]]:
-    """`count` indexes, with each stratum in its share, and the other indexes; both in order.
+    """Returns `count` indexes, with each stratum in its share, and the others; both in order.
 
     Sorted by stratum and then at random, examples are taken at even intervals. That serves
     scores as well as classes. With `keep_singles` a stratum's only example is never taken.
@@ -163,16 +204,10 @@ def stratified_split(
     return np.flatnonzero(taken).tolist(), np.flatnonzero(~taken).tolist()
 
 
-def text_key(texts: Iterable[str]) -> str:
-    """What equal examples have in common, whatever their case, spacing or the order of a pair."""
-    folded = (unicodedata.normalize("NFKC", text).casefold() for text in texts)
-    return "\t".join(sorted("".join(text.split()) for text in folded))
-
-
 def grouped_split(
     strata: Sequence[Hashable], keys: Sequence[Hashable], count: int, seed: int
 ) -> tuple[list[int], list[int]]:
-    """As `stratified_split`, but equal `keys` stay on one side, so `count` is met only roughly."""
+    """Splits as `stratified_split` does, but keeps equal `keys` together, so `count` is rough."""
     by_key: dict[Hashable, list[int]] = {}
     for index, key in enumerate(keys):
         by_key.setdefault(key, []).append(index)

@@ -1,67 +1,95 @@
-"""The options of `run_classifier`."""
+"""`run_classifier`: trains a classifier on a table or on GLUE, or from a few examples a class."""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Literal, Self
+import functools
+import itertools
+from collections.abc import Callable, Hashable, Sequence
+from pathlib import Path
+from typing import Any, Literal, Self
 
+import numpy as np
+
+from bert_tf.base import files
 from bert_tf.base.errors import UserError
-from bert_tf.base.options import PathName, option
+from bert_tf.base.options import PathName, group, internal, option
+from bert_tf.batching.sequences import Sequences
 from bert_tf.batching.windows import LongText
-from bert_tf.formats import classification
-from bert_tf.formats.columns import Column
-from bert_tf.formats.table import TableOptions
-from bert_tf.tasks.options import HoldOutOptions, LabelledDataOptions
+from bert_tf.checkpoints import names
+from bert_tf.checkpoints.plan import ModelPlan, plan_model
+from bert_tf.checkpoints.source import ModelSource
+from bert_tf.formats.classification import (
+    GLUE_TASKS,
+    LabelledTableOptions,
+    LabelledTexts,
+    TableReader,
+    glue_name,
+    read_glue,
+)
+from bert_tf.formats.columns import ColumnNames
+from bert_tf.formats.labels import LabelSet, balanced_weights
+from bert_tf.formats.sources import Examples, Source
+from bert_tf.objectives.contrastive import Contrastive, LabelledBatches
+from bert_tf.runtime.runner import Runner
+from bert_tf.tasks import defaults
+from bert_tf.tasks.classify.encoding import targets_of
+from bert_tf.tasks.classify.task import ClassifyTask
+from bert_tf.tasks.embed.task import EmbedTask
+from bert_tf.tasks.options import FineTuningOptions
+from bert_tf.tasks.splits import Role, Sources, Splits
+from bert_tf.tasks.training import FineTuning, TrainingSet
+from bert_tf.training.options import EvaluationOptions
 
 _ONLY_FOR_TABLES = (
-    "train_file",
-    "dev_file",
-    "test_file",
-    "text_column",
-    "text_pair_column",
-    "label_column",
-    "problem_type",
-    "separator",
-    "quote_char",
-    "header",
-    "sheet",
-    "defaults",
+    *("train_file", "dev_file", "test_file", "problem_type", "defaults"),
+    *(name for name in LabelledTableOptions.describe() if name != "encoding"),
 )
 
+_FEW_SHOT_SCALE = 15.0
+_INVERSE_PENALTY = 30.0  # For vectors whose length is 1 on average.
+# A fitted pooler only shrinks the vector into where its activation is nearly straight.
+_SHRINKING = 0.05
+# For each activation: the centre of that stretch, and the function.
+_STRAIGHT_PARTS: dict[str, tuple[float, Callable[[np.ndarray], np.ndarray]]] = {
+    "tanh": (0.0, np.tanh),
+    "relu": (1.0, functools.partial(np.maximum, 0)),
+}
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class LabelledTableOptions(TableOptions, LabelledDataOptions):
-    text_column: Column | None = option(
-        None, "The text's column, by name or by number from 0. By default it is inferred."
-    )
-    text_pair_column: Column | None = option(None, "The second text's column, for pairs of texts.")
-    label_column: Column | Sequence[Column] | None = option(
-        None, "The label's column, or several columns of 0s and 1s. By default it is inferred."
-    )
+class ClassifyDataOptions(EvaluationOptions):
+    """How a classifier's tables are read and scored."""
+
+    reading: LabelledTableOptions = group(LabelledTableOptions)
+    problem_type: str | None = internal(None)  # Only a run has this flag.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ClassifyOptions(LabelledTableOptions, HoldOutOptions):
+class ClassifyOptions(FineTuningOptions):
+    """What to classify, and how."""
+
     problem_type: Literal["single_label", "multi_label", "regression"] | None = option(
         None, "The kind of labels. By default it follows from the labels themselves."
     )
     class_weights: Literal["none", "balanced"] = option(
-        "none", "With balanced, rare classes weigh more, so that all have the same share."
+        "none",
+        "With balanced, rare classes weigh more, so that all have the same share of the loss.",
+        tag="learning",
     )
     few_shot: bool = option(
         False,
         "For a few examples a class: tune an embedding model to tell the classes apart, and fit a "
         "head on it. Nothing is held out unless you give --dev_fraction.",
+        tag="learning",
     )
     long_text: LongText | None = option(
         None, "How to read a text that is too long. By default whole, or with --task_name truncate."
     )
     task_name: str | None = option(
-        None,
-        f"A benchmark to use in place of your own tables: one of "
-        f"{', '.join(classification.GLUE_TASKS)}.",
+        None, f"A benchmark to use in place of your own tables: one of {', '.join(GLUE_TASKS)}."
     )
     data_dir: PathName | None = option(None, "The folder with the .tsv files of --task_name.")
     language: str = option("zh", "The language of XNLI or PAWS-X.")
+    data: ClassifyDataOptions = group(ClassifyDataOptions)
 
     def check(self) -> None:
         super().check()
@@ -69,23 +97,15 @@ class ClassifyOptions(LabelledTableOptions, HoldOutOptions):
             raise UserError(
                 "--task_name and --data_dir go together. For your own, give --train_file."
             )
-        if self.task_name and self.few_shot:
+        for_tables = ["few_shot"] * self.few_shot + [n for n in _ONLY_FOR_TABLES if n in self.given]
+        if self.task_name and for_tables:
             raise UserError(
-                "--few_shot is for your own files. Leave out --task_name and --data_dir."
+                f"--{for_tables[0]} is for your own files. Leave out --task_name and --data_dir."
             )
-        for name in _ONLY_FOR_TABLES:
-            if self.task_name and name in self.given:
-                raise UserError(
-                    f"--{name} is for your own files. Leave out --task_name and --data_dir."
-                )
 
     @property
     def uses_own_data(self) -> bool:
         return not self.task_name
-
-    @property
-    def wants_mean_in_cls(self) -> bool:
-        return self.few_shot and self.do_train
 
     @property
     def held_out_share(self) -> float:
@@ -105,3 +125,162 @@ class ClassifyOptions(LabelledTableOptions, HoldOutOptions):
         if not (self.do_train or self.do_eval or self.do_predict):
             raise UserError("Nothing to do. Give --do_train, --do_eval or --do_predict.")
         return self
+
+
+class ClassifyTraining(FineTuning[ClassifyTask, ClassifyOptions, ClassifyDataOptions]):
+    task_class, run_options, evaluation_options = ClassifyTask, ClassifyOptions, ClassifyDataOptions
+    name, command = "classify", "run_classifier"
+    summary = "Classify or score texts: your own table, or GLUE."
+    remembered = ("max_seq_length", "long_text")
+
+    def plan_model(self, options: ClassifyOptions, scratch: Path) -> ModelPlan:
+        averages = options.few_shot and options.do_train
+        return plan_model(options.model, options.folder, mean_in_cls=averages)
+
+    def start(
+        self, task: ClassifyTask, model: ModelSource | None, options: ClassifyOptions
+    ) -> tuple[ClassifyTask, ClassifyOptions]:
+        long_text = options.long_text or ("truncate" if options.task_name else "whole")
+        task = task.with_settings(long_text=long_text)
+        return super().start(task, model, options.replace(long_text=long_text))
+
+    def read_splits(
+        self, task: ClassifyTask, options: ClassifyOptions
+    ) -> tuple[ClassifyTask, Splits]:
+        if not (options.task_name and options.data_dir):
+            return super().read_splits(task, options)
+        glue = GLUE_TASKS[name := glue_name(options.task_name)]
+        files_of = files.named_path(options.data_dir), options.language
+        encoding = options.data.reading.table.encoding
+        data = Splits(
+            read_glue(glue, [glue.train], *files_of, encoding)[""] if options.do_train else None,
+            read_glue(glue, glue.dev, *files_of, encoding) if options.evaluates else {},
+            read_glue(glue, glue.test, *files_of, encoding) if options.do_predict else {},
+        )
+        labels = LabelSet("single_label" if glue.labels else "regression", glue.labels)
+        task = task.with_labels(labels).replace(given_title=name, metrics=glue.metrics)
+        return task.with_settings(text_columns=[""] * len(glue.train.texts)), data
+
+    def read(
+        self, task: ClassifyTask, sources: Sources, options: ClassifyDataOptions
+    ) -> tuple[ClassifyTask, Splits]:
+        """Reads tables. The first settles the labels and the columns, unless the model has."""
+        reader = TableReader(
+            options.reading,
+            problem_type=options.problem_type,
+            earlier_labels=list(dict.fromkeys(task.labels)) or None,
+            label_set=task.label_set if task.problem_type else None,
+            text_columns=task.text_columns if options.reading.text_column is None else None,
+            label_column=task.settings.get("label_column"),
+        )
+
+        def read_table(source: Source, role: Role) -> Examples[LabelledTexts]:
+            wanted = task.text_columns or reader.text_columns
+            examples = reader.read(source, labelled=role != "test")
+            if wanted and len(wanted) != (found := len(examples.items[0].texts)):
+                raise UserError(
+                    f"The model takes {len(wanted)} text(s), but --text_column and "
+                    f"--text_pair_column name {found}."
+                )
+            return examples
+
+        data = sources.read(read_table)
+        task = task.with_settings(text_columns=reader.text_columns)
+        if sources.train and (label_column := ColumnNames.of(options.reading).label_column):
+            task = task.with_settings(label_column=label_column)
+        # With only a test file, one of the original's checkpoints gets the original's two labels.
+        return task.with_labels(reader.label_set or LabelSet("single_label", ("0", "1"))), data
+
+    def texts_of(self, example: LabelledTexts) -> Sequence[str]:
+        return example.texts
+
+    def stratum(self, example: LabelledTexts) -> Hashable:
+        return tuple(np.asarray(example.target).ravel().tolist())
+
+    def whole_lengths(self, task: ClassifyTask, examples: Sequence[LabelledTexts]) -> list[int]:
+        return [task.tokenizer.sequence_length(example.texts) for example in examples]
+
+    def training_set(
+        self,
+        task: ClassifyTask,
+        examples: Sequence[LabelledTexts],
+        title: str,
+        options: ClassifyOptions,
+    ) -> tuple[ClassifyTask, TrainingSet]:
+        is_balanced = options.class_weights == "balanced"
+        if is_balanced and not task.labels:
+            raise UserError("--class_weights needs classes, but these labels are scores.")
+        if options.few_shot and (task.problem_type != "single_label" or len(examples[0].texts) > 1):
+            raise UserError("--few_shot takes single texts with one class each. Leave it out.")
+        sequences = task.encode(examples, title).sequences
+        if options.few_shot:
+            batches = _batches_by_label(sequences)
+            batches.check_batch_size(options.train_batch_size)
+            objective = Contrastive(_FEW_SHOT_SCALE, of_first_tokens=True)
+            head = LogisticHead(task, sequences, is_balanced)
+            return task, TrainingSet(batches, [objective], fit_head=head.fit)
+        targets = targets_of(examples, task.label_set)
+        weights = balanced_weights(targets, task.label_set) if is_balanced else None
+        return task, TrainingSet(sequences, [task.loss(weights)])
+
+    def fit_defaults(
+        self, task: ClassifyTask, options: ClassifyOptions, batches: Any, dev_size: int
+    ) -> ClassifyOptions:
+        if options.few_shot:
+            return defaults.fit_few_shot(options, task.config, len(batches))
+        return super().fit_defaults(task, options, batches, dev_size)
+
+
+def _batches_by_label(sequences: Sequences) -> LabelledBatches:
+    """Makes few-shot's batches, in which the copies of a text count as one sequence."""
+    texts = [sequences.token_ids[a:b].tobytes() for a, b in itertools.pairwise(sequences.starts)]
+    numbers = {text: number for number, text in enumerate(texts)}
+    chosen = np.array([numbers[text] for text in texts])
+    return LabelledBatches(sequences, chosen, sequences.targets.tolist())
+
+
+class LogisticHead:
+    """Few-shot's head, fitted on the contrastively tuned encoder (SetFit, Tunstall et al., 2022).
+
+    The model has a last block that averages its tokens into [CLS], and a logistic regression is
+    folded into the pooler and the output layer. So the result is an ordinary classifier, for every
+    program that reads one.
+    """
+
+    def __init__(self, task: ClassifyTask, sequences: Sequences, is_balanced: bool) -> None:
+        self._task, self._sequences, self._is_balanced = task, sequences, is_balanced
+        self._runner: Runner | None = None  # Kept, since a new one would trace the model again.
+
+    def fit(self, model: Any) -> names.Weights:
+        """Returns the weights of the pooler and the output layer."""
+        from sklearn.linear_model import LogisticRegression
+
+        config, num_labels = self._task.config, len(self._task.labels)
+        centre, activation = _STRAIGHT_PARTS[config.family.pooler_activation]
+        pooled = activation(_SHRINKING * self._cls_vectors(model).astype(np.float64) + centre)
+        mean = pooled.mean(axis=0)
+        length = np.linalg.norm(pooled - mean, axis=1).mean() or 1.0
+        weighting = "balanced" if self._is_balanced else None
+        fitted = LogisticRegression(C=_INVERSE_PENALTY, class_weight=weighting, max_iter=1000)
+        fitted.fit((pooled - mean) / length, self._sequences.targets.astype(int))
+
+        # Of two classes, scikit-learn scores only the second. A class without examples never wins.
+        size, rows = config.hidden_size, fitted.classes_[-len(fitted.coef_) :]
+        kernel, bias = np.zeros((num_labels, size)), np.full(num_labels, -100.0)
+        kernel[rows], bias[fitted.classes_] = fitted.coef_ / length, 0
+        bias[rows] = fitted.intercept_ - kernel[rows] @ mean
+        weights = {
+            f"{names.POOLER}dense/kernel": _SHRINKING * np.eye(size),
+            f"{names.POOLER}dense/bias": np.full(size, centre),
+            **dict(zip(names.CLASSIFIER.labelled, (kernel, bias), strict=True)),
+        }
+        return {name: weight.astype(np.float32) for name, weight in weights.items()}
+
+    def _cls_vectors(self, model: Any) -> np.ndarray:
+        """Runs the training sequences, to their last layer's [CLS] vectors [sequences, hidden]."""
+        if self._runner is None or self._runner.model is not model.encoder:
+            embedder = EmbedTask(self._task.config, self._task.tokenizer, {"pooling": "cls"})
+            self._runner = Runner(embedder, model.encoder)
+        marks = np.zeros_like(self._sequences.token_ids)
+        outputs = self._runner.run(dataclasses.replace(self._sequences, token_targets=marks))
+        return np.concatenate([output["vectors"] for output in outputs])

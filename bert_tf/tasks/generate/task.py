@@ -1,89 +1,88 @@
-"""The task that generates a text for a text."""
+"""Text generation: an encoder reads a source, and a decoder writes its target."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+import functools
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from bert_tf.base import files
 from bert_tf.base.errors import UserError
 from bert_tf.base.logs import get_logger
-from bert_tf.batching.packing import Arrays, Shapes
+from bert_tf.base.options import Options, option
+from bert_tf.batching.packing import DECODER_KEYS, Arrays, Shapes
 from bert_tf.checkpoints import names, source
-from bert_tf.checkpoints.generation_config import NO_END, OTHER_KEYS, GenerationConfig
-from bert_tf.checkpoints.source import ModelSource
-from bert_tf.families import config
-from bert_tf.families.config import BertConfig
-from bert_tf.formats import parallel
+from bert_tf.checkpoints.generation_config import NO_END, GenerationConfig
 from bert_tf.formats.parallel import SourceTargets
-from bert_tf.formats.sources import Examples, Source
-from bert_tf.objectives.objective import LossTerm
-from bert_tf.reports.evaluation import Evaluation
+from bert_tf.objectives.objective import Tensors
+from bert_tf.objectives.supervised import SmoothedCrossEntropy
 from bert_tf.reports.results import Encoded, Predictions
 from bert_tf.runtime.runner import Runner
-from bert_tf.tasks import defaults, splits, task
-from bert_tf.tasks.bridge import FineTuningTask, Role, begun_settings
-from bert_tf.tasks.generate import encoding, training
+from bert_tf.tasks.generate import encoding
 from bert_tf.tasks.generate.encoding import Generation, Pairs
-from bert_tf.tasks.generate.evaluation import score_generations, write_predictions
-from bert_tf.tasks.generate.training import GenerateOptions, PairEvaluationOptions, PairOptions
-from bert_tf.tasks.splits import Splits
-from bert_tf.tasks.task import Setup
+from bert_tf.tasks.generate.evaluation import GenerateEvaluator, cut_off_warning
+from bert_tf.tasks.task import Tally, Task, as_text
 from bert_tf.tokenization import spacing
 from bert_tf.tokenization.spacing import Detokenizer
 from bert_tf.tokenization.wordpiece import Tokenizer
-from bert_tf.training.options import begun_run
 
 if TYPE_CHECKING:
     import tensorflow as tf
 
     from bert_tf.export.exporter import Exporter
-
+    from bert_tf.layers.base import BertModel, Mode
 
 _log = get_logger(__name__)
 
-_USUAL_TARGET_LENGTH = 128
-_SAMPLE_FOR_LENGTH = 1000
+_DEFAULT_TARGET_LENGTH = 128
+_MOST_BEAMS = 256
 
 
-class GenerateTask(FineTuningTask):
-    name = method = "generate"
-    title = "text generation"
-    command = "run_seq2seq"
-    summary = "Translate or summarise: train an encoder with a decoder."
-    run_options, evaluation_options = GenerateOptions, PairEvaluationOptions
-    text_fields = ("source",)
-    usual_long_text = "truncate"
-    head = names.Head((config.ENCODER_DECODER,), tuple(names.in_decoder(names.MASKED_LM)))
-    unused_weights = (names.POOLER,)
-    loss_terms = {"loss": LossTerm("label_weights")}
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class GenerationOptions(Options):
+    """How beam search finds an output. A trained model keeps these as its defaults."""
 
-    _label_smoothing = 0.0
-    _is_new = False
-    _served = _cut_off = 0  # Outputs in a user's call, which has its own copy of the task.
-    _training: Pairs | None = None
-    _test: Mapping[str, Examples[SourceTargets]] = {}
+    max_target_length: int | None = option(
+        None, "The most tokens to generate, with the end token. By default it fits the targets.", 2
+    )
+    num_beams: int | None = option(
+        None, "The number of beams. 1 is greedy search. By default 4.", 1, _MOST_BEAMS
+    )
+    length_penalty: float | None = option(
+        None, "Higher values favour longer generated outputs. By default 1.", -10, 10
+    )
+    no_repeat_ngram_size: int | None = option(
+        None, "Let no n-gram of this size occur twice in a generated output. 0 allows all.", 0, 512
+    )
 
-    def __init__(
-        self, config: BertConfig, tokenizer: Tokenizer | None, settings: Mapping[str, Any]
-    ) -> None:
-        super().__init__(config, tokenizer, settings)
-        if not config.decoder_layers:
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class GenerateTask(Task):
+    method, title = "generate", "text generation"
+    head, unused_weights = names.GENERATOR, (names.POOLER,)
+    text_fields, default_long_text = ("source",), "truncate"
+    objectives = (SmoothedCrossEntropy(targets_key="labels", weights_key="label_weights"),)
+
+    def __post_init__(self) -> None:
+        if not self.config.decoder_layers:
             raise UserError("The model has a decoder's weights, but its config has no decoder.")
         if not self.tokenizer.is_wordpiece:
             raise UserError("Only a model with a WordPiece vocabulary can generate.")
         if self.length_rule.slides:
             raise UserError("A model that generates reads no windows. Leave out --long_text.")
-        self.detokenizer = Detokenizer(self.tokenizer.vocabulary)
-        self.target_tokenizer = spacing.for_targets(self.tokenizer)
+
+    @property
+    def target_tokenizer(self) -> Tokenizer:
+        return _for_targets(self.tokenizer)[0]
+
+    @property
+    def detokenizer(self) -> Detokenizer:
+        return _for_targets(self.tokenizer)[1]
 
     @property
     def rules(self) -> GenerationConfig:
+        """The settings of the search, with defaults for those that the model does not state."""
         vocabulary, positions = self.tokenizer.vocabulary, self.config.usable_positions
-        usual = GenerationConfig(vocabulary.cls_id, vocabulary.sep_id, _USUAL_TARGET_LENGTH)
-        rules = usual._replace(**{n: self.settings[n] for n in usual._fields if n in self.settings})
+        rules = GenerationConfig(vocabulary.cls_id, vocabulary.sep_id, _DEFAULT_TARGET_LENGTH)
+        rules = rules._replace(**{n: self.settings[n] for n in rules._fields if n in self.settings})
         if max(rules.start_id, rules.end_id) >= self.config.vocab_size:
             raise UserError("The model's decoder_start_token_id or eos_token_id is no token's.")
         return rules._replace(
@@ -98,6 +97,89 @@ class GenerateTask(FineTuningTask):
         end_id = self.rules.end_id
         return self.tokenizer.vocabulary.sep_id if end_id == NO_END else int(end_id)
 
+    def encode(self, examples: Sequence[SourceTargets], title: str | None = None) -> Encoded:
+        """Encodes the sources. The `details` say which of them were truncated."""
+        sources, truncated = encoding.encode_sources(
+            examples, self.tokenizer, self.max_seq_length, self.length_rule, title
+        )
+        return Encoded(examples, sources, truncated)
+
+    def with_targets(
+        self, encoded: Encoded, limit: int | None = None, title: str | None = None
+    ) -> Pairs:
+        """Encodes the targets too. Without a `limit`, they are cut where the positions end."""
+        positions, ends = self.config.usable_positions, (self.rules.start_id, self.target_end_id)
+        targets = encoding.encode_targets(
+            encoded.examples, self.target_tokenizer, ends, min(limit or positions, positions), title
+        )
+        return Pairs(encoded.sequences, targets)
+
+    def build_model(self, dtype: str, skip_init: bool = False) -> "BertModel":
+        from bert_tf.layers.models import BertSeq2Seq
+
+        return BertSeq2Seq(self.config, dtype=dtype, skip_init=skip_init)
+
+    def pack(self, examples: Arrays, shapes: Shapes) -> Arrays:
+        return encoding.pack_pairs(examples, shapes)
+
+    def forward(self, model: Any, batch: Tensors, mode: "Mode") -> dict[str, "tf.Tensor"]:
+        """Returns `logits` [target tokens, vocabulary], each given the target's earlier tokens."""
+        from bert_tf.layers.encoder import model_inputs
+
+        inputs = model_inputs(batch, *DECODER_KEYS)
+        return {"logits": model(inputs, batch["label_positions"], mode=mode)}
+
+    def outputs(self, model: Any, batch: Tensors, mode: "Mode") -> dict[str, "tf.Tensor"]:
+        """Returns the losses for a batch with targets, or the search's result for one without."""
+        from bert_tf.layers.beam_search import search
+
+        if "labels" in batch:
+            return {"loss": super().outputs(model, batch, mode)["loss"]}
+        rules = GenerationConfig(*(batch[name] for name in GenerationConfig._fields))
+        return search(model, {key: batch[key] for key in encoding.SOURCE_KEYS}, rules)
+
+    def decode(self, example: SourceTargets, details: bool, outputs: list[Arrays]) -> Generation:
+        [found] = outputs
+        text = self.detokenizer.text(found["output_ids"].astype(int).tolist())
+        return Generation(text, float(found["score"]), details, bool(found["reached_max_length"]))
+
+    def predict(
+        self,
+        runner: Runner,
+        encoded: Encoded,
+        batch_size: int | None = None,
+        title: str | None = None,
+    ) -> Predictions:
+        """Searches for each source's output. The `outputs` are the losses of any targets."""
+        found = encoding.search_sources(runner, encoded.sequences, self.rules, batch_size, title)
+        results = list(map(self.decode, encoded.examples, encoded.details, ([f] for f in found)))
+        if not any(example.targets for example in encoded.examples):
+            return Predictions(results, [])
+        losses = encoding.target_losses(runner, self.with_targets(encoded), batch_size)
+        return Predictions(results, losses)
+
+    def evaluator(self) -> GenerateEvaluator:
+        return GenerateEvaluator(self.tokenizer.do_lower_case, self.rules.max_target_length)
+
+    # Inputs from users, and results for them.
+
+    @property
+    def text_columns(self) -> Sequence[str]:
+        return list(self.settings.get("text_columns") or [""])
+
+    def example_of(self, given: Any, name: str) -> SourceTargets:
+        return SourceTargets(as_text(given, name))
+
+    def count_problems(self, encoded: Encoded, results: Sequence[Generation]) -> Mapping[Any, int]:
+        return {"cut": sum(result.reached_max_length for result in results)}
+
+    def warn(self, tally: Tally) -> None:
+        if tally["cut"]:
+            longest = self.rules.max_target_length
+            _log.warning("%s", cut_off_warning(tally["cut"], tally["examples"], longest))
+
+    # The stored model.
+
     def head_config(self) -> dict[str, Any]:
         rules = self.rules
         return {
@@ -108,210 +190,13 @@ class GenerateTask(FineTuningTask):
             source.INPUTS: {**self.settings, **rules._asdict()},
         }
 
-    # Labelled data.
-
-    @classmethod
-    def prepare(cls, options: Any, scratch: Path, start_devices: Callable[[], object]) -> Setup:
-        planned = options
-        if options.do_train and not source.earlier_run(options.folder):
-            # A new run's vocabulary depends on its data.
-            train_file = splits.one_source(options, "train_file")
-            examples, column = _read_labelled(train_file, "train_target_file", options)
-            planned = options.replace(already_read=(examples, column))
-            has_vocabulary = options.vocab_file or options.init_checkpoint
-            if (options.bert_size or options.bert_config_file) and not has_vocabulary:
-                start_devices()
-                vocab_file = training.learn_vocabulary(examples.items, options, scratch)
-                planned = planned.replace(vocab_file=vocab_file)
-        setup = super().prepare(planned, scratch, start_devices)
-        assert isinstance(setup.task, GenerateTask)
-        options = setup.options.replace(vocab_file=options.vocab_file, already_read=None)
-        return dataclasses.replace(setup, options=options, initialize=setup.task._initialize)
-
-    def _initialize(self, model: Any) -> None:
-        assert self._training
-        training.initialize(model, self._training.targets.token_ids)
-
-    def start_from(self, model: ModelSource | None, options: GenerateOptions) -> Any:
-        options = super().start_from(model, options)
-        if options.do_train:
-            options = self._with_training_settings(options)
-        self.settings |= options.search_settings
-        self._label_smoothing = options.label_smoothing
-        identity = begun_run(options.folder).get("identity", {})  # A run names its start once.
-        self._is_new = not (options.init_checkpoint or identity.get("init_checkpoint"))
-        return options
-
-    def _with_training_settings(self, options: GenerateOptions) -> GenerateOptions:
-        """A model goes on searching as it did. Only a run that goes on also keeps its lengths."""
-        begun, earlier = begun_settings(options.folder), self.earlier_model
-        stored = begun or (earlier.task_settings() if earlier else {})
-        kept = {*GenerationConfig._fields, OTHER_KEYS}
-        if begun:
-            options = options.with_defaults(max_target_length=begun.get("max_target_length"))
-        else:
-            kept -= {"max_target_length", "min_target_length"}
-            options = options.with_defaults(max_seq_length=self.config.usable_positions)
-        self.settings |= {name: value for name, value in stored.items() if name in kept}
-        self.settings["max_seq_length"] = options.max_seq_length
-        self.settings["end_id"] = self.target_end_id
-        return options
-
-    def texts_of(self, example: SourceTargets) -> Sequence[str]:
-        return (example.source,)
-
-    def read(self, source: Source, role: Role, options: PairOptions) -> Examples[SourceTargets]:
-        if role == "test":
-            return parallel.read_sources(source, options, self.text_columns[0])
-        flag = f"{role}_target_file"
-        if isinstance(options, PairEvaluationOptions):
-            flag = "target_file"
-            self.settings |= options.search_settings
-        early = getattr(options, "already_read", None) if role == "train" else None
-        examples, column = early or _read_labelled(source, flag, options)
-        if role == "train":
-            self.settings["text_columns"] = [column]
-        return examples
-
-    def settle_labels(self, data: Splits, options: Any) -> None:
-        self._test = data.test
-        if len(data.dev) > 1 and getattr(options, "dev_target_file", None):
-            raise UserError("--dev_target_file goes with one --dev_file. For several, use tables.")
-
-    def batches(self, encoded: Encoded, options: Any) -> Pairs:
-        self._training = self._pairs(encoded, options.max_target_length, "Training data")
-        self.settings.setdefault("max_target_length", encoding.roomy_length(self._training.targets))
-        return self._training
-
-    def fit_defaults(self, options: Any, train_size: int, dev_size: int) -> Any:
-        assert self._training
-        lengths = np.diff(self._training.sources.starts)
-        sample = lengths[:: len(lengths) // _SAMPLE_FOR_LENGTH + 1].tolist()
-        return defaults.fit_generating(
-            options, self.config, sample, train_size, dev_size, self._is_new
-        )
-
-    # From examples to results.
-
-    def encode(self, examples: Sequence[SourceTargets], title: str | None = None) -> Encoded:
-        """The `details` say which sources were cut."""
-        sources, cut = encoding.encode_sources(
-            examples, self.tokenizer, self.max_seq_length, self.length_rule, title
-        )
-        return Encoded(examples, sources, cut)
-
-    def _pairs(self, encoded: Encoded, limit: int | None = None, title: str | None = None) -> Pairs:
-        """Without a `limit`, targets are cut only where the model's positions end."""
-        positions, ends = self.config.usable_positions, (self.rules.start_id, self.target_end_id)
-        targets = encoding.encode_targets(
-            encoded.examples, self.target_tokenizer, ends, min(limit or positions, positions), title
-        )
-        return Pairs(encoded.sequences, targets)
-
-    def build_model(self, dtype: str) -> Any:
-        from bert_tf.layers.models import BertSeq2Seq
-
-        return BertSeq2Seq(self.config, dtype=dtype)
-
-    def pack(self, examples: Arrays, shapes: Shapes) -> Arrays:
-        return encoding.pack_pairs(examples, shapes)
-
-    def outputs(
-        self, model: Any, batch: Mapping[str, "tf.Tensor"], seed: "tf.Tensor | None"
-    ) -> dict[str, "tf.Tensor"]:
-        """A batch with targets gets their losses, and one with rules for a search its result."""
-        from bert_tf.layers.beam_search import search
-        from bert_tf.objectives.task_outputs import generate_outputs
-
-        if "labels" in batch:
-            return generate_outputs(model, batch, seed, self._label_smoothing)
-        rules = GenerationConfig(*(batch[name] for name in GenerationConfig._fields))
-        return search(model, {key: batch[key] for key in encoding.SOURCE_KEYS}, rules)
-
-    def predict(
-        self,
-        runner: Runner,
-        encoded: Encoded,
-        batch_size: int | None = None,
-        title: str | None = None,
-    ) -> Predictions:
-        """Where there are targets, the outputs have each one's loss."""
-        found = encoding.search_sources(runner, encoded.sequences, self.rules, batch_size, title)
-        results = [
-            self.decode(example, cut, [each])
-            for example, cut, each in zip(encoded.examples, encoded.details, found, strict=True)
-        ]
-        has_targets = any(example.targets for example in encoded.examples)
-        losses = (
-            encoding.target_losses(runner, self._pairs(encoded), batch_size) if has_targets else []
-        )
-        return Predictions(results, losses)
-
-    def decode(self, example: SourceTargets, details: bool, outputs: list[Arrays]) -> Generation:
-        [found] = outputs
-        text = self.detokenizer.text(found["output_ids"].astype(int).tolist())
-        return Generation(text, float(found["score"]), details, bool(found["reached_max_length"]))
-
-    def results(self, runner: Runner, examples: Sequence[SourceTargets]) -> list[Generation]:
-        results = super().results(runner, examples)
-        self._served += len(results)
-        self._cut_off += sum(result.reached_max_length for result in results)
-        return results
-
-    def finish_call(self) -> None:
-        if self._cut_off:
-            _log.warning("%s", self._cut_off_warning(self._cut_off, self._served))
-
-    def _cut_off_warning(self, count: int, total: int) -> str:
-        return (
-            f"{count} of {total} output(s) were cut off at {self.rules.max_target_length} tokens. "
-            "Raise --max_target_length (`max_length` in `generate`) or, if they repeat themselves, "
-            "give --no_repeat_ngram_size."
-        )
-
-    @property
-    def metric(self) -> str:
-        return "eval_chrf"  # Unlike BLEU, it is steady for short outputs and for poor ones.
-
-    def score(self, encoded: Encoded, predictions: Predictions, batch_size: int) -> Evaluation:
-        texts = [result.text for result in predictions.results]
-        targets = [example.targets for example in encoded.examples]
-        evaluation = score_generations(texts, targets, self.tokenizer.do_lower_case)
-        losses = np.concatenate([output["loss"] for output in predictions.outputs])
-        evaluation.scores["eval_loss"] = float(losses.mean())
-        cut_off = sum(result.reached_max_length for result in predictions.results)
-        warning = self._cut_off_warning(cut_off, len(texts)) if cut_off else None
-        return dataclasses.replace(evaluation, warning=warning)
-
-    def write_predictions(
-        self, folder: Path, suffix: str, encoded: Encoded, predictions: Predictions
-    ) -> None:
-        write_predictions(folder, self._test[suffix], predictions.results)
-        if cut_off := sum(result.reached_max_length for result in predictions.results):
-            _log.warning("%s", self._cut_off_warning(cut_off, len(predictions.results)))
-
-    # Inputs from users.
-
-    @property
-    def text_columns(self) -> Sequence[str]:
-        return list(self.settings.get("text_columns") or [""])
-
-    def example_of(self, given: Any, name: str) -> SourceTargets:
-        return SourceTargets(task.as_text(given, name))
-
     def exporter(self, runner: Runner) -> "Exporter":
-        from bert_tf.tasks.generate.export import GeneratorExporter
+        from bert_tf.tasks.generate.export import GenerateExporter
 
-        return GeneratorExporter(self, runner)
+        return GenerateExporter(self, runner, self.rules, self.detokenizer)
 
 
-def _read_labelled(
-    data: Source, flag: str, options: PairOptions
-) -> tuple[Examples[SourceTargets], str]:
-    """`flag` may name a file of targets. Also returns the name of the sources' column."""
-    if not (given := getattr(options, flag)):
-        return parallel.read_pairs(data, options, flag)
-    targets, *others = files.match_files(given, flag)
-    if others:
-        raise UserError(f"--{flag} takes one file, but {targets} and {others[0]} both match.")
-    return parallel.read_aligned(data, targets, options.encoding), ""
+@functools.lru_cache(maxsize=8)
+def _for_targets(tokenizer: Tokenizer) -> tuple[Tokenizer, Detokenizer]:
+    """Both go through the whole vocabulary, so the copies of a task share them."""
+    return spacing.for_targets(tokenizer), Detokenizer(tokenizer.vocabulary)
