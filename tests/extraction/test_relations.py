@@ -6,12 +6,11 @@ import pytest
 
 from benchmarks.semeval_scorer import macro_f1
 from bert_tf import Tokenizer, UserError, Vocabulary
-from bert_tf.formats.relations import MARKERS, Passage, from_marked, read_passages
+from bert_tf.formats.relations import MARKERS, Passage, RelationDataOptions, from_marked, read_passages
 from bert_tf.formats.sources import Examples
 from bert_tf.formats.spans import Link, Span
 from bert_tf.tasks.relate import encoding
 from bert_tf.tasks.relate.encoding import PairEncoder, Schema
-from bert_tf.tasks.relate.training import RelationDataOptions
 
 TOKENS = ["[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcx$#<>", "e1", "ab", *MARKERS]
 TOKENIZER = Tokenizer(Vocabulary(TOKENS))

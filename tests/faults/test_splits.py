@@ -40,14 +40,14 @@ def split_of(monkeypatch):
     """Prepares a run without training it, and gives the texts on each side of its split."""
     hold_out, sides = splits.hold_out, []
 
-    def spy(task, *arguments):
-        found = hold_out(task, *arguments)
-        sides[:] = [[task.texts_of(item) for item in side.items] for side in found]
+    def spy(training, *arguments):
+        found = hold_out(training, *arguments)
+        sides[:] = [[training.texts_of(item) for item in side.items] for side in found]
         return found
 
     def prepare(task_name, **flags):
-        task = registry.trainable_tasks()[task_name]
-        with running.prepared(task, task.run_options.from_arguments(flags)):
+        training = registry.by_name()[task_name]
+        with running.prepared(training.prepare, training.run_options.from_arguments(flags)):
             return list(sides)
 
     monkeypatch.setattr(splits, "hold_out", spy)
@@ -152,8 +152,7 @@ def test_copies_of_a_text_widen_the_interval(trained):
 
 
 def test_a_student_learns_nothing_that_it_is_judged_on(caplog, trained, tmp_path):
-    from bert_tf.tasks.distill.data import read_data
-    from bert_tf.tasks.distill.training import DistillOptions
+    from bert_tf.tasks.distill.training import DistillOptions, read_transfer_set
 
     task = bert_tf.load(trained)._trained.task
     texts = [{"text": row["text"]} for row in DUP_ROWS]
@@ -161,7 +160,7 @@ def test_a_student_learns_nothing_that_it_is_judged_on(caplog, trained, tmp_path
     def read(**flags):
         flags |= {"teacher": trained, "output_dir": tmp_path, "unlabelled_file": texts}
         options = DistillOptions.from_arguments(flags).as_begun()
-        data = read_data(task.with_settings(), task.with_settings(), options, task.settings)
+        data = read_transfer_set(task, task.settings, options)
         judged = data.compared or data.labelled.dev[""].items
         learnt = np.split(data.train.token_ids, data.train.starts[1:-1])
         unseen = task.encode(judged).sequences
@@ -216,7 +215,7 @@ def test_copies_of_a_document_stay_on_one_side_of_the_records(tmp_path):
     for name in "ab":
         (tmp_path / name).write_text("".join(random.Random(name).sample(texts * 2, 200)))
     corpus = documents.corpus_files([[tmp_path / "a", tmp_path / "b"]])
-    options = RecordOptions("", "", "", eval_fraction=0.1)
+    options = RecordOptions(input_file="", output_file="", vocab_file="", eval_fraction=0.1)
     options = options.replace(held_out_digests=documents.choose_held_out(corpus, options))
     sides = {False: set(), True: set()}
     for file in corpus:
@@ -234,3 +233,5 @@ def test_a_run_of_embeddings_goes_on_as_it_began(command, flags, run, toy, tmp_p
     run(command, flags)
     assert "Nothing to train" in run(command, {"flagfile": tmp_path / "run.flags"})
     assert "Nothing to train" in run(command, flags)
+    config_file = toy("pretrained") / "config.json"  # It lacks the layer that few-shot adds.
+    assert "Nothing to train" in run(command, {**flags, "bert_config_file": config_file})

@@ -11,10 +11,9 @@ import tokenizers
 
 import bert_tf
 from bert_tf import UserError
-from bert_tf.checkpoints.plan import plan_model
 from bert_tf.cli.main import main
 from bert_tf.families.config import sinusoids
-from bert_tf.tasks.generate.training import GenerateOptions
+from bert_tf.tasks.generate.training import GenerateOptions, GenerateTraining
 from bert_tf.tokenization import spacing
 from tests.support import (
     INPUTS,
@@ -86,7 +85,7 @@ def test_transformers_gets_a_decoder_that_keeps_the_spacing(model, translator):
 
 def planned(folder, **options):
     given = {"train_file": ORACLE / "vocab.txt", "output_dir": folder, **options}
-    return plan_model(GenerateOptions.from_arguments(given), folder)
+    return GenerateTraining().plan_model(GenerateOptions.from_arguments(given), folder)
 
 
 def test_a_run_goes_on_though_its_vocabulary_outgrew_the_config_file(model, translator, tmp_path):

@@ -1,4 +1,4 @@
-"""A task that the package has never heard of: it counts a text's words."""
+"""A task that the package has never heard of, in one file: it counts a text's words."""
 
 import dataclasses
 import json
@@ -7,21 +7,24 @@ import random
 import numpy as np
 import pytest
 import safetensors.numpy
-import tensorflow as tf
 
 import bert_tf
-from bert_tf.batching import packing
-from bert_tf.batching.windows import make_windows
 from bert_tf.checkpoints import names
+from bert_tf.families.family import output_layer
 from bert_tf.formats.records import read_table
 from bert_tf.formats.sources import Examples
 from bert_tf.formats.table import TableOptions
-from bert_tf.layers.base import BertLayer
-from bert_tf.layers.encoder import model_inputs
+from bert_tf.layers.base import INFERENCE
+from bert_tf.layers.models import TaskModel
+from bert_tf.objectives.supervised import SquaredError
 from bert_tf.reports.evaluation import Evaluation
 from bert_tf.reports.results import Encoded
+from bert_tf.reports.review import Evaluator
 from bert_tf.tasks import registry
-from bert_tf.tasks.bridge import FineTuningTask
+from bert_tf.tasks.options import FineTuningOptions
+from bert_tf.tasks.task import Task
+from bert_tf.tasks.training import FineTuning
+from bert_tf.training.options import EvaluationOptions
 from tests.support import MODEL, read_results
 
 
@@ -30,56 +33,56 @@ class Count:
     words: float
 
 
-class Counter(BertLayer):
+class Counter(TaskModel):
     def build_layers(self):
-        self.encoder = self.part(bert_tf.BertEncoder, "bert")
+        super().build_layers()
         self.counter = self.part(bert_tf.ClassificationHead, "counter", num_labels=1)
 
-    def call(self, inputs, seed=None):
-        pooled = self.encoder(inputs, training=seed is not None, seed=seed)["pooled_output"]
-        return self.counter(pooled)[:, 0]
+    def call(self, inputs, mode=INFERENCE):
+        return self.counter(self.encoder(inputs, mode=mode)["pooled_output"])
 
 
-class CountTask(FineTuningTask):
-    name = method = "count"
-    title = summary = "counting words"
-    command = "run_counting"
-    head = names.Head(("BertForCounting",), names.output_names("counter", "counter/", "counter"))
+class MeanLoss(Evaluator):
     metric = "eval_loss"
-
-    def read(self, source, role, options):
-        return Examples(source, read_table(source, TableOptions(), labelled=False).column(0))
-
-    def texts_of(self, example):
-        return (example,)
-
-    def encode(self, examples, source=None):
-        texts = [(text,) for text in examples]
-        windows, _ = make_windows(texts, self.tokenizer, 32, "truncate", source)
-        counts = np.float32([len(text.split()) for text in examples])
-        return Encoded(examples, windows.finish(counts), details=examples)
-
-    def build_model(self, dtype):
-        return Counter(self.config, dtype=dtype)
-
-    def pack(self, examples, shapes):
-        targets, weights = examples["targets"], np.ones_like(examples["targets"])
-        return {**packing.pack(examples, shapes), "targets": targets, "example_weights": weights}
-
-    def outputs(self, model, batch, seed):
-        counts = model(model_inputs(batch), seed=seed)
-        return {"logits": counts, "loss": tf.square(counts - batch["targets"])}
-
-    def decode(self, example, details, outputs):
-        return Count(float(outputs[0]["logits"][0]))
 
     def score(self, encoded, predictions, batch_size):
         return Evaluation({"eval_loss": np.mean([each["loss"] for each in predictions.outputs])})
 
 
+class CountTask(Task):
+    method, title = "count", "counting words"
+    head = names.Head(("BertForCounting",), output_layer("counter/", "counter"))
+    objectives, evaluator = [SquaredError()], MeanLoss
+
+    def encode(self, examples, title=None):
+        windows, truncated = self.windows([(text,) for text in examples], title)
+        counts = np.float32([len(text.split()) for text in examples])
+        return Encoded(examples, windows.finish(counts[windows.example_index]), truncated)
+
+    def build_model(self, dtype, skip_init=False):
+        return Counter(self.config, dtype=dtype, skip_init=skip_init)
+
+    def decode(self, example, details, outputs):
+        return Count(outputs[0]["logits"].item())
+
+
+class CountTraining(FineTuning):
+    task_class, run_options, evaluation_options = CountTask, FineTuningOptions, EvaluationOptions
+    name, command, summary = "count", "run_counting", "Count words."
+
+    def read(self, task, sources, options):
+        def first_column(source, role):
+            return Examples(source, read_table(source, TableOptions(), labelled=False).column(0))
+
+        return task, sources.read(first_column)
+
+    def texts_of(self, example):
+        return (example,)
+
+
 @pytest.fixture(autouse=True)
 def registered(monkeypatch):
-    monkeypatch.setattr(registry, "TASKS", [*registry.TASKS, CountTask])
+    monkeypatch.setattr(registry, "TRAININGS", [*registry.TRAININGS, CountTraining()])
 
 
 def test_it_trains_saves_loads_and_predicts(run, tmp_path):

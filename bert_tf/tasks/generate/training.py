@@ -9,7 +9,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from bert_tf.base import startup
 from bert_tf.base.errors import UserError
 from bert_tf.base.logs import get_logger
 from bert_tf.base.options import PathName, group, internal, option
@@ -21,6 +20,7 @@ from bert_tf.families.config import BertConfig
 from bert_tf.formats import parallel
 from bert_tf.formats.parallel import ParallelOptions, SourceTargets
 from bert_tf.formats.sources import Examples, Source, one_source
+from bert_tf.pretraining_data import wordpiece_learner
 from bert_tf.tasks import defaults
 from bert_tf.tasks.generate.encoding import Pairs, roomy_length
 from bert_tf.tasks.generate.task import GenerateTask, GenerationOptions
@@ -243,9 +243,6 @@ def _learn_vocabulary(
 ) -> Path:
     """Writes one vocabulary for both sides. It keeps case by default, since outputs need it."""
     options.start_devices()
-    with startup.quietly():
-        from bert_tf.pretraining_data import wordpiece_learner
-
     model = options.model
     lower, strip = bool(model.do_lower_case), bool(model.strip_accents)
     composes, splitter = model.normalize_nfc is not False, WordSplitter(lower, strip)
