@@ -69,9 +69,7 @@ class Contrastive(Objective):
         if not self.of_first_tokens:
             return forward.outputs["vectors"]
         inputs, positions = model_inputs(forward.batch), forward.batch["cls_positions"]
-        mode = forward.mode
-        given = {"training": True, "seed": mode.seed} if hasattr(mode, "seed") else {"mode": mode}
-        encoded = forward.model.encoder(inputs, positions, **given)
+        encoded = forward.model.encoder(inputs, positions, mode=forward.mode)
         return tf.cast(encoded["sequence_output"], tf.float32)
 
 

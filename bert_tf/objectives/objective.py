@@ -22,23 +22,16 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from bert_tf.batching.packing import Arrays, Shapes
-from bert_tf.checkpoints.names import Head
 from bert_tf.families.config import BertConfig
-from bert_tf.runtime.runner import Forward, Runner
+from bert_tf.runtime.runner import Runner
 
 if TYPE_CHECKING:
     import keras
     import tensorflow as tf
 
+    from bert_tf.layers.base import Mode
+
 Tensors = Mapping[str, "tf.Tensor"]
-Mode = Any
-
-
-@dataclasses.dataclass(frozen=True)
-class _SeedAsMode:
-    seed: Any
-    training: bool
-    fuse: bool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,7 +80,7 @@ class ForwardPass:
     @functools.cached_property
     def outputs(self) -> dict[str, "tf.Tensor"]:
         """The task's logits or vectors. The model runs once, and only if an objective asks."""
-        return self.task.forward(self.model, self.batch, getattr(self.mode, "seed", self.mode))
+        return self.task.forward(self.model, self.batch, self.mode)
 
 
 class Objective(abc.ABC):
@@ -159,8 +152,6 @@ class Objectives:
 
     def outputs(self, model: Any, batch: Tensors, mode: "Mode") -> dict[str, "tf.Tensor"]:
         """Returns every unreduced loss, and outside training the task's outputs too."""
-        if not hasattr(mode, "training"):
-            mode = _SeedAsMode(mode, mode is not None, mode is not None)
         forward = ForwardPass(self._task, model, batch, mode)
         losses: dict[str, tf.Tensor] = {}
         for objective, layers in zip(self._objectives, self._layers, strict=True):
@@ -189,17 +180,3 @@ class Objectives:
                 sums[name] += float(np.dot(values, weights))
                 counts[name] += float(weights.sum())
         return {name: sums[name] / counts[name] if counts[name] else 0.0 for name in sums}
-
-
-class TrainedTask(Forward, Protocol):
-    """Its outputs hold each loss unreduced, so that the loop can normalise over all devices."""
-
-    title: str
-    labels: tuple[str, ...]
-    head: Head
-    unused_weights: tuple[str, ...]
-    loss_terms: Mapping[str, LossTerm]
-
-    def build_model(self, dtype: str) -> Any: ...
-
-    def head_config(self) -> dict[str, Any]: ...

@@ -11,7 +11,7 @@ from bert_tf.objectives.objective import ForwardPass, LossTerm, Objective
 if TYPE_CHECKING:
     import tensorflow as tf
 
-    from bert_tf.objectives.objective import Mode
+    from bert_tf.layers.base import Mode
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)

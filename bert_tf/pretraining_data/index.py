@@ -2,15 +2,15 @@
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import io
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 import tqdm
 
 from bert_tf.base import files
@@ -26,11 +26,13 @@ _CACHE_FOLDER = ".record_index"
 
 _PER_TOKEN = ("input_ids", "input_mask", "segment_ids")
 _PER_PREDICTION = ("masked_lm_positions", "masked_lm_ids", "masked_lm_weights")
+_FEATURES = dict.fromkeys((*_PER_TOKEN, *_PER_PREDICTION, "next_sentence_labels"), "int64")
+_FEATURES["masked_lm_weights"] = "float32"
 
 
 @dataclasses.dataclass(frozen=True)
 class ShardIndex:
-    """Block n is the bytes from `offsets[n]` to `offsets[n + 1]`."""
+    """What a file of records holds. Block n is the bytes from `offsets[n]` to `offsets[n + 1]`."""
 
     path: Path
     offsets: np.ndarray
@@ -43,23 +45,24 @@ class ShardIndex:
     largest_segment: int
 
 
-def parse(serialized: tf.Tensor, length: int, predictions: int) -> dict[str, tf.Tensor]:
-    sizes = {
-        **dict.fromkeys(_PER_TOKEN, length),
-        **dict.fromkeys(_PER_PREDICTION, predictions),
-        "next_sentence_labels": 1,
-    }
+@functools.cache
+def parser(length: int, predictions: int) -> Callable[[Any], Arrays]:
+    """Makes a function from serialized records of these sizes to their features."""
+    import tensorflow as tf
+
+    sizes = dict.fromkeys(_PER_TOKEN, length) | dict.fromkeys(_PER_PREDICTION, predictions)
     features = {
-        name: tf.io.FixedLenFeature([size], tf.float32 if "weights" in name else tf.int64)
-        for name, size in sizes.items()
+        name: tf.io.FixedLenFeature([sizes.get(name, 1)], tf.as_dtype(dtype))
+        for name, dtype in _FEATURES.items()
     }
     features["continues_word"] = tf.io.FixedLenFeature([length], tf.int64, [0] * length)
-    parsed: dict[str, tf.Tensor] = tf.io.parse_example(serialized, features)
-    return parsed
+    function = tf.function(lambda batch: tf.io.parse_example(batch, features), autograph=False)
+    graph = function.get_concrete_function(tf.TensorSpec([None], tf.string))
+    return lambda batch: {name: each.numpy() for name, each in graph(tf.constant(batch)).items()}
 
 
 def index_shards(paths: Sequence[Path], output_dir: Path) -> list[ShardIndex]:
-    """What `remember` stored for a file that has not changed since is used instead of a scan."""
+    """Checks and indexes each file, unless `output_dir` has its index and it has not changed."""
     total = sum(path.stat().st_size for path in paths)
     with progress_bar("Checking records", total=total, unit="B", unit_scale=True) as bar:
         found = [_recall(path, output_dir) or _scan(path, bar) for path in paths]
@@ -67,6 +70,7 @@ def index_shards(paths: Sequence[Path], output_dir: Path) -> list[ShardIndex]:
 
 
 def remember(shards: Sequence[ShardIndex], output_dir: Path) -> None:
+    """Stores the indexes, so that a run that resumes need not read every record again."""
     for shard in shards:
         path = _cache_file(shard.path, output_dir)
         if not path.exists():
@@ -91,7 +95,7 @@ def _recall(path: Path, output_dir: Path) -> ShardIndex | None:
 
 
 def _scan(path: Path, bar: "tqdm.tqdm[Any]") -> ShardIndex | None:
-    """None for an empty file, which a small corpus dealt to many files leaves."""
+    """Indexes a file. An empty one, which a small corpus in many files leaves, gives None."""
     offsets, end = [], 0
     records = random_next = pairs = largest_id = largest_segment = length = predictions = 0
     for sizes, features in read_checked(path):
@@ -122,13 +126,15 @@ def _scan(path: Path, bar: "tqdm.tqdm[Any]") -> ShardIndex | None:
 
 
 def read_checked(path: Path) -> Iterator[tuple[np.ndarray, Arrays]]:
-    """Batches of the records' sizes in bytes and features. TensorFlow verifies the checksums."""
-    shape, records = None, 0
+    """Yields batches of records' sizes in bytes, and features. TensorFlow verifies checksums."""
+    import tensorflow as tf
+
+    parse, records = None, 0
     try:
         in_file = tf.data.TFRecordDataset(str(path), buffer_size=_SCAN_BUFFER_BYTES)
         for serialized in in_file.batch(_SCAN_RECORDS):
-            shape = shape or _shape_of(serialized[0].numpy(), path)
-            parsed = {name: value.numpy() for name, value in parse(serialized, *shape).items()}
+            parse = parse or parser(*_sizes_of(serialized[0].numpy(), path))
+            parsed = parse(serialized)
             _check_well_formed(parsed, path, records)
             records += len(serialized)
             yield tf.strings.length(serialized).numpy(), parsed
@@ -150,12 +156,14 @@ def read_checked(path: Path) -> Iterator[tuple[np.ndarray, Arrays]]:
         raise UserError(f"{path} cannot be read: {error.message.splitlines()[0]}") from None
 
 
-def _shape_of(serialized: bytes, path: Path) -> tuple[int, int]:
-    names = (*_PER_TOKEN, *_PER_PREDICTION, "next_sentence_labels")
-    specs = {n: tf.io.VarLenFeature(tf.float32 if "weights" in n else tf.int64) for n in names}
+def _sizes_of(serialized: bytes, path: Path) -> tuple[int, int]:
+    """Returns a record's max_seq_length and max_predictions_per_seq."""
+    import tensorflow as tf
+
+    specs = {name: tf.io.VarLenFeature(tf.as_dtype(dtype)) for name, dtype in _FEATURES.items()}
     parsed = tf.io.parse_single_example(serialized, specs)
-    sizes = {name: len(parsed[name].values) for name in names}
-    if missing := [name for name in names if not sizes[name]]:
+    sizes = {name: len(parsed[name].values) for name in _FEATURES}
+    if missing := [name for name in _FEATURES if not sizes[name]]:
         raise UserError(f"{path} holds no pre-training records: they lack {', '.join(missing)}.")
     return sizes["input_ids"], sizes["masked_lm_ids"]
 

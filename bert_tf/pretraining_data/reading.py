@@ -1,4 +1,4 @@
-"""Serves indexed pre-training records in batches, from any point of any epoch."""
+"""Serves pre-training records in batches, from any point of any epoch, and counts their tokens."""
 
 import hashlib
 import itertools
@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+import more_itertools
 import numpy as np
-import tensorflow as tf
 
 from bert_tf.base import files
 from bert_tf.base.errors import UserError
@@ -19,10 +19,12 @@ from bert_tf.pretraining_data.index import (
     BLOCK_RECORDS,
     FRAME_BYTES,
     ShardIndex,
-    parse,
+    parser,
     read_checked,
 )
-from bert_tf.pretraining_data.masking import Masker, unmask
+from bert_tf.pretraining_data.masking import unmask
+from bert_tf.pretraining_data.shards import common_notes
+from bert_tf.tokenization.wordpiece import Tokenizer
 
 if TYPE_CHECKING:
     from scipy import sparse
@@ -32,16 +34,21 @@ if TYPE_CHECKING:
 _WINDOW_BLOCKS = 512
 _READS_AT_ONCE = 16
 _LENGTHS = ("max_seq_length", "max_predictions_per_seq")
+# Records are shuffled when they are made, so the start of a file is a fair sample of it.
+_SAMPLE_TOKENS = 4_000_000
+_SAMPLE_FILES = 8
 
 
 class _Window(NamedTuple):
-    """`order` counts along the records of all its `blocks`."""
+    """Blocks that are read together, and the order in which to serve all their records."""
 
     blocks: np.ndarray
     order: np.ndarray
 
 
 class Records:
+    """The records of some indexed files. A batch has their features, each [records, size]."""
+
     def __init__(self, shards: Sequence[ShardIndex], flag: str) -> None:
         if not shards:
             raise UserError(f"--{flag}: the files hold no records.")
@@ -52,9 +59,9 @@ class Records:
                     f"{shard.path} has {name} {getattr(shard, name)}, but {first.path} has "
                     f"{getattr(first, name)}. Train on one length at a time."
                 )
-        self._read_error: Exception | None = None
         self.max_seq_length = first.max_seq_length
         self.max_predictions_per_seq = first.max_predictions_per_seq
+        self._parse = parser(self.max_seq_length, self.max_predictions_per_seq)
         self._first_blocks = np.cumsum([0, *(len(shard.offsets) - 1 for shard in shards)])
         self._block_sizes = np.full(self._first_blocks[-1], BLOCK_RECORDS)
         self._block_sizes[self._first_blocks[1:] - 1] = [
@@ -66,12 +73,12 @@ class Records:
 
     @property
     def fingerprint(self) -> str:
-        """The same for the same records under other names."""
+        """Tells these records from others, whatever their files are called."""
         offsets = b"".join(shard.offsets.tobytes() for shard in self.shards)
         return hashlib.sha256(offsets).hexdigest()[:16]
 
     def check_lengths(self, *asked: int | None) -> None:
-        """`asked` is what the user gave for max_seq_length and max_predictions_per_seq."""
+        """Refuses a max_seq_length or max_predictions_per_seq that is not the records' own."""
         for name, value in zip(_LENGTHS, asked, strict=True):
             if value not in (None, getattr(self, name)):
                 raise UserError(
@@ -80,6 +87,7 @@ class Records:
                 )
 
     def check_ids(self, config: BertConfig) -> None:
+        """Refuses records with a token or a segment that the model has no embedding for."""
         for shard in self.shards:
             for kind, largest, size in (
                 ("token", shard.largest_id, "vocab_size"),
@@ -93,46 +101,21 @@ class Records:
                     )
 
     def once(self, batch_size: int, most_batches: int) -> Iterator[Arrays]:
-        """In file order; the last batch may be short."""
+        """Serves the first records in file order. The last batch may be short."""
         count = min(batch_size * most_batches, len(self))
         blocks = np.arange(np.searchsorted(np.cumsum(self._block_sizes), count) + 1)
         serialized = itertools.islice(self._read(self._windows(blocks, 0, 0, None)), count)
-        return self._as_arrays(self._parsed(serialized, batch_size))
+        return map(self._parse, more_itertools.chunked(serialized, batch_size))
 
-    def repeat(
-        self, batch_size: int, skip: int, seed: int | None, remask: tuple[Masker, int] | None
-    ) -> Iterator[Arrays]:
-        """Full batches from `skip` records in. `seed` shuffles; `remask` has a seed of its own."""
+    def repeat(self, batch_size: int, skip: int, seed: int | None) -> Iterator[Arrays]:
+        """Serves full batches for ever, from `skip` records in. A `seed` shuffles each epoch."""
         first_epoch, within = divmod(skip, len(self))
         blocks = np.arange(len(self._block_sizes))
         windows = itertools.chain.from_iterable(
             self._windows(blocks, epoch, within * (epoch == first_epoch), seed)
             for epoch in itertools.count(first_epoch)
         )
-        batches = self._parsed(self._read(windows), batch_size)
-        if remask:
-            batches = _mask_afresh(batches, *remask, skip, batch_size)
-        return self._as_arrays(batches.prefetch(2))
-
-    def _as_arrays(self, batches: tf.data.Dataset) -> Iterator[Arrays]:
-        yield from batches.as_numpy_iterator()
-        if self._read_error:
-            raise self._read_error
-
-    def _parsed(self, serialized: Iterator[bytes], batch_size: int) -> tf.data.Dataset:
-        def batches() -> Iterator[np.ndarray]:
-            try:
-                while batch := list(itertools.islice(serialized, batch_size)):
-                    yield np.array(batch, object)
-            except (UserError, OSError) as error:
-                self._read_error = error  # tf.data would bury it in an error of its own.
-
-        @tf.autograph.experimental.do_not_convert
-        def parse_batch(batch: tf.Tensor) -> dict[str, tf.Tensor]:
-            return parse(batch, self.max_seq_length, self.max_predictions_per_seq)
-
-        spec = tf.TensorSpec([None], tf.string)
-        return tf.data.Dataset.from_generator(batches, output_signature=spec).map(parse_batch)
+        return map(self._parse, more_itertools.chunked(self._read(windows), batch_size))
 
     def _windows(
         self, blocks: np.ndarray, epoch: int, skip: int, seed: int | None
@@ -150,7 +133,7 @@ class Records:
             skip = max(skip - size, 0)
 
     def _read(self, windows: Iterable[_Window]) -> Iterator[bytes]:
-        """The next window is fetched while one is served, since a bucket is slow to answer."""
+        """Serves each window's records, and meanwhile fetches the next: a bucket is slow."""
         pool = ThreadPoolExecutor(_READS_AT_ONCE)
         started = ((pool.map(self._read_block, each.blocks), each.order) for each in windows)
         try:
@@ -178,38 +161,33 @@ class Records:
         return records
 
 
-def _mask_afresh(
-    batches: tf.data.Dataset, masker: Masker, seed: int, skip: int, batch_size: int
-) -> tf.data.Dataset:
-    """The masks follow from the seed and the place in the data, so a resumed run repeats them."""
-    specs = batches.element_spec
-    names = list(specs)
-
-    def remask(number: int, *arrays: np.ndarray) -> list[np.ndarray]:
-        features = dict(zip(names, arrays, strict=True))
-        rng = np.random.default_rng([seed, skip + int(number) * batch_size, 0, 1])
-        lengths = features["input_mask"].sum(axis=1)
-        features.update(masker.mask(unmask(features), lengths, rng, features["continues_word"]))
-        return [features[name].astype(specs[name].dtype.as_numpy_dtype) for name in names]
-
-    @tf.autograph.experimental.do_not_convert
-    def in_graph(number: tf.Tensor, batch: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-        inputs, types = [batch[name] for name in names], [specs[name].dtype for name in names]
-        outputs = tf.numpy_function(remask, [number, *inputs], types, stateful=False)
-        return dict(zip(names, outputs, strict=True))
-
-    return batches.enumerate().map(in_graph)
-
-
-# JOINED: How frequent tokens and pairs of tokens are in pre-training records.
-
-# Records are shuffled when they are made, so the start of a file is a fair sample of it.
-_SAMPLE_TOKENS = 4_000_000
-_SAMPLE_FILES = 8
+def check_tokenizer(tokenizer: Tokenizer, paths: Sequence[Path]) -> None:
+    """Refuses records whose notes say that another vocabulary or casing made them."""
+    notes = common_notes(paths)
+    if notes is None:
+        return
+    if tokenizer.vocabulary.fingerprint != notes.vocab_fingerprint:
+        raise UserError(
+            f"{paths[0]} was made with another vocabulary ({notes.vocab_file}) than this model's. "
+            "Make the records with the model as --vocab_file, and with the same --add_tokens."
+        )
+    if (tokenizer.do_lower_case, tokenizer.strip_accents) != (
+        notes.do_lower_case,
+        notes.strip_accents,
+    ):
+        raise UserError(
+            f"{paths[0]} was made with --do_lower_case={notes.do_lower_case} and "
+            f"--strip_accents={notes.strip_accents}. Leave those out here."
+        )
+    if tokenizer.normalize_nfc != notes.normalize_nfc:
+        raise UserError(
+            f"{paths[0]} was made with --normalize_nfc={notes.normalize_nfc}, unlike this model's "
+            "tokenizer. Give the same here, or make the records again."
+        )
 
 
 def count_tokens(paths: Sequence[Path], vocab_size: int) -> np.ndarray:
-    """Counts [vocab_size] of the tokens that may be masked, in a sample of bounded size."""
+    """Counts each token that may be masked [vocab_size], in a sample of bounded size."""
     counts = np.zeros(vocab_size, np.int64)
     for ids, is_text in _sample(paths, vocab_size):
         counts += np.bincount(ids[is_text], minlength=vocab_size)
@@ -217,7 +195,7 @@ def count_tokens(paths: Sequence[Path], vocab_size: int) -> np.ndarray:
 
 
 def count_neighbours(paths: Sequence[Path], vocab_size: int) -> "sparse.csr_array":
-    """Counts [vocab_size, vocab_size] of each token and the one after it, in the same sample."""
+    """Counts how often each token follows each other [vocab_size, vocab_size], in that sample."""
     from scipy import sparse
 
     found = []
@@ -229,7 +207,7 @@ def count_neighbours(paths: Sequence[Path], vocab_size: int) -> "sparse.csr_arra
 
 
 def _sample(paths: Sequence[Path], vocab_size: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Batches of unmasked ids, and which of them are text."""
+    """Yields batches of unmasked ids, and which of them are text."""
     chosen = paths[:: -(-len(paths) // _SAMPLE_FILES)]
     for path in chosen:
         counted = 0
@@ -243,7 +221,7 @@ def _sample(paths: Sequence[Path], vocab_size: int) -> Iterator[tuple[np.ndarray
 
 
 def _is_text(features: Arrays) -> np.ndarray:
-    """All but padding, [CLS], and the [SEP] that ends each segment. It needs no vocabulary."""
+    """Marks all but padding, [CLS], and the [SEP] that ends each segment."""
     segments = features["input_mask"] * (features["segment_ids"] + 1)
     following = np.pad(segments[:, 1:], [(0, 0), (0, 1)])
     is_text = (segments > 0) & (segments == following)

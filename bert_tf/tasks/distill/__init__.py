@@ -1,1 +1,1 @@
-"""Teaching a small model what a trained one predicts (Hinton, Vinyals and Dean 2015)."""
+"""Distillation: a student for the task of a trained teacher."""

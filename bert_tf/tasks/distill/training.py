@@ -1,33 +1,45 @@
-"""The options of `distill`."""
+"""What a student starts as, and which texts it learns from and is judged on."""
 
-import copy
 import dataclasses
 import math
-from collections.abc import Sequence
-from typing import Any, Self
+from collections.abc import Mapping, Sequence, Set
+from pathlib import Path
+from typing import Any, NamedTuple, Self
 
+from bert_tf.base import files
 from bert_tf.base.errors import UserError
-from bert_tf.base.options import REQUIRED, PathName, Patterns, internal, option
+from bert_tf.base.logs import get_logger
+from bert_tf.base.options import REQUIRED, PathName, Patterns, group, internal, option
+from bert_tf.batching.sequences import Sequences, concatenate
 from bert_tf.batching.windows import LongText
 from bert_tf.checkpoints import sentence_modules, source
-from bert_tf.checkpoints.plan import ModelPlan, plan_model
-from bert_tf.families.config import BertConfig
-from bert_tf.formats.sources import Rows, data_option
-from bert_tf.formats.unlabelled import InputFormat
-from bert_tf.inference.loading import InferenceModel, ModelFiles
-from bert_tf.tasks.answer.task import AnswerTask
-from bert_tf.tasks.classify.task import ClassifyTask
+from bert_tf.checkpoints.model_files import ModelFiles
+from bert_tf.checkpoints.plan import ModelOptions, ModelPlan, plan_model
+from bert_tf.families.config import BertConfig, without_decoder
+from bert_tf.formats.columns import ColumnNames, input_roles
+from bert_tf.formats.sources import Rows, data_option, one_source
+from bert_tf.formats.table import TableOptions
+from bert_tf.formats.unlabelled import InputFormat, InputReader
+from bert_tf.objectives.distillation import OutputKind
+from bert_tf.tasks import registry, splits
 from bert_tf.tasks.embed.task import EmbedTask
-from bert_tf.tasks.generate.task import GenerateTask
-from bert_tf.tasks.options import AnyDataOptions, HoldOutOptions
-from bert_tf.tasks.relate.task import RelateTask
-from bert_tf.tasks.tag.task import TagTask
+from bert_tf.tasks.options import AnyDataOptions, FineTuningOptions
+from bert_tf.tasks.splits import Sources, Splits
 from bert_tf.tasks.task import Task
+from bert_tf.tasks.training import FineTuning, HeldOut
 from bert_tf.tokenization.tokenizer_files import read_vocabulary
+
+_log = get_logger(__name__)
+
+_MOST_COMPARED = 1000
+# The flags that describe both the labelled and the unlabelled files.
+_FOR_UNLABELLED = ("text_column", "text_pair_column", *TableOptions.describe())
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class DistillOptions(AnyDataOptions, HoldOutOptions):
+class DistillOptions(FineTuningOptions):
+    """The teacher, the student, and the texts that it learns from."""
+
     teacher: PathName = option(
         REQUIRED, "The trained classifier, tagger, reader or embedding model to learn from."
     )
@@ -57,26 +69,20 @@ class DistillOptions(AnyDataOptions, HoldOutOptions):
         512, "The most tokens in a sequence. By default it is the teacher's.", minimum=1
     )
     temperature: float = option(
-        2.0, "Both models' logits are divided by it, so that unlikely labels teach too.", 0.01
+        2.0,
+        "Both models' logits are divided by it, so that unlikely labels teach too.",
+        minimum=0.01,
+        tag="learning",
     )
-
-    # The layers that `student_layers` stands for.
-    kept_layers: Sequence[int] = internal(())
-    # The teacher and the student settle these, or they have no meaning here.
-    init_checkpoint: Any = internal(None)
-    bert_config_file: Any = internal(None)
-    bert_size: Any = internal(None)
-    vocab_file: Any = internal(None)
-    do_lower_case: Any = internal(None)
-    strip_accents: Any = internal(None)
-    normalize_nfc: Any = internal(None)
-    add_tokens: Any = internal(None)
-    max_position_embeddings: Any = internal(None)
-    max_train_examples: Any = internal(None)
-    test_file: Any = internal(None)
+    data: AnyDataOptions = group(AnyDataOptions)
+    # The teacher and the student settle the model.
+    model: ModelOptions = group(ModelOptions, without=ModelOptions.describe())
+    # A student always trains on all its texts, with fitted defaults, and predicts none.
     do_train: bool = internal(True)
     do_eval: bool = internal(False)
     do_predict: bool = internal(False)
+    test_file: None = internal(None)
+    max_train_examples: None = internal(None)
     defaults: Any = internal("fitted")
 
     def check(self) -> None:
@@ -91,29 +97,29 @@ class DistillOptions(AnyDataOptions, HoldOutOptions):
     def with_actions(self) -> Self:
         return self.replace(do_eval=bool(self.dev_file or self.held_out_share))
 
-    def adapted(self, config: BertConfig, has_weights: bool) -> BertConfig:
-        layers = len(self.kept_layers) or config.num_hidden_layers
-        return dataclasses.replace(super().adapted(config, has_weights), num_hidden_layers=layers)
 
-
-# JOINED: Settles the student: its start, its architecture, and the teacher's task for it.
+# The student.
 
 
 def plan_student(teacher: ModelFiles, options: DistillOptions) -> ModelPlan:
-    """It reads text exactly as its teacher does."""
+    """Settles the student's starting weights and architecture. It has its teacher's tokenizer."""
     if options.student:
-        _check_vocabulary(teacher, options)
-        start, layers = options.student, []
-    else:
-        start, layers = options.teacher, _chosen_layers(options, teacher.config.num_hidden_layers)
-    plan = plan_model(options.replace(init_checkpoint=start, kept_layers=layers), options.folder)
+        _check_vocabulary(teacher, options.student)
+    layers = [] if options.student else _kept_layers(options, teacher.config.num_hidden_layers)
+
+    def shallower(config: BertConfig, has_weights: bool) -> BertConfig:
+        depth = len(layers) or config.num_hidden_layers
+        return dataclasses.replace(without_decoder(config), num_hidden_layers=depth)
+
+    start = ModelOptions(init_checkpoint=options.student or options.teacher)
+    plan = plan_model(start, options.folder, adapt_config=shallower)
     return dataclasses.replace(
         plan, tokenizer=teacher.tokenizer, kept_layers=layers, drops_dense_layers=not layers
     )
 
 
-def _check_vocabulary(teacher: ModelFiles, options: DistillOptions) -> None:
-    student = source.locate(options.student or "", "student", with_weights=False)
+def _check_vocabulary(teacher: ModelFiles, name: PathName) -> None:
+    student = source.locate(name, "student", with_weights=False)
     if student.is_onnx:
         raise UserError("--student is an ONNX export. Give the model that it was made from.")
     ours = teacher.tokenizer.vocabulary.tokens
@@ -126,7 +132,8 @@ def _check_vocabulary(teacher: ModelFiles, options: DistillOptions) -> None:
         )
 
 
-def _chosen_layers(options: DistillOptions, available: int) -> list[int]:
+def _kept_layers(options: DistillOptions, available: int) -> list[int]:
+    """Reads --student_layers: a number of layers, or with a comma a list of them."""
     given = options.student_layers
     if given is None:
         return list(range(math.ceil(available / 4)))
@@ -143,27 +150,172 @@ def _chosen_layers(options: DistillOptions, available: int) -> list[int]:
     return layers
 
 
-def check_teacher(teacher: InferenceModel) -> None:
-    task = teacher.task
-    if isinstance(task, GenerateTask | RelateTask):
-        raise UserError(f"--teacher: a model for {task.title} cannot be distilled.")
-    is_embedder = isinstance(task, EmbedTask) and sentence_modules.SETTING in task.settings
-    if not (is_embedder or isinstance(task, ClassifyTask | TagTask | AnswerTask)):
+def taught_kind(teacher: Task, name: str) -> OutputKind:
+    """Returns the kind of output that a model would teach, or refuses it as a teacher."""
+    if teacher.is_fine_tuned and not teacher.output_kind:
+        raise UserError(f"--teacher: a model for {teacher.title} cannot be distilled.")
+    is_trained = teacher.is_fine_tuned or sentence_modules.SETTING in teacher.settings
+    if not (teacher.output_kind and is_trained):
         raise UserError(
-            f"--teacher: {teacher.name} has no trained head to classify, tag or answer, and is not "
-            "an embedding model. Fine-tune it first."
+            f"--teacher: {name} has no trained head to classify, tag or answer, and is not an "
+            "embedding model. Fine-tune it first."
         )
+    return teacher.output_kind
 
 
-def student_task(teacher: Task, plan: ModelPlan) -> Task:
-    """The teacher's task, with its labels and settings, for the student's architecture."""
-    student = copy.copy(teacher)
-    student.config = plan.config
-    student.settings = {name: v for name, v in teacher.settings.items() if name != "held_out"}
-    if isinstance(student, EmbedTask) and isinstance(teacher, EmbedTask) and not plan.kept_layers:
+def student_task(
+    teacher: Task, plan: ModelPlan, options: DistillOptions
+) -> tuple[Task, DistillOptions]:
+    """Gives the student its teacher's task, labels and settings, and settles its length."""
+    if begun := options.begun_settings():
+        # A run goes on reading texts as it began to. Only the pooling is always the teacher's.
+        pooling = {n: v for n, v in teacher.settings.items() if n == sentence_modules.SETTING}
+        teacher = teacher.replace(settings={"long_text": "truncate", **begun, **pooling})
+    longest = min(teacher.max_seq_length, plan.config.usable_positions)
+    options = options.with_defaults(max_seq_length=longest)
+    plan.check_length(options.max_seq_length, "--max_seq_length")
+
+    settings = {name: value for name, value in teacher.settings.items() if name != "held_out"}
+    settings["max_seq_length"] = options.max_seq_length
+    settings["long_text"] = options.long_text or settings.get("long_text", "whole")
+    if teacher.output_kind == "vector" and not plan.kept_layers:
         # One new layer leads to the teacher's space, so that their vectors can be compared.
-        pipeline = dataclasses.replace(teacher.pipeline, dense=())
-        if teacher.pipeline.dense or pipeline.sizes(plan.config.hidden_size) != [teacher.size]:
-            pipeline = dataclasses.replace(pipeline, dense=[(teacher.size, "linear")])
-        student.use_pipeline(pipeline)
-    return student
+        embedder = EmbedTask(teacher.config, teacher.tokenizer, settings)
+        own = dataclasses.replace(embedder.pipeline, dense=())
+        if embedder.pipeline.dense or own.sizes(plan.config.hidden_size) != [embedder.size]:
+            own = dataclasses.replace(own, dense=[(embedder.size, "linear")])
+        settings = dict(embedder.with_pipeline(own).settings)
+    return teacher.replace(config=plan.config, settings=settings), options
+
+
+# The texts.
+
+
+@dataclasses.dataclass(frozen=True)
+class TransferSet:
+    """The sequences that a student learns from, and the examples on which it meets its teacher.
+
+    Those are the first dev set, or without one some unlabelled examples that were held out.
+    `scorer` is the task that encodes them.
+    """
+
+    task: Task
+    train: Sequences
+    held_out: HeldOut
+    scorer: Task
+    compared: Sequence[Any]
+
+
+class _Unlabelled(NamedTuple):
+    example: Any
+    text_key: str
+
+
+def read_transfer_set(
+    task: Task, teachers_settings: Mapping[str, Any], options: DistillOptions
+) -> TransferSet:
+    """Reads and encodes all the texts. None that the student is judged on is learnt from."""
+    training = registry.training_of(task)
+    assert isinstance(training, FineTuning)
+    shared = _FOR_UNLABELLED if options.unlabelled_file else ()
+    arguments = options.data.for_task(training.evaluation_options, task.title, shared)
+    reading = training.evaluation_options.from_arguments(arguments)
+    scorer, data = task, Splits()
+    if options.train_file or options.dev_file:
+        scorer, data = _read_labelled(training, task, reading, teachers_settings, options)
+        task = task.replace(settings=scorer.settings)
+
+    parts, labelled_keys = [], set()
+    if data.train:
+        examples = training.augment(scorer, data.train.items)
+        parts.append(scorer.encode(examples, f"Training data ({data.train.source})").sequences)
+        labelled_keys = set(splits.text_keys(training, data.train))
+    unlabelled = read_unlabelled(task, options)
+    if not data.dev:
+        scorer, (compared, unlabelled) = task, _hold_out(unlabelled, labelled_keys, options)
+    else:
+        dev = next(iter(data.dev.values()))
+        compared = dev.items
+        if options.splits_by_text and not options.dev_file:
+            unlabelled = _without(set(splits.text_keys(training, dev)), unlabelled)
+    data = data.with_seen(training, labelled_keys | {each.text_key for each in unlabelled})
+    if unlabelled:
+        examples = [each.example for each in unlabelled]
+        parts.append(task.encode(examples, "Unlabelled data").sequences)
+    if not (parts := [part for part in parts if len(part)]):
+        raise UserError("--unlabelled_file has no text to learn from.")
+    held_out = HeldOut(scorer, data, options.data)
+    return TransferSet(task, concatenate(parts), held_out, scorer, compared)
+
+
+def _read_labelled(
+    training: FineTuning[Any, Any, Any],
+    task: Task,
+    reading: Any,
+    teachers_settings: Mapping[str, Any],
+    options: DistillOptions,
+) -> tuple[Task, Splits]:
+    """Reads all as dev data is read, since the labels and the settings are the teacher's."""
+    sources = {"train": one_source(options.train_file, "train_file")} if options.train_file else {}
+    if options.dev_file:
+        sources |= splits.sources_by_suffix(options.dev_file, "dev_file")
+    task, data = training.read(task, Sources(dev=sources), reading)
+    dev = dict(data.dev)
+    train = dev.pop("train", None)
+    if train and options.held_out_share:
+        # What the teacher's training held out is new to both models.
+        may_follow = options.splits_by_text and "dev_fraction" not in options.given
+        plan = splits.stored_plan(training, train, teachers_settings) if may_follow else None
+        if not (plan and "texts" in plan):
+            plan = splits.plan_hold_out(training, train, options)
+        train, held_out = splits.hold_out(training, train, plan, options)
+        dev = {"": held_out} if held_out else {}
+        if held_out and plan != teachers_settings.get("held_out"):
+            _log.info("If the teacher was trained on them, its score there is too high.")
+    task, data = training.prepare_dev(task, Splits(dev=dev), reading)
+    return task, data.replace(train=train)
+
+
+def read_unlabelled(task: Task, options: DistillOptions) -> list[_Unlabelled]:
+    """Reads the texts of --unlabelled_file as the task's examples, skipping blank ones."""
+    given, examples = options.unlabelled_file, []
+    if not given:
+        return []
+    roles = input_roles(ColumnNames.of(options), task.text_columns)
+    # Flags that describe a labelled table must not turn a text a line into columns.
+    describes_table = (options.given - {"encoding"}) & set(_FOR_UNLABELLED)
+    is_for_labelled = describes_table and (options.train_file or options.dev_file)
+    for each in [given] if isinstance(given, Rows) else files.match_all(given, "unlabelled_file"):
+        is_plain = isinstance(each, Path) and each.name.lower().endswith((".txt", ".txt.gz"))
+        as_text = is_plain and is_for_labelled and options.input_format == "auto"
+        layout = "text" if as_text else options.input_format
+        reader = InputReader(each, layout, options.data.reading.table, roles)
+        rows = [row for rows in reader.groups() for row in rows if "".join(row.texts).strip()]
+        if not rows:
+            raise UserError(f"--unlabelled_file: {each} has no text.")
+        _log.info("%s: %s unlabelled examples.", each, f"{len(rows):,}")
+        for row in rows:
+            example = task.example_of_row(row.texts, reader.location(row.line))
+            examples.append(_Unlabelled(example, splits.text_key(row.texts)))
+    return examples
+
+
+def _hold_out(
+    texts: list[_Unlabelled], labelled_keys: Set[str], options: DistillOptions
+) -> tuple[Sequence[Any], list[_Unlabelled]]:
+    """Returns the examples to compare on, and the texts to learn from."""
+    keys = [each.text_key if options.splits_by_text else n for n, each in enumerate(texts)]
+    if len(set(keys)) < 2:
+        return [], texts
+    count = min(max(round(len(texts) * options.dev_fraction), 1), _MOST_COMPARED)
+    held_out, rest = splits.grouped_split([0] * len(texts), keys, count, options.split_seed)
+    compared = [texts[n].example for n in held_out if texts[n].text_key not in labelled_keys]
+    _log.info("No --dev_file: holding out %d unlabelled example(s) to compare on.", len(compared))
+    return compared, [texts[n] for n in rest]
+
+
+def _without(held_out: Set[str], texts: list[_Unlabelled]) -> list[_Unlabelled]:
+    kept = [each for each in texts if each.text_key not in held_out]
+    if left_out := len(texts) - len(kept):
+        _log.info("%d unlabelled example(s) are among the held-out ones, and stay out.", left_out)
+    return kept

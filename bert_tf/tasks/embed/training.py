@@ -1,149 +1,116 @@
-"""The task that trains embeddings. The model that it makes is served by `EmbedTask`."""
+"""Trains embeddings by contrast: on queries and their answers, scored pairs or labelled texts."""
 
+import abc
 import dataclasses
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+import itertools
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from bert_tf.base.errors import UserError
+from bert_tf.base.options import group, internal, option
 from bert_tf.batching.packing import Arrays, Shapes
-from bert_tf.batching.sequences import DrawnWindows
+from bert_tf.batching.sequences import DrawnWindows, Sequences
 from bert_tf.checkpoints import sentence_modules
 from bert_tf.checkpoints.sentence_modules import PoolingConfig, default_prompt
 from bert_tf.checkpoints.source import INPUTS, ModelSource
-from bert_tf.formats.pairs import EmbeddingExample, LabelledText, PairReader, Query, ScoredPair
-from bert_tf.formats.sources import Examples, Source
-from bert_tf.objectives.objective import LossTerm
+from bert_tf.formats import pairs
+from bert_tf.formats.pairs import EmbeddingExample, LabelledText, Query, ScoredPair
+from bert_tf.objectives import contrastive
 from bert_tf.reports.evaluation import Evaluation
 from bert_tf.reports.results import Encoded, Predictions
+from bert_tf.reports.review import Evaluator
+from bert_tf.retrieval import ranking
 from bert_tf.runtime.runner import Runner
 from bert_tf.tasks import defaults
-from bert_tf.tasks.bridge import FineTuningTask, Role, begun_settings
-from bert_tf.tasks.contrast.batches import ContrastBatches
-from bert_tf.tasks.contrast.options import EmbedDataOptions, EmbedOptions
-from bert_tf.tasks.contrast.texts import Texts
-from bert_tf.tasks.embed.task import EmbedTask, pack_for_pooling
-from bert_tf.tasks.splits import Splits
-from bert_tf.tasks.task import Setup
-from bert_tf.training.options import begun_run
+from bert_tf.tasks.classify.evaluation import compute_metric
+from bert_tf.tasks.embed.task import EmbedTask
+from bert_tf.tasks.options import FineTuningOptions
+from bert_tf.tasks.splits import Sources, Splits
+from bert_tf.tasks.training import FineTuning, TrainingSet
+from bert_tf.training.options import EvaluationOptions
 
-if TYPE_CHECKING:
-    import tensorflow as tf
-
-
-CONTRAST_LOSS = {"loss": LossTerm("batch_weight", of_whole_batch=True)}
-_SCALE = 20.0
 _ROWS_STEP = 4  # These runs are short, so compiling fewer shapes repays a little more padding.
 
 
-class ContrastTask(FineTuningTask, EmbedTask):
-    name = "embed"
-    command = "run_embedding"
-    summary = "Train embeddings for search or similarity."
-    run_options, evaluation_options = EmbedOptions, EmbedDataOptions
-    data_options = {"data": "train_file", "dev": "dev_file"}
-    loss_terms = CONTRAST_LOSS
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EmbedDataOptions(EvaluationOptions):
+    """How to read and score texts that belong together."""
 
-    _reader: PairReader | None = None
-    _metric = ""
-    _training_examples: Sequence[EmbeddingExample] = ()
+    reading: pairs.PairOptions = group(pairs.PairOptions)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EmbedOptions(FineTuningOptions):
+    """How the embedding model pools its tokens, and what it puts before a text."""
+
+    pooling: Literal["mean", "cls"] | None = option(
+        None,
+        "How a text's tokens become one vector. By default as the model has it, or else mean.",
+        tag="learning",
+    )
+    query_prompt: str | None = option(
+        None, "Put before each query, and saved with the model. By default the model's own."
+    )
+    document_prompt: str | None = option(None, "The same for each text that goes with a query.")
+    data: EmbedDataOptions = group(EmbedDataOptions)
+    # `predict` and `search` use the trained model.
+    test_file: None = internal(None)
+    do_predict: bool = internal(False)
+    predict_batch_size: int = internal(1)
+
+    def possible_actions(self) -> dict[str, bool]:
+        if not (self.train_file or self.dev_file):
+            raise UserError("Nothing to do. Give --train_file or --dev_file.")
+        return super().possible_actions()
+
+    def applied_to(self, pooling: PoolingConfig) -> PoolingConfig:
+        """Returns a model's pooling with the changes that this run makes."""
+        if self.pooling and (pooling.unsupported or [self.pooling] != list(pooling.pooling)):
+            pooling = PoolingConfig(pooling=[self.pooling])
+        asked = {"query": self.query_prompt, "document": self.document_prompt}
+        prompts = {**pooling.prompts, **{name: p for name, p in asked.items() if p is not None}}
+        pooling = dataclasses.replace(pooling, prompts=prompts)
+        if self.do_train:  # The losses go by cosines.
+            return dataclasses.replace(pooling, normalize=True, similarity="cosine")
+        return pooling
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class PairsTask(EmbedTask):
+    """Embeds the texts of labelled examples, to train on them or to score a model."""
+
+    metric: str = ""
     # Whether the model that training starts from was already made for embeddings.
-    _is_embedder = False
+    starts_as_embedder: bool = False
+
+    is_fine_tuned = True
 
     @classmethod
-    def prepare(cls, options: Any, scratch: Path, start_devices: Callable[[], object]) -> Setup:
-        setup = super().prepare(options, scratch, start_devices)
-        if not (setup.validation and setup.train):
-            return setup
-        validation = setup.validation
-        with_initial = dataclasses.replace(validation, initial_metrics=[validation.metric])
-        return dataclasses.replace(setup, validation=with_initial)
-
-    def start_from(self, model: ModelSource | None, options: EmbedOptions) -> EmbedOptions:
-        """Any model will do. One that has a pipeline keeps it."""
-        if model is None and not options.do_train:
-            raise UserError(f"{options.folder} has no trained model. Give --init_checkpoint.")
-        stored = model.head_config().get(INPUTS, {}) if model else {}
-        self._is_embedder, pipeline = sentence_modules.SETTING in stored, PoolingConfig.of(stored)
-        if self._is_embedder:
-            length = EmbedTask(self.config, self.tokenizer, stored).max_seq_length
-            options = options.with_defaults(max_seq_length=length)
-        long_text = "whole"
-        if options.do_train:
-            long_text = begun_settings(options.folder).get("long_text", long_text)
-        if long_text == "truncate" and (default := default_prompt(vars(pipeline))):
-            # Only an early release began such a run, and it took this for a missing prompt.
-            roles = {role: pipeline.prompts.get(role) or default for role in ("query", "document")}
-            pipeline = dataclasses.replace(pipeline, prompts={**pipeline.prompts, **roles})
-        self.use_pipeline(_as_asked(pipeline, options))
-        self.settings |= {"max_seq_length": options.max_seq_length, "long_text": long_text}
-        return options
-
-    def read(
-        self, source: Source, role: Role, options: EmbedDataOptions
-    ) -> Examples[EmbeddingExample]:
-        self._reader = self._reader or PairReader(options)
-        return self._reader.read(source)
-
-    def texts_of(self, example: EmbeddingExample) -> Sequence[str]:
-        return (example.text, example.other) if isinstance(example, ScoredPair) else (example.text,)
-
-    def stratum(self, example: EmbeddingExample) -> Hashable:
-        if isinstance(example, Query):
-            return 0
-        return example.label if isinstance(example, LabelledText) else example.score
-
-    def settle_labels(self, data: Splits, options: Any) -> None:
-        self._training_examples = data.train.items if data.train else ()
-        for examples in reversed(data.dev.values()):  # The first set picks the best model.
-            texts = Texts(examples.items, whole_corpus=False)
-            texts.check_scorable(examples.source)
-            self._metric = texts.metric
-
-    def whole_lengths(self, examples: Sequence[EmbeddingExample]) -> list[int]:
-        if self._is_embedder:
-            return []
-        texts = Texts(examples, whole_corpus=False)
-        return [self.tokenizer.sequence_length([text]) for text in texts.second or texts.first]
+    def of(cls, task: EmbedTask) -> Self:
+        return task if isinstance(task, cls) else cls(task.config, task.tokenizer, task.settings)
 
     def encode(self, examples: Sequence[Any], title: str | None = None) -> Encoded:
-        """It has the windows of each distinct text, and the `Texts` as its one detail."""
-        texts = Texts(examples, whole_corpus=examples is not self._training_examples)
-        first = self.for_role("query") if texts.kind is Query else self
+        """Encodes each distinct text once, with any corpus whole. The one detail is the texts."""
+        texts = _texts_of(examples, whole_corpus=True)
+        return Encoded(examples, self.encode_texts(texts, title), [texts])
+
+    def encode_texts(self, texts: "_Texts", title: str | None) -> Sequences:
+        first = self.for_role("query") if isinstance(texts, _Queries) else self
         windows, _ = first.windows([(text,) for text in texts.first], title)
         if texts.second:
-            documents = [(text,) for text in texts.second]
-            title = title and f"{title}, second texts"
+            documents, title = (
+                [(text,) for text in texts.second],
+                title and f"{title}, second texts",
+            )
             second, _ = self.for_role("document").windows(documents, title)
-            second.example_index = [len(texts.first) + owner for owner in second.example_index]
+            second.example_index = [len(texts.first) + index for index in second.example_index]
             windows.extend(second)
-        return Encoded(examples, windows.finish(), [texts])
-
-    def batches(self, encoded: Encoded, options: EmbedOptions) -> ContrastBatches:
-        batches: ContrastBatches = encoded.details[0].batches(
-            DrawnWindows(**vars(encoded.sequences))
-        )
-        batches.check_batch_size(options.train_batch_size)
-        return batches
-
-    def fit_defaults(self, options: Any, train_size: int, dev_size: int) -> Any:
-        fitted = defaults.fit_contrastive(options, self.config, train_size, self._is_embedder)
-        # A run's own checkpoint is an embedding model, whatever it started from.
-        begun = begun_run(options.folder).get("settings", {})
-        return fitted.with_defaults(learning_rate=begun.get("learning_rate", fitted.learning_rate))
+        return windows.finish()
 
     def pack(self, examples: Arrays, shapes: Shapes) -> Arrays:
-        batch = pack_for_pooling(examples, dataclasses.replace(shapes, rows_step=_ROWS_STEP))
-        return {**batch, **contrast_targets(examples)} if shapes.for_training else batch
-
-    def outputs(
-        self, model: Any, batch: Mapping[str, "tf.Tensor"], seed: "tf.Tensor | None"
-    ) -> dict[str, "tf.Tensor"]:
-        from bert_tf.tasks.contrast import losses
-
-        return losses.outputs(super().outputs(model, batch, seed)["vectors"], batch, _SCALE)
+        return super().pack(examples, dataclasses.replace(shapes, rows_step=_ROWS_STEP))
 
     def predict(
         self,
@@ -154,26 +121,222 @@ class ContrastTask(FineTuningTask, EmbedTask):
     ) -> Predictions:
         return Predictions([], runner.run(encoded.sequences, batch_size, title))
 
-    @property
-    def metric(self) -> str:
-        return self._metric
+    def evaluator(self) -> Evaluator:
+        return _VectorEvaluator(self.metric, self.pipeline.similarity)
+
+
+class EmbedTraining(FineTuning[EmbedTask, EmbedOptions, EmbedDataOptions]):
+    task_class = EmbedTask
+    run_options, evaluation_options = EmbedOptions, EmbedDataOptions
+    name, command = "embed", "run_embedding"
+    summary = "Train embeddings for search or similarity."
+    data_flags = {"data": "train_file", "dev": "dev_file"}
+
+    def start(
+        self, task: EmbedTask, model: ModelSource | None, options: EmbedOptions
+    ) -> tuple[EmbedTask, EmbedOptions]:
+        """Starts from any model. One that was made for embeddings keeps its pooling and length."""
+        if model is None and not options.do_train:
+            raise UserError(f"{options.folder} has no trained model. Give --init_checkpoint.")
+        stored = model.head_config().get(INPUTS, {}) if model else {}
+        is_embedder, pooling = sentence_modules.SETTING in stored, PoolingConfig.of(stored)
+        if is_embedder:
+            length = task.replace(settings=stored).max_seq_length
+            options = options.with_defaults(max_seq_length=length)
+        long_text = options.begun_settings().get("long_text", "whole")
+        if long_text == "truncate" and (default := default_prompt(vars(pooling))):
+            # Only an early release began such a run, and it took this for a missing prompt.
+            roles = {role: pooling.prompts.get(role) or default for role in ("query", "document")}
+            pooling = dataclasses.replace(pooling, prompts={**pooling.prompts, **roles})
+        task = task.with_pipeline(options.applied_to(pooling))
+        task = task.with_settings(max_seq_length=options.max_seq_length, long_text=long_text)
+        return PairsTask.of(task).replace(starts_as_embedder=is_embedder), options
+
+    def read(
+        self, task: EmbedTask, sources: Sources, options: EmbedDataOptions
+    ) -> tuple[EmbedTask, Splits]:
+        reader = pairs.PairReader(options.reading)
+        return PairsTask.of(task), sources.read(lambda source, _: reader.read(source))
+
+    def texts_of(self, example: EmbeddingExample) -> Sequence[str]:
+        return (example.text, example.other) if isinstance(example, ScoredPair) else (example.text,)
+
+    def stratum(self, example: EmbeddingExample) -> Hashable:
+        if isinstance(example, Query):
+            return 0
+        return example.label if isinstance(example, LabelledText) else example.score
+
+    def prepare_dev(
+        self, task: EmbedTask, data: Splits, options: EmbedDataOptions
+    ) -> tuple[EmbedTask, Splits]:
+        for examples in reversed(list(data.dev.values())):  # The first set picks the best model.
+            texts = _texts_of(examples.items)
+            if not texts.can_be_scored:
+                raise UserError(
+                    f"No two held-out texts of {examples.source} have the same label, so there is "
+                    "nothing to score. Give more as --dev_file, or --dev_fraction=0."
+                )
+            task = task.replace(metric=texts.metric)
+        return task, data
+
+    def whole_lengths(self, task: EmbedTask, examples: Sequence[Any]) -> list[int]:
+        if PairsTask.of(task).starts_as_embedder:
+            return []
+        texts = _texts_of(examples)
+        return [task.tokenizer.sequence_length([text]) for text in texts.second or texts.first]
+
+    def training_set(
+        self, task: EmbedTask, examples: Sequence[Any], title: str, options: EmbedOptions
+    ) -> tuple[EmbedTask, TrainingSet]:
+        texts = _texts_of(examples)
+        sequences = PairsTask.of(task).encode_texts(texts, title)
+        batches = texts.batches(DrawnWindows(**vars(sequences)))
+        batches.check_batch_size(options.train_batch_size)
+        return task, TrainingSet(batches, [contrastive.Contrastive()], scores_start=True)
+
+    def fit_defaults(
+        self, task: EmbedTask, options: EmbedOptions, batches: Any, dev_size: int
+    ) -> EmbedOptions:
+        is_embedder = PairsTask.of(task).starts_as_embedder
+        fitted = defaults.fit_contrastive(options, task.config, len(batches), is_embedder)
+        # A run's own checkpoint is an embedding model, whatever it started from.
+        if begun := options.begun_run():
+            return fitted.with_defaults(learning_rate=begun.settings["learning_rate"])
+        return fitted
+
+
+class _VectorEvaluator(Evaluator):
+    metric = ""
+
+    def __init__(self, metric: str, similarity: str) -> None:
+        self.metric, self._similarity = metric, similarity
 
     def score(self, encoded: Encoded, predictions: Predictions, batch_size: int) -> Evaluation:
         vectors = np.concatenate([output["vectors"] for output in predictions.outputs])
         by_text = np.split(vectors, np.flatnonzero(np.diff(encoded.sequences.example_index)) + 1)
-        return Evaluation(encoded.details[0].score(by_text, self.pipeline.similarity))
+        means = np.array([windows.mean(axis=0) for windows in by_text])
+        scores = encoded.details[0].score(means, by_text, self._similarity)
+        return Evaluation({f"eval_{name}": score for name, score in scores.items()})
 
 
-def contrast_targets(examples: Arrays) -> Arrays:
-    return {"targets": examples["targets"], "batch_weight": np.ones(1, np.float32)}
+# The three kinds of examples.
 
 
-def _as_asked(pipeline: PoolingConfig, options: EmbedOptions) -> PoolingConfig:
-    if options.pooling and (pipeline.unsupported or [options.pooling] != list(pipeline.pooling)):
-        pipeline = PoolingConfig(pooling=[options.pooling])
-    asked = {"query": options.query_prompt, "document": options.document_prompt}
-    prompts = {**pipeline.prompts, **{name: p for name, p in asked.items() if p is not None}}
-    pipeline = dataclasses.replace(pipeline, prompts=prompts)
-    if options.do_train:  # The losses go by cosines.
-        return dataclasses.replace(pipeline, normalize=True, similarity="cosine")
-    return pipeline
+class _Texts(abc.ABC):
+    """Numbers the distinct texts of some examples. Only queries have `second` texts."""
+
+    metric = "eval_ndcg_at_10"
+    can_be_scored = True
+
+    def __init__(
+        self, examples: Sequence[Any], first: Iterable[str], second: Iterable[str] = ()
+    ) -> None:
+        self.examples = examples
+        self.first = {text: number for number, text in enumerate(dict.fromkeys(first))}
+        self.second = {text: n for n, text in enumerate(dict.fromkeys(second), len(self.first))}
+
+    def identities(self) -> np.ndarray:
+        """Gives each text a number that it shares with its duplicates."""
+        keys = list(map(pairs.duplicate_key, itertools.chain(self.first, self.second)))
+        numbers = {key: number for number, key in enumerate(keys)}
+        return np.array([numbers[key] for key in keys])
+
+    @abc.abstractmethod
+    def batches(self, sequences: Sequences) -> contrastive.ContrastBatches: ...
+
+    @abc.abstractmethod
+    def score(
+        self, vectors: np.ndarray, by_window: Sequence[np.ndarray], similarity: str
+    ) -> dict[str, float]:
+        """Scores each text's vector [texts, size], which is the mean of its windows'."""
+
+
+def _texts_of(examples: Sequence[Any], whole_corpus: bool = False) -> _Texts:
+    first = [example.text for example in examples]
+    if isinstance(examples[0], LabelledText):
+        return _LabelledTexts(examples)
+    if isinstance(examples[0], ScoredPair):
+        return _ScoredPairs(examples, first + [pair.other for pair in examples])
+    judged = (text for query in examples for text in (*query.positives, *query.negatives))
+    return _Queries(examples, first, (whole_corpus and examples[0].corpus) or judged)
+
+
+class _Queries(_Texts):
+    def batches(self, sequences: Sequences) -> contrastive.QueryBatches:
+        """Makes triplets, in which each positive and each negative is used at least once."""
+        triplets = []
+        for query in self.examples:
+            positives = [self.second[text] for text in query.positives]  # A corpus may lack all.
+            negatives = [self.second[text] for text in query.negatives] or [-1]
+            for n in range(max(len(positives), len(negatives)) if positives else 0):
+                pair = positives[n % len(positives)], negatives[n % len(negatives)]
+                triplets.append((self.first[query.text], *pair))
+        return contrastive.QueryBatches(sequences, np.array(triplets), self.identities())
+
+    def score(
+        self, vectors: np.ndarray, by_window: Sequence[np.ndarray], similarity: str
+    ) -> dict[str, float]:
+        """Each query searches its corpus, or else the second texts of all queries."""
+        queries = vectors[[self.first[query.text] for query in self.examples]]
+        if corpus := self.examples[0].corpus:
+            documents = [by_window[self.second[text]] for text in corpus]
+            relevances = [query.relevance for query in self.examples]
+        else:
+            documents = list(by_window[len(self.first) :])
+            relevances = [
+                {self.second[text] - len(self.first): 1.0 for text in query.positives}
+                for query in self.examples
+            ]
+        found = ranking.rank_by_windows(queries, documents, ranking.DEPTH + 1, similarity)
+        rows = zip(found.indexes.tolist(), self.examples, strict=True)
+        rankings = ([number for number in row if number != query.itself] for row, query in rows)
+        return ranking.score_rankings(rankings, relevances)
+
+
+class _ScoredPairs(_Texts):
+    metric = "eval_spearman"
+
+    def batches(self, sequences: Sequences) -> contrastive.ScoredBatches:
+        return contrastive.ScoredBatches(sequences, *self._numbers_and_scores())
+
+    def score(
+        self, vectors: np.ndarray, by_window: Sequence[np.ndarray], similarity: str
+    ) -> dict[str, float]:
+        """Correlates the pairs' cosines with their scores."""
+        numbers, scores = self._numbers_and_scores()
+        units = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+        cosines = units[numbers].prod(axis=1).sum(axis=1)
+        return {name: compute_metric(name, scores, cosines) for name in ("spearman", "pearson")}
+
+    def _numbers_and_scores(self) -> tuple[np.ndarray, np.ndarray]:
+        numbers = [(self.first[pair.text], self.first[pair.other]) for pair in self.examples]
+        return np.array(numbers), np.array([pair.score for pair in self.examples])
+
+
+class _LabelledTexts(_Texts):
+    def __init__(self, examples: Sequence[LabelledText]) -> None:
+        super().__init__(examples, [example.text for example in examples])
+        self._by_label: dict[str, set[int]] = {}
+        for example in examples:
+            self._by_label.setdefault(example.label, set()).add(self.first[example.text])
+        self.can_be_scored = max(map(len, self._by_label.values())) > 1
+
+    def batches(self, sequences: Sequences) -> contrastive.LabelledBatches:
+        numbers = self.identities()[[self.first[each.text] for each in self.examples]]
+        return contrastive.LabelledBatches(sequences, numbers, [x.label for x in self.examples])
+
+    def score(
+        self, vectors: np.ndarray, by_window: Sequence[np.ndarray], similarity: str
+    ) -> dict[str, float]:
+        """Each text searches the others for those that share a label with it."""
+        relevant: dict[int, set[int]] = {number: set() for number in self.first.values()}
+        for members in self._by_label.values():
+            for number in members:
+                relevant[number] |= members - {number}
+        asking = [number for number, others in relevant.items() if others]
+        blocks = ranking.in_blocks(vectors)
+        found = ranking.rank(vectors[asking], blocks, ranking.DEPTH + 1, similarity)
+        return ranking.score_rankings(
+            (row[row != n].tolist() for n, row in zip(asking, found.indexes, strict=True)),
+            (dict.fromkeys(relevant[number], 1.0) for number in asking),
+        )

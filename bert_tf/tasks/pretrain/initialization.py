@@ -33,22 +33,28 @@ _CONTEXT_SMOOTHING = 0.75
 
 
 def attend_to_neighbours(model: Any, log_frequencies: np.ndarray) -> None:
-    """In each layer of a new `BertPretrainer`, one head then looks back and another ahead."""
+    """Makes one head in each layer of a new `BertPretrainer` look back, and another ahead.
+
+    The output bias starts as the tokens' `log_frequencies` [vocabulary].
+    """
     config: BertConfig = model.config
     embeddings, head_size = model.encoder.embeddings, _head_size(config)
     frequencies = _frequencies(config)
     size = 2 * len(frequencies)
 
-    words = _with_deviation(embeddings.words.numpy(), _WORD_NORM / math.sqrt(config.hidden_size))
+    words = _with_deviation(
+        embeddings.word_embeddings.numpy(), _WORD_NORM / math.sqrt(config.hidden_size)
+    )
     angles = np.outer(np.arange(config.max_position_embeddings), frequencies)
-    positions = embeddings.positions.numpy()
+    positions = embeddings.position_embeddings.numpy()
     positions[:, :size] = np.hstack([np.sin(angles), np.cos(angles)])
     positions[:, :size] *= _WAVE_NORM / math.sqrt(len(frequencies))
-    embeddings.words.assign(words)
-    embeddings.positions.assign(positions)
+    embeddings.word_embeddings.assign(words)
+    embeddings.position_embeddings.assign(positions)
 
     # A wave's squared length after LayerNorm, which is its product with itself in attention.
-    variance = sum(np.mean(table**2) for table in (words, positions, embeddings.segments.numpy()))
+    tables = words, positions, embeddings.segment_embeddings.numpy()
+    variance = sum(np.mean(table**2) for table in tables)
     gain = math.sqrt(_NEIGHBOUR_LOGIT * math.sqrt(head_size) * variance / _WAVE_NORM**2)
     heads = min(len(_OFFSETS), config.num_attention_heads)
     for block in model.encoder.blocks:
@@ -69,7 +75,7 @@ def embed_by_context(model: Any, neighbours: "sparse.csr_array") -> None:
     from sklearn.utils.extmath import randomized_svd
 
     association = _positive_pmi(neighbours)
-    words = model.encoder.embeddings.words.numpy()
+    words = model.encoder.embeddings.word_embeddings.numpy()
     is_seen = association.sum(axis=1) > 0
     size = min(_CONTEXT_DIMENSIONS, words.shape[1] // 2, int(is_seen.sum()))
     if size < 2:
@@ -82,7 +88,7 @@ def embed_by_context(model: Any, neighbours: "sparse.csr_array") -> None:
     words[is_seen] *= math.sqrt(1 - _CONTEXT_SHARE)
     # In the last dimensions, since the positions' waves have the first.
     words[is_seen, -size:] += math.sqrt(_CONTEXT_SHARE) * length * vectors
-    model.encoder.embeddings.words.assign(words)
+    model.encoder.embeddings.word_embeddings.assign(words)
 
 
 def _positive_pmi(neighbours: "sparse.csr_array") -> "sparse.csr_array":
@@ -101,7 +107,7 @@ def _head_size(config: BertConfig) -> int:
 
 
 def _frequencies(config: BertConfig) -> np.ndarray:
-    """Their sines and cosines must fit into a head, and take at most a quarter of a vector."""
+    """Chooses the waves of the positions. They fit into a head, and a quarter of a vector."""
     count = min(_MOST_FREQUENCIES, _head_size(config) // 2, config.hidden_size // 8)
     if not count or not config.initializer_range:
         raise UserError(
@@ -118,7 +124,7 @@ def _turn(angles: np.ndarray) -> np.ndarray:
 
 
 def _pass_values_on(block: Any, columns: int) -> None:
-    """At the usual scale, what these heads read would be lost beside the residual."""
+    """Scales up the first heads' values, which would otherwise be lost beside the residual."""
     value, output = block.attention.value.kernel, block.attention_output.projection.kernel
     values, outputs = value.numpy(), output.numpy()
     values[:, :columns] = _with_deviation(values[:, :columns], _VALUE_GAIN / math.sqrt(len(values)))

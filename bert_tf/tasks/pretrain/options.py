@@ -1,11 +1,11 @@
-"""The options of `run_pretraining`."""
+"""The options of `run_pretraining`, and the defaults of `--recipe=fast`."""
 
 import dataclasses
 from typing import Literal, Self
 
 from bert_tf.base import files
 from bert_tf.base.errors import UserError
-from bert_tf.base.options import REQUIRED, Patterns, option
+from bert_tf.base.options import REQUIRED, Options, Patterns, group, option
 from bert_tf.formats.sources import Rows, data_option
 from bert_tf.pretraining_data.shards import is_held_out
 from bert_tf.training.options import EvaluationOptions, RunOptions
@@ -13,38 +13,44 @@ from bert_tf.training.options import EvaluationOptions, RunOptions
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PretrainEvaluationOptions(EvaluationOptions):
+    """Which losses count, and how many records are scored."""
+
     max_eval_steps: int = option(100, "The most batches to evaluate.", 1)
     nsp_weight: float = option(
         1.0,
         "The weight of the next-sentence loss. 0 trains the masked LM alone, as every family but "
         "BERT does.",
         minimum=0,
+        tag="learning",
     )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class RecipeOptions(RunOptions):
-    """How a model is pre-trained, whatever its data comes from."""
+class RecipeOptions(Options):
+    """How a model is pre-trained: its initial weights, learning rate, dropout and masking."""
 
     recipe: Literal["original", "fast"] = option(
         "original",
-        "fast changes the defaults for the start, the learning rate, dropout and masking, and "
-        "learns in far fewer steps. A flag that is given wins.",
+        "fast changes the defaults for the initial weights, the learning rate, dropout and "
+        "masking, and learns in far fewer steps. A flag that is given wins.",
+        tag="learning",
     )
     initialization: Literal["original", "neighbours"] = option(
         "original",
-        "The weights of a new model. With neighbours, which --recipe=fast takes, attention starts "
-        "on the tokens beside each token.",
+        "The initial weights of a new model. With neighbours, which --recipe=fast takes, each "
+        "token starts by attending to the tokens beside it.",
+        tag="learning",
     )
     word_initialization: Literal["original", "context"] = option(
         "original",
-        "The word embeddings of a new model. With context, which --recipe=fast takes, tokens that "
-        "have the same neighbours in the records start close together.",
+        "The initial word embeddings of a new model. With context, which --recipe=fast takes, "
+        "tokens that have the same neighbours in the records start close together.",
+        tag="learning",
     )
     decay_proportion: float = option(
         1.0,
-        "The last share of the run, over which the rate falls to 0. It is 0.4 for a new model with "
-        "--recipe=fast.",
+        "The last share of the run, over which the learning rate falls to 0. It is 0.4 for a new "
+        "model with --recipe=fast.",
         minimum=0.01,
         maximum=1,
     )
@@ -54,19 +60,22 @@ class RecipeOptions(RunOptions):
         "--recipe=fast.",
         minimum=0,
         maximum=0.9,
+        tag="learning",
     )
     num_warmup_steps: int = option(
         10_000,
-        "The number of steps over which the rate rises. With --recipe=fast, a share of the run.",
+        "The number of steps over which the learning rate rises. With --recipe=fast, a tenth of "
+        "the run.",
         minimum=0,
     )
     dynamic_masking: bool = option(
-        False, "Mask each record afresh on every pass, as --recipe=fast does."
+        False, "Mask each record afresh on every pass, as --recipe=fast does.", tag="learning"
     )
     do_whole_word_mask: bool | None = option(
         None,
         "With --dynamic_masking, mask all the pieces of a word together. By default as the records "
         "were made, or else false.",
+        tag="learning",
     )
     masked_lm_prob: float | None = option(
         None,
@@ -74,11 +83,14 @@ class RecipeOptions(RunOptions):
         "made, or else 0.15.",
         minimum=0,
         maximum=1,
+        tag="learning",
     )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PretrainOptions(PretrainEvaluationOptions, RecipeOptions):
+class PretrainOptions(RunOptions):
+    """The records to pre-train on, and for how long."""
+
     input_file: Patterns | Rows = data_option(
         "data", "The records: names or globs, joined by commas.", default=REQUIRED
     )
@@ -96,6 +108,8 @@ class PretrainOptions(PretrainEvaluationOptions, RecipeOptions):
         minimum=1,
     )
     num_train_steps: int = option(100_000, "The step to train up to.", 1)
+    pretraining: RecipeOptions = group(RecipeOptions)
+    evaluation: PretrainEvaluationOptions = group(PretrainEvaluationOptions)
 
     def possible_actions(self) -> dict[str, bool]:
         if self.eval_file or isinstance(self.input_file, Rows):
@@ -107,9 +121,28 @@ class PretrainOptions(PretrainEvaluationOptions, RecipeOptions):
         if not (self.do_train or self.do_eval):
             raise UserError("Nothing to do. Give --do_train or --do_eval.")
         sets_masking = self.given & {"do_whole_word_mask", "masked_lm_prob"}
-        by_recipe = self.recipe == "fast" and "dynamic_masking" not in self.given
-        if self.do_train and sets_masking and not (self.dynamic_masking or by_recipe):
+        by_recipe = self.pretraining.recipe == "fast" and "dynamic_masking" not in self.given
+        if self.do_train and sets_masking and not (self.pretraining.dynamic_masking or by_recipe):
             raise UserError(
                 "--do_whole_word_mask and --masked_lm_prob need --dynamic_masking here."
             )
         return self
+
+    def with_recipe(self, hidden_size: int, from_scratch: bool) -> Self:
+        """Fills in the recipe's defaults. docs/pretraining.md has what each of them buys."""
+        if self.pretraining.recipe == "original":
+            return self
+        options = self.with_defaults(
+            num_warmup_steps=self.num_train_steps // 10,
+            adam_bias_correction=True,
+            dynamic_masking=True,
+        )
+        if not from_scratch:
+            return options.with_defaults(learning_rate=5e-5 * 768 / hidden_size)
+        return options.with_defaults(
+            initialization="neighbours",
+            word_initialization="context",
+            learning_rate=2e-3 * 128 / hidden_size,
+            decay_proportion=0.4,
+            dropout=0.0,
+        )

@@ -1,11 +1,12 @@
-"""What token frequencies alone score, and so whether a run has learnt anything beyond them."""
+"""Pre-training: finds the records, settles the model, and chooses the objectives."""
 
-import collections
-import contextlib
+import dataclasses
+import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,27 +14,27 @@ from bert_tf.base import files
 from bert_tf.base.errors import UserError
 from bert_tf.base.logs import get_logger, progress_bar
 from bert_tf.base.options import Patterns
-from bert_tf.batching.packing import Arrays, Shapes
+from bert_tf.batching.packing import Arrays
 from bert_tf.checkpoints import source
 from bert_tf.checkpoints.plan import ModelPlan, plan_model
-from bert_tf.formats.sources import Rows
-from bert_tf.objectives import next_sentence
-from bert_tf.objectives.objective import TrainedTask
-from bert_tf.pretraining_data import masking
+from bert_tf.formats.sources import DATA_FLAG, Rows
+from bert_tf.objectives.masked_lm import MaskedLM, frequency_baseline, log_frequencies
+from bert_tf.objectives.next_sentence import NextSentence, has_next_sentence
+from bert_tf.objectives.objective import Objective, Objectives
+from bert_tf.pretraining_data import index, masking, reading
 from bert_tf.pretraining_data.from_texts import RecordMaker
 from bert_tf.pretraining_data.options import RecordOptions
-from bert_tf.pretraining_data.shards import RecordNotes, common_notes, is_held_out
+from bert_tf.pretraining_data.reading import Records
+from bert_tf.pretraining_data.shards import common_notes, is_held_out
+from bert_tf.reports.evaluation import Evaluation
 from bert_tf.runtime.runner import Runner
 from bert_tf.tasks.pretrain import initialization
-from bert_tf.tasks.pretrain.options import PretrainEvaluationOptions, PretrainOptions
+from bert_tf.tasks.pretrain.options import PretrainEvaluationOptions, PretrainOptions, RecipeOptions
+from bert_tf.tasks.pretrain.task import PretrainTask
+from bert_tf.tasks.training import Training
 from bert_tf.tokenization.tokenizer_files import Casing, read_vocabulary
-from bert_tf.tokenization.wordpiece import Tokenizer
-from bert_tf.training.options import Schedule
-from bert_tf.training.run import TrainingData
-
-if TYPE_CHECKING:
-    from bert_tf.pretraining_data.reading import Records
-
+from bert_tf.training.run import Run, Scores
+from bert_tf.training.run_folder import stored_state
 
 _log = get_logger(__name__)
 
@@ -43,116 +44,239 @@ _STALLED = 0.9
 LEAST_TOKENS_TO_LEARN = 100_000
 
 
-def log_frequencies(counts: np.ndarray) -> np.ndarray:
-    """Every token counts once more, so that one that was never seen is not impossible."""
-    return np.asarray(np.log((counts + 1) / (counts + 1).sum()))
+class PretrainTraining(Training[PretrainTask, PretrainOptions, PretrainEvaluationOptions]):
+    task_class = PretrainTask
+    run_options, evaluation_options = PretrainOptions, PretrainEvaluationOptions
+    name, command = "pretrain", "run_pretraining"
+    summary = "Pre-train a BERT, or go on pre-training one."
+    data_flags = {"data": "input_file", "dev": "eval_file"}
 
+    def prepare(self, options: PretrainOptions, scratch: Path) -> Run:
+        # The model and the files. Texts in memory become records once the vocabulary is settled.
+        paths = _RecordFiles.named_by(options)
+        plan = _plan_model(options, paths.in_use)
+        if not has_next_sentence(plan.config, plan.tokenizer):
+            options = options.with_defaults(nsp_weight=0.0)
+            if options.evaluation.nsp_weight:
+                raise UserError("This model has no next-sentence task. Leave out --nsp_weight.")
+        paths = paths.with_records_of_texts(options, plan, scratch)
+        paths.check(plan)
+        from_scratch = _starts_from_scratch(plan, options.folder)
+        options = options.with_recipe(plan.config.hidden_size, from_scratch)
+        recipe, evaluation = options.pretraining, options.evaluation
 
-def frequency_scores(
-    counts: np.ndarray, held_out: "Records | None", options: PretrainEvaluationOptions
-) -> dict[str, float]:
-    """On the masks that the model is evaluated on, or without any on the counted tokens."""
-    targets = counts
-    if held_out:
-        targets = np.zeros(len(counts))
-        for batch in held_out.once(options.eval_batch_size, options.max_eval_steps):
-            ids, weights = batch["masked_lm_ids"].ravel(), batch["masked_lm_weights"].ravel()
-            targets += np.bincount(ids, weights, len(counts))
-    shares = targets / (targets.sum() or 1)
-    return {
-        "frequency_loss": float(-shares @ log_frequencies(counts)),
-        "frequency_accuracy": float(shares[counts.argmax()]),
-    }
+        # The records, and what their tokens' frequencies alone would score.
+        options.start_devices()
+        records = _open_for_run(paths.to_train, "input_file", plan, options)
+        held_out = records
+        if paths.to_evaluate != paths.to_train:
+            flag = "eval_file" if options.eval_file else "input_file"
+            held_out = _open_for_run(paths.to_evaluate, flag, plan, options)
+        counts = reading.count_tokens(paths.training_files, plan.config.vocab_size)
 
+        masker = None
+        if records and recipe.dynamic_masking:
+            masker = _masker(recipe, plan, records, paths.in_use)
+        objectives = _objectives(MaskedLM(masker, options.random_seed), evaluation.nsp_weight)
+        task = PretrainTask(plan.config, plan.tokenizer).replace(
+            objectives=objectives, dropout=recipe.dropout
+        )
+        dev_set = _HeldOutRecords(task, held_out, counts, evaluation) if held_out else None
+        run = Run(command=self.command, task=task, plan=plan, options=options, dev_set=dev_set)
+        if not records:
+            return run
 
-def warn_if_little_text(counts: np.ndarray) -> None:
-    if counts.sum() < LEAST_TOKENS_TO_LEARN:
-        _log.warning(
-            "The records hold %s tokens, too few for a new model to learn from. Add text, or "
-            "adapt a model with --init_checkpoint.",
-            f"{counts.sum():,}",
+        _warn_of_hopeless_run(options, counts if from_scratch else None)
+        baselines = dev_set.baselines if dev_set else frequency_baseline(counts, None)
+        is_kept = options.devices.is_chief and not isinstance(options.input_file, Rows)
+        shards = records.shards + (held_out.shards if held_out else []) if is_kept else []
+        scores_start = dev_set and not from_scratch
+        return dataclasses.replace(
+            run,
+            objectives=objectives,
+            batches=_TrainingRecords(records, lambda: index.remember(shards, options.folder)),
+            max_seq_length=records.max_seq_length,
+            data_may_change=True,
+            num_train_steps=options.num_train_steps,
+            num_warmup_steps=recipe.num_warmup_steps,
+            decay_proportion=recipe.decay_proportion,
+            initialize=functools.partial(_initialize, recipe, paths.to_train, counts),
+            initial_metrics=("masked_lm_loss", "masked_lm_accuracy") if scores_start else (),
+            baselines=lambda: baselines,
+            review=lambda scores, _: _warn_if_stalled(baselines | {**scores}, recipe, from_scratch),
         )
 
-
-def warn_if_stalled(
-    options: PretrainOptions,
-    from_scratch: bool,
-    baselines: Mapping[str, float],
-    scores: Mapping[str, float],
-) -> None:
-    loss, line = scores["masked_lm_loss"], scores.get("frequency_loss", baselines["frequency_loss"])
-    if loss > scores.get("initial_masked_lm_loss", np.inf):
-        _log.warning(
-            "The masked-LM loss rose from %.2f to %.2f. Start again with a lower "
-            "--learning_rate, fewer --num_train_steps or more text.",
-            scores["initial_masked_lm_loss"],
-            loss,
-        )
-    elif loss > _STALLED * line:
-        if not from_scratch:
-            advice = "Raise --num_train_steps, or start from a model of this text's language."
-        elif options.initialization == "original":
-            advice = "Start again with --recipe=fast, which gets there in far fewer steps."
-        else:
-            advice = "Try more --num_train_steps, more text or a lower --learning_rate."
-        _log.warning(
-            "The model has learnt little but how frequent each token is: its masked-LM loss is "
-            "%.2f, and frequencies alone give %.2f. %s",
-            loss,
-            line,
-            advice,
-        )
+    def evaluate(
+        self,
+        task: PretrainTask,
+        runner: Runner,
+        data: Patterns | Rows,
+        options: PretrainEvaluationOptions,
+    ) -> dict[str, Evaluation]:
+        if not (task.has_next_sentence_head and has_next_sentence(task.config, task.tokenizer)):
+            options = options.with_defaults(nsp_weight=0.0)
+            if options.nsp_weight:
+                raise UserError("The model has no next-sentence head. Give --nsp_weight=0.")
+        task = task.replace(objectives=_objectives(MaskedLM(), options.nsp_weight))
+        plan = ModelPlan(task.config, task.tokenizer, init=None)
+        with tempfile.TemporaryDirectory() as scratch:
+            if isinstance(data, Rows):
+                length = min(RecordOptions.max_seq_length, task.max_seq_length)
+                has_pairs = bool(options.nsp_weight)
+                maker = RecordMaker(Path(scratch), task.tokenizer, length, None, has_pairs)
+                paths = maker.make(data, for_training=False)
+            else:
+                paths = files.match_all(data, DATA_FLAG)
+                reading.check_tokenizer(task.tokenizer, paths)
+            records = _open(paths, DATA_FLAG, plan, options.nsp_weight, Path(scratch))
+            counts = reading.count_tokens(paths, task.config.vocab_size)
+            dev_set = _HeldOutRecords(task, records, counts, options)
+            return dev_set.evaluate(Runner(task, runner.model))
 
 
-# JOINED: Finds and opens a run's records, and checks that they suit the model.
+def _objectives(masked_lm: MaskedLM, nsp_weight: float) -> list[Objective]:
+    return [masked_lm, NextSentence(nsp_weight)] if nsp_weight else [masked_lm]
 
 
-def plan_for_records(options: PretrainOptions, paths: Sequence[Path]) -> ModelPlan:
-    """The records' own vocabulary and casing stand in for those that nobody names."""
+def _masker(
+    recipe: RecipeOptions, plan: ModelPlan, records: Records, paths: Sequence[Path]
+) -> masking.Masker:
+    """Settles dynamic masking: as the options say, or else as the records were made."""
+    if plan.tokenizer is None:
+        raise UserError("--dynamic_masking needs --vocab_file, for the ids of [MASK] and others.")
+    if records.max_seq_length > masking.LONGEST_SEQUENCE:
+        raise UserError(f"--dynamic_masking takes at most {masking.LONGEST_SEQUENCE} tokens.")
     notes = common_notes(paths)
+    whole_words, share = recipe.do_whole_word_mask, recipe.masked_lm_prob
+    if whole_words is None:
+        whole_words = bool(notes and notes.do_whole_word_mask)
+    if share is None:
+        share = notes.masked_lm_prob if notes else 0.15
+    _log.info("Masking afresh: masked_lm_prob %g, do_whole_word_mask %s.", share, whole_words)
+    vocabulary = plan.tokenizer.vocabulary
+    return masking.Masker(vocabulary, share, records.max_predictions_per_seq, whole_words)
+
+
+# The model.
+
+
+def _plan_model(options: PretrainOptions, paths: Sequence[Path]) -> ModelPlan:
+    """Settles the model. The records' vocabulary and casing stand in if nobody names any."""
+    model, notes = options.model, common_notes(paths)
     if notes is None:
-        return plan_model(options, options.folder)
+        return plan_model(model, options.folder)
     made_with = files.named_path(notes.vocab_file)
     still_there = made_with.is_file() and (
-        bool(options.vocab_file or options.init_checkpoint or options.add_tokens)
+        bool(model.vocab_file or model.init_checkpoint or model.add_tokens)
         or read_vocabulary(made_with).fingerprint == notes.vocab_fingerprint
     )
     # Records without NFC do not switch a model's off: `check_tokenizer` refuses them.
     casing = Casing(notes.do_lower_case, notes.strip_accents, notes.normalize_nfc or None)
-    return plan_model(options, options.folder, made_with if still_there else None, casing)
+    vocab_file = made_with if still_there else None
+    return plan_model(model, options.folder, records_vocab_file=vocab_file, records_casing=casing)
 
 
-def check_tokenizer(tokenizer: Tokenizer, paths: Sequence[Path]) -> None:
-    notes = common_notes(paths)
-    if notes is None:
-        return
-    if tokenizer.vocabulary.fingerprint != notes.vocab_fingerprint:
-        raise UserError(
-            f"{paths[0]} was made with another vocabulary ({notes.vocab_file}) than this model's. "
-            "Make the records with the model as --vocab_file, and with the same --add_tokens."
-        )
-    if (tokenizer.do_lower_case, tokenizer.strip_accents) != (
-        notes.do_lower_case,
-        notes.strip_accents,
-    ):
-        raise UserError(
-            f"{paths[0]} was made with --do_lower_case={notes.do_lower_case} and "
-            f"--strip_accents={notes.strip_accents}. Leave those out here."
-        )
-    if tokenizer.normalize_nfc != notes.normalize_nfc:
-        raise UserError(
-            f"{paths[0]} was made with --normalize_nfc={notes.normalize_nfc}, unlike this model's "
-            "tokenizer. Give the same here, or make the records again."
-        )
+def _starts_from_scratch(plan: ModelPlan, folder: Path) -> bool:
+    """Whether the run began with random weights. On resuming, its start need not be named."""
+    if plan.init and not source.lies_in(plan.init, folder):
+        return False
+    begun = stored_state(folder)
+    return not (begun and begun.identity.get("init_checkpoint"))
 
 
-def open_records(
-    paths: Sequence[Path], flag: str, plan: ModelPlan, nsp_weight: float, cache_folder: Path
-) -> "Records":
-    from bert_tf.pretraining_data.index import index_shards
-    from bert_tf.pretraining_data.reading import Records
+def _initialize(
+    recipe: RecipeOptions, paths: Sequence[Path], counts: np.ndarray, model: Any
+) -> None:
+    """Changes a new model's random weights as the recipe asks."""
+    if recipe.initialization == "neighbours":
+        initialization.attend_to_neighbours(model, log_frequencies(counts))
+    if recipe.word_initialization == "context":
+        initialization.embed_by_context(model, reading.count_neighbours(paths, len(counts)))
 
-    records = Records(index_shards(paths, cache_folder), flag)
+
+# The records.
+
+
+@dataclasses.dataclass(frozen=True)
+class _RecordFiles:
+    """The files of --input_file and of --eval_file. A wide glob does not mix up their roles."""
+
+    options: PretrainOptions
+    inputs: list[Path]
+    named_for_eval: list[Path]
+
+    @classmethod
+    def named_by(cls, options: PretrainOptions) -> "_RecordFiles":
+        def match(data: Patterns | Rows | None, flag: str) -> list[Path]:
+            return files.match_all(data, flag) if data and not isinstance(data, Rows) else []
+
+        inputs = match(options.input_file, "input_file")
+        return cls(options, inputs, match(options.eval_file, "eval_file"))
+
+    def with_records_of_texts(
+        self, options: PretrainOptions, plan: ModelPlan, scratch: Path
+    ) -> "_RecordFiles":
+        """Makes records in `scratch` of any texts that were given in place of files."""
+
+        def make(rows: Rows, for_training: bool, hold_out: bool) -> list[Path]:
+            if plan.tokenizer is None:
+                raise UserError(
+                    "Texts need a vocabulary. Give --vocab_file, or make one with train_vocab."
+                )
+            usual_length = min(RecordOptions.max_seq_length, plan.config.usable_positions)
+            length = options.max_seq_length or usual_length
+            plan.check_length(length, "--max_seq_length")
+            sizes = length, options.max_predictions_per_seq
+            has_pairs = bool(options.evaluation.nsp_weight)
+            maker = RecordMaker(scratch, plan.tokenizer, *sizes, has_pairs, options.random_seed)
+            return maker.make(rows, for_training, hold_out)
+
+        inputs, named_for_eval = self.inputs, self.named_for_eval
+        if isinstance(options.input_file, Rows):
+            inputs = make(options.input_file, True, options.evaluates and not options.eval_file)
+        if isinstance(options.eval_file, Rows):
+            named_for_eval = make(options.eval_file, for_training=False, hold_out=False)
+        return _RecordFiles(options, inputs, named_for_eval)
+
+    @functools.cached_property
+    def held_out(self) -> list[Path]:
+        return list(filter(is_held_out, self.inputs))
+
+    @functools.cached_property
+    def training_files(self) -> list[Path]:
+        """The files that training would take, whether or not this run trains."""
+        apart = {path.resolve() for path in self.named_for_eval + self.held_out}
+        return [path for path in self.inputs if path.resolve() not in apart] or self.inputs
+
+    @property
+    def to_train(self) -> list[Path]:
+        return self.training_files if self.options.do_train else []
+
+    @property
+    def to_evaluate(self) -> list[Path]:
+        return self.named_for_eval or self.held_out or self.inputs if self.options.evaluates else []
+
+    @property
+    def in_use(self) -> list[Path]:
+        return self.to_train + self.to_evaluate
+
+    def check(self, plan: ModelPlan) -> None:
+        if plan.tokenizer:
+            reading.check_tokenizer(plan.tokenizer, self.in_use)
+        left_out = len(self.inputs) - len(self.to_train)
+        if self.to_train and left_out and not isinstance(self.options.input_file, Rows):
+            _log.info("Not training on %d held-out file(s).", left_out)
+        if {p.resolve() for p in self.to_train} & {p.resolve() for p in self.to_evaluate}:
+            _log.warning("The records to score are also trained on. Give others as --eval_file.")
+        if self.options.eval_every_steps and not (self.named_for_eval or self.held_out):
+            raise UserError("--eval_every_steps needs held-out records as --eval_file.")
+
+
+def _open(
+    paths: Sequence[Path], flag: str, plan: ModelPlan, nsp_weight: float, cache: Path
+) -> Records:
+    """Reads the records once, and checks that they suit the model and its objectives."""
+    records = Records(index.index_shards(paths, cache), flag)
     first = records.shards[0].path
     plan.check_length(records.max_seq_length, f"The max_seq_length of {first}")
     records.check_ids(plan.config)
@@ -168,220 +292,95 @@ def open_records(
     return records
 
 
-def dynamic_masker(
-    options: PretrainOptions, plan: ModelPlan, records: "Records", notes: RecordNotes | None
-) -> masking.Masker:
-    if plan.tokenizer is None:
-        raise UserError("--dynamic_masking needs --vocab_file, for the ids of [MASK] and others.")
-    if records.max_seq_length > masking.LONGEST_SEQUENCE:
-        raise UserError(f"--dynamic_masking takes at most {masking.LONGEST_SEQUENCE} tokens.")
-    whole_words, share = options.do_whole_word_mask, options.masked_lm_prob
-    if whole_words is None:
-        whole_words = bool(notes and notes.do_whole_word_mask)
-    if share is None:
-        share = notes.masked_lm_prob if notes else 0.15
-    _log.info("Masking afresh: masked_lm_prob %g, do_whole_word_mask %s.", share, whole_words)
-    vocabulary = plan.tokenizer.vocabulary
-    return masking.Masker(vocabulary, share, records.max_predictions_per_seq, whole_words)
+def _open_for_run(
+    paths: Sequence[Path], flag: str, plan: ModelPlan, options: PretrainOptions
+) -> Records | None:
+    if not paths:
+        return None
+    records = _open(paths, flag, plan, options.evaluation.nsp_weight, options.folder)
+    records.check_lengths(options.max_seq_length, options.max_predictions_per_seq)
+    return records
 
 
-# JOINED: Prepares a pre-training run: settles the model, and opens its records.
+class _TrainingRecords:
+    """Serves a run's batches. Their index is stored only then, when the folder is this run's."""
+
+    def __init__(self, records: Records, store_index: Callable[[], None]) -> None:
+        self._records, self._store_index = records, store_index
+        self.fingerprint = records.fingerprint
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def repeat(self, batch_size: int, skip: int, seed: int | None) -> Iterator[Arrays]:
+        self._store_index()
+        return self._records.repeat(batch_size, skip, seed)
 
 
-class RecordFiles(NamedTuple):
-    """A list that is not needed is empty. `counted` are those that training would take."""
+class _HeldOutRecords:
+    """Scores a model as the original does, beside what the tokens' `counts` alone would score."""
 
-    train: list[Path]
-    to_evaluate: list[Path]
-    counted: list[Path]
+    metric = "loss"
 
+    def __init__(
+        self,
+        task: PretrainTask,
+        records: Records,
+        counts: np.ndarray,
+        options: PretrainEvaluationOptions,
+    ) -> None:
+        size, most_batches = options.eval_batch_size, options.max_eval_steps
+        evaluated = min(size * most_batches, len(records))
+        _log.info("Evaluation takes %d of %d records.", evaluated, len(records))
+        self._objectives, self._count = (
+            Objectives(task, task.objectives),
+            math.ceil(evaluated / size),
+        )
+        self._batches = functools.partial(records.once, size, most_batches)
+        self.fingerprint = f"{records.fingerprint} {evaluated} {options.nsp_weight}"
+        self.baselines = frequency_baseline(counts, self._batches())
 
-def find_records(
-    options: PretrainOptions, scratch: Path
-) -> tuple[PretrainOptions, ModelPlan, RecordFiles]:
-    matched = _match(options.input_file, "input_file")
-    named = _match(options.eval_file, "eval_file")
-    train, to_evaluate = _in_use(options, matched, named)
-    plan = plan_for_records(options, train + to_evaluate)
-    if not next_sentence.has_next_sentence(plan.config, plan.tokenizer):
-        options = options.with_defaults(nsp_weight=0.0)
-        if options.nsp_weight:
-            raise UserError("This model has no next-sentence task. Leave out --nsp_weight.")
-    if isinstance(options.input_file, Rows):
-        hold_out = options.evaluates and not options.eval_file
-        matched = _maker(options, plan, scratch).make(options.input_file, True, hold_out)
-    if isinstance(options.eval_file, Rows):
-        named = _maker(options, plan, scratch).make(options.eval_file, for_training=False)
-
-    train, to_evaluate = _in_use(options, matched, named)
-    if plan.tokenizer:
-        check_tokenizer(plan.tokenizer, train + to_evaluate)
-    if 0 < len(train) < len(matched) and not isinstance(options.input_file, Rows):
-        _log.info("Not training on %d held-out file(s).", len(matched) - len(train))
-    if {path.resolve() for path in train} & {path.resolve() for path in to_evaluate}:
-        _log.warning("The records to score are also trained on. Give others as --eval_file.")
-    if options.eval_every_steps and not (named or any(map(is_held_out, matched))):
-        raise UserError("--eval_every_steps needs held-out records as --eval_file.")
-    counted, _ = _in_use(options.replace(do_train=True), matched, named)
-    return options, plan, RecordFiles(train, to_evaluate, counted)
+    def evaluate(self, runner: Runner) -> dict[str, Evaluation]:
+        batches = progress_bar("Evaluating", self._batches(), total=self._count, unit="batch")
+        return {"": Evaluation(self._objectives.evaluate(runner, batches) | self.baselines)}
 
 
-def _in_use(
-    options: PretrainOptions, matched: list[Path], named: list[Path]
-) -> tuple[list[Path], list[Path]]:
-    """The files to train on and to evaluate on. A wide glob does not mix them up."""
-    held_out = list(filter(is_held_out, matched))
-    apart = {path.resolve() for path in named + held_out}
-    train = [path for path in matched if path.resolve() not in apart] or matched
-    to_evaluate = named or held_out or matched
-    return train if options.do_train else [], to_evaluate if options.evaluates else []
+# Advice.
 
 
-def _match(data: Patterns | Rows | None, flag: str) -> list[Path]:
-    return files.match_all(data, flag) if data and not isinstance(data, Rows) else []
-
-
-def _maker(options: PretrainOptions, plan: ModelPlan, scratch: Path) -> RecordMaker:
-    if plan.tokenizer is None:
-        raise UserError("Texts need a vocabulary. Give --vocab_file, or make one with train_vocab.")
-    usual_length = min(RecordOptions.max_seq_length, plan.config.usable_positions)
-    plan.check_length(options.max_seq_length or usual_length, "--max_seq_length")
-    return RecordMaker(
-        folder=scratch,
-        tokenizer=plan.tokenizer,
-        max_seq_length=options.max_seq_length or usual_length,
-        max_predictions_per_seq=options.max_predictions_per_seq,
-        sentence_pairs=bool(options.nsp_weight),
-        random_seed=options.random_seed,
-    )
-
-
-def open_both(
-    options: PretrainOptions, plan: ModelPlan, train_files: list[Path], eval_files: list[Path]
-) -> tuple["Records | None", "Records | None"]:
-    """The records to train on and to evaluate on. Each file is checked once."""
-
-    def open_files(paths: list[Path], flag: str) -> "Records | None":
-        if not paths:
-            return None
-        records = open_records(paths, flag, plan, options.nsp_weight, options.folder)
-        records.check_lengths(options.max_seq_length, options.max_predictions_per_seq)
-        return records
-
-    train = open_files(train_files, "input_file")
-    if eval_files == train_files:
-        return train, train
-    return train, open_files(eval_files, "eval_file" if options.eval_file else "input_file")
-
-
-def training_data(
-    options: PretrainOptions,
-    plan: ModelPlan,
-    records: "Records",
-    held_out: "Records | None",
-    baselines: Mapping[str, float],
-) -> TrainingData:
-    from bert_tf.pretraining_data import index
-
-    if options.num_warmup_steps > options.num_train_steps:
+def _warn_of_hopeless_run(options: PretrainOptions, counts: np.ndarray | None) -> None:
+    """Warns before training. Only a new model has the `counts` of its tokens judged."""
+    if counts is not None and counts.sum() < LEAST_TOKENS_TO_LEARN:
+        _log.warning(
+            "The records hold %s tokens, too few for a new model to learn from. Add text, or "
+            "adapt a model with --init_checkpoint.",
+            f"{counts.sum():,}",
+        )
+    if options.pretraining.num_warmup_steps > options.num_train_steps:
         _log.warning("--num_warmup_steps is above --num_train_steps: the run ends in its warm-up.")
-    shards, remask = records.shards + (held_out.shards if held_out else []), None
-    if options.dynamic_masking:
-        notes = common_notes([shard.path for shard in shards])
-        remask = (dynamic_masker(options, plan, records, notes), options.random_seed)
-
-    def batches(skip: int) -> Iterator[Arrays]:
-        # Not before now, when the folder is known to be this run's.
-        if options.is_chief and not isinstance(options.input_file, Rows):
-            index.remember(shards, options.folder)
-        return records.repeat(options.train_batch_size, skip, options.shuffle_seed, remask)
-
-    return TrainingData(
-        batches=batches,
-        examples=len(records),
-        max_seq_length=records.max_seq_length,
-        fingerprint=records.fingerprint,
-        may_change=True,
-        schedule=Schedule(
-            options.learning_rate,
-            options.num_train_steps,
-            options.num_warmup_steps,
-            options.adam_bias_correction,
-            options.decay_proportion,
-        ),
-        baselines=lambda: baselines,
-    )
 
 
-# JOINED: The defaults of `--recipe=fast`. docs/pretraining.md has what each of them buys.
-
-
-def starts_from_scratch(plan: ModelPlan, output_dir: Path) -> bool:
-    """A run that resumes need not name its `init_checkpoint` again, so its folder is asked."""
-    if plan.init and not source.lies_in(plan.init, output_dir):
-        return False
-    for prefix in source.numbered_checkpoints(output_dir).values():
-        with contextlib.suppress(source.DamagedCheckpointError):
-            return not source.read_state(prefix).get("identity", {}).get("init_checkpoint")
-    return True
-
-
-def with_recipe(options: PretrainOptions, plan: ModelPlan, from_scratch: bool) -> PretrainOptions:
-    """Fills in the options that the user did not give."""
-    if options.recipe == "original":
-        return options
-    options = options.with_defaults(
-        num_warmup_steps=options.num_train_steps // 10,
-        adam_bias_correction=True,
-        dynamic_masking=True,
-    )
-    width = plan.config.hidden_size
-    if not from_scratch:
-        return options.with_defaults(learning_rate=5e-5 * 768 / width)
-    return options.with_defaults(
-        initialization="neighbours",
-        word_initialization="context",
-        learning_rate=2e-3 * 128 / width,
-        decay_proportion=0.4,
-        dropout=0.0,
-    )
-
-
-def initialize(
-    options: PretrainOptions, record_files: Sequence[Path], counts: np.ndarray, model: Any
-) -> None:
-    """Changes a new model's random weights as the options ask. `counts` are the tokens'."""
-    from bert_tf.pretraining_data.reading import count_neighbours
-
-    if options.initialization == "neighbours":
-        initialization.attend_to_neighbours(model, log_frequencies(counts))
-    if options.word_initialization == "context":
-        initialization.embed_by_context(model, count_neighbours(record_files, len(counts)))
-
-
-# JOINED: Scores a model on pre-training records, as the original does.
-
-_LOGITS = {"masked_lm": "logits", "next_sentence": "next_sentence_logits"}
-
-
-def score(
-    task: TrainedTask, runner: Runner, records: "Records", batch_size: int, most_batches: int
-) -> dict[str, float]:
-    """`loss` is the mean over the batches. The others are means over all predictions."""
-    count = min(math.ceil(len(records) / batch_size), most_batches)
-    sums: dict[str, float] = collections.defaultdict(float)
-    counts: dict[str, float] = collections.defaultdict(float)
-    batches = records.once(batch_size, count)
-    for examples in progress_bar("Evaluating", batches, total=count, unit="batch"):
-        batch = task.pack(examples, Shapes())
-        outputs = runner.run_packed(batch)
-        counts["loss"] += 1
-        for loss_name, term in task.loss_terms.items():
-            part, weights = loss_name.removesuffix("_loss"), batch[term.weights_key]
-            is_right = outputs[_LOGITS[part]].argmax(axis=-1) == batch[f"{part}_ids"]
-            loss = float(np.dot(outputs[loss_name], weights))
-            sums["loss"] += term.coefficient * loss / term.denominator([batch])
-            for name, total in ((loss_name, loss), (f"{part}_accuracy", np.dot(is_right, weights))):
-                sums[name] += float(total)
-                counts[name] += float(weights.sum())
-    return {name: sums[name] / counts[name] if counts[name] else 0.0 for name in sums}
+def _warn_if_stalled(scores: Scores, recipe: RecipeOptions, from_scratch: bool) -> None:
+    """Warns after training if the loss rose, or is near that of the tokens' frequencies."""
+    loss, baseline = scores["masked_lm_loss"], scores["frequency_loss"]
+    if loss > scores.get("initial_masked_lm_loss", np.inf):
+        _log.warning(
+            "The masked-LM loss rose from %.2f to %.2f. Start again with a lower "
+            "--learning_rate, fewer --num_train_steps or more text.",
+            scores["initial_masked_lm_loss"],
+            loss,
+        )
+    elif loss > _STALLED * baseline:
+        if not from_scratch:
+            advice = "Raise --num_train_steps, or start from a model of this text's language."
+        elif recipe.initialization == "original":
+            advice = "Start again with --recipe=fast, which gets there in far fewer steps."
+        else:
+            advice = "Try more --num_train_steps, more text or a lower --learning_rate."
+        _log.warning(
+            "The model has learnt little but how frequent each token is: its masked-LM loss is "
+            "%.2f, and frequencies alone give %.2f. %s",
+            loss,
+            baseline,
+            advice,
+        )

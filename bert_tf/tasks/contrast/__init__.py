@@ -1,1 +1,0 @@
-"""Training embeddings, by contrasting texts that belong together with those that do not."""
