@@ -195,9 +195,7 @@ class FineTuning(Training[TaskT, OptionsT, DataOptionsT]):
         sequences = task.encode(self.augment(task, examples), title).sequences
         return task, TrainingSet(sequences, task.objectives)
 
-    def fit_defaults(
-        self, task: TaskT, options: OptionsT, batches: Any, dev_size: int
-    ) -> OptionsT:
+    def fit_defaults(self, task: TaskT, options: OptionsT, batches: Any, dev_size: int) -> OptionsT:
         """Chooses the learning rate, the epochs and the like, where the user has not."""
         return defaults.fit(options, task.config, len(batches), dev_size)
 

@@ -6,7 +6,13 @@ import pytest
 
 from benchmarks.semeval_scorer import macro_f1
 from bert_tf import Tokenizer, UserError, Vocabulary
-from bert_tf.formats.relations import MARKERS, Passage, RelationDataOptions, from_marked, read_passages
+from bert_tf.formats.relations import (
+    MARKERS,
+    Passage,
+    RelationDataOptions,
+    from_marked,
+    read_passages,
+)
 from bert_tf.formats.sources import Examples
 from bert_tf.formats.spans import Link, Span
 from bert_tf.tasks.relate import encoding

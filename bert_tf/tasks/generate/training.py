@@ -5,7 +5,7 @@ import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 
@@ -151,7 +151,9 @@ class GenerateTraining(FineTuning[GenerateTask, GenerateOptions, GenerateDataOpt
         if sources.train:
             train, column = options.read_early or _read_training_file(sources.train, options)
             task = task.with_settings(text_columns=[column])
-        data = Splits(train, _read_dev(sources, options.dev_target_file, "dev_target_file", reading))
+        data = Splits(
+            train, _read_dev(sources, options.dev_target_file, "dev_target_file", reading)
+        )
         if sources.test:
             test = parallel.read_sources(sources.test, reading, task.text_columns[0])
             data = data.replace(test={"": test})
@@ -213,7 +215,8 @@ def _read_labelled(
     """Reads a table, or a file of sources beside the file of `targets` that `flag` gave."""
     if not targets:
         return parallel.read_pairs(data, options, flag)
-    return parallel.read_aligned(data, one_source(targets, flag), options.table.encoding), ""
+    path = cast(Path, one_source(targets, flag))
+    return parallel.read_aligned(data, path, options.table.encoding), ""
 
 
 def _with_decoder(options: GenerateOptions, config: BertConfig, has_weights: bool) -> BertConfig:
