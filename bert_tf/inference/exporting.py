@@ -153,7 +153,8 @@ def _score(trained: InferenceModel, options: FormatOptions) -> dict[str, float]:
         return {}
     if isinstance(trained.task, PretrainTask):
         raise UserError("--dev_file needs a model that is fine-tuned, or made for embeddings.")
-    by_set = trained.evaluate(options.dev_file, options.for_task(trained.scorer))
+    taken = registry.training_of(trained.task).evaluation_options
+    by_set = trained.evaluate(options.dev_file, options.for_task(taken, trained.task.title))
     return {f"{each.metric}{n}": each.scores[str(each.metric)] for n, each in by_set.items()}
 
 
