@@ -6,7 +6,6 @@ from typing import Any
 import bert_tf
 from benchmarks.gpu.exchange import WORKLOADS
 from benchmarks.speed.workloads import LENGTH
-from bert_tf.commands import running
 from bert_tf.objectives.objective import Objectives
 from bert_tf.tasks import registry
 from bert_tf.training.run import Run
@@ -28,9 +27,9 @@ def prepare(name: str, data: Path, work: Path, **flags: Any) -> Run:
     else:
         task = "classify"
         flags |= {"task_name": name, "data_dir": data / "glue" / WORKLOADS[name]}
-    task_class = registry.trainable_tasks()[task]
-    options = task_class.run_options.from_arguments(flags).with_actions()
-    return running._bridge(task_class, options, work)
+    training = registry.by_name()[task]
+    options = training.run_options.from_arguments(flags).with_actions()
+    return training.prepare(options, work)
 
 
 def feeder_of(run: Run) -> tuple[Any, Objectives]:
