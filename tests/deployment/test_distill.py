@@ -8,12 +8,11 @@ import tensorflow as tf
 
 import bert_tf
 from bert_tf import UserError
-from bert_tf.checkpoints import hugging_face, names
+from bert_tf.checkpoints import hugging_face
+from bert_tf.objectives.distillation import Distillation
 from bert_tf.runtime.runner import Runner
 from bert_tf.tasks.defaults import fit_student
-from bert_tf.tasks.distill import losses
-from bert_tf.tasks.distill.data import _read_unlabelled
-from bert_tf.tasks.distill.training import DistillOptions
+from bert_tf.tasks.distill.training import DistillOptions, read_unlabelled
 from bert_tf.tasks.embed.task import EmbedTask
 from tests.support import (
     TRANSFORMERS,
@@ -39,14 +38,15 @@ def without_dropout(folder):
 def test_the_loss_is_least_where_the_two_agree(kind):
     shape = (4, 2, 5) if kind == "answer" else (4, 5)
     teacher, other = tf.constant(np.random.default_rng(0).normal(size=(2, *shape)), tf.float32)
-    np.testing.assert_allclose(losses.distance(kind, teacher, teacher, 2.0), np.zeros(4), atol=1e-6)
-    assert np.all(losses.distance(kind, other, teacher, 2.0) > 0.01)
+    distance = Distillation(kind, temperature=2.0).distance
+    np.testing.assert_allclose(distance(teacher, teacher), np.zeros(4), atol=1e-6)
+    assert np.all(distance(other, teacher) > 0.01)
 
 
 def test_the_loss_is_hintons():
     student, teacher = np.log([[0.5, 0.5]]) * 2, np.log([[0.8, 0.2]]) * 2
     expected = 4 * (0.8 * np.log(0.8 / 0.5) + 0.2 * np.log(0.2 / 0.5))
-    found = losses.distance("single_label", student, tf.constant(teacher, tf.float32), 2.0)
+    found = Distillation("single_label", 2.0).distance(student, tf.constant(teacher, tf.float32))
     assert float(found[0]) == pytest.approx(expected, rel=1e-5)
 
 
@@ -125,7 +125,7 @@ def test_another_model_learns_an_embedders_space(tmp_path):
     rows = [{"query": a, "positive": b} for a, b in zip(TEXTS[:40], TEXTS[40:80], strict=True)]
     other = dataclasses.replace(teacher.config, hidden_size=2 * teacher.config.hidden_size)
     head = EmbedTask.head
-    variables = names.named_variables(bert_tf.BertEncoder(other), head)
+    variables = bert_tf.BertEncoder(other).named_variables()
     weights = {name: variable.numpy() for name, variable in variables.items()}
     hugging_face.write(tmp_path / "start", weights, [head], other, teacher.tokenizer, {})
     student = bert_tf.distill(
@@ -191,8 +191,8 @@ def test_a_tables_flags_leave_plain_text_whole(tmp_path):
     options = DistillOptions.from_arguments(
         {"teacher": "t", "output_dir": "o", "separator": ",", "text_column": 0, **files}
     )
-    task = bert_tf.load(TRANSFORMERS / "MeanEmbedder")._trained.task
-    examples = [each.example for each in _read_unlabelled(task, options)]
+    task = bert_tf.load(TRANSFORMERS / "MeanEmbedder")._model.task
+    examples = [each.example for each in read_unlabelled(task, options)]
     assert examples == [("Fresh bread, and on time.",), ("Late, and cold.",)]
 
 

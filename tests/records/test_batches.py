@@ -4,8 +4,11 @@ import numpy as np
 import pytest
 
 from bert_tf import Vocabulary
+from bert_tf.objectives.masked_lm import MaskedLM
+from bert_tf.objectives.objective import Objectives
 from bert_tf.pretraining_data import index, reading
 from bert_tf.pretraining_data.masking import Masker, unmask
+from bert_tf.tasks.pretrain.task import PretrainTask
 from tests.support import ORACLE, numbered_corpus, read_records
 
 
@@ -25,11 +28,11 @@ def test_each_epoch_has_every_record_and_can_be_entered_anywhere(run, tmp_path, 
     run("create_pretraining_data", flags)
     records = open_records(tmp_path / "a", tmp_path / "b")
     stored, count = read_records(tmp_path / "a", tmp_path / "b")["input_ids"].tolist(), len(records)
-    served = take(records.repeat(count, 0, 5, None), 2)["input_ids"].tolist()
+    served = take(records.repeat(count, 0, 5), 2)["input_ids"].tolist()
     assert sorted(served[:count]) == sorted(served[count:]) == sorted(stored)
     assert stored != served[:count] != served[count:]
     for skip in (1, 500, count - 3, count + 200):
-        found = take(records.repeat(7, skip, 5, None), 2)["input_ids"].tolist()
+        found = take(records.repeat(7, skip, 5), 2)["input_ids"].tolist()
         assert found == served[skip : skip + 14]
 
 
@@ -40,13 +43,18 @@ def test_dynamic_masks_on_the_originals_records(whole_words):
         read_records(ORACLE / "records.tfrecord"),
     )
     vocabulary = Vocabulary.from_file(ORACLE / "vocab.txt")
-    remask = (Masker(vocabulary, 0.15, 10, whole_words), 1)
-    first, second = itertools.islice(records.repeat(len(records), 0, None, remask), 2)
+    masked_lm = MaskedLM(Masker(vocabulary, 0.15, 10, whole_words), seed=1)
+
+    def epochs(skip):
+        objectives = Objectives(PretrainTask, [masked_lm])
+        return objectives.batches(records.repeat(len(records), skip, None), skip)
+
+    first, second = itertools.islice(epochs(0), 2)
     for epoch in (first, second):
         assert (unmask(epoch) == unmask(stored)).all()
         assert epoch["masked_lm_weights"].sum() >= 0.98 * stored["masked_lm_weights"].sum()
     assert (first["masked_lm_positions"] != second["masked_lm_positions"]).any(axis=1).mean() > 0.9
-    np.testing.assert_equal(next(records.repeat(len(records), len(records), None, remask)), second)
+    np.testing.assert_equal(next(epochs(len(records))), second)
 
     tokens = np.array(vocabulary.tokens)[unmask(first)]
     split_words = sum(

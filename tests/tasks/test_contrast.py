@@ -10,10 +10,8 @@ from scipy import special
 import bert_tf
 from bert_tf import UserError
 from bert_tf.formats.sources import Rows
-from bert_tf.tasks.contrast import losses
-from bert_tf.tasks.contrast.batches import NEGATIVE, POSITIVE
-from bert_tf.tasks.contrast.options import EmbedOptions
-from bert_tf.tasks.embed.training import ContrastTask
+from bert_tf.objectives.contrastive import NEGATIVE, POSITIVE, cosent_loss, ranking_loss
+from bert_tf.tasks.embed.training import EmbedOptions, EmbedTraining
 from tests.support import ORACLE, TRANSFORMERS, read_checkpoint, read_metrics
 
 WORDS = [w for w in (ORACLE / "vocab.txt").read_text().split() if w.isalpha() and len(w) > 3][:48]
@@ -32,7 +30,8 @@ def first_batch(rows, toy, tmp_path, **options):
     options = {"init_checkpoint": toy("pretrained"), "output_dir": tmp_path, **options}
     options |= {"train_file": Rows("data", rows), "dev_fraction": 0, "shuffle": False}
     checked = EmbedOptions.from_arguments({"train_batch_size": len(rows), **options})
-    return next(ContrastTask.prepare(checked.with_actions(), tmp_path, dict).train.batches(0))
+    run = EmbedTraining().prepare(checked.with_actions(), tmp_path)
+    return next(run.batches.repeat(checked.train_batch_size, 0, None))
 
 
 def test_the_losses_are_those_of_their_papers():
@@ -42,13 +41,11 @@ def test_the_losses_are_those_of_their_papers():
     targets[:4, 4:] = np.where(np.eye(4), POSITIVE, NEGATIVE)
     logits = 20 * units[:4] @ units[4:].T
     expected = -special.log_softmax(logits, axis=1).diagonal().mean()
-    assert float(losses.ranking_loss(units, tf.constant(targets), 20)) == pytest.approx(
-        expected, rel=1e-5
-    )
+    assert float(ranking_loss(units, tf.constant(targets), 20)) == pytest.approx(expected, rel=1e-5)
 
     scores, cosines = np.float32([3, 1, 1, 2]), logits.diagonal()
     terms = [cosines[low] - cosines[high] for low, high in np.argwhere(scores[:, None] < scores)]
-    found = losses.cosent_loss(units, np.tile(scores, 2), 20)
+    found = cosent_loss(units, np.tile(scores, 2), 20)
     assert float(found) == pytest.approx(special.logsumexp([0, *terms]), rel=1e-5)
 
 

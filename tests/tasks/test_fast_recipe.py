@@ -7,7 +7,7 @@ from scipy import sparse
 from bert_tf import BertConfig, BertPretrainer
 from bert_tf.checkpoints import source
 from bert_tf.families.config import SIZES
-from bert_tf.layers.base import building
+from bert_tf.layers.base import seeded_initializers
 from bert_tf.tasks.pretrain import initialization
 from bert_tf.training.options import Schedule
 from tests.support import (
@@ -28,7 +28,7 @@ FAST |= {"train_batch_size": 8, "num_train_steps": 10, "precision": "float32"}
 @pytest.mark.parametrize("size", ["tiny", "mini", "small", "base", "large"])
 def test_two_heads_start_on_the_neighbours_at_length_512(size):
     width = SIZES[size][1]
-    with building(seed=0):
+    with seeded_initializers(0):
         model = BertPretrainer(BertConfig(100, width, 1, width // 64, 8))
     initialization.attend_to_neighbours(model, np.zeros(100))
     ids = np.random.default_rng(0).integers(0, 100, (1, 512))
@@ -37,13 +37,13 @@ def test_two_heads_start_on_the_neighbours_at_length_512(size):
 
 
 def test_words_with_the_same_neighbours_start_close_together():
-    with building(seed=0):
+    with seeded_initializers(0):
         model = BertPretrainer(BertConfig(41, 32, 1, 2, 8))
-    before = model.encoder.embeddings.words.numpy()
+    before = model.encoder.embeddings.word_embeddings.numpy()
     kind = np.arange(40) % 4
     follows = np.pad((kind[:, None] + 1) % 4 == kind, (0, 1))  # The last token never occurs.
     initialization.embed_by_context(model, sparse.csr_array(5.0 * follows))
-    words = model.encoder.embeddings.words.numpy()
+    words = model.encoder.embeddings.word_embeddings.numpy()
     np.testing.assert_array_equal(words[40], before[40])
     similarity, alike = np.corrcoef(words[:40]), kind[:, None] == kind
     assert similarity[alike].min() > 0.7 > 0.2 > similarity[~alike].max()
