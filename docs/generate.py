@@ -158,7 +158,7 @@ def stub() -> str:
 def _train_overloads(imports: set[str]) -> Iterator[str]:
     """Yields a signature for each task, and one with their common flags for any other string."""
     by_task = {}
-    for name, task in registry.trainable_tasks().items():
+    for name, task in registry.by_name().items():
         by_task[f'Literal["{name}"]'] = task.run_options.describe()
     first, *others = by_task.values()
     common = {n: flag for n, flag in first.items() if all(n in flags for flags in others)}

@@ -25,7 +25,6 @@ from bert_tf.serving import server
 from bert_tf.serving.service import ServeOptions
 from bert_tf.tasks import registry
 from bert_tf.tasks.distill.training import DistillOptions
-from bert_tf.tasks.task import TrainableTask
 
 
 class Command(NamedTuple):
@@ -51,7 +50,7 @@ def all_commands() -> dict[str, Command]:
         task.command: Command(
             task.summary, task.run_options, functools.partial(_train, task), _print_scores
         )
-        for task in registry.trainable_tasks().values()
+        for task in registry.by_name().values()
     }
     return {
         "adapt": Command(
@@ -124,7 +123,7 @@ def all_commands() -> dict[str, Command]:
     }
 
 
-def _train(task: type[TrainableTask], options: Any) -> dict[str, float]:
+def _train(task: registry.AnyTraining, options: Any) -> dict[str, float]:
     with running.prepared(task.prepare, options) as prepared:
         return running.execute(prepared)
 

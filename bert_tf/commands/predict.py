@@ -17,6 +17,7 @@ from bert_tf.formats.table import TableOptions
 from bert_tf.formats.unlabelled import InputFormat, InputReader
 from bert_tf.inference.model import LoadedModel
 from bert_tf.inference.records import PredictionOptions, RecordPipeline
+from bert_tf.tasks.task import Tally
 
 _log = logs.get_logger(__name__)
 
@@ -65,24 +66,29 @@ def write_predictions(options: PredictOptions) -> int:
     if source is None and sys.stdin.isatty():
         _log.info("Type a text a line. Ctrl-D ends.")
 
+    tally = Tally()
     with _output(options.output_file) as output:
         if annotates:
             # All is read first, since any record may be the one that shows the layout.
             rows = [row for rows in reader.groups() for row in rows]
-            annotations, layout = pipeline.annotate(rows, reader.location, options.output_format)
+            annotations, layout = pipeline.annotate(
+                rows, reader.location, options.output_format, tally
+            )
             output.writelines(annotation_tools.as_tool_json(annotations, layout))
             written = len(rows)
         else:
-            written = _write_results(pipeline, reader, output)
-    pipeline.task.finish_call()
+            written = _write_results(pipeline, reader, output, tally)
+    pipeline.task.warn(tally)
     _log.log(logging.INFO if written else logging.WARNING, "Wrote %d prediction(s).", written)
     return written
 
 
-def _write_results(pipeline: RecordPipeline, reader: InputReader, output: IO[bytes]) -> int:
+def _write_results(
+    pipeline: RecordPipeline, reader: InputReader, output: IO[bytes], tally: Tally
+) -> int:
     written = truncated = 0
     for rows in reader.groups():
-        results = pipeline.results(pipeline.examples(rows, reader.location))
+        results = pipeline.results(pipeline.examples(rows, reader.location), tally)
         for record in map(pipeline.as_record, rows, results):
             line = json.dumps(record, ensure_ascii=False, default=str) + "\n"
             output.write(line.encode(errors="backslashreplace"))

@@ -17,7 +17,6 @@ from bert_tf.formats.sources import Data
 from bert_tf.inference.loading import InferenceModel
 from bert_tf.inference.model import LoadedModel
 from bert_tf.tasks import registry
-from bert_tf.tasks.task import TrainableTask
 from bert_tf.training.options import RunOptions
 
 _INITIAL_MODEL = "initial_model"
@@ -48,8 +47,8 @@ def train(
 
     The other arguments are the flags of the task's command, which docs/reference.md lists.
     """
-    task_class = _find_task(task)
-    arguments = _with_flag_names(task_class, {"data": data, "dev": dev, "test": test}, options)
+    training = _find_task(task)
+    arguments = _with_flag_names(training, {"data": data, "dev": dev, "test": test}, options)
     with (
         logs.showing_progress(),
         stopping_as_python_does(),
@@ -58,22 +57,22 @@ def train(
         arguments["output_dir"] = temporary if output_dir is None else output_dir
         if not isinstance(init_checkpoint, LoadedModel):
             arguments["init_checkpoint"] = init_checkpoint
-        checked = task_class.run_options.from_arguments(arguments)
+        checked = training.run_options.from_arguments(arguments)
         checked = _with_all_actions(checked.replace(is_temporary=output_dir is None))
         if isinstance(init_checkpoint, LoadedModel):
             checked.check_outputs()
             kept = keep_initial_model(init_checkpoint, checked.folder, Path(temporary))
             frozen = init_checkpoint._model.keras("be trained").frozen_weights()
             checked = checked.replace(init_checkpoint=kept, frozen_weights=frozen)
-        return train_model(task_class, checked)
+        return train_model(training, checked)
 
 
-def train_model(task_class: type[TrainableTask], options: RunOptions) -> LoadedModel:
+def train_model(training: registry.AnyTraining, options: RunOptions) -> LoadedModel:
     if options.is_temporary and options.devices.worker:
         raise UserError("The workers in TF_CONFIG need an --output_dir that all of them can read.")
     if options.is_temporary and not (options.do_train or options.model.init_checkpoint):
         raise UserError("There is no model to score. Give --train_file, or --init_checkpoint.")
-    with running.prepared(task_class.prepare, options) as run:
+    with running.prepared(training.prepare, options) as run:
         if options.is_temporary and run.write_predictions:
             raise UserError("Predictions for `test` are written to files. Give --output_dir.")
         task = run.task
@@ -84,7 +83,7 @@ def train_model(task_class: type[TrainableTask], options: RunOptions) -> LoadedM
         ).load()
     if options.is_temporary:
         trained.name = "unsaved"
-    return LoadedModel(trained, scores, options.arguments(task_class.evaluation_options))
+    return LoadedModel(trained, scores, options.arguments(training.evaluation_options))
 
 
 def keep_initial_model(model: LoadedModel, folder: Path, temporary: Path) -> Path:
@@ -101,8 +100,8 @@ def keep_initial_model(model: LoadedModel, folder: Path, temporary: Path) -> Pat
     return kept
 
 
-def _find_task(name: str) -> type[TrainableTask]:
-    tasks = registry.trainable_tasks()
+def _find_task(name: str) -> registry.AnyTraining:
+    tasks = registry.by_name()
     if not isinstance(name, str) or name not in tasks:
         shown = repr(name) if isinstance(name, str) else f"of type {type(name).__name__}"
         raise UserError(f"`task` must be one of {', '.join(map(repr, tasks))}, not {shown}.")
@@ -110,16 +109,16 @@ def _find_task(name: str) -> type[TrainableTask]:
 
 
 def _with_flag_names(
-    task_class: type[TrainableTask], sets: Mapping[str, Any], options: Mapping[str, Any]
+    training: registry.AnyTraining, sets: Mapping[str, Any], options: Mapping[str, Any]
 ) -> dict[str, Any]:
     """Renames `data`, `dev` and `test` to the task's flags, such as `train_file`."""
     arguments = dict(options)
     for short_name, data in sets.items():
         if data is None:
             continue
-        flag = task_class.data_options.get(short_name)
+        flag = training.data_flags.get(short_name)
         if flag is None:
-            raise UserError(f"The task {task_class.name!r} takes no `{short_name}`.")
+            raise UserError(f"The task {training.name!r} takes no `{short_name}`.")
         if options.get(flag) is not None:
             raise UserError(f"`{short_name}` and `{flag}` are the same. Give one of them.")
         arguments[flag] = data

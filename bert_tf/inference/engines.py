@@ -36,16 +36,16 @@ class KerasEngine:
     def __init__(self, files: ModelFiles, precision: str) -> None:
         startup.start_tensorflow()
         from bert_tf.checkpoints import loading
-        from bert_tf.layers.base import building
+        from bert_tf.layers.base import seeded_initializers
 
         stored, name = files.source, files.source.name
         weights = loading.read_weights(stored, registry.known_heads())
-        self.task = registry.task_of(stored, weights)(files.config, files.tokenizer, files.settings)
-        self.task.adopt_head(stored, weights)
+        task = registry.task_of(stored, weights)(files.config, files.tokenizer, files.settings)
+        self.task = task.with_head(stored, weights)
         if self.task.labels and not stored.labels():
             _log.warning("%s does not name its labels, so they go by number.", name)
-        with building(to_be_loaded=True):
-            self.model = self.task.build_model(precision)
+        with seeded_initializers():
+            self.model = self.task.build_model(precision, skip_init=True)
         self._variables = self.model.named_variables()
         self._loaded = {
             name: variable
@@ -150,13 +150,13 @@ class OnnxEngine:
     def __init__(self, files: ModelFiles) -> None:
         self._path, config = files.source.folder / source.ONNX_FILE, files.source.head_config()
         self._session = Session(self._path)
-        named = (task for task in registry.TASKS if task.head.is_named_by(config))
+        named = (task for task in registry.by_method().values() if task.head.is_named_by(config))
         # A pre-trained model is exported as its encoder.
         task_class = EmbedTask if "sequence_output" in self._session.outputs else next(named, None)
         if task_class is None:
             raise UserError(f"{files.source.config_file} names no known head. Export it again.")
-        self.task = task_class(files.config, files.tokenizer, files.settings)
-        self.task.adopt_head(files.source, None)
+        task = task_class(files.config, files.tokenizer, files.settings)
+        self.task = task.with_head(files.source, None)
         self.step = int(config.get(names.STEP_NAME, 0))
 
     def runner(self, task: Task) -> Runner:

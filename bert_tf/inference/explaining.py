@@ -113,7 +113,7 @@ def explain(
     first_windows = np.searchsorted(encoded.sequences.example_index, range(1, len(variants)))
     column = 0 if label is None else task.labels.index(label)
     with_all, *with_less = (
-        _evidence(task.pooled(windows.astype(np.float64)), column, task.problem_type)
+        _evidence(task, windows.astype(np.float64), column)
         for windows in np.split(logits, first_windows)
     )
     weighted = tuple(
@@ -141,14 +141,16 @@ def _without(texts: tuple[str, ...], word: WordWeight) -> LabelledTexts:
     return LabelledTexts(tuple(shorter))
 
 
-def _evidence(logits: np.ndarray, column: int, problem_type: str) -> float:
+def _evidence(task: ClassifyTask, logits: np.ndarray, column: int) -> float:
     """Returns log-odds, which move even near a probability of 1. `logits` is [windows, labels]."""
     from scipy import special
 
-    if problem_type == "regression":
+    if task.problem_type == "regression":
         return float(logits.mean())
-    if problem_type == "multi_label":
+    if task.problem_type == "multi_label":
         return float(logits[:, column].max())
+    if task.pools_windows:
+        logits = special.logsumexp(logits - logits.mean(1, keepdims=True), axis=0, keepdims=True)
     log_probabilities = special.log_softmax(logits, axis=1)
     others = np.delete(log_probabilities, column, axis=1)
     return float(special.logsumexp(log_probabilities[:, column]) - special.logsumexp(others))

@@ -13,10 +13,10 @@ from bert_tf.formats.sources import Rows
 from bert_tf.inference.engines import KerasEngine, OnnxEngine
 from bert_tf.reports.evaluation import Evaluation
 from bert_tf.runtime.runner import Runner
+from bert_tf.tasks import registry
 from bert_tf.tasks.embed.task import EmbedTask
-from bert_tf.tasks.embed.training import ContrastTask
-from bert_tf.tasks.generate.training import GenerationOptions
-from bert_tf.tasks.task import Task, TrainableTask
+from bert_tf.tasks.generate.task import GenerationOptions
+from bert_tf.tasks.task import Task
 
 _TaskT = TypeVar("_TaskT", bound=Task)
 
@@ -119,11 +119,10 @@ class InferenceModel:
         if task_class.method == EmbedTask.method:
             return self.embedder()  # type: ignore[return-value]
         serves = " and ".join(dict.fromkeys((self.task.method, EmbedTask.method)))
-        advice = ""
-        if issubclass(task_class, TrainableTask):
-            advice = f' {task_class.command} or bert_tf.train("{task_class.name}", ...) trains one.'
+        training = registry.training_of(task_class)
         raise UserError(
-            f"{self.name} has no trained head to {task_class.method}; it serves {serves}.{advice}"
+            f"{self.name} has no trained head to {task_class.method}; it serves {serves}. "
+            f'{training.command} or bert_tf.train("{training.name}", ...) trains one.'
         )
 
     def embedder(self, pooling: str | None = None) -> tuple[EmbedTask, Runner]:
@@ -133,20 +132,13 @@ class InferenceModel:
         task = EmbedTask(self.config, self.tokenizer, {**self.task.settings, "pooling": pooling})
         return task, self.engine.runner(task)
 
-    @property
-    def scorer(self) -> TrainableTask:
-        """The task that reads and scores labelled data. An encoder alone goes by its vectors."""
-        task = self.task
-        if isinstance(task, TrainableTask):
-            return task
-        return ContrastTask(task.config, task.tokenizer, task.settings)
-
     def evaluate(
         self, data: Patterns | Rows, arguments: Mapping[str, Any]
     ) -> dict[str, Evaluation]:
         """Scores the model on each set of labelled `data`, which `arguments` say how to read."""
-        options = self.scorer.evaluation_options.from_arguments(arguments)
-        by_set = self.scorer.evaluate(self.runner, data, options)
+        training = registry.training_of(self.task)
+        options = training.evaluation_options.from_arguments(arguments)
+        by_set = training.evaluate(self.task, self.runner, data, options)
         if self.files.source.is_onnx:  # The graph computes no loss.
             for evaluation in by_set.values():
                 evaluation.scores.pop("loss", None)

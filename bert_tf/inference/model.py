@@ -34,11 +34,11 @@ from bert_tf.tasks.classify.encoding import Classification
 from bert_tf.tasks.classify.task import ClassifyTask
 from bert_tf.tasks.embed.task import Pooling
 from bert_tf.tasks.generate.encoding import Generation
-from bert_tf.tasks.generate.training import GenerationOptions
+from bert_tf.tasks.generate.task import GenerationOptions
 from bert_tf.tasks.pretrain.task import USUAL_TOP_K, Filling
 from bert_tf.tasks.relate.encoding import Relations
 from bert_tf.tasks.tag.encoding import Entity, Tagging
-from bert_tf.tasks.task import Task
+from bert_tf.tasks.task import Tally, Task
 
 if TYPE_CHECKING:
     import keras
@@ -328,9 +328,9 @@ class LoadedModel:
 
 
 def _results(task: Task, runner: Runner, given: Any) -> Any:
-    return arguments.map_inputs(
-        given, task, functools.partial(task.results, runner), task.finish_call
-    )
+    tally = Tally()
+    predict = functools.partial(task.results, runner, tally=tally)
+    return arguments.map_inputs(given, task, predict, finish=lambda: task.warn(tally))
 
 
 def given_model(

@@ -31,6 +31,7 @@ from bert_tf.tasks.relate.encoding import Relations
 from bert_tf.tasks.relate.task import RelateTask
 from bert_tf.tasks.tag.encoding import Tagging
 from bert_tf.tasks.tag.task import TagTask
+from bert_tf.tasks.task import Tally
 
 # Names the line or the row that an input came from.
 Location = Callable[[int], str]
@@ -144,11 +145,11 @@ class RecordPipeline:
                 passages += [Passage(**vars(each)) for each in found]
         return passages
 
-    def results(self, examples: Sequence[Any]) -> list[Any]:
+    def results(self, examples: Sequence[Any], tally: Tally | None = None) -> list[Any]:
         if self.tagger:
             taggings = self.tagger.task.results(self.tagger.runner, examples)
             examples = [self.task.example_of(tagging, "A tagging") for tagging in taggings]
-        return self.task.results(self._runner, examples)
+        return self.task.results(self._runner, examples, tally)
 
     def as_record(self, row: Input, result: Any) -> dict[str, Any]:
         """Joins a result and its input. An input's field whose name is taken gets a prefix."""
@@ -165,7 +166,7 @@ class RecordPipeline:
         return record
 
     def annotate(
-        self, rows: Sequence[Input], location: Location, tool: str
+        self, rows: Sequence[Input], location: Location, tool: str, tally: Tally
     ) -> tuple[list[Annotation], Layout]:
         """Predicts entities and relations as annotations, and chooses the layout to write them in.
 
@@ -178,7 +179,7 @@ class RecordPipeline:
             layout = given[0].layout
         if tool not in ("input", layout.tool):
             layout = with_unit(USUAL_LAYOUTS[tool], self._offsets)
-        results = self.results(self.examples(rows, location))
+        results = self.results(self.examples(rows, location), tally)
         return list(map(_with_predictions, given, results)), layout
 
     def _annotations(

@@ -103,7 +103,7 @@ class Searcher:
 
     def _cut_among(self, indexes: np.ndarray, corpus: Index) -> np.ndarray:
         """Returns those of these documents that were not read whole."""
-        if corpus.texts is None or self._for_documents.reads_whole_texts:
+        if corpus.texts is None or self._for_documents.length_rule.slides:
             return np.zeros(0, int)
         distinct = np.unique(indexes)
         _, is_cut = self._for_documents.windows([(corpus.texts[n],) for n in distinct.tolist()])

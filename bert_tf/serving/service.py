@@ -142,7 +142,7 @@ class Service:
         task = self.embedder
         assert task
         length = task.tokenizer.sequence_length(task.as_read([texts])[0])
-        read = length if task.reads_whole_texts else min(length, task.max_seq_length)
+        read = length if task.length_rule.slides else min(length, task.max_seq_length)
         return read, read < length
 
     def _rows(self, records: Sequence[Any]) -> list[Input]:
