@@ -33,8 +33,7 @@ from bert_tf.pretraining_data.options import RecordOptions
 from bert_tf.pretraining_data.raw_text import ReadOptions
 from bert_tf.pretraining_data.vocabulary import VocabOptions
 from bert_tf.tasks.pretrain.options import PretrainOptions, RecipeOptions
-from bert_tf.tasks.pretrain.task import PretrainTask
-from bert_tf.tasks.pretrain.training import LEAST_TOKENS_TO_LEARN
+from bert_tf.tasks.pretrain.training import LEAST_TOKENS_TO_LEARN, PretrainTraining
 from bert_tf.tokenization.tokenizer_files import save_tokenizer
 from bert_tf.training.options import RunOptions
 
@@ -110,13 +109,13 @@ def adapt(options: AdaptOptions) -> LoadedModel:
     The corpus and the records stay in `output_dir`, and the same call resumes the run.
     """
     with train.stopping_as_python_does():
-        return train.train_model(PretrainTask, _pretraining_options(options))
+        return train.train_model(PretrainTraining(), _pretraining_options(options))
 
 
 def run_adaptation(options: AdaptOptions) -> dict[str, float]:
     """The same without loading the model. Returns its held-out scores."""
-    with running.prepared(PretrainTask, _pretraining_options(options)) as run:
-        return run.execute()
+    with running.prepared(PretrainTraining().prepare, _pretraining_options(options)) as run:
+        return running.execute(run)
 
 
 def _pretraining_options(options: AdaptOptions) -> PretrainOptions:
