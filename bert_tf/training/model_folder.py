@@ -40,7 +40,7 @@ def replacing(folder: Path) -> Iterator[Path]:
         for path in sorted(outdated, key=lambda path: -path.stat().st_size):
             known.keep_copy(path, draft / files.name_in(folder, path))
             path.unlink(missing_ok=True)
-            if path.parent != folder and not isinstance(path, RemotePath):
+            if path.parent != folder and not files.is_remote(path):
                 with contextlib.suppress(OSError):  # It may hold more.
                     path.parent.rmdir()
 

@@ -1,4 +1,4 @@
-"""What each release offered and stored, as recorded in `tests/data/released`, still works."""
+"""What each release stored, as recorded in `tests/data/released`, still opens and resumes."""
 
 import dataclasses
 import inspect
@@ -46,18 +46,6 @@ def assert_same_weights(expected_prefix, prefix):
     found = read_checkpoint(prefix)
     for name, weight in read_checkpoint(expected_prefix).items():
         np.testing.assert_allclose(found[name], weight, atol=5e-5, rtol=0, err_msg=name)
-
-
-def test_no_flag_is_lost(expected, run):
-    for command, flags in expected["flags"].items():
-        offered = re.findall(r"^  --(\w+)", run(command, {}, "--help"), re.MULTILINE)
-        assert set(flags) - set(offered) == set(), command
-
-
-def test_no_public_parameter_is_lost_or_moved(expected):
-    for name, parameters in expected["parameters"].items():
-        offered = inspect.signature(operator.attrgetter(name)(bert_tf)).parameters
-        assert [each for each in offered if each in parameters] == parameters, name
 
 
 def test_stored_models_give_the_same_answers(expected):

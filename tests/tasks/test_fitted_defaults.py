@@ -7,6 +7,7 @@ from bert_tf import BertConfig
 from bert_tf.families.config import SIZES
 from bert_tf.tasks import defaults
 from bert_tf.tasks.classify.training import ClassifyOptions
+from bert_tf.training.run_folder import stored_state
 from tests.support import CLASSIFIER, INPUTS, MODEL, assert_same_bits, read_metrics
 
 REVIEWS = {**MODEL, "train_file": INPUTS / "reviews.csv", "dev_fraction": 0.25}
@@ -103,9 +104,8 @@ def test_a_run_from_before_fitted_defaults_goes_on_with_its_own_and_with_its_spl
     assert "steps 2 to 2" in said and "Chosen" not in said
     assert "Going on with other random_seed" in said and said.count("Going on with") == 1
     assert read_flags(tmp_path)["learning_rate"] == "5e-05"
-    assert "steps 3 to 3" in run(
-        "run_classifier", {**flags, "random_seed": 7, "num_train_steps": 3}
-    )
+    kept = stored_state(tmp_path).settings
+    assert (kept["random_seed"], kept["split_seed"], kept["defaults"]) == (7, 12345, "original")
 
 
 @pytest.mark.parametrize("epochs, wanted", [(0, "above 0"), (1e308, "at most")])

@@ -71,9 +71,8 @@ def test_records_that_are_not_used_may_differ(make_records, run, tmp_path):
     assert "masked_lm_loss" in run("run_pretraining", {**flags, "output_dir": tmp_path / "out"})
 
 
-def test_an_output_dir_that_holds_another_vocabulary(refusal, run, tmp_path):
-    flags = {**TRAJECTORY, "output_dir": tmp_path / "out", "stop_at_step": 1}
-    run("run_pretraining", flags)
+def test_an_output_dir_that_holds_another_vocabulary(finished, copy_of, refusal, tmp_path):
+    flags = copy_of(finished)
     (tmp_path / "other.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\nthe\nother\n")
     flags |= {"vocab_file": tmp_path / "other.txt", "init_checkpoint": None}
     assert "another --output_dir" in refusal("run_pretraining", flags)
@@ -84,7 +83,7 @@ def test_single_texts_need_nsp_weight_zero(refused, make_records):
 
 
 def test_a_batch_beyond_memory(refused, monkeypatch):
-    monkeypatch.setattr("bert_tf.runtime.cluster._memory_limit", lambda: 1000)
+    monkeypatch.setattr("bert_tf.runtime.cluster._host_memory", lambda: 1000)
     assert "--gradient_accumulation_steps" in refused()
 
 

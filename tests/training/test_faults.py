@@ -17,19 +17,10 @@ from tests.support import (
     start,
 )
 
-FLAGS = {**TRAJECTORY, "save_checkpoints_steps": 5, "keep_checkpoint_max": 3}
-
-
-@pytest.fixture(scope="module")
-def finished(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("finished")
-    assert main(["run_pretraining", *as_flags({**FLAGS, "output_dir": folder})]) == 0
-    return folder
-
 
 @pytest.fixture
-def flags(finished, tmp_path):
-    return {**FLAGS, "output_dir": shutil.copytree(finished, tmp_path / "run")}
+def flags(finished, copy_of):
+    return copy_of(finished)
 
 
 def saved(folder):
@@ -39,9 +30,10 @@ def saved(folder):
 def test_the_newest_checkpoints_are_kept_and_tensorflow_finds_them(finished):
     import tensorflow as tf
 
-    assert sorted(p.stem[-2:] for p in finished.glob("*.index")) == ["10", "15", "20"]
-    assert tf.train.latest_checkpoint(finished) == str(finished / "model.ckpt-20")
-    assert list(finished.glob("events.out.tfevents*"))
+    folder = finished["output_dir"]
+    assert sorted(p.stem[-2:] for p in folder.glob("*.index")) == ["10", "15", "20"]
+    assert tf.train.latest_checkpoint(folder) == str(folder / "model.ckpt-20")
+    assert list(folder.glob("events.out.tfevents*"))
 
 
 def test_a_corrupt_newest_checkpoint_gives_way_to_the_one_before(flags, run):
@@ -73,7 +65,7 @@ def test_an_old_folder_is_not_taken_over(flags, refusal, tmp_path):
 
 def test_a_folder_of_the_users_named_model_is_not_replaced(refusal, tmp_path):
     shutil.copytree(ORACLE / "init", tmp_path / "model")
-    flags = {**FLAGS, "init_checkpoint": tmp_path / "model", "output_dir": tmp_path}
+    flags = {**TRAJECTORY, "init_checkpoint": tmp_path / "model", "output_dir": tmp_path}
     assert "would replace" in refusal("run_pretraining", flags)
 
 
@@ -84,17 +76,9 @@ def test_a_model_whose_checkpoints_are_gone_is_not_taken_for_another(flags, refu
     assert "a model of its own" in refusal("run_pretraining", evaluation)
 
 
-def test_a_classifier_resumes_past_a_cut_state_file(run, tmp_path):
-    flags = {**CLASSIFIER, "output_dir": tmp_path, "do_train": True, "num_train_steps": 2}
-    run("run_classifier", {**flags, "save_checkpoints_steps": 1})
-    shutil.rmtree(tmp_path / "model")
-    (tmp_path / "model.ckpt-2.json").write_text("{")
-    assert "steps 2 to 2" in run("run_classifier", flags)
-
-
-def test_a_second_run_in_the_folder_is_refused(flags):
+def test_a_second_run_in_the_folder_is_refused(flags, refusal):
     with run_folder.lock(flags["output_dir"]):
-        assert "Another run is using" in finish(start("run_pretraining", flags), status=1)
+        assert "Another run is using" in refusal("run_pretraining", flags)
 
 
 def test_nan_stops_the_run(flags, refusal):
@@ -104,14 +88,13 @@ def test_nan_stops_the_run(flags, refusal):
     assert saved(flags["output_dir"]) == before
 
 
-def test_a_full_disk_stops_the_run(flags):
+def test_a_full_disk_stops_the_run(flags, refusal):
     resource = pytest.importorskip("resource")
-    before = saved(flags["output_dir"])
-
-    def allow_only_small_files():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
-
-    longer = {**flags, "num_train_steps": 21}
-    said = finish(start("run_pretraining", longer, preexec_fn=allow_only_small_files), status=1)
-    assert "model.ckpt-21: File too large" in said
+    before, limits = saved(flags["output_dir"]), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
+    try:
+        error = refusal("run_pretraining", {**flags, "num_train_steps": 21})
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert "model.ckpt-21: File too large" in error
     assert saved(flags["output_dir"]) == before

@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 import signal
 import time
 
@@ -75,32 +76,41 @@ def test_killed_at_random_moments(left_alone, run, tmp_path):
     assert not list(tmp_path.glob(".*.partial")) and len(list(tmp_path.glob("model.ckpt*"))) == 15
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT], ids=str)
-def test_a_signal_saves_the_step_that_it_meets(number, left_alone, monkeypatch, run, tmp_path):
-    from bert_tf.training.callbacks import Bookkeeper
+def test_a_signal_saves_the_step_that_it_meets(left_alone, monkeypatch, run, tmp_path):
+    from bert_tf.training.callbacks import LogMetrics
 
-    note_step, noted = Bookkeeper.note_step, []
+    on_updates, signals = LogMetrics.on_updates, {9: signal.SIGTERM, 18: signal.SIGINT}
 
-    def signal_at_step_nine(*arguments):
-        noted.append(note_step(*arguments))
-        if len(noted) == 9:
-            signal.raise_signal(number)
+    def raise_signals(callback, updates):
+        on_updates(callback, updates)
+        if callback.state.step in signals:
+            signal.raise_signal(signals[callback.state.step])
 
-    monkeypatch.setattr(Bookkeeper, "note_step", signal_at_step_nine)
+    monkeypatch.setattr(LogMetrics, "on_updates", raise_signals)
     flags = {**left_alone, "output_dir": tmp_path}
-    assert "Saved step 9 " in run("run_pretraining", flags, status=128 + number)
-    assert "steps 10 to" in run("run_pretraining", flags)
+    for step, number in signals.items():
+        assert f"Saved step {step} " in run("run_pretraining", flags, status=128 + number)
+    assert "steps 19 to" in run("run_pretraining", flags)
     assert_same_ending(tmp_path, left_alone)
 
 
-def test_a_classifier_in_float16_goes_on_with_its_loss_scale(run, tmp_path):
-    flags = {**CLASSIFIER, "do_train": True, "num_train_steps": 6, "precision": "float16"}
-    run("run_classifier", {**flags, "output_dir": tmp_path / "whole"})
-    run("run_classifier", {**flags, "output_dir": tmp_path / "split", "stop_at_step": 4})
-    run("run_classifier", {**flags, "output_dir": tmp_path / "split"})
-    whole, split = (tmp_path / name / "model.ckpt-6" for name in ("whole", "split"))
-    assert_same_bits(whole, split)
-    assert source.read_state(whole) == source.read_state(split)
+def test_a_classifier_in_float16_goes_on_with_its_loss_scale(copy_of, run, tmp_path):
+    whole = {**CLASSIFIER, "do_train": True, "num_train_steps": 6, "precision": "float16"}
+    whole |= {"save_checkpoints_steps": 4, "output_dir": tmp_path / "whole"}
+    run("run_classifier", whole)
+    split = copy_of(whole)
+    shutil.rmtree(split["output_dir"] / "model")
+    (split["output_dir"] / "model.ckpt-6.json").write_text("{")
+    # Earlier releases gave the count of good steps another name.
+    state = split["output_dir"] / "model.ckpt-4.json"
+    assert '"good_steps"' in state.read_text()
+    state.write_text(state.read_text().replace('"good_steps"', '"calm_steps"'))
+
+    said = run("run_classifier", split)
+    assert "model.ckpt-6 is damaged" in said and "steps 5 to 6" in said
+    prefixes = [flags["output_dir"] / "model.ckpt-6" for flags in (whole, split)]
+    assert_same_bits(*prefixes)
+    assert source.read_state(prefixes[0]) == source.read_state(prefixes[1])
 
 
 def test_resuming_at_step_a_million_reads_nothing_that_came_before(monkeypatch, run, tmp_path):
@@ -115,13 +125,13 @@ def test_resuming_at_step_a_million_reads_nothing_that_came_before(monkeypatch, 
     assert 0 < len(blocks) <= 2 * len(set(blocks))
 
 
-def test_the_papers_two_phases_share_one_schedule(run, tmp_path):
+def test_the_papers_two_phases_share_one_schedule(finished, copy_of, run, tmp_path):
     flags = {"input_file": ORACLE / "corpus.txt", "vocab_file": MODEL["vocab_file"]}
     flags |= {"output_file": tmp_path / "short", "max_seq_length": 32, "num_workers": 1}
     run("create_pretraining_data", flags)
-    flags = {**TRAJECTORY, "output_dir": tmp_path, "num_train_steps": 10, "num_warmup_steps": 0}
-    run("run_pretraining", {**flags, "input_file": tmp_path / "short", "stop_at_step": 9})
+    flags = {**copy_of(finished, step=15), "input_file": tmp_path / "short"}
     said = run("run_pretraining", flags)
     assert "other data" in said and "with Adam's moments" in said
-    rates = [line["learning_rate"] for line in read_metrics(tmp_path)]
-    assert rates == pytest.approx([2e-3 * (1 - step / 10) for step in range(10)])
+    rates = [line["learning_rate"] for line in read_metrics(flags["output_dir"])]
+    assert rates[4:] == pytest.approx([2e-3 * (1 - step / 20) for step in range(4, 20)])
+    assert source.read_state(flags["output_dir"] / "model.ckpt-20")["examples_seen"] == 5 * 8

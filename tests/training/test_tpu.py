@@ -5,6 +5,7 @@ from unittest import mock
 import pytest
 import tensorflow as tf
 
+from bert_tf.runtime import cluster
 from bert_tf.training.steps import CompiledTrainStep
 from tests.support import CLASSIFIER, TRAJECTORY, assert_ends_as_the_original, read_metrics
 
@@ -15,7 +16,8 @@ TPU = {"use_tpu": True, "tpu_name": "mine", "tpu_zone": "zone", "gcp_project": "
 def resolver(monkeypatch):
     fake = mock.Mock()
     monkeypatch.setattr(tf.distribute.cluster_resolver, "TPUClusterResolver", fake)
-    return fake
+    yield fake
+    cluster._connect_to_tpu.cache_clear()
 
 
 def use_as_tpu(strategy, monkeypatch):
@@ -65,5 +67,6 @@ def test_refusals(resolver, monkeypatch, refusal, tmp_path):
     uneven = {**flags, "gradient_accumulation_steps": 3}
     assert "cannot be split evenly" in refusal("run_pretraining", uneven)
     assert "no float16" in refusal("run_pretraining", {**flags, "precision": "float16"})
+    cluster._connect_to_tpu.cache_clear()
     resolver.connect.side_effect = ValueError("No such TPU.")
     assert "has no TPU kernels" in refusal("run_pretraining", flags)

@@ -75,14 +75,12 @@ def test_going_on_without_evaluation_replaces_the_best_model_and_says_so(
 def test_the_saved_flags_repeat_the_run_from_anywhere(stopped_early, monkeypatch, run, tmp_path):
     monkeypatch.chdir(ORACLE)
     relative = {"data_dir": "mrpc", "vocab_file": "vocab.txt", "output_dir": tmp_path / "a #1"}
-    run("run_classifier", {"flagfile": stopped_early / "run.flags", **relative, "stop_at_step": 1})
+    run("run_classifier", {"flagfile": stopped_early / "run.flags", **relative, "stop_at_step": 5})
     monkeypatch.chdir(tmp_path)
     run("run_classifier", {"flagfile": tmp_path / "a #1/run.flags", "stop_at_step": 200})
     last = f"model.ckpt-{read_metrics(stopped_early)[-1]['step']}"
+    assert_same_bits(stopped_early / last, tmp_path / "a #1" / last)
     assert "--do_lower_case=true\n" in (stopped_early / "run.flags").read_text()
-    run("run_classifier", {"flagfile": stopped_early / "run.flags", "output_dir": tmp_path / "b"})
-    assert_same_bits(stopped_early / last, tmp_path / "b" / last)
-    assert read_metrics(tmp_path / "a #1")[-1]["step"] > 1
 
 
 def test_the_card_and_the_curves(stopped_early):

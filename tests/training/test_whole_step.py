@@ -11,27 +11,26 @@ import pytest
 from bert_tf.training.feeding import MOST_SHAPES, ShapeBuckets
 from bert_tf.training.steps import CompiledTrainStep, LossScale, Step
 from tests.support import MODEL, assert_same_bits, with_all_that_is_random
-from tests.training.test_step import REGRESSION, part, updater
+from tests.training.test_step import REGRESSION, part, train_step
 
 
 def values_of(each):
     return {name: variable.numpy() for name, variable in each.optimizer.variables.items()}
 
 
-def test_it_resumes_bit_for_bit_from_a_checkpoint_of_the_other_path(run, tmp_path):
-    flags = {**with_all_that_is_random(tmp_path), "num_train_steps": 4, "log_steps": 100}
-    whole, split = tmp_path / "whole", tmp_path / "split"
-    run("run_pretraining", {**flags, "compile": "kernels", "stop_at_step": 2, "output_dir": whole})
-    shutil.copytree(whole, split)
-    flags["compile"] = "whole_step"
-    run("run_pretraining", {**flags, "output_dir": whole})
-    run("run_pretraining", {**flags, "output_dir": split, "stop_at_step": 3})
-    run("run_pretraining", {**flags, "output_dir": split})
-    assert_same_bits(whole / "model.ckpt-4", split / "model.ckpt-4")
+def test_it_resumes_bit_for_bit_from_a_checkpoint_of_the_other_path(
+    finished, copy_of, run, tmp_path
+):
+    whole = {**copy_of(finished), **with_all_that_is_random(tmp_path), "compile": "whole_step"}
+    whole |= {"num_train_steps": 24, "save_checkpoints_steps": 3, "log_steps": 100}
+    assert "steps 21 to 24" in run("run_pretraining", whole)
+    split = copy_of(whole, step=21, name="split")
+    assert "steps 22 to 24" in run("run_pretraining", split)
+    assert_same_bits(*(flags["output_dir"] / "model.ckpt-24" for flags in (whole, split)))
 
 
 def test_neither_a_nan_nor_the_steps_on_their_way_after_it_change_a_weight():
-    whole = updater("float32", kind=CompiledTrainStep)
+    whole = train_step("float32", kind=CompiledTrainStep)
     sound, broken = (Step([part(target)], np.uint32([1]), 1e-3) for target in (1, np.nan))
     whole.run([sound])
     before = values_of(whole)
@@ -42,18 +41,18 @@ def test_neither_a_nan_nor_the_steps_on_their_way_after_it_change_a_weight():
 
 def test_a_step_that_overflows_is_taken_again_at_a_lower_scale():
     steps = [Step([part(target)], np.uint32([1]), 1e-3) for target in (0, 300, 0)]
-    whole = updater("mixed_float16", kind=CompiledTrainStep)
-    found, exact = whole.run(steps), updater("float32").run(steps)
+    whole = train_step("mixed_float16", kind=CompiledTrainStep)
+    found, exact = whole.run(steps), train_step("float32").run(steps)
     assert whole.loss_scale.scale < LossScale().scale
     assert [x["loss"] for x in found] == pytest.approx([x["loss"] for x in exact], 0.02, 1e-4)
 
 
 def test_accumulated_gradients_stay_on_their_replicas():
-    both = updater("float32", replicas=2)
+    both = train_step("float32", replicas=2)
     step = Step([part(1)] * 4, np.uint32([1, 2, 3, 4]), 0)
     gradients, _ = both.gradients(step)
     # A function's results on CPUs all call themselves CPU:0, so its operations are asked.
-    totals = both._run_replicas(both.inputs(step, 1.0)[:2])
+    totals = next(both._in_rounds(both._round_of_gradients, both.inputs(step, 1.0)))
     operations = both._add.get_concrete_function(totals, totals).graph.get_operations()
     devices = collections.Counter(op.device[-5:] for op in operations if op.type == "AddV2")
     assert devices["CPU:0"] == devices["CPU:1"] == devices.total() / 2 > len(gradients)
@@ -68,12 +67,12 @@ def examples_of(lengths):
 def test_batches_are_packed_into_few_shapes_and_an_outlier_still_fits():
     rng = np.random.default_rng(0)
     batches = [[examples_of(rng.integers(3, 40, 32))] for _ in range(120)]
-    menu = ShapeBuckets(REGRESSION, batches[:100], max_seq_length=64)
-    masks = [menu.pack(parts)[0]["input_mask"] for parts in batches[:100]]
+    buckets = ShapeBuckets(REGRESSION, batches[:100], max_seq_length=64)
+    masks = [buckets.pack(parts)[0]["input_mask"] for parts in batches[:100]]
     assert len({mask.shape for mask in masks}) <= MOST_SHAPES
     assert sum(map(np.count_nonzero, masks)) > 0.9 * sum(mask.size for mask in masks)
     for parts in (*batches[100:], [examples_of(np.full(32, 64))]):
-        [packed] = menu.pack(parts)
+        [packed] = buckets.pack(parts)
         assert np.count_nonzero(packed["input_mask"]) == parts[0]["input_mask"].sum()
 
 
@@ -97,7 +96,7 @@ def test_200_steps_of_squad_compile_one_trace_for_few_shapes(run, tmp_path):
 
     with watch("inputs") as calls, watch("replica_gradients") as traces:
         run("run_squad", flags)
-    parts = [call.args[1].parts[0] for call in calls.call_args_list]
+    parts = [call.args[1].micro_batches[0] for call in calls.call_args_list]
     # XLA compiles a trace once for each set of shapes.
     assert traces.call_count == 1
     assert len({tuple(array.shape for array in each.values()) for each in parts}) <= MOST_SHAPES

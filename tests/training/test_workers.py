@@ -1,23 +1,33 @@
-"""Two worker processes on loopback."""
+"""Two worker processes on loopback, which run one command after another."""
 
 import contextlib
 import json
 import os
 import signal
 import socket
+import subprocess
+import sys
+import threading
 
 import pytest
 
 from tests.support import (
     ORACLE,
+    ROOT,
     TRAJECTORY,
+    as_flags,
     assert_follows_the_original,
     assert_same_results,
-    finish,
     read_metrics,
-    start,
     wait_until,
 )
+
+RUN_EACH_LINE = """
+import json, sys
+from bert_tf.cli.main import main
+for line in sys.stdin:
+    print("\\nexit status", main(["run_pretraining", *json.loads(line)]), flush=True)
+"""
 
 
 def tf_config(addresses, index):
@@ -26,65 +36,101 @@ def tf_config(addresses, index):
     )
 
 
+class Worker:
+    def __init__(self, config):
+        self.process = subprocess.Popen(
+            [sys.executable, "-c", RUN_EACH_LINE],
+            cwd=ROOT,
+            env={**os.environ, "TF_CONFIG": config},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+
+    def start(self, flags):
+        print(json.dumps(as_flags(flags)), file=self.process.stdin, flush=True)
+
+    def finish(self, status=0):
+        """Returns all that the command said."""
+        said, deadline = "", threading.Timer(240, self.process.kill)
+        deadline.start()
+        while (line := self.process.stdout.readline()) and not line.startswith("exit status"):
+            said += line
+        deadline.cancel()
+        assert line == f"exit status {status}\n" and "Traceback" not in said, said
+        return said
+
+
+@pytest.fixture(scope="module")
+def pool():
+    workers = []
+    yield workers
+    for worker in workers:
+        worker.process.kill()
+
+
 @pytest.fixture
-def start_workers():
-    started = []
-
+def start_workers(pool):
     def start_each(*flags_of_each):
-        with contextlib.ExitStack() as stack:
-            servers = [
-                stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in flags_of_each
-            ]
-            addresses = [f"127.0.0.1:{server.getsockname()[1]}" for server in servers]
-        for index, flags in enumerate(flags_of_each):
-            environment = {**os.environ, "TF_CONFIG": tf_config(addresses, index)}
-            started.append(start("run_pretraining", flags, env=environment))
-        return started[-len(flags_of_each) :]
+        if not pool or any(worker.process.poll() is not None for worker in pool[-2:]):
+            with contextlib.ExitStack() as stack:
+                servers = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in "ab"]
+                addresses = [f"127.0.0.1:{server.getsockname()[1]}" for server in servers]
+            pool.extend(Worker(tf_config(addresses, index)) for index in range(2))
+        for worker, flags in zip(pool[-2:], flags_of_each, strict=True):
+            worker.start(flags)
+        return pool[-2:]
 
-    yield start_each
-    for process in started:
-        process.kill()
+    return start_each
 
 
 @pytest.mark.parametrize("path", ["kernels", "whole_step"])
 def test_they_follow_the_original_and_only_the_chief_writes(path, start_workers, tmp_path):
     flags = {**TRAJECTORY, "do_eval": True, "max_eval_steps": 8, "compile": path}
     workers = start_workers(*({**flags, "output_dir": tmp_path / name} for name in "ab"))
-    chief_said, other_said = map(finish, workers)
+    chief_said, other_said = map(Worker.finish, workers)
     assert "on 2 device(s)" in chief_said and "masked_lm_loss =" not in other_said
     assert_follows_the_original(tmp_path / "a")
     assert_same_results(tmp_path / "a", ORACLE / "expected/pretraining_eval_results.txt")
     assert not (tmp_path / "b").exists()
 
 
-def test_a_run_outlives_a_kill_and_a_preemption(start_workers, tmp_path):
-    flags = {**TRAJECTORY, "output_dir": tmp_path, "num_train_steps": 100_000}
-    flags |= {"save_checkpoints_steps": 3, "log_steps": 1}
-    chief, other = start_workers(flags, flags)
-    wait_until((tmp_path / "checkpoint").exists, chief, other)
-    other.kill()
-    assert "Another worker has stopped" in finish(chief, status=1)
+@pytest.mark.parametrize(
+    "changes, differing",
+    [
+        ({"learning_rate": 1e-3, "log_steps": 7}, "learning_rate"),
+        ({"nsp_weight": 0.5, "stop_at_step": 3}, "nsp_weight, stop_at_step, task"),
+    ],
+)
+def test_workers_with_other_flags_are_refused(changes, differing, start_workers, tmp_path):
+    flags = {**TRAJECTORY, "output_dir": tmp_path}
+    for worker in start_workers(flags, {**flags, **changes}):
+        assert f"differ in {differing}. " in worker.finish(status=1)
 
-    reached = len(read_metrics(tmp_path))
+
+def test_a_run_outlives_a_preemption_and_a_kill(start_workers, run, tmp_path):
+    flags = {**TRAJECTORY, "output_dir": tmp_path, "num_train_steps": 100_000}
+    flags |= {"save_checkpoints_steps": 3}
     chief, other = start_workers(flags, flags)
-    metrics = tmp_path / "metrics.jsonl"
-    wait_until(lambda: metrics.read_text().count("\n") > reached, chief, other)
-    other.terminate()
-    said = [finish(worker, status=128 + signal.SIGTERM) for worker in (chief, other)]
+    wait_until((tmp_path / "checkpoint").exists, chief.process, other.process)
+    other.process.terminate()
+    said = [worker.finish(status=128 + signal.SIGTERM) for worker in (chief, other)]
     step = read_metrics(tmp_path)[-1]["step"]
     assert all(f"Saved step {step} " in words for words in said)
 
-    flags["stop_at_step"] = step + 2
-    for worker in start_workers(flags, flags):
-        assert f"steps {step + 1} to {step + 2}" in finish(worker)
-    assert [line["step"] for line in read_metrics(tmp_path)] == list(range(1, step + 3))
+    start_workers(flags, flags)
+    metrics = tmp_path / "metrics.jsonl"
+    wait_until(lambda: metrics.read_text().count("\n") > step + 3, chief.process, other.process)
+    other.process.kill()
+    other.process.wait()
+    said = chief.finish(status=1)
+    assert f"steps {step + 1} to" in said and "Another worker has stopped" in said
+
+    last = len(read_metrics(tmp_path)) + 1
+    assert "Resuming" in run("run_pretraining", {**flags, "stop_at_step": last})
+    assert [line["step"] for line in read_metrics(tmp_path)] == list(range(1, last + 1))
     assert (tmp_path / "model/model.safetensors").exists()
-
-
-def test_workers_with_other_flags_are_refused(start_workers, tmp_path):
-    flags = {**TRAJECTORY, "output_dir": tmp_path}
-    for worker in start_workers(flags, {**flags, "learning_rate": 1e-3}):
-        assert "differ in learning_rate" in finish(worker, status=1)
 
 
 @pytest.mark.parametrize(
