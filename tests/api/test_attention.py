@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from bert_tf.commands import attention
-from bert_tf.reports.attention import Attention
+from bert_tf.inference.model import given_model
 from bert_tf.reports.plots import fonts_for
 
 TEXT = '</script><img src=x onerror="document.title=1"> $a$ {{data}}'
@@ -22,15 +22,12 @@ def folder(run, tmp_path, toy):
 
 @pytest.fixture
 def measured(loaded):
-    model = loaded("pairs")
-    sequence, tokens = attention.encode(model.config, model.tokenizer, [TEXT, PAIR])
-    weights = attention.within_text(model.encoder, sequence)
-    return Attention([TEXT, PAIR], tokens, tokens, weights)
+    return attention.self_attention(given_model(loaded("pairs"), "model"), [TEXT, PAIR])
 
 
 def test_the_weights_are_a_softmax_of_the_scores(loaded, measured):
     model = loaded("pairs")
-    batch = attention.encode(model.config, model.tokenizer, measured.texts)[0].take(np.arange(1))
+    batch = attention.encode(given_model(model, "model"), measured.texts)[0].take(np.arange(1))
     hidden = model.encoder.embeddings(batch["input_ids"], batch["segment_ids"])
     layer = model.encoder.blocks[0].attention
     query, key = (part(hidden).numpy()[0, :, 8:16] for part in (layer.query, layer.key))
