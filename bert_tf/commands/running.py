@@ -2,17 +2,16 @@
 
 import contextlib
 import gc
-import inspect
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from bert_tf.base.errors import UserError, name_some
 from bert_tf.base.logs import get_logger
 from bert_tf.checkpoints import source
 from bert_tf.reports import evaluation, plots
-from bert_tf.runtime.runner import Runner, build_model_of, without_tf32
+from bert_tf.runtime.runner import Runner, without_tf32
 from bert_tf.tasks import registry
 from bert_tf.training import model_folder, run_folder
 from bert_tf.training.options import RunOptions
@@ -36,12 +35,12 @@ _REPORTS = {
 
 
 @contextlib.contextmanager
-def prepared(prepare: Callable[[_Options, Path], Run] | Any, options: _Options) -> Iterator[Any]:
+def prepared(prepare: Callable[[_Options, Path], Run], options: _Options) -> Iterator[Run]:
     """Has `prepare` read and check all input, with a scratch folder that lasts as the run does."""
     options = options.with_actions()
     options.check_outputs()  # What a run may write depends on its actions.
     with tempfile.TemporaryDirectory(prefix="bert-tf-") as scratch:
-        yield _bridge(prepare, options, Path(scratch))
+        yield prepare(options, Path(scratch))
 
 
 def execute(run: Run) -> dict[str, float]:
@@ -85,8 +84,8 @@ def _load_result(run: Run) -> tuple[Runner, int]:
     task, folder, weights = run.task, run.options.folder, run.result()
     if not run.options.do_train:  # Training has checked it.
         run_folder.check_identity(folder, run_folder.identity(task, run.plan, folder))
-    with seeded_initializers(None):
-        model = build_model_of(task, "float32", skip_init=True)
+    with seeded_initializers():
+        model = task.build_model("float32", skip_init=True)
     new = loading.warm_start(
         model, task.head, task.labels, weights, registry.known_heads(), quietly=run.options.do_train
     )
@@ -137,34 +136,3 @@ def _review(run: Run, state: RunState, scores: Scores) -> None:
             f"{name} ({role})" for name, role in _REPORTS.items() if (folder / name).exists()
         ]
         _log.info("Also in %s: %s.", folder, ", ".join(written))
-
-
-# TRANSITIONAL
-class _OldBatches:
-    def __init__(self, data: Any) -> None:
-        self.data, self.fingerprint = data, data.fingerprint
-
-    def __len__(self) -> int:
-        return int(self.data.examples)
-
-    def repeat(self, batch_size: int, skip: int, seed: int | None) -> Any:
-        return self.data.batches(skip)
-
-
-def _bridge(prepare: Any, options: RunOptions, scratch: Path) -> Run:
-    prepare = getattr(prepare, "prepare", prepare)
-    takes_devices = "start_devices" in inspect.signature(prepare).parameters
-    run = setup = prepare(options, scratch, *[options.start_devices] * takes_devices)
-    if not isinstance(setup, Run):
-        fields = {name: getattr(setup, name) for name in ("task", "plan", "options", "review")}
-        fields |= {n: getattr(setup, n) for n in ("initialize", "fit_head", "write_predictions")}
-        if data := setup.train:
-            fields |= {"batches": _OldBatches(data), "data_may_change": data.may_change}
-            fields |= {n: getattr(data, n) for n in ("max_seq_length", "settings", "baselines")}
-            for name in ("num_train_steps", "num_warmup_steps", "decay_proportion"):
-                fields[name] = getattr(data.schedule, name)
-        if dev := setup.validation:
-            fields |= {"dev_set": dev, "initial_metrics": dev.initial_metrics, "report": dev.report}
-        run = Run(command=setup.task.command, **fields)
-    vars(run).update(execute=lambda: execute(run), setup=setup)
-    return run

@@ -72,7 +72,6 @@ class DeviceOptions(Options):
         return self.worker is None or self.worker.number == 0
 
     def check(self) -> None:
-        super().check()
         strategy = self.distribution_strategy
         if self.use_tpu and strategy not in ("auto", "tpu"):
             raise UserError(f"--use_tpu cannot go with --distribution_strategy={strategy}.")

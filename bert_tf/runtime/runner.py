@@ -5,7 +5,6 @@ TensorFlow is imported only once a Keras model runs.
 
 import contextlib
 import importlib.util
-import inspect
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -21,6 +20,8 @@ from bert_tf.batching.sequences import Sequences, stop_if_abandoned
 
 if TYPE_CHECKING:
     import tensorflow as tf
+
+    from bert_tf.layers.base import Mode
 
 USUAL_BATCH_SIZE = 8
 GPU_BATCH_SIZE = 128  # A guess at what keeps a GPU busy, and fits in a small one.
@@ -54,7 +55,7 @@ class Forward(Protocol):
     def pack(self, examples: Arrays, shapes: Shapes) -> Arrays: ...
 
     def outputs(
-        self, model: Any, batch: Mapping[str, "tf.Tensor"], mode: Any, /
+        self, model: Any, batch: Mapping[str, "tf.Tensor"], mode: "Mode"
     ) -> dict[str, "tf.Tensor"]: ...
 
 
@@ -108,7 +109,7 @@ class Runner:
         forward, model, keys = self._forward, self.model, tuple(batch)
 
         def in_float32(inputs: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-            outputs = outputs_of(forward, model, inputs, INFERENCE)
+            outputs = forward.outputs(model, inputs, INFERENCE)
             return {name: tf.cast(tensor, tf.float32) for name, tensor in outputs.items()}
 
         with _TRACING:
@@ -219,24 +220,3 @@ class OnnxRunner(Runner):
         outputs = self._exported.outputs_of_export(self._session, examples)
         rows = len(next(iter(outputs.values())))
         return {**outputs, "loss": np.full(rows, np.nan, np.float32)}  # The graph has none.
-
-
-# TRANSITIONAL
-INPUT_NAMES = {
-    "original": {name: name for name in ("input_ids", "input_mask", "segment_ids")},
-    "transformers": {ours: theirs for theirs, ours in reversed(_OUR_NAMES.items())},
-}
-
-
-def outputs_of(forward: Any, model: Any, batch: Any, mode: Any) -> Any:
-    takes_seed = "seed" in inspect.signature(forward.outputs).parameters
-    return forward.outputs(model, batch, mode.dropout_seed if takes_seed else mode)
-
-
-def build_model_of(task: Any, dtype: str, skip_init: bool) -> Any:
-    if "skip_init" in inspect.signature(task.build_model).parameters:
-        return task.build_model(dtype, skip_init=skip_init)
-    from bert_tf.layers.base import building
-
-    with building(None, skip_init):
-        return task.build_model(dtype)

@@ -19,7 +19,7 @@ from bert_tf.checkpoints import hugging_face, names, source
 from bert_tf.layers.base import seeded_initializers
 from bert_tf.reports import model_card, plots
 from bert_tf.reports.evaluation import METRICS_FILE, all_scores, as_held_out, read_metrics
-from bert_tf.runtime.runner import Runner, build_model_of
+from bert_tf.runtime.runner import Runner
 from bert_tf.training import model_folder, run_folder
 from bert_tf.training.options import as_flagfile
 from bert_tf.training.run import Run
@@ -53,8 +53,8 @@ class CurrentWeights:
         """Copies them to a float32 model on one device, whatever strategy and precision train."""
         if self._runner is None:
             task = self._run.task
-            with seeded_initializers(None):
-                self._runner = Runner(task, build_model_of(task, "float32", skip_init=True))
+            with seeded_initializers():
+                self._runner = Runner(task, task.build_model("float32", skip_init=True))
         copies = self._runner.model.named_variables()
         for name, weight in self.train_step.model.named_variables().items():
             copies[name].assign(weight.numpy())

@@ -8,7 +8,6 @@ from bert_tf.base import files, guard
 from bert_tf.base.errors import UserError, name_some
 from bert_tf.base.guard import Ledger
 from bert_tf.base.logs import get_logger
-from bert_tf.base.remote import RemotePath
 from bert_tf.checkpoints import hub, source
 from bert_tf.reports import model_card
 

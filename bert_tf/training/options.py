@@ -7,7 +7,6 @@ An option's tag says who must agree on it:
     pause      So do workers that compile whole steps, since they meet wherever the host waits.
 """
 
-import contextlib
 import dataclasses
 import os
 import re
@@ -17,7 +16,15 @@ from typing import TYPE_CHECKING, Any, Self
 
 from bert_tf.base import files, guard, startup
 from bert_tf.base.errors import UserError
-from bert_tf.base.options import REQUIRED, Option, Options, PathName, internal, option
+from bert_tf.base.options import (
+    REQUIRED,
+    Option,
+    Options,
+    PathName,
+    internal,
+    option,
+    seed_option,
+)
 from bert_tf.checkpoints import hub, source
 from bert_tf.checkpoints.model_files import tokens_to_add
 from bert_tf.checkpoints.plan import ModelOptions, ModelPlan
@@ -98,9 +105,7 @@ class RunOptions(EvaluationOptions, ModelOptions, DeviceOptions):
     log_steps: int = option(
         100, "The number of steps between lines in metrics.jsonl and TensorBoard.", 1, tag="pause"
     )
-    random_seed: int = option(
-        12345, "The seed that decides every random draw.", 0, 2**32 - 1, tag="learning"
-    )
+    random_seed: int = seed_option()
     shuffle: bool = option(
         True, "Shuffle the training data. False keeps its order.", tag="learning"
     )
@@ -199,33 +204,3 @@ def _names_a_published_model(name: str) -> bool:
     return hub.looks_like_model_name(name) and not any(
         Path(name + ending).exists() for ending in ("", ".index")
     )
-
-
-# TRANSITIONAL
-def begun_run(folder: Path) -> dict[str, Any]:
-    """The newest sound state of the run in `folder`. It is empty if no run of ours has begun."""
-    for prefix in reversed(source.numbered_checkpoints(folder).values()):
-        with contextlib.suppress(source.DamagedCheckpointError):
-            return source.read_state(prefix)
-    return {}
-
-
-@dataclasses.dataclass(frozen=True)
-class Schedule:
-    """Linear warm-up, and a straight line to 0 over the last `decay_proportion` of the run.
-
-    At 1, as in the original, that line would have started at the full rate at step 0.
-    """
-
-    learning_rate: float
-    num_train_steps: int
-    num_warmup_steps: int
-    adam_bias_correction: bool = False
-    decay_proportion: float = 1.0
-
-    def rate(self, step: int) -> float:
-        if step < self.num_warmup_steps:
-            return self.learning_rate * step / self.num_warmup_steps
-        return self.learning_rate * min(
-            (1 - step / self.num_train_steps) / self.decay_proportion, 1
-        )

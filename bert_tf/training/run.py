@@ -3,20 +3,53 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from bert_tf.base.errors import UserError
 from bert_tf.batching.packing import Arrays
 from bert_tf.checkpoints import source
-from bert_tf.checkpoints.names import Weights
+from bert_tf.checkpoints.names import Head, Weights
 from bert_tf.checkpoints.plan import ModelPlan
-from bert_tf.objectives.objective import Objective
+from bert_tf.families.config import BertConfig
+from bert_tf.objectives.objective import ModelTask, Objective
 from bert_tf.reports.evaluation import Evaluation
-from bert_tf.runtime.runner import Runner
-from bert_tf.training.options import RunOptions, Schedule
+from bert_tf.runtime.runner import Forward, Runner
+from bert_tf.tokenization.wordpiece import Tokenizer
+from bert_tf.training.options import RunOptions
+
+if TYPE_CHECKING:
+    from bert_tf.layers.base import BertModel
 
 Scores = Mapping[str, float]
-Trainable = Any  # TRANSITIONAL
+
+
+class Trainable(ModelTask, Forward, Protocol):
+    """What training needs of a task. `tasks.task.Task` describes each member."""
+
+    @property
+    def config(self) -> BertConfig: ...
+
+    @property
+    def tokenizer(self) -> Tokenizer: ...
+
+    @property
+    def settings(self) -> Mapping[str, Any]: ...
+
+    @property
+    def title(self) -> str: ...
+
+    @property
+    def labels(self) -> tuple[str, ...]: ...
+
+    @property
+    def head(self) -> Head: ...
+
+    @property
+    def unused_weights(self) -> tuple[str, ...]: ...
+
+    def build_model(self, dtype: str, skip_init: bool = False) -> "BertModel": ...
+
+    def head_config(self) -> dict[str, Any]: ...
 
 
 class Batches(Protocol):
@@ -44,6 +77,26 @@ class DevSet(Protocol):
 
     def evaluate(self, runner: Runner, /) -> dict[str, Evaluation]:
         """Scores each set, and returns them by the suffix of their results."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Schedule:
+    """Linear warm-up, and a straight line to 0 over the last `decay_proportion` of the run.
+
+    At 1, as in the original, that line would have started at the full rate at step 0.
+    """
+
+    learning_rate: float
+    num_train_steps: int
+    num_warmup_steps: int
+    adam_bias_correction: bool = False
+    decay_proportion: float = 1.0
+
+    def rate(self, step: int) -> float:
+        if step < self.num_warmup_steps:
+            return self.learning_rate * step / self.num_warmup_steps
+        decay = (1 - step / self.num_train_steps) / self.decay_proportion
+        return self.learning_rate * min(decay, 1)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -113,40 +166,3 @@ class Run:
         if weights is None:
             raise UserError(f"{folder} has no trained model. Give --do_train or --init_checkpoint.")
         return weights
-
-
-# TRANSITIONAL
-@dataclasses.dataclass(frozen=True)
-class TrainingData:
-    """`batches(n)` gives full batches for ever, from n examples in.
-
-    `settings` are the task's own that shape the updates, and are stored with the run.
-    `baselines()` gives scores that need no BERT, and the learning curve draws a line for each.
-    """
-
-    batches: Callable[[int], Iterator[Arrays]]
-    examples: int
-    max_seq_length: int
-    fingerprint: str
-    # Pre-training goes on with longer records; a classifier with new data is another run.
-    may_change: bool
-    schedule: Schedule
-    settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    baselines: Callable[[], Mapping[str, float]] = dict
-
-
-@dataclasses.dataclass(frozen=True)
-class Validation:
-    """`evaluate` gives an evaluation for each dev set, by the suffix of its results.
-
-    `metric` is the first set's score that picks the best model. A loss is better when lower.
-    """
-
-    evaluate: Callable[[Runner], dict[str, Evaluation]]
-    metric: str
-    # Scores can be compared only while this stays the same.
-    fingerprint: str
-    # The scores to report for the weights that training starts from, as `initial_NAME`.
-    initial_metrics: Sequence[str] = ()
-    # Says more about the last evaluation, once its scores are written.
-    report: Callable[[], None] | None = None

@@ -17,7 +17,7 @@ from bert_tf.batching.packing import Arrays
 from bert_tf.layers.base import BertModel, Mode
 from bert_tf.objectives.objective import Objectives, Tensors
 from bert_tf.runtime.cluster import without_grappler
-from bert_tf.runtime.runner import outputs_of, signature
+from bert_tf.runtime.runner import signature
 from bert_tf.training.optimizer import CLIP_NORM, AdamWeightDecay
 
 _LOSS_SCALE_GROWTH_STEPS = 2000
@@ -182,7 +182,7 @@ class TrainStep:
     def replica_gradients(self, batch: Tensors) -> tuple[Tensors, Tensors]:
         """Runs one micro-batch forward and backward. Returns the gradients and each loss's sum."""
         with tf.GradientTape() as tape:
-            losses = outputs_of(self._objectives, self.model, batch, Mode.for_update(batch["seed"]))
+            losses = self._objectives.outputs(self.model, batch, Mode.for_update(batch["seed"]))
             sums = {
                 name: tf.reduce_sum(losses[name] * batch[term.weights_key])
                 for name, term in self._objectives.loss_terms.items()
@@ -194,7 +194,7 @@ class TrainStep:
 
     def _replica_vectors(self, batch: Tensors) -> tf.Tensor:
         mode = Mode.for_update(batch["seed"])
-        return outputs_of(self._objectives, self.model, batch, mode)["vectors"]
+        return self._objectives.outputs(self.model, batch, mode)["vectors"]
 
     def _sum_over_replicas(self, totals: Any) -> Any:
         if self._strategy.num_replicas_in_sync == 1:

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -15,7 +14,6 @@ from bert_tf.checkpoints import loading, names, source
 from bert_tf.layers.base import BertModel, seeded_initializers
 from bert_tf.objectives.objective import Objectives
 from bert_tf.runtime.cluster import Cluster, deferring_signals
-from bert_tf.runtime.runner import build_model_of
 from bert_tf.training import callbacks, model_folder, run_folder
 from bert_tf.training.callbacks import Callback, Updates
 from bert_tf.training.feeding import Feeder
@@ -40,7 +38,7 @@ class Trainer:
     def __init__(self, run: Run, cluster: Cluster, known_heads: Sequence[names.Head]) -> None:
         self.run, self.options, self.cluster = run, run.options, cluster
         self.folder = run.options.folder
-        self.objectives = Objectives(run.task, run.objectives) if run.objectives else _old(run)
+        self.objectives = Objectives(run.task, run.objectives)
         self.state = self._fresh_state()
         run_folder.check_identity(self.folder, self.state.identity)
         run_folder.check_room(self.folder, run.plan)
@@ -167,7 +165,7 @@ class Trainer:
         run, cluster = self.run, self.cluster
         will_load = bool(run.plan.init or source.numbered_checkpoints(self.folder))
         with cluster.strategy.scope(), seeded_initializers(self.options.random_seed):
-            model = build_model_of(run.task, cluster.policy, skip_init=will_load)
+            model = run.task.build_model(cluster.policy, skip_init=will_load)
             names.encoder_of(model).recompute_activations = self.options.recompute_activations
             self._freeze(model)
             if cluster.compiles_whole_steps:
@@ -298,13 +296,3 @@ class Trainer:
         if self.options.is_temporary:
             return f"Stopped at step {step}. Only a run with an output_dir can go on later."
         return f"Saved step {step} in {self.folder}. Start the run again to go on from it."
-
-
-def _old(run: Run) -> Any:  # TRANSITIONAL
-    import types
-
-    return types.SimpleNamespace(
-        **{name: getattr(run.task, name) for name in ("loss_terms", "pack", "outputs")},
-        build_layers=lambda *_: {},
-        batches=lambda batches, _: batches,
-    )

@@ -1,10 +1,7 @@
 """What each release stored, as recorded in `tests/data/released`, still opens and resumes."""
 
 import dataclasses
-import inspect
 import json
-import operator
-import re
 import shutil
 from pathlib import Path
 

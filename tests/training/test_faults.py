@@ -4,17 +4,13 @@ import shutil
 
 import pytest
 
-from bert_tf.cli.main import main
 from bert_tf.training import run_folder
 from tests.support import (
     CLASSIFIER,
     ORACLE,
     TRAJECTORY,
-    as_flags,
     assert_follows_the_original,
     config_with,
-    finish,
-    start,
 )
 
 

@@ -10,8 +10,8 @@ from tensorflow.python.framework import config, kernels
 
 from bert_tf.base import startup
 from bert_tf.runtime import cluster
-from bert_tf.runtime.runner import Runner, without_tf32
 from bert_tf.runtime.devices import Worker
+from bert_tf.runtime.runner import Runner, without_tf32
 from bert_tf.training.callbacks import Evaluate
 from bert_tf.training.steps import CompiledTrainStep, Step
 from tests.support import TRAJECTORY

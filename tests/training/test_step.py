@@ -67,7 +67,9 @@ def test_replicas_draw_different_dropout_masks(monkeypatch, run, tmp_path):
     inputs, all_reduce, losses = TrainStep.inputs, TrainStep._all_reduce, []
 
     def alike(self, step, scale):
-        return inputs(self, dataclasses.replace(step, micro_batches=step.micro_batches[:1] * 2), scale)
+        return inputs(
+            self, dataclasses.replace(step, micro_batches=step.micro_batches[:1] * 2), scale
+        )
 
     def watched(self, totals):
         each = totals[1]["masked_lm_loss"].values

@@ -2,7 +2,6 @@
 
 import collections
 import json
-import shutil
 from unittest import mock
 
 import numpy as np

@@ -75,7 +75,9 @@ def start_workers(pool):
     def start_each(*flags_of_each):
         if not pool or any(worker.process.poll() is not None for worker in pool[-2:]):
             with contextlib.ExitStack() as stack:
-                servers = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in "ab"]
+                servers = [
+                    stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in "ab"
+                ]
                 addresses = [f"127.0.0.1:{server.getsockname()[1]}" for server in servers]
             pool.extend(Worker(tf_config(addresses, index)) for index in range(2))
         for worker, flags in zip(pool[-2:], flags_of_each, strict=True):
