@@ -43,7 +43,7 @@ def test_graphs_give_them_too(name, tmp_path):
     prompt, vocabulary = "The tea: " * (name == "PromptedEmbedder"), model.tokenizer.vocabulary
     ids = model.tokenizer.encode(prompt + expected["texts"][3])
     ids = np.array([[vocabulary.cls_id, *ids, vocabulary.sep_id]])
-    inputs = {"input_ids": ids, "input_mask": np.ones_like(ids), "segment_ids": 0 * ids}
+    inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
     [vectors] = onnxruntime.InferenceSession(tmp_path / "onnx/model.onnx").run(
         ["embedding"], inputs
     )

@@ -30,7 +30,8 @@ def contents(folder):
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("mood")
-    assert main(["run_classifier", *as_flags({**FLAGS, "output_dir": folder})]) == 0
+    flags = {**FLAGS, "eval_every_steps": 1, "output_dir": folder}
+    assert main(["run_classifier", *as_flags(flags)]) == 0
     return folder
 
 
@@ -174,6 +175,8 @@ def test_training_on_keeps_all_that_is_the_users(has_ledgers, folder, run):
     after = contents(folder)
     assert json.loads(after["model/config.json"])["global_step"] == 2
     assert after["model/model.safetensors"] != before["model/model.safetensors"]
+    # The run has stopped evaluating, so its best model is set aside.
+    assert after["model-1/model.safetensors"] == before["model/model.safetensors"]
     assert "model.ckpt-1.index" not in after
     assert {name: after[name] for name in mine} == {name: before[name] for name in mine}
     assert all(before[name] in after.values() for name in unsure)
@@ -261,14 +264,6 @@ def test_a_model_takes_its_parts_with_it(is_remote, tmp_path):
         files.write_text(root / "notes.txt", "Mine.")
     assert [path.name for path in files.files_in(root)] == ["model.safetensors", "notes.txt"]
     assert (root / "model.safetensors").read_text() == "['model.safetensors']"
-
-
-def test_a_best_model_is_kept_when_the_run_stops_evaluating(run, tmp_path):
-    run("run_classifier", {**FLAGS, "eval_every_steps": 1, "output_dir": tmp_path})
-    best = (tmp_path / "model/model.safetensors").read_bytes()
-    run("run_classifier", {**FLAGS, "num_train_steps": 2, "output_dir": tmp_path})
-    assert (tmp_path / "model-1/model.safetensors").read_bytes() == best
-    assert (tmp_path / "model/model.safetensors").read_bytes() != best
 
 
 def test_saving_leaves_files_that_only_look_like_a_models(loaded, tmp_path):

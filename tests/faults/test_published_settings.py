@@ -79,7 +79,7 @@ def test_a_graph_follows_the_tokenizers_settings(tmp_path):
     stated = {**NO_SEGMENTS["changes"][TOKENIZER], "truncation_side": "left"}
     model = bert_tf.load(changed(tmp_path / "m", BERT, {TOKENIZER: stated}), long_text="truncate")
     assert model.export(tmp_path / "graph").largest_difference < 1e-5
-    model.export(tmp_path / "onnx", "onnx", input_names="transformers")
+    model.export(tmp_path / "onnx", "onnx")
     assert_as_the_peer(tmp_path / "onnx", NO_SEGMENTS)
 
 

@@ -11,6 +11,7 @@ import tokenizers
 
 import bert_tf
 from bert_tf import UserError
+from bert_tf.checkpoints.plan import ModelOptions, plan_model
 from bert_tf.tokenization import tokenizer_files
 from bert_tf.tokenization.tokenizer_files import Casing
 from tests.support import ORACLE, TRANSFORMERS
@@ -89,24 +90,30 @@ def test_never_split_is_honoured(tmp_path):
     assert tokenizer.encode("take [unused1]") == [6, 5]
 
 
-@pytest.mark.parametrize("name", ["DistilBertForMaskedLM", "RobertaForMaskedLM"])
-def test_a_run_grows_the_tables_and_keeps_them(name, tmp_path):
+@pytest.mark.parametrize(
+    "name, goes_on", [("DistilBertForMaskedLM", False), ("RobertaForMaskedLM", True)]
+)
+def test_a_run_grows_the_tables_and_keeps_them(name, goes_on, tmp_path):
     start, rows = TRANSFORMERS / name, [{"text": "coldtea", "label": n % 2} for n in range(4)]
-    options = {"init_checkpoint": start, "output_dir": tmp_path, "dev": rows, "eval_every_steps": 0}
+    options = {"init_checkpoint": start, "output_dir": tmp_path, "dev_fraction": 0}
     options |= {"learning_rate": 0, "train_batch_size": 2}
     growth = {"add_tokens": "coldtea", "max_position_embeddings": 100, "max_seq_length": 100}
-    bert_tf.train("classify", rows, num_train_steps=1, **options, **growth)
-    model = bert_tf.train("classify", rows, num_train_steps=2, max_seq_length=100, **options)
+    model = bert_tf.train("classify", rows, num_train_steps=1, **options, **growth)
+    again = plan_model(ModelOptions(init_checkpoint=start), tmp_path)
+    assert again.config == model.config and again.tokenizer.is_one_token("coldtea")
+    if goes_on:
+        model = bert_tf.train("classify", rows, num_train_steps=2, max_seq_length=100, **options)
 
     before = bert_tf.load(start)
     new_id, pieces = len(before.tokenizer.vocabulary), before.tokenizer.encode(" coldtea")
     assert model.tokenizer.encode("The coldtea")[-1:] == [new_id] and len(pieces) > 1
-    old, new = before.encoder.embeddings, model.encoder.embeddings
-    np.testing.assert_array_equal(new.words[:new_id], old.words)
-    np.testing.assert_allclose(new.words[new_id], old.words.numpy()[pieces].mean(0), atol=1e-6)
+    old, new = (each.encoder.embeddings.word_embeddings.numpy() for each in (before, model))
+    np.testing.assert_array_equal(new[:new_id], old)
+    np.testing.assert_allclose(new[new_id], old[pieces].mean(0), atol=1e-6)
+    old, new = (each.encoder.embeddings.position_embeddings.numpy() for each in (before, model))
     offset = before.config.position_offset
-    np.testing.assert_array_equal(new.positions[: offset + 64], old.positions)
-    np.testing.assert_array_equal(new.positions[offset + 64 :], old.positions[offset : offset + 36])
+    np.testing.assert_array_equal(new[: offset + 64], old)
+    np.testing.assert_array_equal(new[offset + 64 :], old[offset : offset + 36])
     assert not model.classify("coldtea " * 90).truncated
 
 

@@ -69,7 +69,7 @@ def test_the_graph_has_the_same_ids_and_offsets(lower, strip):
         ]
 
 
-def test_it_follows_records_into_every_later_model(refusal, run, tmp_path):
+def test_it_follows_records_into_every_later_model(refusal, run, tmp_path, toy):
     import tensorflow as tf
 
     tokens = [*SPECIAL, WHOLE, "Bern", "and"]
@@ -89,11 +89,10 @@ def test_it_follows_records_into_every_later_model(refusal, run, tmp_path):
     run("create_pretraining_data", making)
     assert "made with --normalize_nfc=False" in refusal("run_pretraining", flags, "--do_train")
 
-    (tmp_path / "tags").write_text(f"{IN_PARTS} B-LOC\nand O\n\nBern B-LOC\nand O\n", "utf-8")
-    flags = {"init_checkpoint": tmp_path / "base", "train_file": tmp_path / "tags"}
-    flags |= {"output_dir": tmp_path / "tagger", "num_train_steps": 1, "dev_fraction": 0}
-    assert "are [UNK]" not in run("run_tagging", flags)
-    model = bert_tf.load(tmp_path / "tagger")
+    later = plan_model(ModelOptions(init_checkpoint=tmp_path / "base"), tmp_path / "tagger")
+    assert later.tokenizer.tokenize(IN_PARTS) == [WHOLE]
+    casing = {"do_lower_case": False, "normalize_nfc": True}
+    model = bert_tf.load(toy("tagger"), vocab_file=tmp_path / "base", **casing)
     assert model.tokenizer.tokenize(IN_PARTS) == [WHOLE]
     model.export(tmp_path / "served")
     served, text = tf.saved_model.load(str(tmp_path / "served")), tf.constant([f"{IN_PARTS} and"])

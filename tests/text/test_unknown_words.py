@@ -86,14 +86,18 @@ SQUAD = {"data": [{"paragraphs": [{"context": "오늘 날씨가 좋다.", "qas":
     ],
     ids=["table", "tags", "answers"],
 )
-def test_fine_tuning_names_the_cause_too(command, name, content, run, tmp_path):
+def test_fine_tuning_names_the_cause_too(command, name, content, refusal, tmp_path, monkeypatch):
+    def stop_at_the_warning(*arguments, explain=unknown_words.explain):
+        raise bert_tf.UserError(explain(*arguments))
+
+    monkeypatch.setattr(unknown_words, "explain", stop_at_the_warning)
     (tmp_path / name).write_text(content, "utf-8")
     flags = {**MODEL, "vocab_file": INPUTS / "korean/vocab.txt", "train_file": tmp_path / name}
     flags |= {"output_dir": tmp_path / "out", "num_train_steps": 1, "train_batch_size": 2}
     flags |= (
         {"doc_stride": 16, "max_query_length": 8} if "squad" in command else {"dev_fraction": 0}
     )
-    assert "--strip_accents=false" in warning_in(run(command, flags))
+    assert "--strip_accents=false" in refusal(command, flags)
 
 
 def test_a_tokenizer_of_the_library_is_not_advised_flags():
