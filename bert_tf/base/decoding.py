@@ -36,7 +36,6 @@ class EncodingOptions(Options):
     encoding: str | None = option(None, "The text files' encoding. By default it is detected.")
 
     def check(self) -> None:
-        super().check()
         try:
             "".encode(self.encoding or "utf-8")
         except LookupError:
@@ -51,10 +50,6 @@ def read_text(path: Path, encoding: str | None = None) -> str:
         number = 1 + text.count("\n", 0, text.index(_UNREADABLE))
         raise UserError(_not_valid(path, number, encoding))
     return _without_marks(text)
-
-
-def read_pieces(path: Path, encoding: str | None, longest: int) -> Iterator[NumberedLine]:
-    yield 1, read_text(path, encoding)  # TRANSITIONAL
 
 
 def read_lines(

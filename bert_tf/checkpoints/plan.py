@@ -42,24 +42,6 @@ class ModelOptions(TokenizerOptions):
         maximum=100_000,
     )
 
-    @property
-    def wants_mean_in_cls(self) -> bool:
-        """Whether a head on the [CLS] vector should see the mean of all the tokens."""
-        return False
-
-    @property
-    def markers(self) -> Sequence[str]:
-        """For each id past the vocabulary that this kind of run needs, a word to start it from."""
-        return ()
-
-    def extended(self, tokenizer: Tokenizer) -> Tokenizer:
-        """The tokenizer that this kind of run makes of the named one. It may add tokens."""
-        return tokenizer
-
-    def adapted(self, config: BertConfig, has_weights: bool) -> BertConfig:
-        """The architecture that this kind of run makes of the named one."""
-        return without_decoder(config)
-
 
 @dataclasses.dataclass(frozen=True)
 class ModelPlan:
@@ -87,17 +69,18 @@ class ModelPlan:
 def plan_model(
     options: ModelOptions,
     output_dir: Path,
+    *,
     records_vocab_file: Path | None = None,
     records_casing: Casing | None = None,
-    *,
     markers: Sequence[str] = (),
     mean_in_cls: bool = False,
-    extend_tokenizer: Callable[[Tokenizer], Tokenizer] | None = None,
-    adapt_config: Callable[[BertConfig, bool], BertConfig] | None = None,
+    extend_tokenizer: Callable[[Tokenizer], Tokenizer] = lambda tokenizer: tokenizer,
+    adapt_config: Callable[[BertConfig, bool], BertConfig] = lambda c, _: without_decoder(c),
 ) -> ModelPlan:
     """Settles a run's model: by the options, else `init_checkpoint`, an earlier run or the records.
 
     Args:
+        records_vocab_file, records_casing: What pre-training's records were made with.
         markers: For each id that the task needs past the vocabulary, a word to start it from. A
             marker has an embedding but no spelling, so no text can hold one.
         mean_in_cls: Adds a layer that puts the mean of all tokens into the [CLS] vector.
@@ -105,9 +88,6 @@ def plan_model(
         adapt_config: Makes the task's architecture of the named one, and is told whether that has
             weights. By default any decoder is dropped.
     """
-    markers, mean_in_cls = markers or options.markers, mean_in_cls or options.wants_mean_in_cls
-    extend_tokenizer = extend_tokenizer or options.extended  # TRANSITIONAL
-    adapt_config = adapt_config or options.adapted
     named = options.init_checkpoint
     init = source.locate(named, "init_checkpoint") if named else None
     earlier = source.earlier_run(output_dir)

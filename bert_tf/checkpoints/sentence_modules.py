@@ -13,7 +13,7 @@ from typing import Any, Self
 from bert_tf.base import files
 from bert_tf.base.errors import UserError
 from bert_tf.base.settings import KnownKeys, UnsupportedSettingError, refusing_malformed
-from bert_tf.checkpoints import hub, names
+from bert_tf.checkpoints import hub
 
 SETTING = "embedding"  # The pooling config's key among a task's settings.
 CROSS_ENCODER = "cross_encoder"  # And that of a cross-encoder's prompts.
@@ -113,13 +113,6 @@ class PoolingConfig:
 
     def dense_folders(self) -> list[str]:
         return [f"{2 + number}_Dense" for number in range(len(self.dense))]
-
-    def dense_names(self) -> list[list[names.WeightName]]:
-        """The kernel and the bias of each dense layer."""
-        return [
-            names.dense_names(f"dense_{number}", f"{names.EMBEDDING}dense_{number}")
-            for number in range(len(self.dense))
-        ]
 
 
 def with_pooling(settings: Mapping[str, Any], config: PoolingConfig) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import pytest
 
 import bert_tf
 from bert_tf import UserError
+from tests.export.test_graph import in_graph
 from tests.support import TRANSFORMERS
 
 
@@ -34,8 +35,10 @@ def test_graphs_give_them_too(name, tmp_path):
 
     model = bert_tf.load(TRANSFORMERS / name)
     expected = json.loads((TRANSFORMERS / name / "expected.json").read_text())
-    model.export(tmp_path / "graph")
-    found = tf.saved_model.load(tmp_path / "graph").signatures["serving_default"]
+    found = in_graph(model).texts
+    if name == "DenseEmbedder":  # Its dense layers must be saved with the graph.
+        model.export(tmp_path / "graph")
+        found = tf.saved_model.load(tmp_path / "graph").signatures["serving_default"]
     vectors = found(text=tf.constant(expected["texts"]))["embedding"]
     np.testing.assert_allclose(vectors, expected["vectors"]["None"], atol=1e-5)
 

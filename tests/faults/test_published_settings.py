@@ -12,9 +12,10 @@ from huggingface_hub import constants, hf_hub_download
 import bert_tf
 from bert_tf import BertConfig, UserError
 from bert_tf.checkpoints import hub, plan
-from bert_tf.inference.loading import ModelFileOptions, find_files
+from bert_tf.checkpoints.model_files import ModelFileOptions, find_model
 from bert_tf.tokenization import tokenizer_files
 from tests.checkpoints.test_hub import server  # noqa: F401  (a fixture)
+from tests.export.test_graph import in_graph
 from tests.support import TRANSFORMERS, config_with
 
 EXPECTED = json.loads((TRANSFORMERS / "settings/expected.json").read_text())
@@ -47,7 +48,7 @@ def assert_as_the_peer(model, case):
 
 
 def described(folder):
-    return find_files(folder, None, ModelFileOptions())
+    return find_model(folder, None, ModelFileOptions())
 
 
 def reading(folder, texts):
@@ -75,10 +76,15 @@ def test_a_copy_states_its_settings_where_transformers_reads_them(tmp_path):
 
 
 def test_a_graph_follows_the_tokenizers_settings(tmp_path):
-    """An export checks its graph against the model, on pairs and on long texts."""
+    import tensorflow as tf
+
     stated = {**NO_SEGMENTS["changes"][TOKENIZER], "truncation_side": "left"}
     model = bert_tf.load(changed(tmp_path / "m", BERT, {TOKENIZER: stated}), long_text="truncate")
-    assert model.export(tmp_path / "graph").largest_difference < 1e-5
+    pairs = [tuple(NO_SEGMENTS["texts"]), ("who " * 40 + "tea", "the tea is cold " * 30)]
+    found = in_graph(model).pairs(*map(tf.constant, zip(*pairs, strict=True)))
+    assert found["truncated"].numpy().tolist() == [False, True]
+    expected = [probabilities(model, pair) for pair in pairs]
+    np.testing.assert_allclose(found["probabilities"], expected, atol=1e-6, rtol=0)
     model.export(tmp_path / "onnx", "onnx")
     assert_as_the_peer(tmp_path / "onnx", NO_SEGMENTS)
 

@@ -9,6 +9,7 @@ import pytest
 import bert_tf
 from bert_tf import UserError
 from bert_tf.checkpoints import source
+from tests.export.test_graph import in_graph
 from tests.support import TRANSFORMERS
 
 PEER = json.loads((TRANSFORMERS / "sentence_settings.json").read_text())
@@ -56,8 +57,7 @@ def test_a_graph_reads_pairs_as_the_model_does(name, long_text, tmp_path):
 
     model = bert_tf.load(write_case(name, tmp_path / "m"), long_text=long_text, max_seq_length=24)
     pairs = [(query, text) for query in TEXTS for text in TEXTS]
-    graph = model._trained.task.exporter(model._trained.runner)
-    found = graph.pairs(*map(tf.constant, zip(*pairs, strict=True)))["score"]
+    found = in_graph(model).pairs(*map(tf.constant, zip(*pairs, strict=True)))["score"]
     np.testing.assert_allclose(found, [each.score for each in model.classify(pairs)], atol=1e-5)
 
 

@@ -5,7 +5,9 @@ import tensorflow as tf
 
 from bert_tf import BertConfig
 from bert_tf.batching.packing import Shapes, fill_rows, pack
-from bert_tf.checkpoints.names import named_variables
+from bert_tf.objectives.masked_lm import MaskedLM
+from bert_tf.objectives.next_sentence import NextSentence
+from bert_tf.objectives.objective import Objectives
 from bert_tf.tasks.pretrain.task import PretrainTask
 from bert_tf.training.steps import Step, TrainStep
 from tests.support import ORACLE, read_records
@@ -42,12 +44,15 @@ def test_a_packed_batch_has_the_padded_batchs_loss_and_gradients():
     chosen = np.argsort(records["input_mask"].sum(1))[[0, 1, 2, 3, 4, 5, 6, 7, -1]]
     padded = {name: rows[chosen] for name, rows in records.items()}
     config = BertConfig.from_file(ORACLE / "bert_config.json")
-    task = PretrainTask(config, None, {}).with_next_sentence(1.0)
+    task = PretrainTask(config, None)
     model = task.build_model("float32")
-    packed = task.pack(padded, Shapes(few=True, trimmed=True))
+    objectives = Objectives(task, [MaskedLM(), NextSentence()])
+    packed = objectives.pack(padded, Shapes(few=True, trimmed=True))
     assert len(packed["input_ids"]) < len(chosen) - 2
-    updater = TrainStep(task, model, tf.distribute.get_strategy())
-    gradients, metrics = updater.gradients(Step([packed], np.array([1], np.uint32), rate=0))
+    updater = TrainStep(objectives, model, tf.distribute.get_strategy())
+    gradients, metrics = updater.gradients(
+        Step([packed], np.array([1], np.uint32), learning_rate=0)
+    )
 
     entropy = tf.nn.sparse_softmax_cross_entropy_with_logits
     weights = padded["masked_lm_weights"].ravel().astype(np.float32)
@@ -57,8 +62,6 @@ def test_a_packed_batch_has_the_padded_batchs_loss_and_gradients():
         pairs = entropy(padded["next_sentence_labels"].ravel(), logits["next_sentence_logits"])
         loss = tf.reduce_sum(words * weights) / (weights.sum() + 1e-5) + tf.reduce_mean(pairs)
     assert abs(metrics["loss"] - float(loss)) < 1e-5
-    expected = tape.gradient(
-        loss, {n: v.value for n, v in named_variables(model, task.head).items()}
-    )
+    expected = tape.gradient(loss, {n: v.value for n, v in model.named_variables().items()})
     for name, gradient in expected.items():
         np.testing.assert_allclose(gradients[name], tf.convert_to_tensor(gradient), atol=1e-5)
