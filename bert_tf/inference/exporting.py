@@ -15,7 +15,8 @@ from bert_tf.base.options import REQUIRED, PathName, Patterns, option
 from bert_tf.checkpoints import hugging_face, names, source
 from bert_tf.families.config import google_json, hugging_face_json
 from bert_tf.formats.sources import Rows, data_option
-from bert_tf.inference.loading import Exported, InferenceModel, ModelFileOptions, find_files
+from bert_tf.inference.engines import KerasEngine
+from bert_tf.inference.loading import InferenceModel, open_model
 from bert_tf.reports import model_card
 from bert_tf.runtime.runner import without_tf32
 from bert_tf.tasks import registry
@@ -107,28 +108,30 @@ class ExportSummary:
         return text
 
 
-def save(trained: InferenceModel, output_dir: PathName) -> Path:
+def save(model: InferenceModel, output_dir: PathName) -> Path:
     """Writes the model, as it is now, as a Hugging Face folder with its model card."""
-    trained.require_weights("be saved or trained")
+    engine = model.keras("be saved or trained")
     if not isinstance(output_dir, str | os.PathLike) or not os.fspath(output_dir):
         raise UserError(f"--output_dir must be a path, not {output_dir!r}.")
     folder = files.named_path(output_dir)
-    card = trained.card or model_card.heading(trained.task.title, None, "Saved")
-    if trained.card and trained.changed_weights():
+    card = engine.card or model_card.heading(model.task.title, None, "Saved")
+    if engine.card and engine.changed_weights():
         card = model_card.with_changed_weights(card)
     with model_folder.saving(folder) as draft:
-        _write_hugging_face(trained, trained.weights(), draft, card)
+        _write_hugging_face(engine, engine.weights(), draft, card)
     return folder
 
 
-def export(trained: InferenceModel, options: FormatOptions) -> ExportSummary:
+def export(model: InferenceModel, options: FormatOptions) -> ExportSummary:
     """Writes the model to a draft, which becomes the folder only if it passes its checks."""
-    trained.require_weights("be exported again")
+    engine = model.keras("be exported again")
+    if options.is_graph and model.precision != "float32":
+        raise UserError("Only a model in float32 can be exported as a graph. Load it so.")
     write = _write_graph if options.is_graph else _write_weights
-    before = _score(trained, options)
+    before = _score(model, options)
     with files.filling(options.folder) as draft:
         with without_tf32():
-            comparison = write(trained, draft, options)
+            comparison = write(engine, draft, options)
         scores = _score_beside(before, draft, options) if before else {}
         size = sum(path.stat().st_size for path in draft.rglob("*") if path.is_file())
     if options.format in ("saved_model", "google") and {"[", "\\"} & set(str(options.folder)):
@@ -147,14 +150,14 @@ def export(trained: InferenceModel, options: FormatOptions) -> ExportSummary:
     )
 
 
-def _score(trained: InferenceModel, options: FormatOptions) -> dict[str, float]:
+def _score(model: InferenceModel, options: FormatOptions) -> dict[str, float]:
     """The task's main metric on each dev file."""
     if not options.dev_file:
         return {}
-    if isinstance(trained.task, PretrainTask):
+    if isinstance(model.task, PretrainTask):
         raise UserError("--dev_file needs a model that is fine-tuned, or made for embeddings.")
-    taken = registry.training_of(trained.task).evaluation_options
-    by_set = trained.evaluate(options.dev_file, options.for_task(taken, trained.task.title))
+    taken = registry.training_of(model.task).evaluation_options
+    by_set = model.evaluate(options.dev_file, options.for_task(taken, model.task.title))
     return {f"{each.metric}{n}": each.scores[str(each.metric)] for n, each in by_set.items()}
 
 
@@ -163,7 +166,7 @@ def _score_beside(
 ) -> dict[str, tuple[float, float]]:
     """Scores the export too, and refuses one that loses more than `max_score_loss`."""
     with logs.muted():  # The data has been reported on once.
-        after = _score(Exported(find_files(folder, "output_dir", ModelFileOptions())), options)
+        after = _score(open_model(folder, "output_dir"), options)
     for name in before:
         if not before[name] - after[name] <= options.max_score_loss:
             raise UserError(
@@ -174,18 +177,16 @@ def _score_beside(
     return {name: (before[name], after[name]) for name in before}
 
 
-def _write_graph(trained: InferenceModel, folder: Path, options: FormatOptions) -> "Comparison":
+def _write_graph(engine: KerasEngine, folder: Path, options: FormatOptions) -> "Comparison":
     """Writes a SavedModel or an ONNX file, with the tokenizer, labels and length that it needs."""
-    task = trained.task
-    if trained.precision != "float32":
-        raise UserError("Only a model in float32 can be exported as a graph. Load it so.")
+    task = engine.task
     takes_text = options.format == "saved_model" and options.inputs == "text"
     if takes_text and (task.tokenizer.vocabulary.added or not task.tokenizer.is_wordpiece):
         raise UserError(
             "A graph can hold only a WordPiece tokenizer without added tokens. Give --inputs=ids "
             "or --format=onnx, and tokenize with the tokenizer.json that comes with either."
         )
-    exporter = task.exporter(trained.runner)
+    exporter = task.exporter(engine.runner(task))
     if options.format == "onnx":
         from bert_tf.export import onnx_file
 
@@ -195,7 +196,7 @@ def _write_graph(trained: InferenceModel, folder: Path, options: FormatOptions) 
 
         comparison = saved_model.export(exporter, folder, from_text=takes_text)
         folder /= "assets.extra"
-    config = {**hugging_face_json(task.config), **trained.head_config()}
+    config = {**hugging_face_json(task.config), **engine.head_config()}
     if task.labels:  # A graph has one output for a label that several rows share.
         config |= label_config(task.labels)
     save_tokenizer(task.tokenizer, folder, task.max_seq_length)
@@ -203,24 +204,23 @@ def _write_graph(trained: InferenceModel, folder: Path, options: FormatOptions) 
     return comparison
 
 
-def _write_weights(trained: InferenceModel, folder: Path, options: FormatOptions) -> "Comparison":
+def _write_weights(engine: KerasEngine, folder: Path, options: FormatOptions) -> "Comparison":
     """Writes Google's or Hugging Face's format, which must read back without any difference."""
     from bert_tf.export.exporter import Comparison
 
-    family = trained.task.config.family
-    weights = names.stored_part(trained.weights(), family, trained.head_config())
+    weights = names.stored_part(engine.weights(), engine.task.config.family, engine.head_config())
     write = _write_google if options.format == "google" else _write_hugging_face
-    write(trained, weights, folder)
-    again = InferenceModel(find_files(folder, "output_dir", ModelFileOptions()))
+    write(engine, weights, folder)
+    again = open_model(folder, "output_dir").keras("be compared")
     comparison, read_back = Comparison(), again.weights()
-    comparison.add(_facts(trained), _facts(again))
+    comparison.add(_facts(engine), _facts(again))
     comparison.add(weights, {name: read_back.get(name, ()) for name in weights})
     return comparison.checked(tolerance=0)
 
 
-def _facts(trained: InferenceModel) -> dict[str, str]:
+def _facts(engine: KerasEngine) -> dict[str, str]:
     """All but the weights that a copy must share with its source."""
-    task = trained.task
+    task = engine.task
     return {
         "the config": repr(task.config),
         "the head": repr((task.method, task.labels, task.head_config().get("problem_type"))),
@@ -229,20 +229,20 @@ def _facts(trained: InferenceModel) -> dict[str, str]:
 
 
 def _write_hugging_face(
-    trained: InferenceModel, weights: names.Weights, folder: Path, card: str | None = None
+    engine: KerasEngine, weights: names.Weights, folder: Path, card: str | None = None
 ) -> None:
-    task, heads = trained.task, registry.known_heads()
-    head_config = trained.head_config()
+    task, heads = engine.task, registry.known_heads()
+    head_config = engine.head_config()
     hugging_face.write(folder, weights, heads, task.config, task.tokenizer, head_config, card)
-    for name, content in trained.unread_files.items():
+    for name, content in engine.unread_files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
 
 
-def _write_google(trained: InferenceModel, weights: names.Weights, folder: Path) -> None:
+def _write_google(engine: KerasEngine, weights: names.Weights, folder: Path) -> None:
     from bert_tf.checkpoints import google
 
-    config, tokenizer, head = trained.task.config, trained.task.tokenizer, trained.head_config()
+    config, tokenizer, head = engine.task.config, engine.task.tokenizer, engine.head_config()
     if config.model_type != "bert" or not tokenizer.is_wordpiece:
         raise UserError(
             "Google's format holds only BERT with a WordPiece vocabulary. Give "

@@ -93,15 +93,6 @@ class Reviewer(Evaluator):
     def errors(self, dev: Examples[Any], results: Sequence[Any]) -> ErrorTable:
         """The rows of `mistakes.csv`."""
 
-    def mistakes(self, dev: Any, results: Any) -> Any:  # TRANSITIONAL
-        errors = self.errors(dev, results)
-        others = dev.other_columns
-        rows = [
-            [dev.position(n) + 1, *cells, *(Verbatim(c[dev.position(n)]) for _, c in others)]
-            for n, cells in errors.worst_first()
-        ]
-        return ["row", *errors.header, *(name for name, _ in others)], rows
-
 
 @dataclasses.dataclass(frozen=True)
 class RunReview:
@@ -240,6 +231,29 @@ def write_rows(path: Path, data: Examples[Any], header: Sequence[str], rows: Ite
     write_csv(path, names, lines)
 
 
+def compute_metric(name: str, targets: np.ndarray, predicted: np.ndarray) -> float:
+    """One of scikit-learn's or SciPy's metrics. A correlation that is undefined is NaN."""
+    from scipy import stats
+    from sklearn import metrics
+
+    if name in ("pearson", "spearman") and len(targets) < 2:
+        return math.nan
+    # With NaN for 0 / 0, a label that is neither true nor predicted stays out of the mean.
+    macro = {"average": "macro", "zero_division": math.nan}
+    with warnings.catch_warnings(action="ignore"):  # Constant predictions have no correlation.
+        value = {
+            "accuracy": metrics.accuracy_score,
+            "f1": metrics.f1_score,
+            "macro_f1": lambda *pair: metrics.f1_score(*pair, **macro),
+            "micro_f1": lambda *pair: metrics.f1_score(*pair, average="micro"),
+            "mcc": metrics.matthews_corrcoef,
+            "mse": metrics.mean_squared_error,
+            "pearson": lambda *pair: stats.pearsonr(*pair).statistic,
+            "spearman": lambda *pair: stats.spearmanr(*pair).statistic,
+        }[name](targets, predicted)
+    return float(value)
+
+
 def bootstrap(score: Callable[[np.ndarray], float], count: int) -> tuple[float, float]:
     """A 95% interval, from the `score` of `count` indexes that are drawn with replacement."""
     rng = np.random.default_rng(0)
@@ -315,21 +329,3 @@ def _terms(texts: tuple[str, ...]) -> list[str]:
             found += [f"#{marked[n : n + size]}" for n in range(len(marked) - size + 1)]
         terms += [f"{number}{term}" for term in found]
     return terms
-
-
-# TRANSITIONAL
-class Review:
-    def __init__(self, reviewer: Any, task: Any, metric: str, data: Any, options: Any) -> None:
-        first = next(iter(data.dev))
-        keys = [repr(task.texts_of(each)) for each in data.dev[first].items]
-        self._new = RunReview(reviewer, data.train, data.dev, data.seen.get(first), keys)
-        self._options, self._first = options, first
-        self.baseline_scores = self._new.baseline_scores
-
-    def report(self, score: float, results: Any) -> None:
-        given = self._options
-        self._new.report(given.folder, score, {self._first: results}, bool(given.eval_every_steps))
-
-    def warn(self, scores: Any, curve: Any) -> None:
-        names = "learning_rate", "num_train_epochs", "num_train_steps"
-        self._new.warn(scores, curve, **{name: getattr(self._options, name) for name in names})

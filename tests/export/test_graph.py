@@ -17,7 +17,7 @@ def small_batches(monkeypatch):
 
 
 def in_graph(model):
-    return model._trained.task.exporter(model._trained.runner)
+    return model._model.task.exporter(model._model.runner)
 
 
 @pytest.mark.parametrize("lower, strip", [(True, True), (True, False), (False, False)])

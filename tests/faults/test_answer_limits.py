@@ -9,7 +9,7 @@ from bert_tf.formats.squad import Question
 from bert_tf.tasks.answer import evaluation
 from bert_tf.tasks.answer.encoding import WindowSizes
 from bert_tf.tasks.answer.task import AnswerTask
-from bert_tf.tasks.answer.training import AnswerOptions
+from bert_tf.tasks.answer.training import AnswerOptions, AnswerTraining
 from bert_tf.tokenization.vocabulary import SPECIAL_TOKENS
 
 
@@ -65,7 +65,7 @@ def test_the_originals_lengths_keep_its_stride():
     ("long_ones", "given", "longest"), [(1, None, 30), (20, None, 70), (20, 10, 10)]
 )
 def test_answers_may_be_as_long_as_those_in_training(long_ones, given, longest):
-    task = reader(max_answer_length=given)
-    encoded = task.encode([asking(0, 70)] * long_ones + [asking(0, 2)] * 200)
-    task.batches(encoded, AnswerOptions(output_dir="run", max_answer_length=given))
+    questions = [asking(0, 70)] * long_ones + [asking(0, 2)] * 200
+    options = AnswerOptions(output_dir="run", max_answer_length=given)
+    task, _ = AnswerTraining().training_set(reader(max_answer_length=given), questions, "", options)
     assert task.span_rules.max_answer_length == longest

@@ -11,10 +11,7 @@ from bert_tf.batching.windows import LengthRule
 from bert_tf.formats.sources import Rows
 from bert_tf.reports import review
 from bert_tf.retrieval import ranking, stored_vectors
-from bert_tf.tasks.classify.task import ClassifyTask
-from bert_tf.tasks.classify.training import ClassifyOptions
-from bert_tf.tasks.contrast.options import EmbedOptions
-from bert_tf.tasks.embed.training import ContrastTask
+from bert_tf.tasks import registry
 from tests.support import CLASSIFIER, INPUTS, ORACLE, TRANSFORMERS
 
 FAULTS = INPUTS / "faults"
@@ -42,9 +39,10 @@ def search(toy, run, tmp_path, monkeypatch):
     return run_search
 
 
-def prepare(task, options_class, folder, **flags):
-    options = options_class.from_arguments({"output_dir": folder, **flags})
-    return task.prepare(options.with_actions(), folder, dict)
+def prepare(name, folder, **flags):
+    training = registry.by_name()[name]
+    options = training.run_options.from_arguments({"output_dir": folder, **flags})
+    return training.prepare(options.with_actions(), folder)
 
 
 def test_the_document_whose_end_has_the_answer_ranks_first(download):
@@ -74,7 +72,7 @@ def test_a_classifier_reads_every_window(loaded):
 def test_a_sure_window_outweighs_those_that_say_little(loaded):
     outputs = [{"logits": np.array([row])} for row in ([11, 10], [1, 0], [1, 0], [0, 6])]
     for long_text, label in (("whole", "yes"), ("windows", "no")):
-        task = loaded("pairs")._trained.task.with_settings(long_text=long_text)
+        task = loaded("pairs")._model.task.with_settings(long_text=long_text)
         assert task.decode(None, False, outputs).label == label
 
 
@@ -82,7 +80,7 @@ def test_a_graph_pools_windows_alike(loaded):
     import tensorflow as tf
 
     model, pairs = loaded("pairs", max_seq_length=12), [(text, LONG) for text in DOCUMENTS]
-    graph = model._trained.task.exporter(model._trained.runner)
+    graph = model._model.task.exporter(model._model.runner)
     found = graph.pairs(*map(tf.constant, zip(*pairs, strict=True)))["probabilities"]
     expected = [list(each.probabilities.values()) for each in model.classify(pairs)]
     np.testing.assert_allclose(found, expected, atol=1e-5)
@@ -164,19 +162,16 @@ def test_own_data_is_trained_on_whole_but_glue_and_a_given_rule_are_not(toy, tmp
     flags = {"init_checkpoint": toy("pretrained"), "train_file": Rows("data", ROWS)}
     flags |= {"max_seq_length": 10, "dev_fraction": 0}
     for more, count in (({}, 16), ({"few_shot": True}, 16), ({"long_text": "head_tail"}, 8)):
-        assert (
-            prepare(ClassifyTask, ClassifyOptions, tmp_path, **flags, **more).train.examples
-            == count
-        )
-    glue = prepare(ClassifyTask, ClassifyOptions, tmp_path, **CLASSIFIER, do_train=True)
+        assert len(prepare("classify", tmp_path, **flags, **more).batches) == count
+    glue = prepare("classify", tmp_path, **CLASSIFIER, do_train=True)
     assert glue.task.settings["long_text"] == "truncate"
 
 
 def test_a_stored_run_and_its_model_keep_their_rule(tmp_path):
     stored = INPUTS.parent / "released/d0cada9/stored/half-classifier"
     folder = shutil.copytree(stored, tmp_path / "run")
-    setup = prepare(ClassifyTask, ClassifyOptions, folder, train_file=INPUTS / "reviews.csv")
-    assert setup.task.long_text == setup.options.long_text == "truncate"
+    prepared = prepare("classify", folder, train_file=INPUTS / "reviews.csv")
+    assert prepared.task.long_text == prepared.options.long_text == "truncate"
     assert bert_tf.load(stored).classify(LONG * 9).truncated
 
 
@@ -193,7 +188,7 @@ def test_embeddings_are_trained_on_every_window(toy, loaded, tmp_path):
     rows += [{"query": query, "positive": WORDS[n]} for n, query in enumerate(WORDS[31:40], 41)]
     flags = {"init_checkpoint": toy("pretrained"), "train_file": Rows("data", rows)}
     flags |= {"max_seq_length": 10, "dev_fraction": 0, "train_batch_size": 5}
-    batches = prepare(ContrastTask, EmbedOptions, tmp_path, **flags).train.batches(0)
+    batches = prepare("embed", tmp_path, **flags).batches.repeat(5, 0, seed=0)
     seen = {token for _ in range(30) for token in next(batches)["input_ids"].flat}
     model = loaded("pretrained", max_seq_length=10)
     assert seen >= set(model.tokenizer.encode(LONG))
@@ -208,8 +203,8 @@ def test_held_out_queries_go_by_the_best_window_and_skip_themselves(toy, loaded,
         "queries": Rows("queries", [{"id": "d0", "text": texts[0]}]),
         "dev_file": Rows("dev", [{"query": "d0", "document": "d1", "relevance": 1}]),
     }
-    setup = prepare(ContrastTask, EmbedOptions, tmp_path, **flags)
-    by_set = setup.validation.evaluate(loaded("pretrained")._trained.embedder()[1])
+    prepared = prepare("embed", tmp_path, **flags)
+    by_set = prepared.dev_set.evaluate(loaded("pretrained")._model.embedder()[1])
     assert by_set[""].scores["eval_ndcg_at_10"] == 1
 
 

@@ -11,11 +11,12 @@ from bert_tf.formats.sources import Examples
 from bert_tf.formats.squad import Question
 from bert_tf.reports.evaluation import write_label_report
 from bert_tf.reports.results import Encoded, Predictions
+from bert_tf.reports.review import compute_metric
 from bert_tf.tasks.answer import encoding
 from bert_tf.tasks.answer.encoding import Window, WindowedQuestion
 from bert_tf.tasks.answer.evaluation import score_answers
 from bert_tf.tasks.classify.encoding import classification_of
-from bert_tf.tasks.classify.evaluation import ClassifyEvaluator, compute_metric
+from bert_tf.tasks.classify.evaluation import ClassifyEvaluator
 from bert_tf.tasks.tag import evaluation
 
 

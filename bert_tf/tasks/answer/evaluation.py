@@ -85,10 +85,3 @@ def _f1(ours: list[str], reference: list[str]) -> float:
         return 1.0
     shared = (collections.Counter(ours) & collections.Counter(reference)).total()
     return precision_recall_f1(shared, len(ours), len(reference))[2]
-
-
-# TRANSITIONAL
-def write_predictions(folder: Path, by_id: Any, with_negative: bool) -> None:
-    data: Any = Examples(folder, [Question(name, "", "", None) for name in by_id])
-    found = Predictions(list(by_id.values()), [])
-    AnswerEvaluator(with_negative).write_predictions(folder, "", data, data, found)

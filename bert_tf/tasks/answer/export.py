@@ -171,8 +171,3 @@ def _best_of_each(merits: tf.Tensor, example_index: tf.Tensor) -> tf.Tensor:
     count = tf.size(example_index, tf.int64)
     is_best = merits == tf.gather(tf.math.segment_max(merits, example_index), example_index)
     return tf.math.segment_min(tf.where(is_best, tf.range(count), count), example_index)
-
-
-# TRANSITIONAL
-def ReaderExporter(task: Any, runner: Any) -> AnswerExporter:  # noqa: N802
-    return AnswerExporter(task, runner, task.window_sizes, task.span_rules)

@@ -1,8 +1,6 @@
 """Scores a classifier or a regressor, reviews it, and writes its predictions."""
 
 import dataclasses
-import math
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -18,6 +16,7 @@ from bert_tf.reports import review
 from bert_tf.reports.evaluation import Breakdown, Evaluation
 from bert_tf.reports.results import Encoded, Predictions
 from bert_tf.reports.review import Baseline, ErrorTable, Reviewer
+from bert_tf.reports.review import compute_metric as compute_metric  # TRANSITIONAL
 from bert_tf.tasks.classify.encoding import Classification, result_row, targets_of
 
 _log = get_logger(__name__)
@@ -152,29 +151,6 @@ class ClassifyEvaluator(Reviewer):
         return "|".join(self.labels.names[number] for number in numbers)
 
 
-def compute_metric(name: str, targets: np.ndarray, predicted: np.ndarray) -> float:
-    """One of scikit-learn's or SciPy's metrics. A correlation that is undefined is NaN."""
-    from scipy import stats
-    from sklearn import metrics
-
-    if name in ("pearson", "spearman") and len(targets) < 2:
-        return math.nan
-    # With NaN for 0 / 0, a label that is neither true nor predicted stays out of the mean.
-    macro = {"average": "macro", "zero_division": math.nan}
-    with warnings.catch_warnings(action="ignore"):  # Constant predictions have no correlation.
-        value = {
-            "accuracy": metrics.accuracy_score,
-            "f1": metrics.f1_score,
-            "macro_f1": lambda *pair: metrics.f1_score(*pair, **macro),
-            "micro_f1": lambda *pair: metrics.f1_score(*pair, average="micro"),
-            "mcc": metrics.matthews_corrcoef,
-            "mse": metrics.mean_squared_error,
-            "pearson": lambda *pair: stats.pearsonr(*pair).statistic,
-            "spearman": lambda *pair: stats.spearmanr(*pair).statistic,
-        }[name](targets, predicted)
-    return float(value)
-
-
 def _predict_majority(targets: np.ndarray, count: int) -> np.ndarray:
     """The most frequent class, or each label's more frequent value, `count` times."""
     if targets.ndim == 2:
@@ -188,27 +164,3 @@ def _as_rows(results: Sequence[Classification]) -> np.ndarray:
 
 def _text_titles(data: Examples[LabelledTexts]) -> tuple[str, ...]:
     return ("text", "text_pair")[: len(data.items[0].texts)]
-
-
-# TRANSITIONAL
-class ClassifierReviewer(ClassifyEvaluator):
-    def __init__(self, labels: LabelSet, metric: str) -> None:
-        super().__init__(labels, [metric])
-
-
-def score_classes(targets: Any, rows: Any, labels: Any, metrics: Any) -> Evaluation:
-    none: Any = None
-    results = [Classification(None, 0, (), dict(enumerate(row)), False) for row in rows]  # type: ignore[arg-type]
-    encoded = Encoded([LabelledTexts((), each) for each in targets], none, none)
-    found = Predictions(results, [{"loss": np.zeros(1)}])
-    return ClassifyEvaluator(labels, metrics).score(encoded, found, 1)
-
-
-def mean_losses(losses: np.ndarray, batch_size: int) -> dict[str, float]:
-    batches = np.split(losses, range(batch_size, len(losses), batch_size))
-    return {"eval_loss": float(losses.mean()), "loss": float(np.mean([b.mean() for b in batches]))}
-
-
-def write_predictions(folder: Path, suffix: str, data: Any, results: Any, labels: Any) -> None:
-    evaluator = ClassifyEvaluator(LabelSet("", labels))
-    evaluator.write_predictions(folder, suffix, data, data, Predictions(results, []))

@@ -65,8 +65,3 @@ class ClassifyExporter(WholeTextExporter):
             else {"score": each.score, "truncated": each.truncated}
             for each in self.results(probes)
         ]
-
-
-# TRANSITIONAL
-def ClassifierExporter(task: Any, runner: Any) -> ClassifyExporter:  # noqa: N802
-    return ClassifyExporter(task, runner, task.label_set, task.row_mask, task.pools_windows)

@@ -73,8 +73,3 @@ class EmbedExporter(WholeTextExporter):
             task = self.task.with_settings(pooling=mode, **as_own)
             found[name] = task.results(Runner(task, self.runner.model), spelt)
         return [dict(zip(found, row, strict=True)) for row in zip(*found.values(), strict=True)]
-
-
-# TRANSITIONAL
-def EmbeddingExporter(task: Any, runner: Any) -> EmbedExporter:  # noqa: N802
-    return EmbedExporter(task, runner, task.pipeline, task.size, task.unpooled_tokens)

@@ -105,8 +105,3 @@ def _bleu_tokenizer(targets: Iterable[str]) -> str:
         return "13a"
     ideographs = len(regex.findall(f"[{IDEOGRAPHS}]", text))
     return "zh" if ideographs > _CHINESE_SHARE * unspaced else "char"
-
-
-# TRANSITIONAL
-def write_predictions(folder: Path, data: Any, results: Any) -> None:
-    GenerateEvaluator(False, 0).write_predictions(folder, "", data, data, Predictions(results, []))

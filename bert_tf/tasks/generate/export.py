@@ -42,8 +42,3 @@ class GenerateExporter(WholeTextExporter):
 
     def expected(self, probes: list[Texts]) -> list[dict[str, Any]]:
         return list(map(dataclasses.asdict, self.results(probes)))
-
-
-# TRANSITIONAL
-def GeneratorExporter(task: Any, runner: Any) -> GenerateExporter:  # noqa: N802
-    return GenerateExporter(task, runner, task.rules, task.detokenizer)

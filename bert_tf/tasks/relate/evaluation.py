@@ -137,30 +137,3 @@ def _features(passages: Sequence[Passage], found: Sequence[Candidates]) -> list[
         for each, own in zip(passages, found, strict=True)
         for e1, e2 in own.pairs
     ]
-
-
-# TRANSITIONAL
-class RelationReviewer(RelateEvaluator):
-    def __init__(self, task: Any) -> None:
-        sizes = task.max_seq_length, task.max_distance
-        super().__init__(PairEncoder(task.tokenizer, task.schema, task.labels, *sizes))
-
-
-def score_links(actual: Any, predicted: Any) -> Evaluation:
-    matches = Matches(map(as_facts, actual), map(as_facts, predicted))
-    return Evaluation(matches.scores(), matches.breakdown())
-
-
-def write_annotations(folder: Path, passages: Any, results: Any) -> None:
-    data: Any = Examples(folder, passages)
-    RelateEvaluator(data).write_predictions(folder, "", data, data, Predictions(results, []))
-
-
-def write_classes(folder: Path, passages: Any, classes: Any) -> None:
-    from types import SimpleNamespace
-
-    given: Any = SimpleNamespace(
-        likeliest_class=lambda _, each: each, details=[SimpleNamespace(pairs=[0])] * len(passages)
-    )
-    data = Examples(folder, passages)
-    RelateEvaluator(given).write_predictions(folder, "", data, given, Predictions([], classes))

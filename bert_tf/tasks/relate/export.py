@@ -58,8 +58,3 @@ class RelateExporter(Exporter):
     def expected(self, probes: list[Texts]) -> list[dict[str, Any]]:
         outputs = self.runner.run(self.task.encode(self.examples(probes)).sequences)
         return [{"probabilities": tf.nn.softmax(each["logits"][0])} for each in outputs]
-
-
-# TRANSITIONAL
-def RelationExporter(task: Any, runner: Any) -> RelateExporter:  # noqa: N802
-    return RelateExporter(task, runner)

@@ -137,17 +137,3 @@ def _match_words(sentences: Sequence[Sentence], predicted: _Tags) -> Matches:
         return {("word", number, tag) for number, tag in enumerate(tags)}
 
     return Matches((facts(sentence.tags) for sentence in sentences), map(facts, predicted))
-
-
-# TRANSITIONAL
-TaggerReviewer = TagEvaluator
-
-
-def write_predictions(folder: Path, words: Any, tags: Any) -> None:
-    pass
-
-
-def write_annotations(folder: Path, sentences: Any, results: Any, usual: Any) -> None:
-    tags = sorted({word.tag for result in results for word in result.words})
-    data: Any = Examples(folder, sentences)
-    TagEvaluator(tags, usual).write_predictions(folder, "", data, data, Predictions(results, []))

@@ -152,8 +152,3 @@ def _word_windows(
     # The model needs a row, even if no text has a word.
     left, right = (tf.pad(each, [[0, 1 - tf.minimum(tf.size(each), 1)]]) for each in (left, right))
     return cut(pieces.values, left, right), tf.stack([window_of, places], 1)
-
-
-# TRANSITIONAL
-def TaggerExporter(task: Any, runner: Any) -> TagExporter:  # noqa: N802
-    return TagExporter(task, runner, task.splitting, task.window_length)
