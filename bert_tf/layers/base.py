@@ -153,6 +153,20 @@ class BertLayer(keras.layers.Layer):
         weights, epsilon = (self.gamma.numpy(), self.beta.numpy()), self.config.layer_norm_eps
         return graph.op("LayerNormalization", hidden, *weights, epsilon=float(epsilon))
 
+    def add_dropout(self) -> None:
+        """Makes the generator for `dropout_seed`."""
+        self.seeds = keras.random.SeedGenerator()
+
+    def dropout_seed(self, training: bool | None, mode: Mode) -> tf.Tensor | None:
+        """The uint32 that decides a dropout mask, or None for no dropout.
+
+        Under Keras's `fit` the mode has none, and the layer's own generator supplies it.
+        """
+        if mode.dropout_seed is not None or not training:
+            return mode.dropout_seed
+        state = tf.cast(self.seeds.next(), tf.int32)
+        return tf.random.stateless_uniform([], state, None, None, tf.uint32)
+
     def named_weights(self) -> dict[str, Any]:
         """The weights by their names in checkpoints. Keras adds a LoRA adapter to its kernel."""
         weights: dict[str, Any] = {}
@@ -196,19 +210,6 @@ class BertModel(BertLayer, keras.Model):
             raise ValueError(f"These variables need exactly one name each: {name_some(faulty)}.")
         names.check_translations(variables, self.config.family)
         return variables
-
-
-def dropout_seed(
-    generator: keras.random.SeedGenerator, training: bool | None, mode: Mode
-) -> tf.Tensor | None:
-    """The uint32 that decides a dropout mask, or None for no dropout.
-
-    Under Keras's `fit` the mode has none, and the layer's own generator supplies it.
-    """
-    if mode.dropout_seed is not None or not training:
-        return mode.dropout_seed
-    state = tf.cast(generator.next(), tf.int32)
-    return tf.random.stateless_uniform([], state, None, None, tf.uint32)
 
 
 # TRANSITIONAL

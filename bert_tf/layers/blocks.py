@@ -6,21 +6,12 @@ Beside each `call` stands `to_onnx`, which adds the same arithmetic to an ONNX g
 
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 
 from bert_tf.families.config import BertConfig
 from bert_tf.layers import kernels
-from bert_tf.layers.base import (
-    INFERENCE,
-    BertLayer,
-    Mode,
-    TokenDense,
-    dropout_seed,
-    leading_sizes,
-    serializable,
-)
+from bert_tf.layers.base import INFERENCE, BertLayer, Mode, TokenDense, leading_sizes, serializable
 from bert_tf.layers.onnx_graph import OnnxGraph
 
 # Attention's keys and values, each [rows, heads, length, head size].
@@ -40,7 +31,7 @@ class SelfAttention(BertLayer):
         self.query = self.dense("query", size, size)
         self.key = self.dense("key", size, size)
         self.value = self.dense("value", size, size)
-        self.seeds = keras.random.SeedGenerator()
+        self.add_dropout()
 
     def call(
         self,
@@ -51,7 +42,7 @@ class SelfAttention(BertLayer):
         key_value: KeyValue | None = None,
     ) -> tf.Tensor:
         key, value = key_value or self.project_kv(hidden)
-        seed = dropout_seed(self.seeds, training, mode)
+        seed = self.dropout_seed(training, mode)
         context = tf.matmul(self.probabilities(hidden, key, attention_mask, seed, mode.fuse), value)
         context = tf.transpose(context, [0, 2, 1, 3])
         return tf.reshape(context, [*leading_sizes(hidden), self.config.hidden_size])
@@ -112,7 +103,7 @@ class PostNorm(BertLayer):
     def build_layers(self) -> None:
         self.projection = self.dense("dense", self.input_size, self.config.hidden_size)
         self.add_layer_norm()
-        self.seeds = keras.random.SeedGenerator()
+        self.add_dropout()
 
     def sublayer_input(self, hidden: tf.Tensor, mode: Mode = INFERENCE) -> tf.Tensor:
         return hidden
@@ -130,7 +121,7 @@ class PostNorm(BertLayer):
             residual,
             self.gamma,
             self.beta,
-            dropout_seed(self.seeds, training, mode),
+            self.dropout_seed(training, mode),
             rate=self.config.hidden_dropout_prob,
             epsilon=self.config.layer_norm_eps,
             fuse=mode.fuse,
@@ -161,7 +152,7 @@ class PreNorm(PostNorm):
             self.projection.product(update),
             self.projection.bias,
             residual,
-            dropout_seed(self.seeds, training, mode),
+            self.dropout_seed(training, mode),
             rate=self.config.hidden_dropout_prob,
             fuse=mode.fuse,
         )

@@ -16,14 +16,7 @@ from bert_tf.batching import packing
 from bert_tf.checkpoints import names
 from bert_tf.families.config import BertConfig, sinusoids
 from bert_tf.layers import kernels
-from bert_tf.layers.base import (
-    INFERENCE,
-    BertLayer,
-    BertModel,
-    Mode,
-    dropout_seed,
-    serializable,
-)
+from bert_tf.layers.base import INFERENCE, BertLayer, BertModel, Mode, serializable
 from bert_tf.layers.blocks import EncoderBlock, gather_tokens
 from bert_tf.layers.onnx_graph import OnnxGraph
 
@@ -60,7 +53,7 @@ class Embeddings(BertLayer):
         else:
             self.position_embeddings = table("position_embeddings", config.max_position_embeddings)
         self.add_layer_norm()
-        self.seeds = keras.random.SeedGenerator()
+        self.add_dropout()
 
     def call(
         self,
@@ -95,7 +88,7 @@ class Embeddings(BertLayer):
             total,
             self.gamma,
             self.beta,
-            dropout_seed(self.seeds, training, mode),
+            self.dropout_seed(training, mode),
             rate=self.config.hidden_dropout_prob,
             epsilon=self.config.layer_norm_eps,
             fuse=mode.fuse,

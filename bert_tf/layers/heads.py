@@ -10,7 +10,7 @@ import tensorflow as tf
 from bert_tf.checkpoints.sentence_modules import PoolingConfig
 from bert_tf.families.config import BertConfig
 from bert_tf.layers import kernels
-from bert_tf.layers.base import INFERENCE, BertLayer, Mode, as_mode, dropout_seed, serializable
+from bert_tf.layers.base import INFERENCE, BertLayer, Mode, as_mode, serializable
 from bert_tf.layers.blocks import gather_tokens
 from bert_tf.layers.encoder import BertEncoder, Tensors, model_inputs
 from bert_tf.layers.onnx_graph import OnnxGraph
@@ -46,14 +46,14 @@ class ClassificationHead(BertLayer):
         initializer = keras.initializers.TruncatedNormal(stddev=self.initializer_range)
         self.kernel = self.weight("output_weights", (self.num_labels, self.input_size), initializer)
         self.bias = self.weight("output_bias", (self.num_labels,), "zeros")
-        self.seeds = keras.random.SeedGenerator()
+        self.add_dropout()
 
     def call(
         self, vectors: tf.Tensor, training: bool | None = None, mode: Mode = INFERENCE
     ) -> tf.Tensor:
         vectors = tf.cast(vectors, tf.float32)
         if self.dropout_prob:
-            seed = dropout_seed(self.seeds, training, mode)
+            seed = self.dropout_seed(training, mode)
             vectors = kernels.dropout(vectors, seed, self.dropout_prob)
         return tf.matmul(vectors, self.kernel, transpose_b=True) + self.bias
 

@@ -8,29 +8,23 @@ import dataclasses
 import importlib
 from typing import Any
 
-CLASSES = {
-    "blocks": ("SelfAttention", "EncoderBlock", "DecoderBlock"),
-    "encoder": ("Embeddings", "Pooler", "BertEncoder", "DenseEncoder"),
-    "heads": ("ClassificationHead", "MaskedLMHead"),
-    "models": (
-        *("BertPretrainer", "BertClassifier", "BertTagger", "BertRelationClassifier"),
-        *("BertReader", "BertSeq2Seq"),
-    ),
-}
+CLASSES = """BertEncoder DenseEncoder BertPretrainer BertClassifier BertTagger BertReader
+BertRelationClassifier BertSeq2Seq Embeddings SelfAttention EncoderBlock DecoderBlock Pooler
+MaskedLMHead ClassificationHead"""
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class _StandIn:
-    module: str
+    registry: dict[str, Any]
     name: str
 
     def from_config(self, config: dict[str, Any]) -> Any:
-        module = importlib.import_module(f"bert_tf.layers.{self.module}")
-        return getattr(module, self.name).from_config(config)
+        importlib.import_module("bert_tf.layers.models")  # Registers every class.
+        return self.registry[self.name].from_config(config)
 
 
 def register(keras: Any) -> None:
     """Enters the stand-ins in Keras's registry. `bert_tf` calls it when Keras is imported."""
-    for module, names in CLASSES.items():
-        for name in names:
-            keras.saving.get_custom_objects().setdefault(f"bert_tf>{name}", _StandIn(module, name))
+    registry = keras.saving.get_custom_objects()
+    for name in CLASSES.split():
+        registry.setdefault(f"bert_tf>{name}", _StandIn(registry, f"bert_tf>{name}"))

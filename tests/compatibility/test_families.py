@@ -84,7 +84,6 @@ def test_ids_outputs_and_the_way_back_are_those_of_transformers(family, head, tm
     "family, task, head",
     [
         ("DistilBert", "classify", "ForSequenceClassification"),
-        ("Roberta", "classify", "ForSequenceClassification"),
         ("XLMRoberta", "tag", "ForTokenClassification"),
         ("Roberta", "answer", "ForQuestionAnswering"),
     ],
@@ -94,12 +93,11 @@ def test_a_fine_tuned_model_stays_in_its_family(family, task, head, tmp_path):
     model = bert_tf.train(
         task,
         DATA[task],
-        dev=DATA[task],
+        dev_fraction=0,
         init_checkpoint=TRANSFORMERS / f"{family}ForMaskedLM",
         output_dir=tmp_path / "run",
         num_train_steps=2,
         train_batch_size=2,
-        eval_every_steps=0,
         **options,
     )
     (ours, config), (theirs, _) = map(

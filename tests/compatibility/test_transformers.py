@@ -33,7 +33,7 @@ HEADS = {
 
 
 @pytest.mark.parametrize("architecture", HEADS)
-def test_the_outputs_are_those_of_transformers(architecture):
+def test_the_outputs_and_the_way_back_are_those_of_transformers(architecture, tmp_path):
     model, (task, our_names) = bert_tf.load(TRANSFORMERS / architecture), HEADS[architecture]
     expected = json.loads((TRANSFORMERS / architecture / "expected.json").read_text())
     ids, segments = (np.array(rows) for rows in expected["inputs"].values())
@@ -47,11 +47,8 @@ def test_the_outputs_are_those_of_transformers(architecture):
         theirs = expected["outputs"][their_name]
         np.testing.assert_allclose(np.squeeze(ours), np.squeeze(theirs), atol=1e-5)
 
-
-@pytest.mark.parametrize("architecture", HEADS)
-def test_we_write_the_names_that_transformers_wrote(architecture, run, tmp_path):
     folder = TRANSFORMERS / architecture
-    run("export", {"model": folder, "format": "huggingface", "output_dir": tmp_path})
+    model.save(tmp_path)
     theirs, ours = (
         safetensors.numpy.load_file(each / "model.safetensors") for each in (folder, tmp_path)
     )

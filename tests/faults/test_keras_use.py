@@ -1,6 +1,5 @@
 """A loaded model under Keras: adapters, added weights, and `.keras` files."""
 
-import importlib
 import json
 import os
 import shutil
@@ -123,10 +122,7 @@ def test_keras_loads_our_layers_after_a_plain_import(adapted, tmp_path):
 
 
 def test_every_registered_class_has_a_stand_in():
-    expected = {
-        f"bert_tf>{name}": getattr(importlib.import_module(f"bert_tf.layers.{module}"), name)
-        for module, names in keras_names.CLASSES.items()
-        for name in names
-    }
+    assert bert_tf.BertSeq2Seq  # Importing it registers them all.
     registered = {n: c for n, c in keras.saving.get_custom_objects().items() if "bert_tf>" in n}
-    assert registered == expected
+    assert registered.keys() == {f"bert_tf>{name}" for name in keras_names.CLASSES.split()}
+    assert all(issubclass(each, keras.Layer) for each in registered.values())

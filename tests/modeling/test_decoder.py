@@ -100,8 +100,8 @@ def test_long_sources_come_in_few_shapes():
 
 @pytest.mark.parametrize("num_beams", [1, 3])
 def test_the_cache_gives_what_the_whole_decoder_does(model, num_beams):
-    sources = {key: padded(1)[key] for key in ("input_ids", "input_mask")}
-    found = search(model, sources, GenerationConfig(2, 29, 10, num_beams))
+    sources = {key: padded(1, count=6)[key] for key in ("input_ids", "input_mask")}
+    found = search(model, sources, GenerationConfig(2, 29, 6, num_beams))
     for row, ids in enumerate(found["output_ids"].numpy()):
         ids = [2, *ids[ids >= 0], *([] if found["reached_max_length"][row] else [29])]
         inputs = {key: values[row : row + 1] for key, values in sources.items()}

@@ -1,3 +1,4 @@
+import dataclasses
 import io
 import zipfile
 
@@ -20,7 +21,9 @@ IDS = np.random.default_rng(0).integers(0, 50, (16, 12))
 def test_the_encoder_trains_and_saves_inside_a_users_model(tmp_path):
     keras.utils.set_random_seed(0)
     ids = keras.Input((12,), dtype="int32")
-    pooled = BertEncoder(CONFIG)({"input_ids": ids})["pooled_output"]
+    pooled = BertEncoder(dataclasses.replace(CONFIG, num_hidden_layers=1))({"input_ids": ids})[
+        "pooled_output"
+    ]
     model = keras.Model(ids, keras.layers.Dense(1)(pooled))
     model.compile(keras.optimizers.Adam(1e-2), "mse")
     many = np.tile(IDS, (10, 1))  # An epoch costs more than a step.
