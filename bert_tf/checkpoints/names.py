@@ -57,11 +57,8 @@ class Head:
     """
 
     architectures: tuple[str, ...]
-    names: Any = dataclasses.field(default_factory=dict)
+    names: WeightNames = dataclasses.field(default_factory=dict)
     labelled: tuple[str, ...] = ()
-
-    def __post_init__(self) -> None:  # TRANSITIONAL
-        object.__setattr__(self, "names", dict(self.names))
 
     def is_named_by(self, head_config: Mapping[str, Any]) -> bool:
         return not bert_classes(head_config).isdisjoint(self.architectures)
@@ -185,24 +182,3 @@ def is_head(name: str) -> bool:
 def encoder_of(model: Any) -> Any:
     """The `BertEncoder` under a model's head, or the model itself if it has no head."""
     return getattr(model, "encoder", model)
-
-
-# TRANSITIONAL
-def named_variables(model: Any, head: Any = None) -> dict[str, Any]:
-    return model.named_weights()
-
-
-WeightName = Any
-MASKED_LM: Any = tuple(MASKED_LM_NAMES.items())
-
-
-def output_names(attribute: str, prefix: str, module: str) -> Any:
-    return tuple(output_layer(prefix, module).items())
-
-
-def in_decoder(entries: Any) -> Any:
-    return within("decoder", "decoder", dict(entries)).items()
-
-
-def dense_names(attribute: str, scope: str) -> Any:
-    return [(f"{scope}/kernel", f"{scope}/kernel"), (f"{scope}/bias", f"{scope}/bias")]

@@ -191,13 +191,8 @@ class BertModel(BertLayer, keras.Model):
     """
 
     def __init__(self, config: BertConfig, *, skip_init: bool = False, **kwargs: Any) -> None:
-        self._skip_encoder_init = skip_init or any(_LOADING)
+        self._skip_encoder_init = skip_init
         super().__init__(config, **kwargs)
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:  # TRANSITIONAL
-        if "seed" in kwargs:
-            kwargs["mode"] = as_mode(kwargs.pop("seed"))
-        return super().__call__(*args, **kwargs)
 
     def named_variables(self) -> dict[str, keras.Variable]:
         """The variables to train and to save, by their names in checkpoints.
@@ -210,23 +205,3 @@ class BertModel(BertLayer, keras.Model):
             raise ValueError(f"These variables need exactly one name each: {name_some(faulty)}.")
         names.check_translations(variables, self.config.family)
         return variables
-
-
-# TRANSITIONAL
-_LOADING: list[bool] = []
-
-
-@contextlib.contextmanager
-def building(seed: int | None = None, to_be_loaded: bool = False) -> Iterator[None]:
-    _LOADING.append(to_be_loaded)
-    try:
-        with seeded_initializers(seed):
-            yield
-    finally:
-        _LOADING.pop()
-
-
-def as_mode(seed: Any) -> Mode:
-    if isinstance(seed, Mode):
-        return seed
-    return INFERENCE if seed is None else Mode.for_update(seed)

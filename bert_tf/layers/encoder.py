@@ -28,9 +28,6 @@ class Embeddings(BertLayer):
     """Word, segment and position ids [rows, length] to vectors [rows, length, hidden]."""
 
     has_word_embeddings = True
-    words = property(lambda self: self.word_embeddings)  # TRANSITIONAL
-    segments = property(lambda self: self.segment_embeddings)  # TRANSITIONAL
-    positions = property(lambda self: self.position_embeddings)  # TRANSITIONAL
 
     def build_layers(self) -> None:
         config = self.config

@@ -10,7 +10,7 @@ import tensorflow as tf
 from bert_tf.checkpoints.sentence_modules import PoolingConfig
 from bert_tf.families.config import BertConfig
 from bert_tf.layers import kernels
-from bert_tf.layers.base import INFERENCE, BertLayer, Mode, as_mode, serializable
+from bert_tf.layers.base import INFERENCE, BertLayer, Mode, serializable
 from bert_tf.layers.blocks import gather_tokens
 from bert_tf.layers.encoder import BertEncoder, Tensors, model_inputs
 from bert_tf.layers.onnx_graph import OnnxGraph
@@ -103,10 +103,9 @@ def merge_rows_to_onnx(
 
 
 def embed_packed(
-    encoder: BertEncoder, pooling: PoolingConfig, batch: Tensors, mode: Any
+    encoder: BertEncoder, pooling: PoolingConfig, batch: Tensors, mode: Mode
 ) -> tf.Tensor:
     """Encodes, pools and projects a packed batch, to a vector for each text [texts, size]."""
-    mode = as_mode(mode)  # TRANSITIONAL
     inputs, first = model_inputs(batch), batch["first_pooled"]
     if list(pooling.pooling) == ["cls"]:  # The last block can skip the other tokens.
         pooled = tf.cast(encoder(inputs, first, mode=mode)["sequence_output"], tf.float32)

@@ -29,8 +29,6 @@ from bert_tf.layers.onnx_graph import OnnxGraph
 class TaskModel(BertModel):
     """The encoder, to which a subclass adds its head in `build_layers`."""
 
-    tagger = span = relations = property(lambda self: self.output_layer)  # TRANSITIONAL
-
     def build_layers(self) -> None:
         self.encoder: BertEncoder = self.part(
             BertEncoder, "bert", scope="", skip_init=self._skip_encoder_init
