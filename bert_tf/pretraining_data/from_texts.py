@@ -1,9 +1,14 @@
-"""Makes records of texts in memory, through the same corpus and record steps as for files."""
+"""The one path from raw texts to records, for `adapt` and for texts in memory.
 
-import dataclasses
+It takes the steps of `prepare_corpus` and `create_pretraining_data`, and gives the same records
+each time, so that a run can resume.
+"""
+
 import json
 import math
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from bert_tf.base import files
 from bert_tf.base.errors import UserError, name_some
@@ -11,70 +16,24 @@ from bert_tf.base.logs import get_logger
 from bert_tf.formats.records import read_table
 from bert_tf.formats.sources import Rows
 from bert_tf.formats.table import TableOptions
-from bert_tf.pretraining_data.corpus import write_corpus
+from bert_tf.pretraining_data.corpus import CorpusSummary, warn_of_forced_breaks, write_corpus
 from bert_tf.pretraining_data.making import make_records
 from bert_tf.pretraining_data.options import RecordOptions
 from bert_tf.pretraining_data.raw_text import ReadOptions
+from bert_tf.pretraining_data.summary import RecordsSummary
 from bert_tf.tokenization.tokenizer_files import save_tokenizer
 from bert_tf.tokenization.wordpiece import Tokenizer
 
 _log = get_logger(__name__)
 
-_HELD_OUT_SHARE = 0.02
+USUAL_LENGTH = RecordOptions.max_seq_length
+_LEAST_SHARE = 0.02
 _LEAST_HELD_OUT = 2  # A held-out pair needs another document for its random text.
-LEAST_DOCUMENTS = 10
-
-
-@dataclasses.dataclass(frozen=True)
-class RecordMaker:
-    """`folder` takes the records, which are the same each time."""
-
-    folder: Path
-    tokenizer: Tokenizer
-    max_seq_length: int
-    max_predictions_per_seq: int | None
-    sentence_pairs: bool
-    random_seed: int = RecordOptions.random_seed
-
-    def make(self, rows: Rows, for_training: bool, hold_out: bool = False) -> list[Path]:
-        """Each row's `text` is a document. Held-out records come last."""
-        folder = self.folder / rows.name
-        documents = write_documents(rows, folder)
-        corpus = write_corpus([documents], folder / "corpus.txt", ReadOptions())
-        if hold_out and corpus.documents < LEAST_DOCUMENTS:
-            raise UserError(
-                f"{rows} has {corpus.documents} distinct text(s), too few to hold any out. "
-                "Give --eval_file, or --do_eval=false."
-            )
-        vocab_file = save_tokenizer(self.tokenizer, folder)
-        predictions = math.ceil(self.max_seq_length * RecordOptions.masked_lm_prob)
-        options = {
-            "input_file": corpus.output_file,
-            "output_file": folder / "records",
-            "vocab_file": vocab_file,
-            "max_seq_length": self.max_seq_length,
-            "max_predictions_per_seq": self.max_predictions_per_seq or predictions,
-            "sentence_pairs": self.sentence_pairs,
-            "random_seed": self.random_seed,
-            "dupe_factor": None if for_training else 1,
-            "eval_fraction": held_out_share(corpus.documents) if hold_out else None,
-        }
-        made = make_records(RecordOptions.from_arguments(options))
-        _log.info(
-            "%s: %s documents, without %s duplicate(s), make %s records.",
-            rows,
-            f"{corpus.documents:,}",
-            f"{corpus.duplicates:,}",
-            f"{made.train.records:,}",
-        )
-        return made.train.files + (made.held_out.files if made.held_out else [])
-
-
-def held_out_share(documents: int) -> float:
-    return max(_HELD_OUT_SHARE, _LEAST_HELD_OUT / documents)
+_LEAST_DOCUMENTS = 10
 
 
 def write_documents(rows: Rows, folder: Path) -> Path:
+    """Writes each row's `text` as a document, in a file that `make_corpus` reads."""
     table = read_table(rows, TableOptions(), labelled=False)
     columns = table.header or []
     if "text" not in columns:
@@ -83,3 +42,66 @@ def write_documents(rows: Rows, folder: Path) -> Path:
     lines = (json.dumps({"text": text}) + "\n" for text in table.column(columns.index("text")))
     files.write_text(folder / "texts.jsonl", "".join(lines))
     return folder / "texts.jsonl"
+
+
+def make_corpus(
+    inputs: Sequence[Path],
+    folder: Path,
+    options: ReadOptions,
+    hold_out: bool,
+    name: object = "--input_file",
+    way_out: str = "Add text",
+) -> CorpusSummary:
+    """Writes a corpus. Text with too few documents is divided by paragraph, and then by line."""
+    finer = ("blank_line", "line") if options.document_boundary == "auto" else ()
+    for boundary in (options.document_boundary, *finer):
+        reading = options.replace(document_boundary=boundary)
+        corpus = write_corpus(inputs, folder / "corpus.txt", reading)
+        if corpus.documents >= _LEAST_DOCUMENTS:
+            break
+    warn_of_forced_breaks(corpus)
+    if hold_out and corpus.documents < _LEAST_DOCUMENTS:
+        raise UserError(
+            f"{name} has {corpus.documents} distinct text(s), too few to hold any out: it takes "
+            f"{_LEAST_DOCUMENTS}. {way_out}, or give --do_eval=false."
+        )
+    return corpus
+
+
+def records_of_corpus(
+    corpus: CorpusSummary,
+    output_file: Path,
+    vocab_file: Path,
+    max_seq_length: int,
+    held_out_share: float | None,
+    max_predictions_per_seq: int | None = None,
+    **options: Any,
+) -> RecordsSummary:
+    """Makes records. Any `held_out_share` is raised to what suffices to score a model."""
+    if held_out_share is not None:
+        held_out_share = max(held_out_share, _LEAST_SHARE, _LEAST_HELD_OUT / corpus.documents)
+    usual_predictions = math.ceil(max_seq_length * RecordOptions.masked_lm_prob)
+    record_options = RecordOptions.from_arguments(
+        options,
+        input_file=corpus.output_file,
+        output_file=output_file,
+        vocab_file=vocab_file,
+        max_seq_length=max_seq_length,
+        max_predictions_per_seq=max_predictions_per_seq or usual_predictions,
+        eval_fraction=held_out_share,
+    )
+    return make_records(record_options)
+
+
+def records_of_rows(
+    rows: Rows, scratch: Path, tokenizer: Tokenizer, length: int, hold_out: bool, **options: Any
+) -> list[Path]:
+    """Takes all these steps for texts in memory. `options` are `create_pretraining_data`'s."""
+    folder = scratch / rows.name
+    inputs = [write_documents(rows, folder)]
+    corpus = make_corpus(inputs, folder, ReadOptions(), hold_out, rows, "Give --eval_file")
+    vocab_file, share = save_tokenizer(tokenizer, folder), _LEAST_SHARE if hold_out else None
+    made = records_of_corpus(corpus, folder / "records", vocab_file, length, share, **options)
+    counts = (f"{n:,}" for n in (corpus.documents, corpus.duplicates, made.train.records))
+    _log.info("%s: %s documents, without %s duplicate(s), make %s records.", rows, *counts)
+    return made.train.files + (made.held_out.files if made.held_out else [])

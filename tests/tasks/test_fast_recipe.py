@@ -9,7 +9,7 @@ from bert_tf.checkpoints import source
 from bert_tf.families.config import SIZES
 from bert_tf.layers.base import seeded_initializers
 from bert_tf.tasks.pretrain import initialization
-from bert_tf.training.options import Schedule
+from bert_tf.training.run import Schedule
 from tests.support import (
     MODEL,
     ORACLE,

@@ -21,9 +21,7 @@ from bert_tf.formats.sources import DATA_FLAG, Rows
 from bert_tf.objectives.masked_lm import MaskedLM, frequency_baseline, log_frequencies
 from bert_tf.objectives.next_sentence import NextSentence, has_next_sentence
 from bert_tf.objectives.objective import Objective, Objectives
-from bert_tf.pretraining_data import index, masking, reading
-from bert_tf.pretraining_data.from_texts import RecordMaker
-from bert_tf.pretraining_data.options import RecordOptions
+from bert_tf.pretraining_data import from_texts, index, masking, reading
 from bert_tf.pretraining_data.reading import Records
 from bert_tf.pretraining_data.shards import common_notes, is_held_out
 from bert_tf.reports.evaluation import Evaluation
@@ -55,10 +53,8 @@ class PretrainTraining(Training[PretrainTask, PretrainOptions, PretrainEvaluatio
         # The model and the files. Texts in memory become records once the vocabulary is settled.
         paths = _RecordFiles.named_by(options)
         plan = _plan_model(options, paths.in_use)
-        if not has_next_sentence(plan.config, plan.tokenizer):
-            options = options.with_defaults(nsp_weight=0.0)
-            if options.evaluation.nsp_weight:
-                raise UserError("This model has no next-sentence task. Leave out --nsp_weight.")
+        if settled_nsp_weight(plan, options.arguments().get("nsp_weight")) == 0:
+            options = options.replace(nsp_weight=0.0)
         paths = paths.with_records_of_texts(options, plan, scratch)
         paths.check(plan)
         from_scratch = _starts_from_scratch(plan, options.folder)
@@ -121,10 +117,11 @@ class PretrainTraining(Training[PretrainTask, PretrainOptions, PretrainEvaluatio
         plan = ModelPlan(task.config, task.tokenizer, init=None)
         with tempfile.TemporaryDirectory() as scratch:
             if isinstance(data, Rows):
-                length = min(RecordOptions.max_seq_length, task.max_seq_length)
-                has_pairs = bool(options.nsp_weight)
-                maker = RecordMaker(Path(scratch), task.tokenizer, length, None, has_pairs)
-                paths = maker.make(data, for_training=False)
+                length = min(from_texts.USUAL_LENGTH, task.max_seq_length)
+                once = {"sentence_pairs": bool(options.nsp_weight), "dupe_factor": 1}
+                paths = from_texts.records_of_rows(
+                    data, Path(scratch), task.tokenizer, length, hold_out=False, **once
+                )
             else:
                 paths = files.match_all(data, DATA_FLAG)
                 reading.check_tokenizer(task.tokenizer, paths)
@@ -176,6 +173,22 @@ def _plan_model(options: PretrainOptions, paths: Sequence[Path]) -> ModelPlan:
     return plan_model(model, options.folder, records_vocab_file=vocab_file, records_casing=casing)
 
 
+def settled_nsp_weight(plan: ModelPlan, given: float | None) -> float | None:
+    """Returns the given --nsp_weight, or 0 for a model that has no next-sentence task."""
+    if has_next_sentence(plan.config, plan.tokenizer):
+        return given
+    if given:
+        raise UserError("This model has no next-sentence task. Leave out --nsp_weight.")
+    return 0.0
+
+
+def record_length(plan: ModelPlan, given: int | None) -> int:
+    """Returns the length of new records: the given one, or the usual one as far as it fits."""
+    length = given or min(from_texts.USUAL_LENGTH, plan.config.usable_positions)
+    plan.check_length(length, "--max_seq_length")
+    return length
+
+
 def _starts_from_scratch(plan: ModelPlan, folder: Path) -> bool:
     """Whether the run began with random weights. On resuming, its start need not be named."""
     if plan.init and not source.lies_in(plan.init, folder):
@@ -218,24 +231,28 @@ class _RecordFiles:
     ) -> "_RecordFiles":
         """Makes records in `scratch` of any texts that were given in place of files."""
 
-        def make(rows: Rows, for_training: bool, hold_out: bool) -> list[Path]:
+        def make(rows: Rows, hold_out: bool, dupe_factor: int | None = None) -> list[Path]:
             if plan.tokenizer is None:
                 raise UserError(
                     "Texts need a vocabulary. Give --vocab_file, or make one with train_vocab."
                 )
-            usual_length = min(RecordOptions.max_seq_length, plan.config.usable_positions)
-            length = options.max_seq_length or usual_length
-            plan.check_length(length, "--max_seq_length")
-            sizes = length, options.max_predictions_per_seq
-            has_pairs = bool(options.evaluation.nsp_weight)
-            maker = RecordMaker(scratch, plan.tokenizer, *sizes, has_pairs, options.random_seed)
-            return maker.make(rows, for_training, hold_out)
+            return from_texts.records_of_rows(
+                rows,
+                scratch,
+                plan.tokenizer,
+                record_length(plan, options.max_seq_length),
+                hold_out,
+                max_predictions_per_seq=options.max_predictions_per_seq,
+                sentence_pairs=bool(options.evaluation.nsp_weight),
+                random_seed=options.random_seed,
+                dupe_factor=dupe_factor,
+            )
 
         inputs, named_for_eval = self.inputs, self.named_for_eval
         if isinstance(options.input_file, Rows):
-            inputs = make(options.input_file, True, options.evaluates and not options.eval_file)
+            inputs = make(options.input_file, options.evaluates and not options.eval_file)
         if isinstance(options.eval_file, Rows):
-            named_for_eval = make(options.eval_file, for_training=False, hold_out=False)
+            named_for_eval = make(options.eval_file, hold_out=False, dupe_factor=1)
         return _RecordFiles(options, inputs, named_for_eval)
 
     @functools.cached_property
