@@ -9,6 +9,7 @@ Arrays = dict[str, np.ndarray]
 
 IGNORE_INDEX = -1  # In `token_targets`, a token that no head looks at.
 KEYS = ("input_ids", "segment_ids", "input_mask", "position_ids", "cls_positions")
+DECODER_KEYS = ("decoder_input_ids", "decoder_input_mask", "decoder_position_ids")
 
 # Training compiles kernels for each shape, so its rows come in few lengths.
 _TRAINING_ROW_STEP = 64
@@ -148,6 +149,3 @@ def marked_tokens(examples: Arrays, batch: Arrays) -> tuple[np.ndarray, np.ndarr
 def in_slots(values: np.ndarray, size: int, dtype: type) -> np.ndarray:
     """Pads a list with zeros to `size` entries."""
     return np.pad(values, (0, size - len(values))).astype(dtype)
-
-
-DECODER_KEYS = ("decoder_input_ids", "decoder_input_mask", "decoder_position_ids")

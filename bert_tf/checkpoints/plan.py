@@ -106,7 +106,7 @@ def plan_model(
     new_tokens |= {number: row for number, row in marker_rows.items() if number >= stored_rows}
     config = adapt_config(config, bool(models))
     averages = mean_in_cls and init is not None and not _pools_by_cls(init)
-    begun = (earlier.config() or config) if earlier else None
+    begun = (earlier.config() or config) if earlier else None  # It has that layer already.
     if averages and not (begun and begun.num_hidden_layers == config.num_hidden_layers):
         config = config.with_averaging_layer()
 

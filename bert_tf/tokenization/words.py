@@ -15,6 +15,10 @@ IDEOGRAPHS = (
 UNSPACED = (
     f"{IDEOGRAPHS}\u3005-\u3007\u3041-\u30ff\uff66-\uff9f\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"
 )
+# Beside marks, only these letters join the one before them: Hangul's and Kirat Rai's.
+JOINING_LETTERS = "".join(
+    map(chr, (*range(0x1161, 0x1176), *range(0x11A8, 0x11C3), 0x16D67, 0x16D68))
+)
 # Python takes these for white space. BERT drops them like other controls, and so joins both sides.
 _SPACING_CONTROLS = "\x0b\x0c\x1c-\x1f\x85"
 _SPACING_CONTROL = re.compile(f"[{_SPACING_CONTROLS}]")
@@ -101,12 +105,6 @@ class WordSplitter:
             decomposed = unicodedata.normalize("NFD", chunk)
             chunk = "".join(c for c in decomposed if unicodedata.category(c) != "Mn")
         return chunk
-
-
-# Beside marks, only these letters join the one before them: Hangul's and Kirat Rai's.
-JOINING_LETTERS = "".join(
-    map(chr, (*range(0x1161, 0x1176), *range(0x11A8, 0x11C3), 0x16D67, 0x16D68))
-)
 
 
 def compose(text: str) -> str:

@@ -8,10 +8,9 @@ import numpy as np
 from bert_tf import Tokenizer, Vocabulary
 from bert_tf.batching.packing import IGNORE_INDEX
 from bert_tf.batching.windows import make_windows
-from bert_tf.formats.columns import ColumnNames
 from bert_tf.formats.sentences import Sentence, with_documents
 from bert_tf.formats.squad import Question
-from bert_tf.formats.tagging import read_tagged
+from bert_tf.formats.tagging import TaggedDataOptions, read_sentences
 from bert_tf.tasks.answer.encoding import WindowSizes, encode_questions
 from bert_tf.tasks.tag.encoding import encode_words
 
@@ -81,7 +80,7 @@ def test_document_context_lies_on_both_sides():
 def test_a_held_out_or_sampled_sentence_keeps_its_true_neighbours(tmp_path):
     blocks = ["".join(f"{n} O\n" for n in range(start, start + 4)) for start in range(100, 124, 4)]
     (tmp_path / "tags").write_text("\n".join([*blocks[:4], "-DOCSTART- O\n", *blocks[4:]]))
-    share = read_tagged(tmp_path / "tags", ColumnNames(), labelled=True).take([1, 3, 4])
+    share = read_sentences(tmp_path / "tags", TaggedDataOptions(), labelled=True).take([1, 3, 4])
     found, _ = encode_words(share.items, ["O"], TOKENIZER, 10, True)
     assert numbers_in(found) == [[*range(start, start + 8)] for start in (102, 108, 116)]
     tagged = found.token_ids[found.token_targets != IGNORE_INDEX].tolist()
