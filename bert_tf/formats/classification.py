@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -52,7 +52,7 @@ class TableReader:
     The first labelled table settles `label_set` and `text_columns`, unless a model has.
     """
 
-    options: LabelledTableOptions | Any  # TRANSITIONAL
+    options: LabelledTableOptions
     problem_type: str | None = None
     # The labels of the model that training starts from.
     earlier_labels: Sequence[str] | None = None
@@ -61,13 +61,9 @@ class TableReader:
     # What a trained model's labels were read from. It holds for any table that has that column.
     label_column: str | None = None
 
-    @property
-    def columns(self) -> ColumnNames:
-        return ColumnNames.of(self.options)
-
     @collection_paused()
     def read(self, source: Source, labelled: bool) -> Examples[LabelledTexts]:
-        roles = text_roles(self.columns, self.text_columns)
+        roles = text_roles(ColumnNames.of(self.options), self.text_columns)
         label = LABEL.asked(self.options).replace(stored=self.label_column)
         table = read_table(source, self.options.table, labelled, [*roles, label])
         if not labelled:
@@ -307,15 +303,3 @@ def _target(task: GlueTask, cell: str) -> float | None:
         return task.labels.index(label) if label in task.labels else None
     score = as_score(label)  # Scores run from 0 to 5, so a comma is no thousands mark.
     return score if math.isfinite(score) else None
-
-
-def read_splits(task: GlueTask, options: Any) -> Any:  # TRANSITIONAL
-    from bert_tf.base import files
-    from bert_tf.tasks.splits import Splits
-
-    where = files.named_path(options.data_dir or ""), options.language, options.encoding
-    return Splits(
-        train=read_glue(task, [task.train], *where)[""] if options.do_train else None,
-        dev=read_glue(task, task.dev, *where) if options.evaluates else {},
-        test=read_glue(task, task.test, *where) if options.do_predict else {},
-    )

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import itertools
 import os
 import re
 import tempfile
@@ -12,7 +13,7 @@ from typing import Literal
 
 from bert_tf.base.errors import UserError, name_some
 from bert_tf.base.logs import get_logger
-from bert_tf.base.options import PathName, option
+from bert_tf.base.options import Options, PathName, group, option
 from bert_tf.formats.columns import (
     TEXT,
     TEXT_NAMES,
@@ -58,7 +59,7 @@ _JUDGEMENT_COLUMNS = {2: [0, 1], 3: [0, 1, 2], 4: [0, 2, 3]}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class DocumentOptions(TableOptions):
+class DocumentOptions(Options):
     """Where a corpus and its queries have their texts and their ids."""
 
     text_column: Column | None = option(None, "The column or field of a document's text.")
@@ -68,10 +69,7 @@ class DocumentOptions(TableOptions):
     line_ids: bool = option(
         False, "Let judgements name documents and queries without ids by their lines, from 1."
     )
-
-    @property
-    def documents(self) -> "DocumentOptions":  # TRANSITIONAL
-        return self
+    table: TableOptions = group(TableOptions)
 
 
 class Documents:
@@ -92,7 +90,7 @@ class Documents:
         roles = [role.asked(options) for role in _ROLES[flag]]
         self.id_flag, self.has_own_ids, self.goes_by_lines = roles[-1].flag, False, options.line_ids
         reader = InputReader(self.source, "auto", options.table, roles)
-        for row in (row for group in reader.groups() for row in group):
+        for row in itertools.chain.from_iterable(reader.groups()):
             text = " ".join(dict.fromkeys(row.texts)).strip()
             if text or row.id is not None:  # Judgements may name an empty document.
                 self._add(row, text, reader.location(row.line))

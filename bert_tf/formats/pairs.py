@@ -129,7 +129,7 @@ class PairOptions(Options):
 class PairReader:
     """Reads a run's tables. Its flags for columns and labels hold for those like the first."""
 
-    def __init__(self, options: PairOptions | Any) -> None:  # TRANSITIONAL
+    def __init__(self, options: PairOptions) -> None:
         self._options, self._judged = options, None
         self._first_layout: set[str] | int | None = None
         if options.queries and options.corpus:

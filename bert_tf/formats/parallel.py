@@ -5,7 +5,7 @@ import re
 import reprlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from bert_tf.base.errors import UserError
 from bert_tf.base.logs import get_logger
@@ -60,9 +60,7 @@ class ParallelOptions(Options):
 
 
 def read_pairs(
-    source: Source,
-    options: ParallelOptions | Any,  # TRANSITIONAL
-    flag: str,
+    source: Source, options: ParallelOptions, flag: str
 ) -> tuple[Examples[SourceTargets], str]:
     """Reads a table, and names its column of sources. `flag` would give a file of targets."""
     advice = f"If it has a source a line, give the targets as --{flag}."
@@ -112,9 +110,7 @@ def read_aligned(sources: Source, targets: Path, encoding: str | None) -> Exampl
 
 
 def read_sources(
-    source: Source,
-    options: ParallelOptions | Any,  # TRANSITIONAL
-    trained_on: str | None,
+    source: Source, options: ParallelOptions, trained_on: str | None
 ) -> Examples[SourceTargets]:
     """Reads only sources: a text a line, or a table's column, which was `trained_on` by name."""
     records = Records(source, options.table.encoding)

@@ -50,10 +50,7 @@ class RelationDataOptions(Options):
 
 
 def read_passages(
-    source: Source,
-    options: RelationDataOptions | Any,  # TRANSITIONAL
-    labelled: bool,
-    known_labels: Sequence[str] = (),
+    source: Source, options: RelationDataOptions, labelled: bool, known_labels: Sequence[str] = ()
 ) -> Examples[Passage]:
     """Reads passages in any layout. The labels of marked pairs come back in one spelling."""
     passages = _read(Records(source, options.table.encoding), options, labelled)

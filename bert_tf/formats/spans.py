@@ -39,10 +39,6 @@ class Span(NamedTuple):
     def bounds(self) -> tuple[int, int]:
         return self.start, self.end
 
-    @property
-    def kind(self) -> str:  # TRANSITIONAL
-        return self.label
-
 
 class Link(NamedTuple):
     """A relation from `head` to `tail`."""
@@ -206,10 +202,3 @@ def _role_and_label(tag: str) -> tuple[str, str] | None:
     else:
         return None
     return _SAME_AS.get(role.upper(), role.upper()), label
-
-
-TagSpan = Span  # TRANSITIONAL
-
-
-def find_spans(tags: Sequence[str]) -> list[tuple[str, int, int]]:  # TRANSITIONAL
-    return [(label, start, end) for start, end, label in spans_of_tags(tags)]

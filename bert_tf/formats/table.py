@@ -52,10 +52,6 @@ class TableOptions(EncodingOptions):
     sheet: str | None = option(None, "The sheet to read, in a workbook that has several.")
 
     @property
-    def table(self) -> "TableOptions":  # TRANSITIONAL
-        return self
-
-    @property
     def delimiter(self) -> str | None:
         """The character that `separator` stands for."""
         named = {**SEPARATORS, "\\t": "\t"}

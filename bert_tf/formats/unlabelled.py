@@ -67,8 +67,6 @@ class InputReader:
     def location(self, line: int) -> str:
         return source_location(self.source or _PIPE, line)
 
-    place = location  # TRANSITIONAL
-
     def groups(self) -> Iterator[list[Input]]:
         """The inputs in groups. From a pipe a group is what has arrived, so no answer waits."""
         source, layout, encoding = self.source, self.input_format, self.table_options.encoding

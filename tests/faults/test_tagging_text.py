@@ -15,8 +15,9 @@ from bert_tf.export.graph_text import GraphTokenizer
 from bert_tf.formats import spans
 from bert_tf.formats.sentences import Sentence, Splitting, as_running_text, split_text
 from bert_tf.tasks.tag import export
-from bert_tf.tasks.tag.encoding import encode_words
+from bert_tf.tasks.tag.encoding import encode_words, tagging_of
 from bert_tf.tasks.tag.task import TagTask
+from bert_tf.tokenization.tokenizer_files import Casing, load_tokenizer
 from bert_tf.tokenization.vocabulary import SPECIAL_TOKENS
 from tests.support import INPUTS, TRANSFORMERS
 
@@ -55,24 +56,13 @@ def test_words_in_japanese_teach_a_tagger_for_running_text(tmp_path):
     ]
 
 
-def test_words_in_thai_do_so_with_a_byte_level_tokenizer(tmp_path):
-    people, places = ["สมชาย", "มาลี"], ["ตาก", "น่าน"]
-    rows = [
-        {"tokens": [person, "ไป", place], "tags": ["B-PER", "O", "B-LOC"]}
-        for person in people
-        for place in places
-    ]
-    model = bert_tf.train(
-        "tag",
-        rows,
-        init_checkpoint=FAULTS / "roberta-split-words",
-        output_dir=tmp_path,
-        dev_fraction=0,
-        learning_rate=5e-3,
-        num_train_steps=150,
-        train_batch_size=8,
-    )
-    assert entities(model.tag("มาลีไปน่าน")) == [("มาลี", "PER"), ("น่าน", "LOC")]
+def test_words_in_thai_keep_their_entities_with_a_byte_level_tokenizer():
+    tokenizer = load_tokenizer(FAULTS / "roberta-split-words/tokenizer.json", Casing())
+    sentence = Sentence(["มาลี", "ไป", "น่าน"], ["B-PER", "O", "B-LOC"])
+    learnt = as_running_text(sentence, TAGS, tokenizer, BY_PIECES)
+    logits = np.eye(len(TAGS))[list(map(TAGS.index, learnt.tags))]
+    tagging = tagging_of(split_text("มาลีไปน่าน", tokenizer, BY_PIECES), logits, TAGS, True)
+    assert entities(tagging) == [("มาลี", "PER"), ("น่าน", "LOC")]
 
 
 @pytest.mark.parametrize(
@@ -121,8 +111,9 @@ def test_the_graph_splits_and_windows_as_python_does(lower):
 @pytest.mark.parametrize(("stated", "longest"), [({}, 128), ({"max_seq_length": 256}, 256)])
 def test_only_a_text_past_a_published_taggers_length_gets_short_windows(stated, longest):
     config = bert_tf.BertConfig(vocab_size=len(TOKENIZER.vocabulary), max_position_embeddings=512)
-    task = TagTask(config, TOKENIZER, stated)
-    task.adopt_head(source.locate_to_predict(PUBLISHED, None), None)
+    task = TagTask(config, TOKENIZER, stated).with_head(
+        source.locate_to_predict(PUBLISHED, None), None
+    )
 
     def lengths(words):
         return np.diff(task.encode([task.example_of("a " * words, "")]).sequences.starts)

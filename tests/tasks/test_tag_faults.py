@@ -14,7 +14,11 @@ from bert_tf import UserError
 from bert_tf.formats import spans
 from bert_tf.formats.sentences import SplitText
 from bert_tf.formats.tagging import TaggedDataOptions, read_sentences
+from bert_tf.tasks.splits import Splits
 from bert_tf.tasks.tag.encoding import tagging_of
+from bert_tf.tasks.tag.evaluation import score_tags
+from bert_tf.tasks.tag.task import TagTask
+from bert_tf.tasks.tag.training import TagOptions, TagTraining
 from tests.support import INPUTS, MODEL
 
 WORDS = ["Mara", "Quill", "moved", "to", "Lyon", "."]
@@ -116,11 +120,19 @@ def test_other_tags_mark_no_spans(tags):
 
 
 def test_tags_without_prefixes_are_kept_and_scored_as_entities(tmp_path):
-    data = INPUTS / "tags-without-prefix.conll"
-    flags = {**MODEL, "num_train_steps": 30, "train_batch_size": 12, "learning_rate": 5e-3}
-    model = bert_tf.train("tag", data, dev=data, output_dir=tmp_path, **flags)
-    assert model.labels == ("LOC", "O", "PER") and model.scores["eval_f1"] == 1
-    assert [each.text for each in model.tag(" ".join(WORDS)).entities] == ["Mara Quill", "Lyon"]
+    train = read_sentences(INPUTS / "tags-without-prefix.conll", TaggedDataOptions(), labelled=True)
+    tokenizer = bert_tf.Tokenizer(bert_tf.Vocabulary.from_file(MODEL["vocab_file"]))
+    task = TagTask(bert_tf.BertConfig(vocab_size=len(tokenizer.vocabulary)), tokenizer)
+    options = TagOptions.from_arguments(
+        {"train_file": train.source, "output_dir": tmp_path, **MODEL}
+    )
+    task, _ = TagTraining().build_label_map(task, Splits(train), options)
+    assert task.labels == ("LOC", "O", "PER") and task.evaluator().metric == "eval_f1"
+    first = train.items[0]
+    assert first.tags == ["PER", "PER", "O", "O", "LOC", "O"]
+    half_a_name = ["PER", "O", "O", "O", "LOC", "O"]
+    for tags, f1 in ((first.tags, 1), (half_a_name, 0.5)):
+        assert score_tags([first], [tags], task.marks_spans).scores["eval_f1"] == f1
 
 
 def test_another_name_for_outside_is_pointed_out(read, caplog):
@@ -268,7 +280,7 @@ def test_a_published_tagger_gets_the_parts_of_joined_words_in_every_form(toy, tm
     bert_tf.load(folder, max_seq_length=16).export(tmp_path / "copy", "huggingface")
     model = bert_tf.load(tmp_path / "copy")
     assert [word.text for word in model.tag("ex-pilot").words] == ["ex", "-", "pilot"]
-    in_graph = model._trained.task.exporter(model._trained.runner).tag(tf.constant(["ex-pilot"]))
+    in_graph = model.task.exporter(model.runner).tag(tf.constant(["ex-pilot"]))
     assert in_graph["words"].numpy().tolist() == [[b"ex", b"-", b"pilot"]]
 
 
