@@ -94,7 +94,7 @@ def test_the_graph_splits_and_windows_as_python_does(lower):
     signs = [*PIECES, *"  \n。-\u200b\u0301が한😀"]
     texts = ["".join(rng.choices(signs, k=rng.randint(0, 70))) for _ in range(200)]
     found = GraphTokenizer(tokenizer).locate(tf.constant(texts))
-    found = export.with_unspaced_pieces(export.with_joined_words(found))
+    found = export._with_unspaced_pieces(export._with_joined_words(found))
     splits = [split_text(text, tokenizer, BY_PIECES) for text in texts]
     assert found.ids.to_list() == [split.pieces for split in splits]
     words = [word.decode() for word in found.slices(*found.word_spans()).numpy()]
@@ -103,7 +103,7 @@ def test_the_graph_splits_and_windows_as_python_does(lower):
     sentences = [Sentence([], running_text=text) for text in texts]
     sequences, _ = encode_words(sentences, TAGS, tokenizer, 24, False, None, BY_PIECES, 12)
     windows = np.split(sequences.token_ids, sequences.starts[1:-1])
-    assert export.word_windows(found.ids, 24, 12)[0].to_list() == [
+    assert export._word_windows(found.ids, 24, 12)[0].to_list() == [
         w[1:-1].tolist() for w in windows
     ]
 

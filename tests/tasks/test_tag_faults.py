@@ -280,7 +280,7 @@ def test_a_published_tagger_gets_the_parts_of_joined_words_in_every_form(toy, tm
     bert_tf.load(folder, max_seq_length=16).export(tmp_path / "copy", "huggingface")
     model = bert_tf.load(tmp_path / "copy")
     assert [word.text for word in model.tag("ex-pilot").words] == ["ex", "-", "pilot"]
-    in_graph = model.task.exporter(model.runner).tag(tf.constant(["ex-pilot"]))
+    in_graph = model._model.task.exporter(model._model.runner).tag(tf.constant(["ex-pilot"]))
     assert in_graph["words"].numpy().tolist() == [[b"ex", b"-", b"pilot"]]
 
 
