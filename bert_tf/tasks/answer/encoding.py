@@ -38,6 +38,8 @@ class Answer(Result):
 
 @dataclasses.dataclass(frozen=True)
 class WindowSizes:
+    """In tokens: a sequence's length, the step between windows, and a question's limit."""
+
     max_seq_length: int
     doc_stride: int
     max_query_length: int
@@ -138,6 +140,8 @@ def _slide(tokens: int, position: int, sizes: WindowSizes) -> list[Window]:
 
 @dataclasses.dataclass(frozen=True)
 class SpanRules:
+    """The options of `run_squad` that decide which span is the answer."""
+
     n_best_size: int
     max_answer_length: int
     version_2_with_negative: bool

@@ -23,6 +23,8 @@ _IMPOSSIBLE = -1e18
 
 @dataclasses.dataclass(eq=False)
 class AnswerExporter(Exporter):
+    """Exports start and end logits, and the signature `answer` with a slice of the context."""
+
     sizes: WindowSizes
     rules: SpanRules
 

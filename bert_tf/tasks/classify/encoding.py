@@ -37,17 +37,14 @@ def classification_of(
 ) -> Classification:
     """Joins the logits [windows, labels] of one text into its result.
 
-    Scores and probabilities are averaged, but a multi-label model takes each label's highest. With
-    `pools_windows` the logits are joined by log-sum-exp, so that the window which decides is not
-    drowned by those that say nothing.
+    Scores and probabilities are averaged, but a multi-label model takes each label's highest.
     """
     from scipy import special
 
     if labels.problem_type == "regression":
         return Classification(None, float(logits.mean()), (), {}, truncated)
-    if pools_windows and len(logits) > 1:
-        centred = logits - logits.mean(axis=1, keepdims=True)
-        logits = np.logaddexp.reduce(centred, axis=0, keepdims=True)
+    if pools_windows:
+        logits = pool_windows(logits)
     if labels.problem_type == "multi_label":
         row = special.expit(logits).max(axis=0)
         applying = np.flatnonzero(row > 0.5)
@@ -61,6 +58,17 @@ def classification_of(
         probabilities=dict(zip(labels.names, row.tolist(), strict=True)),
         truncated=truncated,
     )
+
+
+def pool_windows(logits: np.ndarray) -> np.ndarray:
+    """Joins logits [windows, labels] into [1, labels] by log-sum-exp.
+
+    In a mean, the windows that say nothing would drown the one that decides.
+    """
+    if len(logits) == 1:
+        return logits
+    centred = logits - logits.mean(axis=1, keepdims=True)
+    return np.asarray(np.logaddexp.reduce(centred, axis=0, keepdims=True))
 
 
 def result_row(result: Classification) -> list[float]:

@@ -18,7 +18,10 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(eq=False)
 class ClassifyExporter(WholeTextExporter):
-    """`row_mask` is that of `merge_rows`, and `pools_windows` that of `classification_of`."""
+    """Exports the labels' logits and probabilities, or a regressor's `score`.
+
+    `row_mask` is that of `merge_rows`, and `pools_windows` that of `classification_of`.
+    """
 
     labels: LabelSet
     row_mask: np.ndarray | None

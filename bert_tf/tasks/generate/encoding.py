@@ -77,10 +77,8 @@ def encode_targets(
     )
     sequences.token_ids[sequences.starts[:-1]] = ends[0]
     sequences.token_ids[sequences.starts[1:] - 1] = ends[1]
-    example_index = np.repeat(
-        np.arange(len(examples)), [len(example.targets) for example in examples]
-    )
-    return dataclasses.replace(sequences, example_index=example_index)
+    counts = [len(example.targets) for example in examples]
+    return dataclasses.replace(sequences, example_index=np.repeat(np.arange(len(counts)), counts))
 
 
 def _encode(

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(eq=False)
 class GenerateExporter(WholeTextExporter):
+    """Exports the search's `output_ids`, and for a text the fields of a `Generation`."""
+
     config: GenerationConfig
     detokenizer: Detokenizer
 

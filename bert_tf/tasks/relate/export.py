@@ -11,6 +11,8 @@ from bert_tf.formats.relations import MARKER, MARKERS
 
 
 class RelateExporter(Exporter):
+    """Exports logits for ids with markers, and the signature `relate` for marked texts."""
+
     @property
     def _first_marker(self) -> int:
         return len(self.task.tokenizer.vocabulary)

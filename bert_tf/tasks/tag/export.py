@@ -23,6 +23,8 @@ _HAS_UNSPACED = f"(?s).*[{UNSPACED}].*"
 
 @dataclasses.dataclass(eq=False)
 class TagExporter(Exporter):
+    """Exports logits for each token, and the signature `tag` with a tag for each word."""
+
     splitting: Splitting
     window_length: int
 
