@@ -46,6 +46,15 @@ __version__: str
 
 def adapt(
     *,
+    recipe: Literal["fast", "original"] = "fast",
+    initialization: Literal["original", "neighbours"] = "original",
+    word_initialization: Literal["original", "context"] = "original",
+    decay_proportion: float = 1.0,
+    dropout: float | None = None,
+    num_warmup_steps: int = 10000,
+    dynamic_masking: bool = False,
+    do_whole_word_mask: bool | None = None,
+    masked_lm_prob: float | None = None,
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto",
     compile: Literal["auto", "whole_step", "kernels"] = "auto",
     distribution_strategy: Literal[
@@ -84,15 +93,6 @@ def adapt(
     log_steps: int = 100,
     random_seed: int = 12345,
     shuffle: bool = True,
-    recipe: Literal["fast", "original"] = "fast",
-    initialization: Literal["original", "neighbours"] = "original",
-    word_initialization: Literal["original", "context"] = "original",
-    decay_proportion: float = 1.0,
-    dropout: float | None = None,
-    num_warmup_steps: int = 10000,
-    dynamic_masking: bool = False,
-    do_whole_word_mask: bool | None = None,
-    masked_lm_prob: float | None = None,
     encoding: str | None = None,
     language: str = "en",
     input_format: Literal[
@@ -129,21 +129,6 @@ def adapt(
     text_field: The field of JSON Lines, or the column of a table, that holds a document.
     skip_bad_lines: Leave out and count the lines that have bytes which their encoding cannot read.
     encoding: The text files' encoding. By default it is detected.
-    initialization: The weights of a new model. With neighbours, which `recipe="fast"` takes,
-        attention starts on the tokens beside each token.
-    word_initialization: The word embeddings of a new model. With context, which `recipe="fast"`
-        takes, tokens that have the same neighbours in the records start close together.
-    decay_proportion: The last share of the run, over which the rate falls to 0. It is 0.4 for a new
-        model with `recipe="fast"`.
-    dropout: The dropout rate of this run alone. By default the config's, or 0 for a new model with
-        `recipe="fast"`.
-    num_warmup_steps: The number of steps over which the rate rises. With `recipe="fast"`, a share
-        of the run.
-    dynamic_masking: Mask each record afresh on every pass, as `recipe="fast"` does.
-    do_whole_word_mask: With `dynamic_masking`, mask all the pieces of a word together. By default
-        as the records were made, or else false.
-    masked_lm_prob: With `dynamic_masking`, the share of tokens to predict. By default as the
-        records were made, or else 0.15.
     output_dir: The folder for checkpoints and results. A run that is started again resumes.
     train_batch_size: The number of examples in an update, over all devices.
     learning_rate: Adam's rate before warm-up and decay.
@@ -186,35 +171,38 @@ def adapt(
     tpu_zone: The TPU's zone.
     gcp_project: The TPU's project.
     master: The TPU's grpc:// address, in place of `tpu_name`.
-    iterations_per_loop: The most steps that a TPU runs before the host waits for it."""
+    iterations_per_loop: The most steps that a TPU runs before the host waits for it.
+    initialization: The initial weights of a new model. With neighbours, which `recipe="fast"`
+        takes, each token starts by attending to the tokens beside it.
+    word_initialization: The initial word embeddings of a new model. With context, which
+        `recipe="fast"` takes, tokens that have the same neighbours in the records start close
+        together.
+    decay_proportion: The last share of the run, over which the learning rate falls to 0. It is 0.4
+        for a new model with `recipe="fast"`.
+    dropout: The dropout rate of this run alone. By default the config's, or 0 for a new model with
+        `recipe="fast"`.
+    num_warmup_steps: The number of steps over which the learning rate rises. With `recipe="fast"`,
+        a tenth of the run.
+    dynamic_masking: Mask each record afresh on every pass, as `recipe="fast"` does.
+    do_whole_word_mask: With `dynamic_masking`, mask all the pieces of a word together. By default
+        as the records were made, or else false.
+    masked_lm_prob: With `dynamic_masking`, the share of tokens to predict. By default as the
+        records were made, or else 0.15."""
 
 def plot_attention(
     model: PathName | LoadedModel,
     text: str,
     *,
+    text_pair: str | None = None,
+    output_dir: PathName | None = None,
+    layers: str | int | Sequence[int] | None = None,
+    heads: str | int | Sequence[int] | None = None,
     bert_config_file: PathName | None = None,
     vocab_file: PathName | None = None,
     do_lower_case: bool | None = None,
     normalize_nfc: bool | None = None,
-    text_pair: str | None = None,
-    output_dir: PathName = ".",
-    layers: str | int | Sequence[int] | None = None,
-    heads: str | int | Sequence[int] | None = None,
 ) -> tuple[Path, Path]:
-    """Draws a text's attention. Returns the paths of the picture and of the page.
-
-    model: The model: an output_dir, a Google checkpoint, or a Hugging Face folder or name.
-    text: The text. With `text_pair` it may have 128 tokens.
-    text_pair: A second text, which follows the first. For a model that generates, it is a target to
-        show in place of the model's own.
-    output_dir: The folder for attention.png and attention.html.
-    layers: The layers in the picture, counted from 0 and joined by commas. By default all.
-    heads: The heads in the picture, counted from 0 and joined by commas. By default all.
-    bert_config_file: The model's config, for a checkpoint that comes without one.
-    vocab_file: The model's vocabulary, for a checkpoint that comes without one.
-    do_lower_case: Lower-case the text. By default as the model has it.
-    normalize_nfc: Compose letters that are written in parts (Unicode NFC) before tokenizing. By
-        default as the model or the vocabulary has it, or else false."""
+    """Draws a text's attention. Returns the paths of the picture and of the page."""
 
 def distill(
     teacher: PathName | LoadedModel,
@@ -224,117 +212,65 @@ def distill(
     student: PathName | None = None,
     train_file: Data | None = None,
     unlabelled_file: Data | None = None,
-    input_format: Literal["auto", "text", "jsonl", "table"] = "auto",
+    input_format: Literal["auto", "text", "jsonl", "table"] | None = None,
     long_text: Literal["whole", "windows", "truncate", "head_tail"] | None = None,
-    max_seq_length: int = 512,
-    temperature: float = 2.0,
-    text_column: str | int | None = None,
-    text_pair_column: str | int | None = None,
-    label_column: str | int | Sequence[str | int] | None = None,
-    offsets: Literal["auto", "characters", "utf16"] = "auto",
-    widen_spans: bool = False,
-    separator: str | None = None,
-    quote_char: str | None = None,
-    header: bool | None = None,
-    sheet: str | None = None,
-    dev_fraction: float = 0.1,
+    max_seq_length: int | None = None,
+    temperature: float | None = None,
     dev_file: Data | None = None,
-    num_train_epochs: float = 3.0,
+    dev_fraction: float | None = None,
+    num_train_epochs: float | None = None,
     num_train_steps: int | None = None,
-    warmup_proportion: float = 0.1,
-    predict_batch_size: int = 8,
-    train_batch_size: int = 32,
-    learning_rate: float = 5e-05,
-    adam_bias_correction: bool = False,
+    warmup_proportion: float | None = None,
+    predict_batch_size: int | None = None,
+    train_batch_size: int | None = None,
+    learning_rate: float | None = None,
+    adam_bias_correction: bool | None = None,
     stop_at_step: int | None = None,
     eval_every_steps: int | None = None,
     early_stopping_patience: int | None = None,
-    gradient_accumulation_steps: int = 1,
-    recompute_activations: bool = False,
-    save_checkpoints_steps: int = 1000,
-    keep_checkpoint_max: int = 5,
-    log_steps: int = 100,
-    random_seed: int = 12345,
-    shuffle: bool = True,
-    eval_batch_size: int = 8,
-    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto",
-    compile: Literal["auto", "whole_step", "kernels"] = "auto",
-    distribution_strategy: Literal[
-        "auto", "one_device", "mirrored", "multi_worker", "tpu"
-    ] = "auto",
-    deterministic: bool = False,
-    num_cpu_replicas: int = 1,
-    use_tpu: bool = False,
+    gradient_accumulation_steps: int | None = None,
+    recompute_activations: bool | None = None,
+    save_checkpoints_steps: int | None = None,
+    keep_checkpoint_max: int | None = None,
+    log_steps: int | None = None,
+    random_seed: int | None = None,
+    shuffle: bool | None = None,
+    eval_batch_size: int | None = None,
+    init_checkpoint: PathName | None = None,
+    bert_config_file: PathName | None = None,
+    bert_size: Literal["tiny", "mini", "small", "medium", "base", "large"] | None = None,
+    vocab_file: PathName | None = None,
+    max_position_embeddings: int | None = None,
+    do_lower_case: bool | None = None,
+    strip_accents: bool | None = None,
+    normalize_nfc: bool | None = None,
+    add_tokens: PathName | Sequence[PathName] | None = None,
+    precision: Literal["auto", "float32", "bfloat16", "float16"] | None = None,
+    compile: Literal["auto", "whole_step", "kernels"] | None = None,
+    distribution_strategy: Literal["auto", "one_device", "mirrored", "multi_worker", "tpu"]
+    | None = None,
+    deterministic: bool | None = None,
+    num_cpu_replicas: int | None = None,
+    use_tpu: bool | None = None,
     tpu_name: str | None = None,
     tpu_zone: str | None = None,
     gcp_project: str | None = None,
     master: str | None = None,
-    iterations_per_loop: int = 1000,
+    iterations_per_loop: int | None = None,
+    offsets: Literal["auto", "characters", "utf16"] | None = None,
+    widen_spans: bool | None = None,
+    text_column: str | int | None = None,
+    text_pair_column: str | int | None = None,
+    label_column: str | int | Sequence[str | int] | None = None,
+    separator: str | None = None,
+    quote_char: str | None = None,
+    header: bool | None = None,
+    sheet: str | None = None,
     encoding: str | None = None,
 ) -> LoadedModel:
     """Trains a student on the teacher's outputs, and returns it. The same call resumes the run.
 
-    Its `scores` also have the `agreement`, and each model's score, weights and speed.
-
-    teacher: The trained classifier, tagger, reader or embedding model to learn from.
-    student_layers: The student starts as so many of the teacher's lowest layers, or as those in a
-        list such as 0,5,11. By default it gets the lowest quarter.
-    student: Or the student starts as this pre-trained model, which has the teacher's vocabulary.
-    train_file: Labelled examples, as the teacher's task reads them, to learn from.
-    unlabelled_file: More texts to learn from, as predict reads them. Join several with commas.
-    input_format: The layout of `unlabelled_file`. auto goes by the file's name and its first line.
-    long_text: What to classify or embed of a text that is too long. By default it is the teacher's.
-    max_seq_length: The most tokens in a sequence. By default it is the teacher's.
-    temperature: Both models' logits are divided by it, so that unlikely labels teach too.
-    text_column: The text's column or field, by name or by number from 0. By default it is inferred.
-    text_pair_column: The second text's column, for pairs of texts.
-    label_column: The label's column or field, or several of 0s and 1s. By default it is inferred.
-    offsets: What the offsets of character spans count. With utf16 an emoji counts twice. auto takes
-        the unit that fits the texts better, or else the tool's own.
-    widen_spans: Widen a tagger's character spans to whole words.
-    separator: What separates a table's fields: one character, or tab, comma, semicolon, pipe, none.
-        By default it is detected.
-    quote_char: What quotes a table's fields: one character, or none. By default it is detected.
-    header: Whether a table's first row names its columns. By default that is detected.
-    sheet: The sheet to read, in a workbook that has several.
-    dev_fraction: The share of `data` to hold out when there is no `dev`.
-    dev_file: Labelled files to score, each by itself. Join several with commas.
-    num_train_epochs: The number of passes over the training data.
-    num_train_steps: The number of updates in all. It overrides `num_train_epochs`.
-    warmup_proportion: The share of steps over which the rate rises.
-    predict_batch_size: A batch to predict holds as many tokens as so many examples of 128. On a GPU
-        the default is 128.
-    output_dir: The folder for checkpoints and results. A run that is started again resumes.
-    train_batch_size: The number of examples in an update, over all devices.
-    learning_rate: Adam's rate before warm-up and decay.
-    adam_bias_correction: Correct Adam's moments, as transformers does and the original does not.
-        Use it with a learning rate that was tuned there.
-    stop_at_step: Stop at this step, and keep the schedule of the whole run.
-    eval_every_steps: Evaluate after every so many steps, and keep the best model in model/. 0 does
-        not.
-    early_stopping_patience: Stop after so many evaluations in a row with no gain.
-    gradient_accumulation_steps: Split each batch into so many micro-batches, to save memory.
-    recompute_activations: Run each layer twice, to save memory.
-    save_checkpoints_steps: The number of steps between checkpoints.
-    keep_checkpoint_max: The number of checkpoints to keep. 0 keeps all.
-    log_steps: The number of steps between lines in metrics.jsonl and TensorBoard.
-    random_seed: The seed that decides every random draw.
-    shuffle: Shuffle the training data. False keeps its order.
-    eval_batch_size: The number of examples evaluated at once. In fine-tuning, a batch holds up to
-        so many times 128 tokens, and on a GPU the default is 128.
-    precision: The number format of training. auto takes bfloat16 where it is native.
-    compile: What XLA compiles in training: each whole step, or the kernels between the matrix
-        products. auto takes whole_step on GPUs and TPUs, and kernels on CPUs.
-    distribution_strategy: auto takes all local GPUs, and the workers in TF_CONFIG when that is set.
-    deterministic: Use only operations that repeat to the bit on a GPU too. It may be slower.
-    num_cpu_replicas: Split the CPU in so many parts, to try replication.
-    use_tpu: The same as `distribution_strategy="tpu"`.
-    tpu_name: The TPU's name or grpc:// address. By default it is this machine's.
-    tpu_zone: The TPU's zone.
-    gcp_project: The TPU's project.
-    master: The TPU's grpc:// address, in place of `tpu_name`.
-    iterations_per_loop: The most steps that a TPU runs before the host waits for it.
-    encoding: The text files' encoding. By default it is detected."""
+    Its `scores` also have the `agreement`, and each model's score, weights and speed."""
 
 def extract_features(
     input_file: PathName,
@@ -464,17 +400,6 @@ def train(
     max_seq_length: int | None = None,
     max_predictions_per_seq: int | None = None,
     num_train_steps: int | None = None,
-    max_eval_steps: int | None = None,
-    nsp_weight: float | None = None,
-    recipe: Literal["original", "fast"] | None = None,
-    initialization: Literal["original", "neighbours"] | None = None,
-    word_initialization: Literal["original", "context"] | None = None,
-    decay_proportion: float | None = None,
-    dropout: float | None = None,
-    num_warmup_steps: int | None = None,
-    dynamic_masking: bool | None = None,
-    do_whole_word_mask: bool | None = None,
-    masked_lm_prob: float | None = None,
     do_train: bool | None = None,
     do_eval: bool | None = None,
     train_batch_size: int | None = None,
@@ -511,6 +436,17 @@ def train(
     gcp_project: str | None = None,
     master: str | None = None,
     iterations_per_loop: int | None = None,
+    recipe: Literal["original", "fast"] | None = None,
+    initialization: Literal["original", "neighbours"] | None = None,
+    word_initialization: Literal["original", "context"] | None = None,
+    decay_proportion: float | None = None,
+    dropout: float | None = None,
+    num_warmup_steps: int | None = None,
+    dynamic_masking: bool | None = None,
+    do_whole_word_mask: bool | None = None,
+    masked_lm_prob: float | None = None,
+    max_eval_steps: int | None = None,
+    nsp_weight: float | None = None,
 ) -> LoadedModel:
     """Trains a model, scores it on held-out data, and returns it."""
 
@@ -530,19 +466,12 @@ def train(
     task_name: str | None = None,
     data_dir: PathName | None = None,
     language: str | None = None,
-    text_column: str | int | None = None,
-    text_pair_column: str | int | None = None,
-    label_column: str | int | Sequence[str | int] | None = None,
-    separator: str | None = None,
-    quote_char: str | None = None,
-    header: bool | None = None,
-    sheet: str | None = None,
-    test_file: Data | None = None,
-    dev_fraction: float | None = None,
-    defaults: Literal["fitted", "original"] | None = None,
     train_file: Data | None = None,
     dev_file: Data | None = None,
+    test_file: Data | None = None,
+    dev_fraction: float | None = None,
     max_train_examples: int | None = None,
+    defaults: Literal["fitted", "original"] | None = None,
     max_seq_length: int | None = None,
     num_train_epochs: float | None = None,
     num_train_steps: int | None = None,
@@ -585,6 +514,13 @@ def train(
     gcp_project: str | None = None,
     master: str | None = None,
     iterations_per_loop: int | None = None,
+    text_column: str | int | None = None,
+    text_pair_column: str | int | None = None,
+    label_column: str | int | Sequence[str | int] | None = None,
+    separator: str | None = None,
+    quote_char: str | None = None,
+    header: bool | None = None,
+    sheet: str | None = None,
     encoding: str | None = None,
 ) -> LoadedModel:
     """Trains a model, scores it on held-out data, and returns it."""
@@ -600,16 +536,12 @@ def train(
     output_dir: PathName | None = None,
     max_seq_length: int | None = None,
     document_context: bool | None = None,
-    text_column: str | int | None = None,
-    label_column: str | int | None = None,
-    offsets: Literal["auto", "characters", "utf16"] | None = None,
-    widen_spans: bool | None = None,
-    test_file: Data | None = None,
-    dev_fraction: float | None = None,
-    defaults: Literal["fitted", "original"] | None = None,
     train_file: Data | None = None,
     dev_file: Data | None = None,
+    test_file: Data | None = None,
+    dev_fraction: float | None = None,
     max_train_examples: int | None = None,
+    defaults: Literal["fitted", "original"] | None = None,
     num_train_epochs: float | None = None,
     num_train_steps: int | None = None,
     warmup_proportion: float | None = None,
@@ -651,6 +583,10 @@ def train(
     gcp_project: str | None = None,
     master: str | None = None,
     iterations_per_loop: int | None = None,
+    widen_spans: bool | None = None,
+    text_column: str | int | None = None,
+    label_column: str | int | None = None,
+    offsets: Literal["auto", "characters", "utf16"] | None = None,
     encoding: str | None = None,
 ) -> LoadedModel:
     """Trains a model, scores it on held-out data, and returns it."""
@@ -666,19 +602,12 @@ def train(
     output_dir: PathName | None = None,
     no_relation_label: str | None = None,
     max_distance: int | None = None,
-    text_column: str | int | None = None,
-    label_column: str | int | None = None,
-    offsets: Literal["auto", "characters", "utf16"] | None = None,
-    separator: str | None = None,
-    quote_char: str | None = None,
-    header: bool | None = None,
-    sheet: str | None = None,
-    test_file: Data | None = None,
-    dev_fraction: float | None = None,
-    defaults: Literal["fitted", "original"] | None = None,
     train_file: Data | None = None,
     dev_file: Data | None = None,
+    test_file: Data | None = None,
+    dev_fraction: float | None = None,
     max_train_examples: int | None = None,
+    defaults: Literal["fitted", "original"] | None = None,
     max_seq_length: int | None = None,
     num_train_epochs: float | None = None,
     num_train_steps: int | None = None,
@@ -721,6 +650,13 @@ def train(
     gcp_project: str | None = None,
     master: str | None = None,
     iterations_per_loop: int | None = None,
+    text_column: str | int | None = None,
+    label_column: str | int | None = None,
+    offsets: Literal["auto", "characters", "utf16"] | None = None,
+    separator: str | None = None,
+    quote_char: str | None = None,
+    header: bool | None = None,
+    sheet: str | None = None,
     encoding: str | None = None,
 ) -> LoadedModel:
     """Trains a model, scores it on held-out data, and returns it."""
@@ -743,7 +679,6 @@ def train(
     max_answer_length: int | None = None,
     version_2_with_negative: bool | None = None,
     null_score_diff_threshold: float | None = None,
-    verbose_logging: bool | None = None,
     dev_file: Data | None = None,
     max_train_examples: int | None = None,
     num_train_epochs: float | None = None,
@@ -807,23 +742,12 @@ def train(
     vocab_size: int | None = None,
     dropout: float | None = None,
     label_smoothing: float | None = None,
-    source_column: str | int | None = None,
-    target_column: str | int | None = None,
-    target_lists: Literal["alternatives", "sentences"] | None = None,
-    max_target_length: int | None = None,
-    num_beams: int | None = None,
-    length_penalty: float | None = None,
-    no_repeat_ngram_size: int | None = None,
-    separator: str | None = None,
-    quote_char: str | None = None,
-    header: bool | None = None,
-    sheet: str | None = None,
-    test_file: Data | None = None,
-    dev_fraction: float | None = None,
-    defaults: Literal["fitted", "original"] | None = None,
     train_file: Data | None = None,
     dev_file: Data | None = None,
+    test_file: Data | None = None,
+    dev_fraction: float | None = None,
     max_train_examples: int | None = None,
+    defaults: Literal["fitted", "original"] | None = None,
     max_seq_length: int | None = None,
     num_train_epochs: float | None = None,
     num_train_steps: int | None = None,
@@ -866,7 +790,18 @@ def train(
     gcp_project: str | None = None,
     master: str | None = None,
     iterations_per_loop: int | None = None,
+    source_column: str | int | None = None,
+    target_column: str | int | None = None,
+    target_lists: Literal["alternatives", "sentences"] | None = None,
+    separator: str | None = None,
+    quote_char: str | None = None,
+    header: bool | None = None,
+    sheet: str | None = None,
     encoding: str | None = None,
+    max_target_length: int | None = None,
+    num_beams: int | None = None,
+    length_penalty: float | None = None,
+    no_repeat_ngram_size: int | None = None,
 ) -> LoadedModel:
     """Trains a model, scores it on held-out data, and returns it."""
 
@@ -882,27 +817,11 @@ def train(
     pooling: Literal["mean", "cls"] | None = None,
     query_prompt: str | None = None,
     document_prompt: str | None = None,
-    text_column: str | int | None = None,
-    text_pair_column: str | int | None = None,
-    negative_column: str | int | None = None,
-    label_column: str | int | None = None,
-    positive_label: str | None = None,
-    negative_label: str | None = None,
-    corpus: Data | None = None,
-    queries: Data | None = None,
-    id_column: str | int | None = None,
-    query_column: str | int | None = None,
-    query_id_column: str | int | None = None,
-    line_ids: bool | None = None,
-    separator: str | None = None,
-    quote_char: str | None = None,
-    header: bool | None = None,
-    sheet: str | None = None,
-    dev_fraction: float | None = None,
-    defaults: Literal["fitted", "original"] | None = None,
     train_file: Data | None = None,
     dev_file: Data | None = None,
+    dev_fraction: float | None = None,
     max_train_examples: int | None = None,
+    defaults: Literal["fitted", "original"] | None = None,
     max_seq_length: int | None = None,
     num_train_epochs: float | None = None,
     num_train_steps: int | None = None,
@@ -943,6 +862,22 @@ def train(
     gcp_project: str | None = None,
     master: str | None = None,
     iterations_per_loop: int | None = None,
+    text_column: str | int | None = None,
+    text_pair_column: str | int | None = None,
+    negative_column: str | int | None = None,
+    label_column: str | int | None = None,
+    positive_label: str | None = None,
+    negative_label: str | None = None,
+    corpus: Data | None = None,
+    queries: Data | None = None,
+    id_column: str | int | None = None,
+    query_column: str | int | None = None,
+    query_id_column: str | int | None = None,
+    line_ids: bool | None = None,
+    separator: str | None = None,
+    quote_char: str | None = None,
+    header: bool | None = None,
+    sheet: str | None = None,
     encoding: str | None = None,
 ) -> LoadedModel:
     """Trains a model, scores it on held-out data, and returns it."""

@@ -83,7 +83,7 @@ def quiet_libraries() -> Iterator[None]:
 
 
 def _is_unhandled(record: logging.LogRecord) -> bool:
-    """Whether Python's own last resort would have shown it. absl speaks for TensorFlow."""
+    """Says whether a record meets no handler but the root's. absl's are TensorFlow's chatter."""
     log = logging.getLogger(record.name)
     while log.parent and not log.handlers:
         log = log.parent
@@ -100,14 +100,3 @@ def muted(name: str = "bert_tf") -> Iterator[None]:
         yield
     finally:
         log.setLevel(level)
-
-
-@contextlib.contextmanager
-def disabled(level: int) -> Iterator[None]:
-    """No logger says anything at `level` or below meanwhile."""
-    before = logging.root.manager.disable
-    logging.disable(max(level, before))
-    try:
-        yield
-    finally:
-        logging.disable(before)

@@ -22,7 +22,10 @@ from bert_tf.base.logs import get_logger
 _log = get_logger(__name__)
 
 _LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
-_ONEDNN = "TF_ENABLE_ONEDNN_OPTS"
+_ONEDNN = "TF_ENABLE_ONEDNN_OPTS"  # TensorFlow reads it once, as it is imported.
+_USERS_ONEDNN = os.environ.get(_ONEDNN)
+# TensorFlow leaves oneDNN off on many such CPUs, and then maps each large tensor afresh.
+_PREFERS_ONEDNN = (sys.platform, platform.machine()) == ("linux", "x86_64")
 # Keras imports these if it finds them, for features that no command uses. That takes seconds.
 _UNUSED_BY_KERAS = ("matplotlib", "pandas", "scipy", "sklearn")
 _STANDARD_ERROR = threading.RLock()
@@ -35,6 +38,8 @@ def take_over_the_process() -> None:
     _is_command = True
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault(_LOG_LEVEL, "3")
+    if _PREFERS_ONEDNN:
+        os.environ.setdefault(_ONEDNN, "1")
 
 
 def prefer_flat_memory() -> None:
@@ -43,7 +48,7 @@ def prefer_flat_memory() -> None:
     Each thread keeps a compiled kernel for each shape of each operation, up to 1,024 of a kind, and
     no setting lowers that. A process that meets ever new shapes grows by hundreds of megabytes.
     """
-    os.environ.setdefault(_ONEDNN, "0")
+    os.environ[_ONEDNN] = _USERS_ONEDNN or "0"
 
 
 @functools.cache
@@ -143,15 +148,11 @@ def collection_paused() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _preferring_onednn() -> Iterator[None]:
-    """Turns oneDNN on, by a variable that TensorFlow reads once, as it is imported.
-
-    TensorFlow leaves it off on older CPUs, and then maps each large tensor afresh.
-    """
+    """Turns oneDNN on, unless the user has chosen, and then restores the environment."""
     with contextlib.ExitStack() as restore:
-        if _ONEDNN not in os.environ and (sys.platform, platform.machine()) == ("linux", "x86_64"):
+        if _PREFERS_ONEDNN and _ONEDNN not in os.environ:
             os.environ[_ONEDNN] = "1"
-            if not _is_command:
-                restore.callback(os.environ.pop, _ONEDNN)
+            restore.callback(os.environ.pop, _ONEDNN)
         yield
 
 

@@ -106,7 +106,7 @@ def all_commands() -> dict[str, Command]:
         "plot_attention": Command(
             "Draw a text's attention, as a picture and a page.",
             attention.AttentionOptions,
-            lambda options: attention.plot_attention(**options.arguments()),
+            attention.draw_attention,
         ),
         "export": Command(
             "Convert a model for TensorFlow Serving, ONNX Runtime or another BERT tool.",

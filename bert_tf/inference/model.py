@@ -342,6 +342,3 @@ def given_model(
     if options and (too_late := sorted(options.arguments(LoadOptions))):
         raise UserError(f"The model is already loaded. Give --{too_late[0]} to `load`.")
     return given._model
-
-
-GivenModel = given_model  # TRANSITIONAL

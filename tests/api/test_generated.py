@@ -1,5 +1,6 @@
 """The reference and the type stub that docs/generate.py writes from the options."""
 
+import re
 import runpy
 
 import pytest
@@ -35,9 +36,10 @@ def test_it_is_current(path, make):
     assert generate[path].read_text("utf-8") == generate[make](), "Run: python docs/generate.py"
 
 
-def test_mypy_rejects_just_the_wrong_calls(monkeypatch):
+def test_mypy_rejects_just_the_wrong_calls(monkeypatch, tmp_path):
     monkeypatch.chdir(ROOT)  # Where `make lint` has left its cache.
-    said, _, _ = mypy.run(["--config-file=pyproject.toml", "-c", CALLS])
-    rejected = {int(line.split(":")[1]) for line in said.splitlines() if ": error:" in line}
+    (tmp_path / "calls.py").write_text(CALLS)
+    said, _, _ = mypy.run([str(tmp_path / "calls.py")])
+    rejected = set(map(int, re.findall(r"calls\.py:(\d+): error:", said)))
     wrong = {number for number, line in enumerate(CALLS.splitlines(), 1) if "# wrong" in line}
     assert rejected == wrong, said

@@ -1,11 +1,13 @@
 """The API is a guest in its user's process, which here is a plain script."""
 
 import os
+import re
 import subprocess
 import sys
 
 from tests.support import INPUTS, MODEL, ORACLE, ROOT
 
+VARIABLES = ("TF_CPP_MIN_LOG_LEVEL", "TF_ENABLE_ONEDNN_OPTS", "KERAS_BACKEND", "PYTHONPATH")
 SCRIPT = f"""
 import csv, gc, logging, os, random, signal, sys, tempfile
 import numpy as np
@@ -21,10 +23,14 @@ def state():
         np.random.get_state()[1].tobytes(),
         [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)],
         csv.field_size_limit(),
-        [os.environ.get(name) for name in ("TF_CPP_MIN_LOG_LEVEL", "KERAS_BACKEND", "PYTHONPATH")],
+        [os.environ.get(name) for name in {VARIABLES}],
         [name for name in os.listdir(tempfile.gettempdir()) if name.startswith("bert-tf")],
     )
 
+def forbidden(*arguments):
+    raise AssertionError("Other threads would notice this, even if it were undone.")
+
+os.dup2 = logging.disable = forbidden
 before = state()
 bert_tf.create_pretraining_data(
     "{ORACLE}/corpus.txt", "records", "{MODEL["vocab_file"]}", num_workers=2
@@ -53,16 +59,14 @@ assert not any(issubclass(type(each), tf.Variable) for each in gc.get_objects())
 """
 
 
-def test_it_is_quiet_and_leaves_the_process_as_it_was(tmp_path):
+def test_it_names_no_flags_and_leaves_the_process_as_it_was(tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     (tmp_path / "tmp").mkdir()
-    environment = {**os.environ, "PYTHONPATH": str(ROOT), "TMPDIR": str(tmp_path / "tmp")}
-    del environment["TF_CPP_MIN_LOG_LEVEL"]
+    environment = {name: value for name, value in os.environ.items() if name not in VARIABLES}
+    environment |= {"PYTHONPATH": str(ROOT), "TMPDIR": str(tmp_path / "tmp")}
     done = subprocess.run(
         [sys.executable, "script.py"], cwd=tmp_path, env=environment, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
-    lines = done.stderr.splitlines()
     assert done.stdout == "" and "`num_train_epochs=" in done.stderr
-    assert [line for line in lines if "--" in line or "tensorflow" in line.lower()] == []
-    assert [line for line in lines if line.startswith(("WARNING", "I0", "W0", "E0"))] == []
+    assert re.findall(r".*(?:--[a-z]|WARNING:(?:tensorflow|absl|root)).*", done.stderr) == []

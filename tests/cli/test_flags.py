@@ -1,4 +1,5 @@
 import re
+import runpy
 import subprocess
 import sys
 
@@ -103,7 +104,19 @@ def test_mistakes_are_named(argument, message, refusal):
 
 
 @pytest.mark.parametrize("command", [*ORIGINAL, "prepare_corpus", "train_vocab"])
-def test_launchers_list_their_flags(command, tmp_path):
+def test_launchers_list_their_flags(command, capsys, monkeypatch):
     [script] = [*ROOT.glob(f"{command}.py"), *ROOT.glob(f"data_prep/{command}.py")]
-    said = subprocess.check_output([sys.executable, script, "--help"], cwd=tmp_path, text=True)
-    assert "--output_" in said and "--flagfile" in said
+    monkeypatch.setattr(sys, "argv", [str(script), "--help"])
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    with pytest.raises(SystemExit, match="0"):
+        runpy.run_path(str(script), run_name="__main__")
+    said = capsys.readouterr().out
+    assert f"bert-tf {command} " in said and "--output_" in said and "--flagfile" in said
+
+
+def test_a_launcher_runs_from_another_folder_without_tensorflow(tmp_path):
+    arguments = [sys.executable, "-X", "importtime", ROOT / "data_prep/train_vocab.py", "--help"]
+    done = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "--vocab_size" in done.stdout
+    assert "bert_tf.cli.main" in imported and "tensorflow" not in imported
