@@ -46,148 +46,71 @@ __version__: str
 
 def adapt(
     *,
-    recipe: Literal["fast", "original"] = "fast",
-    initialization: Literal["original", "neighbours"] = "original",
-    word_initialization: Literal["original", "context"] = "original",
-    decay_proportion: float = 1.0,
-    dropout: float | None = None,
-    num_warmup_steps: int = 10000,
-    dynamic_masking: bool = False,
-    do_whole_word_mask: bool | None = None,
-    masked_lm_prob: float | None = None,
-    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto",
-    compile: Literal["auto", "whole_step", "kernels"] = "auto",
-    distribution_strategy: Literal[
-        "auto", "one_device", "mirrored", "multi_worker", "tpu"
-    ] = "auto",
-    deterministic: bool = False,
-    num_cpu_replicas: int = 1,
-    use_tpu: bool = False,
-    tpu_name: str | None = None,
-    tpu_zone: str | None = None,
-    gcp_project: str | None = None,
-    master: str | None = None,
-    iterations_per_loop: int = 1000,
-    do_lower_case: bool | None = None,
-    strip_accents: bool | None = None,
-    normalize_nfc: bool | None = None,
-    add_tokens: PathName | Sequence[PathName] | None = None,
+    input_file: Data,
+    vocab_size: int | None = None,
+    max_seq_length: int | None = None,
+    nsp_weight: float | None = None,
+    num_train_steps: int | None = None,
+    do_eval: bool | None = None,
+    num_workers: int | None = None,
+    output_dir: PathName,
+    train_batch_size: int | None = None,
+    learning_rate: float | None = None,
+    adam_bias_correction: bool | None = None,
+    stop_at_step: int | None = None,
+    eval_every_steps: int | None = None,
+    early_stopping_patience: int | None = None,
+    gradient_accumulation_steps: int | None = None,
+    recompute_activations: bool | None = None,
+    save_checkpoints_steps: int | None = None,
+    keep_checkpoint_max: int | None = None,
+    log_steps: int | None = None,
+    random_seed: int | None = None,
+    shuffle: bool | None = None,
+    eval_batch_size: int | None = None,
     init_checkpoint: PathName | None = None,
     bert_config_file: PathName | None = None,
     bert_size: Literal["tiny", "mini", "small", "medium", "base", "large"] | None = None,
     vocab_file: PathName | None = None,
     max_position_embeddings: int | None = None,
-    eval_batch_size: int = 8,
-    output_dir: PathName,
-    do_eval: bool = True,
-    train_batch_size: int = 32,
-    learning_rate: float = 5e-05,
-    adam_bias_correction: bool = False,
-    stop_at_step: int | None = None,
-    eval_every_steps: int | None = None,
-    early_stopping_patience: int | None = None,
-    gradient_accumulation_steps: int = 1,
-    recompute_activations: bool = False,
-    save_checkpoints_steps: int = 1000,
-    keep_checkpoint_max: int = 5,
-    log_steps: int = 100,
-    random_seed: int = 12345,
-    shuffle: bool = True,
-    encoding: str | None = None,
-    language: str = "en",
+    do_lower_case: bool | None = None,
+    strip_accents: bool | None = None,
+    normalize_nfc: bool | None = None,
+    add_tokens: PathName | Sequence[PathName] | None = None,
+    precision: Literal["auto", "float32", "bfloat16", "float16"] | None = None,
+    compile: Literal["auto", "whole_step", "kernels"] | None = None,
+    distribution_strategy: Literal["auto", "one_device", "mirrored", "multi_worker", "tpu"]
+    | None = None,
+    deterministic: bool | None = None,
+    num_cpu_replicas: int | None = None,
+    use_tpu: bool | None = None,
+    tpu_name: str | None = None,
+    tpu_zone: str | None = None,
+    gcp_project: str | None = None,
+    master: str | None = None,
+    iterations_per_loop: int | None = None,
+    language: str | None = None,
     input_format: Literal[
         "auto", "paragraphs", "wrapped", "wikiextractor", "wikitext", "jsonl", "parquet", "table"
-    ] = "auto",
-    document_boundary: Literal["auto", "line", "blank_line", "blank_lines", "file"] = "auto",
-    text_field: str = "text",
-    skip_bad_lines: bool = False,
-    input_file: Data,
-    vocab_size: int | None = None,
-    max_seq_length: int | None = None,
-    nsp_weight: float | None = None,
-    num_workers: int | None = None,
-    num_train_steps: int | None = None,
+    ]
+    | None = None,
+    document_boundary: Literal["auto", "line", "blank_line", "blank_lines", "file"] | None = None,
+    text_field: str | None = None,
+    skip_bad_lines: bool | None = None,
+    encoding: str | None = None,
+    recipe: Literal["original", "fast"] | None = None,
+    initialization: Literal["original", "neighbours"] | None = None,
+    word_initialization: Literal["original", "context"] | None = None,
+    decay_proportion: float | None = None,
+    dropout: float | None = None,
+    num_warmup_steps: int | None = None,
+    dynamic_masking: bool | None = None,
+    do_whole_word_mask: bool | None = None,
+    masked_lm_prob: float | None = None,
 ) -> LoadedModel:
     """Goes on pre-training `init_checkpoint` on raw text, or pre-trains a new `bert_size` on it.
 
-    The corpus and the records stay in `output_dir`, and the same call resumes the run.
-
-    recipe: The defaults for the start, the learning rate, dropout and masking.
-    num_train_steps: The step to train up to. By default it follows from the size of the text.
-    input_file: Raw text: names, globs or folders, joined by commas.
-    vocab_size: The size of the vocabulary to learn for `bert_size`. By default 8,000 for tiny and
-        mini, and otherwise 30,000.
-    max_seq_length: The number of tokens in a record. By default 128, if the model takes so many.
-    nsp_weight: The weight of the next-sentence loss. By default 1, or 0 if the texts are too short
-        for sentence pairs.
-    do_eval: Hold some of the text out, and score the model on it.
-    num_workers: The number of worker processes. By default one for each core.
-    language: The text's language code, such as en, de or zh.
-    input_format: The layout of the raw text. auto looks at each file.
-    document_boundary: What ends a document in plain text. auto takes a blank line, or two where one
-        ends each paragraph.
-    text_field: The field of JSON Lines, or the column of a table, that holds a document.
-    skip_bad_lines: Leave out and count the lines that have bytes which their encoding cannot read.
-    encoding: The text files' encoding. By default it is detected.
-    output_dir: The folder for checkpoints and results. A run that is started again resumes.
-    train_batch_size: The number of examples in an update, over all devices.
-    learning_rate: Adam's rate before warm-up and decay.
-    adam_bias_correction: Correct Adam's moments, as transformers does and the original does not.
-        Use it with a learning rate that was tuned there.
-    stop_at_step: Stop at this step, and keep the schedule of the whole run.
-    eval_every_steps: Evaluate after every so many steps, and keep the best model in model/. 0 does
-        not.
-    early_stopping_patience: Stop after so many evaluations in a row with no gain.
-    gradient_accumulation_steps: Split each batch into so many micro-batches, to save memory.
-    recompute_activations: Run each layer twice, to save memory.
-    save_checkpoints_steps: The number of steps between checkpoints.
-    keep_checkpoint_max: The number of checkpoints to keep. 0 keeps all.
-    log_steps: The number of steps between lines in metrics.jsonl and TensorBoard.
-    random_seed: The seed that decides every random draw.
-    shuffle: Shuffle the training data. False keeps its order.
-    eval_batch_size: The number of examples evaluated at once. In fine-tuning, a batch holds up to
-        so many times 128 tokens, and on a GPU the default is 128.
-    init_checkpoint: The starting weights: a checkpoint prefix or folder, an output_dir, or a
-        Hugging Face folder or model name. The config, vocabulary and casing come with them.
-    bert_config_file: The architecture, as a bert_config.json or a config.json.
-    bert_size: The architecture by its size, in place of a config file.
-    vocab_file: The vocabulary: a vocab.txt or a tokenizer.json, or a model's folder or name.
-    max_position_embeddings: Let the model take sequences of so many tokens. New positions start as
-        copies of the old.
-    do_lower_case: Lower-case the text. By default as the model or the vocabulary has it.
-    strip_accents: Remove accents. By default they are removed when the text is lower-cased.
-    normalize_nfc: Compose letters that are written in parts (Unicode NFC) before tokenizing. By
-        default as the model or the vocabulary has it, or else false.
-    add_tokens: Words that each become one token: joined by commas, or in a .txt file with one a
-        line.
-    precision: The number format of training. auto takes bfloat16 where it is native.
-    compile: What XLA compiles in training: each whole step, or the kernels between the matrix
-        products. auto takes whole_step on GPUs and TPUs, and kernels on CPUs.
-    distribution_strategy: auto takes all local GPUs, and the workers in TF_CONFIG when that is set.
-    deterministic: Use only operations that repeat to the bit on a GPU too. It may be slower.
-    num_cpu_replicas: Split the CPU in so many parts, to try replication.
-    use_tpu: The same as `distribution_strategy="tpu"`.
-    tpu_name: The TPU's name or grpc:// address. By default it is this machine's.
-    tpu_zone: The TPU's zone.
-    gcp_project: The TPU's project.
-    master: The TPU's grpc:// address, in place of `tpu_name`.
-    iterations_per_loop: The most steps that a TPU runs before the host waits for it.
-    initialization: The initial weights of a new model. With neighbours, which `recipe="fast"`
-        takes, each token starts by attending to the tokens beside it.
-    word_initialization: The initial word embeddings of a new model. With context, which
-        `recipe="fast"` takes, tokens that have the same neighbours in the records start close
-        together.
-    decay_proportion: The last share of the run, over which the learning rate falls to 0. It is 0.4
-        for a new model with `recipe="fast"`.
-    dropout: The dropout rate of this run alone. By default the config's, or 0 for a new model with
-        `recipe="fast"`.
-    num_warmup_steps: The number of steps over which the learning rate rises. With `recipe="fast"`,
-        a tenth of the run.
-    dynamic_masking: Mask each record afresh on every pass, as `recipe="fast"` does.
-    do_whole_word_mask: With `dynamic_masking`, mask all the pieces of a word together. By default
-        as the records were made, or else false.
-    masked_lm_prob: With `dynamic_masking`, the share of tokens to predict. By default as the
-        records were made, or else 0.15."""
+    The corpus and the records stay in `output_dir`, and the same call resumes the run."""
 
 def plot_attention(
     model: PathName | LoadedModel,

@@ -260,15 +260,6 @@ class Options:
             getattr(self, field.name)._check_all()
         self.check()
 
-    if not typing.TYPE_CHECKING:
-
-        def __getattr__(self, name):
-            """Finds a group's member by its flat name."""
-            for value in vars(self).values():
-                if isinstance(value, Options) and name[0] != "_" and hasattr(value, name):
-                    return getattr(value, name)
-            raise AttributeError(f"{type(self).__name__} has no {name!r}")
-
 
 def _check_names(arguments: Mapping[str, Any], known: Sequence[str]) -> None:
     for name in arguments:

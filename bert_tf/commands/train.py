@@ -68,6 +68,7 @@ def train(
 
 
 def train_model(training: registry.AnyTraining, options: RunOptions) -> LoadedModel:
+    """Carries out a run, and loads the model that it ends with."""
     if options.is_temporary and options.devices.worker:
         raise UserError("The workers in TF_CONFIG need an --output_dir that all of them can read.")
     if options.is_temporary and not (options.do_train or options.model.init_checkpoint):
@@ -78,12 +79,11 @@ def train_model(training: registry.AnyTraining, options: RunOptions) -> LoadedMo
         task = run.task
         tokenizer = task.tokenizer  # A loaded model needs one, so ask before training.
         scores = running.execute(run)
-        trained = InferenceModel(
-            ModelFiles(run.result(), task.config, tokenizer, task.settings)
-        ).load()
+        files = ModelFiles(run.result(), task.config, tokenizer, task.settings)
+        model = InferenceModel(files).load()
     if options.is_temporary:
-        trained.name = "unsaved"
-    return LoadedModel(trained, scores, options.arguments(training.evaluation_options))
+        model.name = "unsaved"
+    return LoadedModel(model, scores, options.arguments(training.evaluation_options))
 
 
 def keep_initial_model(model: LoadedModel, folder: Path, temporary: Path) -> Path:

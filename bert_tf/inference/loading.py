@@ -151,14 +151,6 @@ class InferenceModel:
             "model that it was made from."
         )
 
-    def require_weights(self, purpose: str) -> None:  # TRANSITIONAL
-        self.keras(purpose)
-
-    def __getattr__(self, name: str) -> Any:  # TRANSITIONAL
-        if name.startswith("_") or name in ("engine", "task", "runner", "step", "scorer"):
-            return object.__getattribute__(self, name)
-        return getattr(self.keras("show its layers"), name)
-
 
 def open_model(
     name: PathName, flag: str | None, options: LoadOptions | ModelFileOptions | None = None
@@ -175,6 +167,3 @@ def open_model(
         )
     settings = {**files.settings, **options.settings.arguments()}
     return InferenceModel(dataclasses.replace(files, settings=settings), options.precision)
-
-
-find_files, Exported = find_model, InferenceModel  # TRANSITIONAL

@@ -14,16 +14,11 @@ from bert_tf.base.options import PathName
 from bert_tf.checkpoints.model_files import ModelFileOptions
 from bert_tf.formats.sources import Data, as_rows_or_paths
 from bert_tf.inference import arguments, explaining, exporting, searching
-from bert_tf.inference.arguments import Numbers, one_or_many, read_numbers  # noqa: F401  TRANSITIONAL
+from bert_tf.inference.arguments import one_or_many
 from bert_tf.inference.engines import KerasEngine
 from bert_tf.inference.explaining import Explanation
 from bert_tf.inference.exporting import ExportSummary, FormatOptions
-from bert_tf.inference.loading import (
-    InferenceModel,
-    LoadOptions,
-    model_option,  # noqa: F401  TRANSITIONAL
-    open_model,
-)
+from bert_tf.inference.loading import InferenceModel, LoadOptions, open_model
 from bert_tf.inference.searching import Index, Searcher
 from bert_tf.reports import evaluation
 from bert_tf.reports.results import Hit
@@ -72,7 +67,6 @@ class LoadedModel:
         evaluation_defaults: Mapping[str, Any] | None = None,
     ) -> None:
         self._model, self._evaluation_defaults = model, dict(evaluation_defaults or {})
-        self._trained = model  # TRANSITIONAL
         self.scores = dict(scores or {})
         self.task: str = model.task.method
         self.labels: tuple[str, ...] = model.task.labels

@@ -1,4 +1,4 @@
-"""Exact search: each query against every document, a block at a time."""
+"""Exact search, a block of documents at a time, and its scores as trec_eval defines them."""
 
 import math
 import statistics
@@ -9,12 +9,14 @@ import numpy as np
 
 from bert_tf.base.errors import UserError
 
+DEPTH = 100  # The most hits that any score looks at.
+
 # A block of scores is these two multiplied: 16 MB.
 _QUERIES_AT_ONCE, _DOCUMENTS_AT_ONCE = 256, 16_384
 
 
 class Ranking(NamedTuple):
-    """Both are [queries, hits], the best first. Of equal scores the earlier document is first."""
+    """Each query's best documents, as [queries, hits]. Of equal scores the earlier one is first."""
 
     indexes: np.ndarray
     scores: np.ndarray
@@ -26,7 +28,7 @@ def in_blocks(vectors: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def window_type(size: int) -> np.dtype:
-    """The vector of one of a long document's later windows, with that document's number."""
+    """Returns the record type of a long document's later window: its document and its vector."""
     return np.dtype([("document", "<i8"), ("vector", "<f4", (size,))])
 
 
@@ -37,9 +39,10 @@ def rank(
     similarity: str = "cosine",
     later_windows: np.ndarray | None = None,
 ) -> Ranking:
-    """Ranks documents by their best window.
+    """Ranks documents by their best window, for `queries` of [queries, size].
 
-    `blocks` have the vector of each one's first. `later_windows` are in the same order.
+    `blocks` are [documents, size], with each document's first window. `later_windows` are in the
+    documents' order.
     """
     if similarity not in ("cosine", "dot"):
         raise UserError(f"The model compares by {similarity}; search knows only cosine and dot.")
@@ -65,7 +68,7 @@ def rank(
 def rank_by_windows(
     queries: np.ndarray, documents: Sequence[np.ndarray], top_k: int, similarity: str
 ) -> Ranking:
-    """As `rank`, for documents in memory. Each is [windows, size]."""
+    """Ranks documents that are each given as an array of [windows, size]."""
     first = np.array([windows[0] for windows in documents])
     later = [(number, each) for number, windows in enumerate(documents) for each in windows[1:]]
     return rank(
@@ -85,7 +88,7 @@ def _prepared(vectors: np.ndarray, similarity: str) -> np.ndarray:
 def _merge(
     indexes: np.ndarray, scores: np.ndarray, new_scores: np.ndarray, first: int, top_k: int
 ) -> Ranking:
-    """The best so far, and the scores of the documents from number `first` on."""
+    """Merges the best so far with the `new_scores` of the documents from number `first` on."""
     new_indexes = np.broadcast_to(first + np.arange(new_scores.shape[1]), new_scores.shape)
     indexes, scores = np.hstack([indexes, new_indexes]), np.hstack([scores, new_scores])
     count = min(top_k, scores.shape[1])
@@ -97,15 +100,10 @@ def _merge(
     return Ranking(np.take_along_axis(indexes, kept, 1), np.take_along_axis(scores, kept, 1))
 
 
-# JOINED: How good rankings are, as trec_eval defines it.
-
-DEPTH = 100  # The most hits that any score looks at.
-
-
 def score_rankings(
     rankings: Iterable[Sequence[int]], relevances: Iterable[Mapping[int, float]]
 ) -> dict[str, float]:
-    """The means over queries. One to which no document is relevant scores 0."""
+    """Averages nDCG, MRR and recall over queries. One with no relevant document scores 0."""
     by_query = [_score(*each) for each in zip(rankings, relevances, strict=True)]
     return {name: statistics.fmean(each[name] for each in by_query) for name in by_query[0]}
 

@@ -28,7 +28,7 @@ _WAY_OUT = "Remove it, or name another --vectors_file."
 
 @dataclasses.dataclass(frozen=True)
 class Origin:
-    """`model` and `corpus` are fingerprints. `corpus_file` is where that corpus was read."""
+    """What vectors were made of. `model` and `corpus` are fingerprints."""
 
     model: str
     corpus: str
@@ -53,14 +53,14 @@ SIDE_FILES = (_NOTE, _WINDOWS)
 
 
 class StoredVectors:
-    """What it reads stays on disk until it is used."""
+    """A corpus's vectors in a file. They are memory-mapped, and so read only as they are used."""
 
     def __init__(self, path: Path, origin: Origin) -> None:
         self.path, self._origin = path, origin
         self._note_file, self._windows_file = _NOTE.beside(path), _WINDOWS.beside(path)
 
     def write(self, blocks: Iterable[np.ndarray]) -> None:
-        """The vectors come last, so that a run that is killed leaves none."""
+        """Writes the vectors and their note. The vectors come last: a killed run leaves none."""
         note = {"format_version": FORMAT_VERSION, **dataclasses.asdict(self._origin)}
         with files.claimed(self.path), files.atomic_file(self.path) as draft:
             _write_rows(draft, blocks, np.zeros((0, self._origin.shape[1]), "<f4"))
@@ -71,7 +71,7 @@ class StoredVectors:
         return self._load(self.path, self._origin.shape)
 
     def later_windows(self, blocks: Iterator[np.ndarray]) -> np.ndarray | None:
-        """Reads them. If they have not been stored yet, they are first taken from `blocks`."""
+        """Reads the later windows, after storing those of `blocks` if there are none yet."""
         note, empty = self._note(), np.zeros(0, window_type(self._origin.shape[1]))
         count = note.get("later_windows")
         if count is None or (count and not self._windows_file.exists()):

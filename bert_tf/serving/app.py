@@ -169,7 +169,7 @@ def _parse(body: bytearray) -> Any:
 
 
 def _finite(spelling: str) -> float:
-    """Python reads NaN and 1e999, but could not send them back as JSON."""
+    """Refuses NaN and 1e999, which Python reads but could not send back as JSON."""
     if not math.isfinite(number := float(spelling)):
         raise _RefusedError(422, "The body has a number that is not finite.")
     return number
@@ -191,7 +191,7 @@ def _refusal_for(error: BaseException) -> _RefusedError:
 
 
 def _as_error(refusal: _RefusedError) -> Response:
-    """FastAPI's clients look for `detail`, and OpenAI's for `error`."""
+    """Gives the message as `detail` for FastAPI's clients, and as `error` for OpenAI's."""
     content = {"detail": refusal.message, "error": {"message": refusal.message}}
     return _as_json(content, refusal.status, refusal.headers)
 

@@ -20,7 +20,7 @@ _SECONDS_FOR_A_SMALL_REQUEST = 30
 
 
 class QueueFullError(Exception):
-    pass
+    """The server holds as many records or bytes as it may."""
 
 
 class Batcher:
@@ -49,7 +49,7 @@ class Batcher:
         return any(lane.is_running for lane in self._lanes)
 
     async def answer(self, content: Any, records: int, least_tokens: int = 0) -> Any:
-        """What `predict` gives for `content`. Cancelling this drops the work that is left."""
+        """Awaits what `predict` gives for `content`. Cancelling drops the work that is left."""
         if self.queued + records > self._max_queue:
             raise QueueFullError
         self.queued += records
@@ -130,7 +130,7 @@ class _Lane:
                 request.answer.set_result(answer)
 
     def _call(self, requests: Sequence[_Request]) -> list[Any]:
-        """Runs in the lane's thread."""
+        """Predicts in the lane's thread, until the work is too much or no client waits for it."""
         self.is_running = True
         try:
             with sequences.limiting_work(
@@ -142,5 +142,5 @@ class _Lane:
 
 
 def _unanswered(requests: Sequence[_Request]) -> list[_Request]:
-    """A request whose client has left counts as answered."""
+    """Returns the requests that still need an answer. One whose client has left needs none."""
     return [request for request in requests if not request.answer.done()]

@@ -1,16 +1,19 @@
 import gzip
 import io
 import json
-import subprocess
+import os
+import select
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
+import bert_tf
 from bert_tf.base.errors import UserError
 from bert_tf.formats.columns import ColumnNames, input_roles
 from bert_tf.formats.table import TableOptions
 from bert_tf.formats.unlabelled import InputReader
-from tests.support import INPUTS, MODEL, ORACLE, start
+from tests.support import INPUTS, MODEL, ORACLE
 
 REVIEWS = [
     json.loads(line) for line in (INPUTS / "reviews.jsonl").read_bytes().splitlines() if line
@@ -96,25 +99,31 @@ def test_pairs_and_their_mistakes(read):
         read(b'{"text": "a"}\n\n{"txt": "b"}')
 
 
-def test_a_pipe_is_answered_line_by_line(loaded, toy):
-    process = start("predict", {"model": toy("topics")}, stdin=subprocess.PIPE, encoding="utf-8")
-    try:
-        assert process.stdout.readline().startswith("Vocabulary")
+def test_a_pipe_is_answered_line_by_line(loaded, monkeypatch):
+    (source, questions), (answers, target) = (
+        (open(read_end, encoding="utf-8"), open(write_end, "w", encoding="utf-8"))  # noqa: SIM115
+        for read_end, write_end in (os.pipe(), os.pipe())
+    )
+    monkeypatch.setattr("sys.stdin", source)
+    monkeypatch.setattr("sys.stdout", target)
+    model = loaded("topics")
+    with source, answers, target, ThreadPoolExecutor(1) as pool, questions:
+        predicting = pool.submit(bert_tf.predict, model)
         for text in ("Die Straße 今天", ""):
-            print(json.dumps({"id": 7, "Satz": text}), file=process.stdin, flush=True)
-            found, expected = json.loads(process.stdout.readline()), loaded("topics").classify(text)
+            print(json.dumps({"id": 7, "Satz": text}), file=questions, flush=True)
+            assert select.select([answers], [], [], 120)[0], predicting
+            found, expected = json.loads(answers.readline()), model.classify(text)
             assert (found["id"], found["text"], found["label"]) == (7, text, expected.label)
             assert found["probabilities"] == pytest.approx(expected.probabilities, abs=1e-6)
-        assert process.communicate("{oops\n")[0].startswith("error: standard input, line 3")
-    finally:
-        process.kill()
+        print("{oops", file=questions, flush=True)
+        with pytest.raises(UserError, match="^standard input, line 3"):
+            predicting.result(120)
 
 
-def test_each_head_predicts_from_a_file(refusal, run, tmp_path, toy):
+def test_each_head_predicts_from_a_file(loaded, refusal, run, tmp_path, toy):
     def predict(kind, text, **flags):
         (tmp_path / "in.gz").write_bytes(gzip.compress(text.encode()))
-        flags |= {"input_file": tmp_path / "in.gz", "output_file": tmp_path / "out"}
-        run("predict", {"model": toy(kind), **flags})
+        bert_tf.predict(loaded(kind), tmp_path / "in.gz", tmp_path / "out", **flags)
         return read_json_lines(tmp_path / "out")[0]
 
     assert [word["text"] for word in predict("tagger", "The pilot.")["words"]] == [

@@ -17,14 +17,22 @@ TEXTS = list(dict.fromkeys(filter(str.strip, random_texts(40, 8))))
 TEXTS = [" ".join(text.split()) for text in TEXTS]
 
 
+@pytest.fixture(scope="module")
+def exported(loaded, tmp_path_factory):
+    """An encoder that each command loads at once, with no graph to trace."""
+    return (
+        loaded("pretrained").export(tmp_path_factory.mktemp("search") / "onnx", "onnx").output_dir
+    )
+
+
 @pytest.fixture
-def flags(toy, tmp_path, monkeypatch):
+def flags(exported, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     rows = [{"_id": f"d{n}", "title": "Sea", "text": text} for n, text in enumerate(TEXTS)]
     (tmp_path / "corpus.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     (tmp_path / "queries.tsv").write_text(f"id\tquery\nq1\tSea {TEXTS[3]}\nq2\tthe bread\n")
     return {
-        "model": toy("pretrained"),
+        "model": exported,
         "corpus": tmp_path / "corpus.jsonl",
         "queries": tmp_path / "queries.tsv",
     }
@@ -81,11 +89,15 @@ def test_a_classifier_reranks_by_the_label_that_is_named(loaded):
         ("q1\td3\t1\nq1\td999\t1", 1, "recall_at_100 = 0.5000"),
     ],
 )
-def test_the_command_scores_and_embeds_the_corpus_once(qrels, judged, score, flags, run, tmp_path):
+def test_the_command_scores_its_hits(qrels, judged, score, flags, run, tmp_path):
     (tmp_path / "qrels").write_text(qrels)
     said = run("search", {**flags, "qrels": tmp_path / "qrels"})
-    assert "Embedding" in said and score in said and f"judges {judged} of 2" in said
+    assert score in said and f"judges {judged} of 2" in said
     assert ("lacks: d999" in said) == ("d999" in qrels)
+
+
+def test_the_command_embeds_the_corpus_once(flags, run, tmp_path):
+    assert "Embedding" in run("search", flags)
     said = run("search", {**flags, "output_file": tmp_path / "hits.jsonl", "top_k": 2})
     assert "Using the vectors" in said and "Embedding" not in said
     first, _ = map(json.loads, (tmp_path / "hits.jsonl").read_text().splitlines())
@@ -102,7 +114,7 @@ def test_the_command_reranks(flags, run, toy, loaded):
 
 
 def test_stored_vectors_must_fit(flags, run, refusal, toy, tmp_path):
-    flags["vectors_file"] = tmp_path / "vectors.npy"
+    flags |= {"model": toy("pretrained"), "vectors_file": tmp_path / "vectors.npy"}
     run("search", flags)
     assert np.load(flags["vectors_file"]).shape == (len(TEXTS), 32)
     assert "another model" in refusal("search", {**flags, "model": toy("pairs")})
@@ -132,7 +144,6 @@ def test_bad_input_is_named(flag, content, message, flags, refusal, tmp_path, mo
 
 
 def test_a_header_may_put_the_judgements_in_another_order(tmp_path):
-
     (tmp_path / "texts.txt").write_text("one\ntwo\n")
     (tmp_path / "qrels.tsv").write_text("score\tcorpus-id\tquery-id\tnote\n2\t2\t1\tchecked\n")
     texts = Documents(tmp_path / "texts.txt", "corpus", DocumentOptions(line_ids=True))

@@ -279,7 +279,7 @@ def test_sigterm_does_not_wait_for_a_long_batch(models, tmp_path):
     script = f"""
 import threading
 from bert_tf.cli.main import main
-from bert_tf.runtime.onnx_runner import Session
+from bert_tf.runtime.runner import Session
 
 def run(self, examples, outputs, run=Session.run):
     if threading.current_thread() is not threading.main_thread():
