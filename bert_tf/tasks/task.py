@@ -63,7 +63,7 @@ class Task(abc.ABC):
     by_token: ClassVar[bool] = False
     # The entries that `pack` adds for the model, beside the encoder's inputs.
     extra_inputs: ClassVar[tuple[str, ...]] = ()
-    # The fields that hold an example's texts in what `predict` writes.
+    # What `predict` calls an example's texts. A task with two takes pairs.
     text_fields: ClassVar[tuple[str, ...]] = ("text",)
     default_long_text: ClassVar[LongText] = "whole"
     # Whether `config.json` names it as the model's `finetuning_task`.
@@ -205,7 +205,9 @@ class Task(abc.ABC):
     # Inputs from users, and results for them.
 
     def is_one_input(self, given: Any) -> bool:
-        """Whether a caller has given one input, or else a collection of them."""
+        """Whether a caller has given one input, or else a collection. Only a tuple is a pair."""
+        if len(self.text_fields) == 2 and isinstance(given, tuple):
+            return len(given) == 2 and all(isinstance(part, str) for part in given)
         return isinstance(given, str)
 
     def example_of(self, given: Any, name: str) -> Any:
@@ -299,12 +301,6 @@ def label_config(labels: Sequence[str]) -> dict[str, Any]:
         "id2label": dict(enumerate(labels)),
         "label2id": {label: number for number, label in enumerate(labels)},
     }
-
-
-def is_text_or_pair(given: Any) -> bool:
-    if isinstance(given, tuple):
-        return len(given) == 2 and all(isinstance(part, str) for part in given)
-    return isinstance(given, str)
 
 
 def as_text(given: Any, name: str) -> str:

@@ -151,12 +151,12 @@ def test_a_model_remembers_its_columns(classifier, tmp_path):
 
 
 def test_an_interrupted_call_resumes_to_the_same_bits(monkeypatch, tmp_path):
-    from bert_tf.training.callbacks import Bookkeeper
+    from bert_tf.training.callbacks import LogMetrics
 
     options = {**SHORT, "dev_fraction": 0}
     bert_tf.train("classify", REVIEWS, output_dir=tmp_path / "whole", **options)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Bookkeeper, "note_step", lambda *_: signal.raise_signal(signal.SIGINT))
+        patch.setattr(LogMetrics, "on_updates", lambda *_: signal.raise_signal(signal.SIGINT))
         bert_tf.train("classify", REVIEWS, output_dir=tmp_path / "split", **options)
     assert (tmp_path / "split/model.ckpt-1.index").exists()
     with pytest.raises(UserError, match="other data.*another `output_dir`"):
@@ -270,6 +270,6 @@ def changed(rows, number, **values):
     ],
 )
 def test_bad_input_is_named_before_training(task, data, options, message, monkeypatch):
-    monkeypatch.delattr("bert_tf.training.trainer.train")
+    monkeypatch.delattr("bert_tf.training.trainer.Trainer")
     with pytest.raises(UserError, match=message):
         bert_tf.train(task, data, **{**SHORT, **options})

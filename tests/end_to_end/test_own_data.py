@@ -103,32 +103,21 @@ def test_a_tagger_learns_and_tags_every_word(run, tmp_path):
         assert read_results(again["output_dir"] / "eval_results.txt")["eval_f1"] == 1
 
 
-def test_a_reader_learns_its_answers(run, tmp_path):
-    flags = {"train_file": ORACLE / "squad.json", "predict_file": ORACLE / "squad.json"}
-    flags |= {"version_2_with_negative": True, "doc_stride": 24, "max_query_length": 16}
-    flags |= {"max_seq_length": 64, "num_train_steps": 200, "output_dir": tmp_path / "run"}
-    run("run_squad", {**FLAGS, **flags})
-    assert read_results(tmp_path / "run/eval_results.txt")["eval_f1"] > 0.8
-    again = {"init_checkpoint": tmp_path / "run/model", "output_dir": tmp_path / "again"}
-    run("run_squad", {**again, "predict_file": ORACLE / "squad.json"})
-    first, second = (tmp_path / name / "null_odds.json" for name in ("run", "again"))
-    assert first.read_text() == second.read_text()
-
-
-def test_a_reader_keeps_its_rules_for_answers(run, tmp_path):
+def test_a_reader_learns_its_answers_and_keeps_its_rules(run, tmp_path):
     questions = ORACLE / "squad.json"
-    flags = {**FLAGS, "train_file": questions, "predict_file": questions, "num_train_steps": 1}
+    flags = {**FLAGS, "train_file": questions, "predict_file": questions, "num_train_steps": 100}
     flags |= {"max_seq_length": 64, "doc_stride": 24, "max_query_length": 16}
+    flags["train_batch_size"] = 23  # All the windows, so that every batch has the same shape.
     flags |= {"version_2_with_negative": True, "null_score_diff_threshold": 100}
-    flags |= {"max_answer_length": 3, "n_best_size": 6, "output_dir": tmp_path / "run"}
+    flags |= {"max_answer_length": 1, "n_best_size": 6, "output_dir": tmp_path / "run"}
     run("run_squad", flags)
     again = {"init_checkpoint": tmp_path / "run/model", "output_dir": tmp_path / "again"}
     run("run_squad", {**again, "predict_file": questions})
-    expected, repeated = (
-        json.loads((tmp_path / name / "predictions.json").read_text("utf-8"))
-        for name in ("run", "again")
-    )
-    assert repeated == expected
+    for name in ("predictions.json", "null_odds.json"):
+        assert (tmp_path / "again" / name).read_bytes() == (tmp_path / "run" / name).read_bytes()
+    expected = json.loads((tmp_path / "run/predictions.json").read_text("utf-8"))
+    usual = bert_tf.load(tmp_path / "run", max_answer_length=30, null_score_diff_threshold=0)
+    assert usual.evaluate(questions)["eval_f1"] > 0.8
 
     def answers(**options):
         model = bert_tf.load(tmp_path / "run", **options)

@@ -47,9 +47,7 @@ def model():
 def test_the_search_follows_what_is_stated(name, model, tmp_path):
     """One loaded model serves all the cases, since tracing its search takes seconds."""
     settings = settings_in(folder_with(CASES[name], tmp_path))
-    assert_same_outputs(
-        model, model._serve("generate", EXPECTED["sources"], **settings), CASES[name]
-    )
+    assert_same_outputs(model, model._run("generate", EXPECTED["sources"], **settings), CASES[name])
 
 
 @pytest.mark.parametrize("name", CASES)

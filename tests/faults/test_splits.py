@@ -154,7 +154,7 @@ def test_copies_of_a_text_widen_the_interval(trained):
 def test_a_student_learns_nothing_that_it_is_judged_on(caplog, trained, tmp_path):
     from bert_tf.tasks.distill.training import DistillOptions, read_transfer_set
 
-    task = bert_tf.load(trained)._trained.task
+    task = bert_tf.load(trained)._model.task
     texts = [{"text": row["text"]} for row in DUP_ROWS]
 
     def read(**flags):
@@ -186,7 +186,10 @@ def test_a_frozen_layer_stays_frozen_also_on_resuming(run, tmp_path, toy):
     options = {**SHORT, "dev_fraction": 0, "warmup_proportion": 0, "output_dir": tmp_path}
     bert_tf.train("classify", DUP, init_checkpoint=model, stop_at_step=1, **options)
     run("run_classifier", {"flagfile": tmp_path / "run.flags", "stop_at_step": 2})
-    before, after = model._trained.weights(), read_checkpoint(tmp_path / "model.ckpt-2")
+    before, after = (
+        model._model.engine.weights(),
+        read_checkpoint(tmp_path / "model.ckpt-2"),
+    )
     layers = [name for name in before if "/layer_" in name and name.endswith("kernel")]
     unchanged = {name for name in layers if np.array_equal(before[name], after[name])}
     assert unchanged == {name for name in layers if "/layer_0/" in name} != set()

@@ -172,6 +172,14 @@ def test_both_halves_start_from_a_bert(tmp_path):
             np.testing.assert_array_equal(weight, np.eye(len(weight)))
 
 
+@pytest.fixture(scope="module")
+def unsplit(toy, tmp_path_factory):
+    """The metrics of a run on one replica."""
+    folder = tmp_path_factory.mktemp("whole")
+    train(folder, toy("pretrained"), decoder_layers=1)
+    return read_metrics(folder)
+
+
 @pytest.mark.parametrize(
     "split",
     [
@@ -179,10 +187,9 @@ def test_both_halves_start_from_a_bert(tmp_path):
         {"num_cpu_replicas": 2, "compile": "whole_step"},
     ],
 )
-def test_the_update_does_not_depend_on_how_a_batch_is_split(split, toy, tmp_path):
-    train(tmp_path / "whole", toy("pretrained"), decoder_layers=1)
-    train(tmp_path / "split", toy("pretrained"), decoder_layers=1, **split)
-    whole, parts = (read_metrics(tmp_path / name) for name in ("whole", "split"))
+def test_the_update_does_not_depend_on_how_a_batch_is_split(split, toy, unsplit, tmp_path):
+    train(tmp_path, toy("pretrained"), decoder_layers=1, **split)
+    whole, parts = unsplit, read_metrics(tmp_path)
     for name in ("loss", "gradient_norm"):
         assert [line[name] for line in parts] == pytest.approx([line[name] for line in whole], 1e-4)
 

@@ -3,9 +3,8 @@ import json
 import pytest
 
 from bert_tf import UserError
-from bert_tf.formats.columns import ColumnNames
 from bert_tf.formats.squad import read_questions
-from bert_tf.formats.tagging import read_tagged
+from bert_tf.formats.tagging import TaggedDataOptions, read_sentences
 from tests.support import INPUTS
 
 WORDS = ["#", "Ada", "King", "Noel", "Bo", "left"]
@@ -14,11 +13,11 @@ IOB2 = ["O", "B-PER", "I-PER", "I-PER", "B-PER", "O"]
 
 @pytest.fixture
 def read(tmp_path):
-    def read_sentences(content, **columns):
+    def read_content(content, **columns):
         (tmp_path / "tags").write_text(content, "utf-8")
-        return read_tagged(tmp_path / "tags", ColumnNames(**columns), labelled=True).items
+        return read_sentences(tmp_path / "tags", TaggedDataOptions(**columns), labelled=True).items
 
-    return read_sentences
+    return read_content
 
 
 @pytest.mark.parametrize("roles", ["IIIB", "BIIB", "BIES", "BMES", "BILU"])
@@ -42,7 +41,7 @@ def test_hashtags_are_words_and_letters_may_be_plain_tags(read):
 
 def test_running_text_is_not_cut_to_its_first_words(tmp_path):
     (tmp_path / "text").write_text("Ada left London .\n")
-    [sentence] = read_tagged(tmp_path / "text", ColumnNames(), labelled=False).items
+    [sentence] = read_sentences(tmp_path / "text", TaggedDataOptions(), labelled=False).items
     assert sentence.running_text == "Ada left London ."
 
 

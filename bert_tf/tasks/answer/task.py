@@ -18,7 +18,7 @@ from bert_tf.runtime.runner import Runner, Session
 from bert_tf.tasks.answer import encoding
 from bert_tf.tasks.answer.encoding import Answer, Ranking, SpanRules, WindowedQuestion, WindowSizes
 from bert_tf.tasks.answer.evaluation import AnswerEvaluator
-from bert_tf.tasks.task import Tally, Task, as_text_or_pair, is_text_or_pair
+from bert_tf.tasks.task import Tally, Task, as_text_or_pair
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -113,9 +113,6 @@ class AnswerTask(Task):
         return AnswerEvaluator(self.span_rules.version_2_with_negative)
 
     # Inputs from users, and results for them.
-
-    def is_one_input(self, given: Any) -> bool:
-        return is_text_or_pair(given)
 
     def example_of(self, given: Any, name: str) -> Question:
         texts = as_text_or_pair(given, name)

@@ -20,7 +20,7 @@ from bert_tf.reports.results import Encoded
 from bert_tf.runtime.runner import Runner, Session
 from bert_tf.tasks.classify.encoding import Classification, classification_of, targets_of
 from bert_tf.tasks.classify.evaluation import ClassifyEvaluator
-from bert_tf.tasks.task import Task, as_text_or_pair, is_text_or_pair, label_config
+from bert_tf.tasks.task import Task, as_text_or_pair, label_config
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -156,9 +156,6 @@ class ClassifyTask(Task):
     @property
     def text_columns(self) -> Sequence[str] | None:
         return self.settings.get("text_columns")
-
-    def is_one_input(self, given: Any) -> bool:
-        return is_text_or_pair(given)
 
     def example_of(self, given: Any, name: str) -> LabelledTexts:
         texts, wanted = as_text_or_pair(given, name), len(self.text_columns or ())

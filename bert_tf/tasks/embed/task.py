@@ -16,7 +16,7 @@ from bert_tf.checkpoints.sentence_modules import PoolingConfig, default_prompt, 
 from bert_tf.objectives.objective import Tensors
 from bert_tf.reports.results import Encoded
 from bert_tf.runtime.runner import Runner, Session
-from bert_tf.tasks.task import Tally, Task, as_text, as_text_or_pair, is_text_or_pair
+from bert_tf.tasks.task import Tally, Task, as_text, as_text_or_pair
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -170,9 +170,6 @@ class EmbedTask(Task):
         return np.asarray(vector)
 
     # Inputs from users, and results for them.
-
-    def is_one_input(self, given: Any) -> bool:
-        return is_text_or_pair(given)
 
     def example_of(self, given: Any, name: str) -> Texts:
         return as_text_or_pair(given, name)
