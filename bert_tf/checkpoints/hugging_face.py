@@ -32,13 +32,11 @@ def read(model: ModelSource, heads: Sequence[names.Head]) -> names.Weights:
     family = family_of("bert" if has_decoder else content.get("model_type", "bert"))
 
     def with_full_names(stored: names.Weights) -> names.Weights:
-        return names.with_full_names(
-            _with_prefix(stored, "encoder.", "bert.") if has_decoder else stored, family
-        )
+        as_bert = _with_prefix(stored, "encoder.", "bert.") if has_decoder else stored
+        return names.with_full_names(as_bert, family)
 
-    stored = with_full_names(
-        {n: w for shard in shards for n, w in _read_file(folder / shard).items()}
-    )
+    stored = {n: w for shard in shards for n, w in _read_file(folder / shard).items()}
+    stored = with_full_names(stored)
     if adapters.read_config(model.folder):
         adapter = _read_file(model.folder / adapters.WEIGHTS_FILE)
         stored = adapters.merged(stored, adapter, model.folder, with_full_names)
@@ -97,13 +95,12 @@ def write(
         content.setdefault("pad_token_id", tokenizer.vocabulary.pad_id)
         content[source.VOCAB_TOKENS] = len(tokenizer.vocabulary)
         save_tokenizer(tokenizer, folder, _model_max_length(content, config))
-    if sentence_modules.SETTING in content.get(source.INPUTS, ()):
-        content[source.INPUTS] = _write_sentence_modules(
-            folder, content[source.INPUTS], weights, config
-        )
-    if sentence_modules.CROSS_ENCODER in content.get(source.INPUTS, ()):
-        settings = content[source.INPUTS]
-        content[source.INPUTS] = sentence_modules.write_cross_encoder(folder, settings)
+    settings = content.get(source.INPUTS, {})
+    if sentence_modules.SETTING in settings:
+        content[source.INPUTS] = _write_sentence_modules(folder, settings, weights, config)
+    if sentence_modules.CROSS_ENCODER in settings:
+        remaining = content[source.INPUTS]
+        content[source.INPUTS] = sentence_modules.write_cross_encoder(folder, remaining)
     files.write_json(folder / "config.json", content)
     if card:
         files.write_text(folder / CARD_FILE, card)
@@ -114,9 +111,8 @@ def write(
         # transformers shares nothing between the halves, so each gets a copy of shared words.
         weights = {names.DECODER + names.WORDS: weights[names.WORDS], **weights}
     own = {name: w for name, w in weights.items() if not name.startswith(names.EMBEDDING)}
-    stored = names.to_hugging_face(
-        names.stored_part(own, config.family, content), config.family, heads, content
-    )
+    own = names.stored_part(own, config.family, content)
+    stored = names.to_hugging_face(own, config.family, heads, content)
     if config.decoder_layers:
         stored = _with_prefix(stored, "bert.", "encoder.")
     _write_file(stored, folder / hub.WEIGHTS_FILE)

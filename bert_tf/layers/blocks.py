@@ -93,11 +93,17 @@ class SelfAttention(BertLayer):
         return graph.op("Reshape", context, [0, 0, size])
 
 
-class PostNorm(BertLayer):
-    """Joins a sublayer f to the residual stream as LayerNorm(x + dropout(dense(f(x))))."""
+class Residual(BertLayer):
+    """Joins a sublayer f to the residual stream, with the norm where the family places it.
+
+        post-norm: LayerNorm(x + dropout(dense(f(x))))
+        pre-norm:  x + dropout(dense(f(LayerNorm(x))))
+
+    `sublayer_input` gives what f reads, and `call` takes f's output and x.
+    """
 
     def __init__(self, config: BertConfig, input_size: int, **kwargs: Any) -> None:
-        self.input_size = input_size
+        self.input_size, self.is_pre_norm = input_size, config.family.norm_placement == "pre"
         super().__init__(config, **kwargs)
 
     def build_layers(self) -> None:
@@ -106,7 +112,7 @@ class PostNorm(BertLayer):
         self.add_dropout()
 
     def sublayer_input(self, hidden: tf.Tensor, mode: Mode = INFERENCE) -> tf.Tensor:
-        return hidden
+        return self.normalize(hidden, mode.fuse) if self.is_pre_norm else hidden
 
     def call(
         self,
@@ -115,53 +121,21 @@ class PostNorm(BertLayer):
         training: bool | None = None,
         mode: Mode = INFERENCE,
     ) -> tf.Tensor:
+        terms = self.projection.product(update), self.projection.bias, residual
+        seed, rate = self.dropout_seed(training, mode), self.config.hidden_dropout_prob
+        if self.is_pre_norm:
+            return kernels.add_residual(*terms, seed, rate=rate, fuse=mode.fuse)
+        epsilon = self.config.layer_norm_eps
         return kernels.add_and_normalize(
-            self.projection.product(update),
-            self.projection.bias,
-            residual,
-            self.gamma,
-            self.beta,
-            self.dropout_seed(training, mode),
-            rate=self.config.hidden_dropout_prob,
-            epsilon=self.config.layer_norm_eps,
-            fuse=mode.fuse,
+            *terms, self.gamma, self.beta, seed, rate=rate, epsilon=epsilon, fuse=mode.fuse
         )
 
     def sublayer_input_to_onnx(self, graph: OnnxGraph, hidden: str) -> str:
-        return hidden
+        return self.normalize_to_onnx(graph, hidden) if self.is_pre_norm else hidden
 
     def to_onnx(self, graph: OnnxGraph, update: str, residual: str) -> str:
         total = graph.op("Add", graph.dense(update, self.projection), residual)
-        return self.normalize_to_onnx(graph, total)
-
-
-class PreNorm(PostNorm):
-    """The same weights, as x + dropout(dense(f(LayerNorm(x))))."""
-
-    def sublayer_input(self, hidden: tf.Tensor, mode: Mode = INFERENCE) -> tf.Tensor:
-        return self.normalize(hidden, mode.fuse)
-
-    def call(
-        self,
-        update: tf.Tensor,
-        residual: tf.Tensor,
-        training: bool | None = None,
-        mode: Mode = INFERENCE,
-    ) -> tf.Tensor:
-        return kernels.add_residual(
-            self.projection.product(update),
-            self.projection.bias,
-            residual,
-            self.dropout_seed(training, mode),
-            rate=self.config.hidden_dropout_prob,
-            fuse=mode.fuse,
-        )
-
-    def sublayer_input_to_onnx(self, graph: OnnxGraph, hidden: str) -> str:
-        return self.normalize_to_onnx(graph, hidden)
-
-    def to_onnx(self, graph: OnnxGraph, update: str, residual: str) -> str:
-        return graph.op("Add", graph.dense(update, self.projection), residual)
+        return total if self.is_pre_norm else self.normalize_to_onnx(graph, total)
 
 
 class Block(BertLayer):
@@ -169,13 +143,12 @@ class Block(BertLayer):
 
     def build_layers(self) -> None:
         size, wide = self.config.hidden_size, self.config.intermediate_size
-        residual = {"post": PostNorm, "pre": PreNorm}[self.config.family.norm_placement]
         self.attention: SelfAttention = self.part(SelfAttention, "attention", "attention/self/")
-        self.attention_output: PostNorm = self.part(
-            residual, "attention_output", "attention/output/", input_size=size
+        self.attention_output: Residual = self.part(
+            Residual, "attention_output", "attention/output/", input_size=size
         )
         self.intermediate = self.dense("intermediate", size, wide, "intermediate/dense/")
-        self.feed_forward_output: PostNorm = self.part(residual, "output", input_size=wide)
+        self.feed_forward_output: Residual = self.part(Residual, "output", input_size=wide)
 
     def feed_forward(self, hidden: tf.Tensor, mode: Mode) -> tf.Tensor:
         inputs = self.feed_forward_output.sublayer_input(hidden, mode)
@@ -240,11 +213,9 @@ class DecoderBlock(Block):
     def build_layers(self) -> None:
         super().build_layers()
         self.cross_attention = self.part(SelfAttention, "cross_attention", "crossattention/self/")
+        size = self.config.hidden_size
         self.cross_attention_output = self.part(
-            PostNorm,
-            "cross_attention_output",
-            "crossattention/output/",
-            input_size=self.config.hidden_size,
+            Residual, "cross_attention_output", "crossattention/output/", input_size=size
         )
 
     def call(
