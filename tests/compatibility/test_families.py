@@ -89,11 +89,10 @@ def test_ids_outputs_and_the_way_back_are_those_of_transformers(family, head, tm
     ],
 )
 def test_a_fine_tuned_model_stays_in_its_family(family, task, head, tmp_path):
-    options = {"max_query_length": 16} if task == "answer" else {}
+    options = {"max_query_length": 16} if task == "answer" else {"dev_fraction": 0}
     model = bert_tf.train(
         task,
         DATA[task],
-        dev_fraction=0,
         init_checkpoint=TRANSFORMERS / f"{family}ForMaskedLM",
         output_dir=tmp_path / "run",
         num_train_steps=2,
