@@ -30,7 +30,9 @@ class ExplainOptions(Options):
     text_pair: str | None = option(None, "The second text, for a model that takes pairs.")
     label: str | None = option(None, "The label to explain. By default it is the likeliest.")
     top_k: int = option(10, "The number of words to list.", 1)
-    format: Literal["text", "json"] = option("text", "With json, every word is written.")
+    format: Literal["text", "json"] = option(
+        "text", "What to print: a table of the top words, or JSON with every word."
+    )
     files: ModelFileOptions = group(ModelFileOptions)
 
 

@@ -50,7 +50,7 @@ class SearchOptions(Options):
         None, "A cross-encoder that scores the best hits again, to reorder them."
     )
     rerank_depth: int = option(
-        30, "The number of hits that --reranker reads, and at least --top_k.", 1, 10_000
+        30, "The number of hits that --reranker scores. It is raised to --top_k.", 1, 10_000
     )
     relevant_label: str | None = option(
         None, "The label that means relevant, if --reranker is a classifier."

@@ -11,6 +11,7 @@ from bert_tf.base.errors import UserError, name_some
 from bert_tf.formats.classification import LabelledTexts
 from bert_tf.reports.results import Result, in_notebook
 from bert_tf.runtime.runner import Runner
+from bert_tf.tasks.classify.encoding import pool_windows
 from bert_tf.tasks.classify.task import ClassifyTask
 
 # Orange and blue, which people with any colour vision tell apart.
@@ -150,7 +151,7 @@ def _evidence(task: ClassifyTask, logits: np.ndarray, column: int) -> float:
     if task.problem_type == "multi_label":
         return float(logits[:, column].max())
     if task.pools_windows:
-        logits = special.logsumexp(logits - logits.mean(1, keepdims=True), axis=0, keepdims=True)
+        logits = pool_windows(logits)
     log_probabilities = special.log_softmax(logits, axis=1)
     others = np.delete(log_probabilities, column, axis=1)
     return float(special.logsumexp(log_probabilities[:, column]) - special.logsumexp(others))

@@ -38,8 +38,8 @@ class SettingOptions(Options):
     )
     long_text: LongText | None = option(
         None,
-        "How to read a text that is longer than that. By default as in training, or else whole; "
-        "a published embedding model truncates.",
+        "How to read a text that is longer than --max_seq_length. By default as in training, or "
+        "else whole; a published embedding model truncates.",
     )
     version_2_with_negative: bool | None = option(
         None, "Let a question have no answer, as in SQuAD 2.0. By default as in training."

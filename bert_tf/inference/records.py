@@ -59,7 +59,7 @@ class PredictionOptions(Options):
     top_k: int = option(USUAL_TOP_K, "The number of tokens to propose for each [MASK].", 1)
     prompt: str | None = option(None, "A text that --task=embed puts before each input.")
     prompt_name: str | None = option(
-        None, "Or the name of a prompt that the embedding model comes with, such as query."
+        None, "The name of one of an embedding model's own prompts, to use as --prompt."
     )
     tagger: PathName | LoadedModel | None = option(
         None, "For a relation model: the tagger that first finds the entities in raw text."
