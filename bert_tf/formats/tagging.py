@@ -12,7 +12,7 @@ from bert_tf.base.errors import UserError
 from bert_tf.base.logs import get_logger
 from bert_tf.base.options import option
 from bert_tf.formats.annotations import Wanted, read_annotations
-from bert_tf.formats.columns import Column, ColumnNames, Role, find_fields
+from bert_tf.formats.columns import Column, Role, find_fields
 from bert_tf.formats.conll import TAGS, WORDS, read_conll
 from bert_tf.formats.labels import usual_spellings
 from bert_tf.formats.records import Records
@@ -212,19 +212,3 @@ def _warn_of_unread_spans(source: Source, sentences: Sequence[Sentence]) -> None
             source,
             commonest,
         )
-
-
-def read_tagged(  # TRANSITIONAL
-    source: Source,
-    columns: ColumnNames,
-    labelled: bool,
-    encoding: str | None = None,
-    offsets: Offsets = "auto",
-    trained_on: Layout | None = None,
-    known_tags: Sequence[str] = (),
-) -> Examples[Sentence]:
-    text, _, label = columns
-    options = TaggedDataOptions(text_column=text, label_column=label, encoding=encoding)
-    return read_sentences(
-        source, options.replace(offsets=offsets), labelled, trained_on, known_tags
-    )
