@@ -67,7 +67,7 @@ class DocumentOptions(Options):
     query_column: Column | None = option(None, "The column or field of a query's text.")
     query_id_column: Column | None = option(None, "The column or field of a query's id, or none.")
     line_ids: bool = option(
-        False, "Let judgements name documents and queries without ids by their lines, from 1."
+        False, "For files without ids: the judgements give line numbers, from 1, in their place."
     )
     table: TableOptions = group(TableOptions)
 

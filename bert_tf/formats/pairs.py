@@ -102,8 +102,12 @@ class PairOptions(Options):
     text_column: Column | None = option(
         None, "The column of the query or the first text, or of the documents in --corpus."
     )
-    text_pair_column: Column | None = option(None, "The column of the text that goes with it.")
-    negative_column: Column | None = option(None, "The columns of texts that do not.")
+    text_pair_column: Column | None = option(
+        None, "The column of the positives: texts that should be embedded near the query."
+    )
+    negative_column: Column | None = option(
+        None, "The columns of hard negatives: texts that should be embedded far from the query."
+    )
     label_column: Column | None = option(
         None, "The column of a pair's score, or of a label. With none, all pairs belong together."
     )

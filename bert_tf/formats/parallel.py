@@ -54,7 +54,9 @@ class ParallelOptions(Options):
     )
     target_column: Column | None = option(None, "The column of the text to write.")
     target_lists: Literal["alternatives", "sentences"] | None = option(
-        None, "What a list of targets is: several right outputs, or the parts of one."
+        None,
+        "Where a target is a list: alternatives takes each item for a right output, and "
+        "sentences joins the items into one.",
     )
     table: TableOptions = group(TableOptions)
 
