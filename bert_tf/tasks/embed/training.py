@@ -20,11 +20,10 @@ from bert_tf.formats.pairs import EmbeddingExample, LabelledText, Query, ScoredP
 from bert_tf.objectives import contrastive
 from bert_tf.reports.evaluation import Evaluation
 from bert_tf.reports.results import Encoded, Predictions
-from bert_tf.reports.review import Evaluator
+from bert_tf.reports.review import Evaluator, compute_metric
 from bert_tf.retrieval import ranking
 from bert_tf.runtime.runner import Runner
 from bert_tf.tasks import defaults
-from bert_tf.tasks.classify.evaluation import compute_metric
 from bert_tf.tasks.embed.task import EmbedTask
 from bert_tf.tasks.options import FineTuningOptions
 from bert_tf.tasks.splits import Sources, Splits
