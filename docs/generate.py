@@ -19,7 +19,7 @@ from typing import Any, Literal
 import bert_tf
 from bert_tf.base.options import Option, PathName
 from bert_tf.cli import parsing
-from bert_tf.cli.commands import all_commands
+from bert_tf.cli.main import all_commands
 from bert_tf.formats.sources import Data, Rows
 from bert_tf.inference.loading import LoadOptions
 from bert_tf.tasks import registry

@@ -7,7 +7,7 @@ import pytest
 
 from bert_tf import UserError
 from bert_tf.cli import parsing
-from bert_tf.cli.commands import all_commands
+from bert_tf.cli.main import all_commands
 from tests.support import ROOT
 
 RUN = """bert_config_file=x output_dir=x init_checkpoint=x do_train=True do_eval=true

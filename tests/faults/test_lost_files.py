@@ -10,8 +10,7 @@ import pytest
 
 import bert_tf
 from bert_tf.base import files, guard
-from bert_tf.cli.commands import all_commands
-from bert_tf.cli.main import main
+from bert_tf.cli.main import all_commands, main
 from bert_tf.training import model_folder, run_folder
 from tests.support import INPUTS, MODEL, ORACLE, as_flags
 
