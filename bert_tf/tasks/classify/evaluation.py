@@ -15,8 +15,7 @@ from bert_tf.formats.sources import Examples
 from bert_tf.reports import review
 from bert_tf.reports.evaluation import Breakdown, Evaluation
 from bert_tf.reports.results import Encoded, Predictions
-from bert_tf.reports.review import Baseline, ErrorTable, Reviewer
-from bert_tf.reports.review import compute_metric as compute_metric  # TRANSITIONAL
+from bert_tf.reports.review import Baseline, ErrorTable, Reviewer, compute_metric
 from bert_tf.tasks.classify.encoding import Classification, result_row, targets_of
 
 _log = get_logger(__name__)
