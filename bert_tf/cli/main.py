@@ -1,4 +1,7 @@
-"""Finds the command, runs it, and turns what went wrong into a line and an exit status."""
+"""The command line: finds the command, runs it, and prints its result.
+
+What goes wrong becomes one line and an exit status. `all_commands` has the table of commands.
+"""
 
 import functools
 import io
@@ -32,8 +35,18 @@ from bert_tf.serving import server
 from bert_tf.serving.service import ServeOptions
 from bert_tf.tasks import registry
 from bert_tf.tasks.distill.training import DistillOptions
+from bert_tf.training.options import RunOptions
 
 _HELP_FLAGS = {"-h", "--help", "-help", "--helpshort", "--helpfull"}
+
+
+class Command(NamedTuple):
+    """`call` takes the checked options, and `show` prints what it returns."""
+
+    summary: str
+    options: type[Options]
+    call: Callable[[Any], Any]
+    show: Callable[[Any], None] = lambda result: None
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -65,7 +78,7 @@ def run_command(name: str, arguments: Sequence[str]) -> int:
     earlier_handler = signal.signal(signal.SIGTERM, _stop)
     try:
         with logs.quiet_libraries():
-            run(name, arguments)
+            _run(name, arguments)
     except UserError as error:
         return _fail(f"error: {error.shell_message}", 1)
     except BrokenPipeError:  # The reader has had enough, as `head` does.
@@ -103,20 +116,7 @@ def _fail(message: str, status: int) -> int:
     return status
 
 
-# JOINED: The commands: for each, the options that give its flags, what it calls, and what it
-# prints.
-
-
-class Command(NamedTuple):
-    """`call` takes the checked options, and `show` prints what it returns."""
-
-    summary: str
-    options: type[Options]
-    call: Callable[[Any], Any]
-    show: Callable[[Any], None] = lambda result: None
-
-
-def run(name: str, arguments: Sequence[str]) -> None:
+def _run(name: str, arguments: Sequence[str]) -> None:
     """Parses a command's flags, runs it, and prints its result."""
     command = all_commands()[name]
     flags = parsing.parse(command.options, arguments, parsing.ignores_flags(name))
@@ -198,12 +198,12 @@ def all_commands() -> dict[str, Command]:
         "demo": Command(
             "Run the whole pipeline offline, in a few minutes.",
             demo.DemoOptions,
-            lambda options: demo.run_demo(options, run),
+            lambda options: demo.run_demo(options, _run),
         ),
     }
 
 
-def _train(task: registry.AnyTraining, options: Any) -> dict[str, float]:
+def _train(task: registry.AnyTraining, options: RunOptions) -> dict[str, float]:
     with running.prepared(task.prepare, options) as prepared:
         return running.execute(prepared)
 
