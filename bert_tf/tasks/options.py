@@ -20,8 +20,8 @@ _log = get_logger(__name__)
 def length_option(default: int) -> Any:
     return option(
         default,
-        "The most tokens in a sequence. Padding costs nothing. Without --do_train, the default is "
-        "the length that the model was trained with.",
+        "The most tokens in a sequence. Shorter ones are packed, so a high limit does not slow "
+        "them. Without --do_train, the default is the length that the model was trained with.",
         minimum=1,
     )
 

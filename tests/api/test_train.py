@@ -265,7 +265,7 @@ def changed(rows, number, **values):
         ("answer", changed(QUESTIONS, 0, answers=None), READER, "row 0: the answer has no value"),
         ("pretrain", changed(DOCUMENTS, 1, text=None), {}, "row 1: the column 'text' has no"),
         ("pretrain", [{"body": "Tea."}], {}, "no column 'text', only body"),
-        ("pretrain", DOCUMENTS[:2], {}, "too few to hold any out. Give `dev`"),
+        ("pretrain", DOCUMENTS[:2], {}, "too few to hold any out.* Give `dev`"),
         ("pretrain", ORACLE / "records.tfrecord", {"vocab_file": None}, "Give `vocab_file`"),
     ],
 )

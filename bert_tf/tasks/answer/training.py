@@ -68,7 +68,9 @@ class AnswerOptions(FineTuningOptions):
     )
     version_2_with_negative: bool = option(False, "Some questions have no answer, as in SQuAD 2.0.")
     null_score_diff_threshold: float = option(
-        0.0, "Give no answer if that scores more than this above the best span."
+        0.0,
+        "With --version_2_with_negative, a question gets no answer if the score for none beats "
+        "the best span's by more than this. Higher values give more answers.",
     )
     data: AnswerDataOptions = group(AnswerDataOptions)
     # As in the original, nothing is held out and no default is fitted.

@@ -82,7 +82,11 @@ class ClassifyOptions(FineTuningOptions):
         tag="learning",
     )
     long_text: LongText | None = option(
-        None, "How to read a text that is too long. By default whole, or with --task_name truncate."
+        None,
+        "How to read a text that is too long. whole and windows read all of it in windows: with "
+        "whole the surest window decides a single label, and with windows they are averaged. "
+        "truncate drops its end, and head_tail its middle. By default whole, or with --task_name "
+        "truncate.",
     )
     task_name: str | None = option(
         None, f"A benchmark to use in place of your own tables: one of {', '.join(GLUE_TASKS)}."

@@ -60,12 +60,16 @@ class GenerateOptions(FineTuningOptions):
     train_target_file: PathName | None = option(
         None, "The target for each line of --train_file, which then has a source a line."
     )
-    dev_target_file: PathName | None = option(None, "The same for --dev_file.")
+    dev_target_file: PathName | None = option(
+        None, "The target for each line of --dev_file, which then has a source a line."
+    )
     decoder_layers: int | None = option(
         None, "The decoder's depth. By default the encoder's; fewer generate faster.", 1, 1000
     )
     position_embeddings: Literal["learned", "sinusoidal"] | None = option(
-        None, "For a new model, where the default is sinusoidal. A trained one keeps its own."
+        None,
+        "Whether a new model learns its position vectors, or has fixed sinusoids, the default "
+        "with --bert_size. A trained model keeps its own.",
     )
     vocab_size: int | None = option(
         None, "The size of the vocabulary that a new model learns. By default it fits the data.", 10
