@@ -34,7 +34,7 @@ from bert_tf.formats.table import Columns, Row, Table, is_number, joined, plain_
 _log = get_logger(__name__)
 
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
-_QUERY_NAMES = (f"(anchor|query|question)(text)?|{FIRST_NAMES}", "text", TEXT_NAMES, "prompt")
+_ANCHOR_NAMES = (f"(anchor|query|question)(text)?|{FIRST_NAMES}", "text", TEXT_NAMES, "prompt")
 _POSITIVE_NAMES = (
     "pos(itive)?(s|ctxs|passages)?|chosen",
     SECOND_NAMES,
@@ -46,7 +46,7 @@ _SCORE_NAMES = (
     LABEL_NAMES,
     "(similarity|relatedness|relevance)?score|similarity|relevan(ce|t)|isduplicate|quality",
 )
-_QUERY = TEXT.replace(names=_QUERY_NAMES)
+_ANCHOR = TEXT.replace(names=_ANCHOR_NAMES)
 _POSITIVE = TEXT_PAIR.optional.replace(names=_POSITIVE_NAMES, is_awaited=True)
 _NEGATIVE = Role("the negatives", "text", "negative_column", _NEGATIVE_NAMES, is_plural=True)
 _NEGATIVE = _NEGATIVE.optional.replace(is_awaited=True, is_input=False)
@@ -144,7 +144,7 @@ class PairReader:
         options, table_options = self._options, self._options.documents.table
         if self._judged:
             return Examples(source, _judged_queries(source, *self._judged, table_options.encoding))
-        roles = [role.asked(options) for role in (_QUERY, _POSITIVE, _NEGATIVE, _SCORE, LABEL)]
+        roles = [role.asked(options) for role in (_ANCHOR, _POSITIVE, _NEGATIVE, _SCORE, LABEL)]
         table = read_table(source, table_options, True, roles)
         layout = set(map(plain_name, table.header or ())) or table.width
         self._first_layout = self._first_layout or layout
@@ -169,7 +169,7 @@ def _judged_queries(
 
 def _find_columns(table: Table, options: PairOptions) -> list[Columns]:
     """The columns of the query, the positives, the negatives, and the score or the label."""
-    texts = [role.asked(options) for role in (_QUERY, _POSITIVE, _NEGATIVE)]
+    texts = [role.asked(options) for role in (_ANCHOR, _POSITIVE, _NEGATIVE)]
     named = ColumnResolver(table, texts)
     has_pairs = not table.header or all(named.found[role] for role in texts[:2])
     read = sum(map(bool, named.found.values())) + len(named.candidates("text"))
