@@ -116,8 +116,8 @@ def without_overlaps(source: Source, annotations: Sequence[Annotation]) -> list[
 def _of_objects(source: Source, objects: Objects, roles: Sequence[Role]) -> Iterator[Sentence]:
     """Yields each object's sentence. Those with the same `document` belong to one text."""
     by_document = itertools.groupby(objects, lambda found: found[1].get("document"))
-    for document, (_, group) in enumerate(by_document):
-        for line, fields in group:
+    for document, (_, members) in enumerate(by_document):
+        for line, fields in members:
             where = source_location(source, line)
             words, tags = _value(fields, roles[0], where), []
             if isinstance(words, str) and len(roles) == 1:
