@@ -111,7 +111,7 @@ def cross_attention(model: InferenceModel, texts: Sequence[str]) -> Attention:
     inputs = source.take(np.arange(1))
     inputs["decoder_input_ids"] = np.array([[task.rules.start_id, *ids[:-1]]], np.int32)
     with without_tf32():
-        weights = seq2seq.source_weights(inputs)
+        weights = seq2seq.cross_attention_weights(inputs)
     tokens = [task.tokenizer.spell(n) if n < len(task.tokenizer.vocabulary) else "?" for n in ids]
     return Attention(texts, tokens, source_tokens, np.concatenate(weights).astype(np.float32))
 

@@ -21,6 +21,7 @@ from bert_tf.base.options import (
     Option,
     Options,
     PathName,
+    group,
     internal,
     option,
     seed_option,
@@ -63,7 +64,7 @@ def _check_output_dir(options: "RunOptions", flag: str) -> None:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class RunOptions(EvaluationOptions, ModelOptions, DeviceOptions):
+class RunOptions(Options):
     """What every training command takes: the batch, the rate, and when to evaluate and save."""
 
     output_dir: PathName = option(
@@ -109,18 +110,12 @@ class RunOptions(EvaluationOptions, ModelOptions, DeviceOptions):
     shuffle: bool = option(
         True, "Shuffle the training data. False keeps its order.", tag="learning"
     )
+    model: ModelOptions = group(ModelOptions)
+    devices: DeviceOptions = group(DeviceOptions)
     # The folder will be removed, so nothing in it is worth writing but the model.
     is_temporary: bool = internal(False)
     # The weights that the user made untrainable, if the run starts from a model in memory.
     frozen_weights: Sequence[str] | None = internal(None)
-
-    @property
-    def model(self) -> ModelOptions:  # TRANSITIONAL
-        return self
-
-    @property
-    def devices(self) -> DeviceOptions:  # TRANSITIONAL
-        return self
 
     @property
     def folder(self) -> Path:
@@ -143,7 +138,6 @@ class RunOptions(EvaluationOptions, ModelOptions, DeviceOptions):
         raise NotImplementedError
 
     def check(self) -> None:
-        super().check()
         if self.early_stopping_patience and not self.eval_every_steps:
             raise UserError("--early_stopping_patience needs --eval_every_steps.")
 
