@@ -36,6 +36,21 @@ def import_path() -> str:
     return os.pathsep.join(filter(None, paths))
 
 
+def batched_by_size(
+    items: Iterable[_Item], size: float, size_of: Callable[[_Item], float]
+) -> Iterator[list[_Item]]:
+    """Yields the items in lists, each of which ends with the item that brings it to `size`."""
+    batch, total = [], 0.0
+    for item in items:
+        batch.append(item)
+        total += size_of(item)
+        if total >= size:
+            yield batch
+            batch, total = [], 0.0
+    if batch:
+        yield batch
+
+
 class Workers(Generic[_Context]):
     """A pool whose workers each get `context` once. A single worker is this process itself."""
 

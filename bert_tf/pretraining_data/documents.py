@@ -1,35 +1,45 @@
 """Reads a corpus as bundles, and tokenizes each into one run of int32.
 
-A bundle is a few whole documents, or a stretch of a very long one.
+A bundle is a few whole documents, or a stretch of a very long one. It is the unit that is shuffled
+and handed to workers.
 """
 
-import collections
 import dataclasses
 import functools
 import hashlib
-import itertools
 import math
 import re
 from array import array
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import more_itertools
 import numpy as np
 
 from bert_tf.base import decoding
 from bert_tf.base.errors import UserError
 from bert_tf.base.logs import muted
+from bert_tf.base.workers import batched_by_size
 from bert_tf.pretraining_data.options import RecordOptions
 from bert_tf.tokenization.wordpiece import Tokenizer
 from bert_tf.tokenization.words import IDEOGRAPHS
 
-# Bundles are what gets shuffled: small enough to mix well, few enough to keep a list of.
-BUNDLE_CHARACTERS = 16_000
+BUNDLE_CHARACTERS = 16_000  # Small enough to mix well, few enough to keep a list of.
 LONGEST_STRETCH = 200_000
 _SAMPLED_FILES = 50
 _SAMPLED_CHARACTERS = 1_000_000
 _RAW_FORMATS = re.compile(r'<doc id=|\{".*\}\s*$')
+_IDEOGRAPH_RUN = re.compile(f"[{IDEOGRAPHS}]+")
+_SPACE_BETWEEN_IDEOGRAPHS = re.compile(f"[{IDEOGRAPHS}]\\s+(?=[{IDEOGRAPHS}])")
+
+# Among the ids, -1 ends a sentence and -2 - n opens a stretch of the file's document n.
+_SENTENCE_END = array("i", [-1]).tobytes()
+CONTINUES_WORD = 1 << 30  # Set in the id of a piece that has no "##" but is inside a word.
+
+Document = tuple[int, int]  # The number of its first sentence, and the number after its last.
+Counts = dict[bool, Counter[str]]  # What went into the records, by whether they are held out.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,8 +49,7 @@ class CorpusFile:
     language: int
 
 
-@dataclasses.dataclass(frozen=True)
-class Stretch:
+class Stretch(NamedTuple):
     """A document, or part of a long one, with a sentence a line. Parts share its number."""
 
     document: int
@@ -62,7 +71,7 @@ def corpus_files(languages: list[list[Path]]) -> list[CorpusFile]:
 
 
 def read_sentences(path: Path, encoding: str | None) -> Iterator[str]:
-    """Stripped lines; an empty one ends a document."""
+    """Yields a corpus file's lines, stripped. An empty one ends a document."""
     advice = "Split it into sentences with prepare_corpus."
     for number, line in decoding.read_lines(path, encoding, advice):
         if number == 1 and _RAW_FORMATS.match(line):
@@ -71,27 +80,21 @@ def read_sentences(path: Path, encoding: str | None) -> Iterator[str]:
 
 
 def sample_sentences(corpus: Sequence[CorpusFile], encoding: str | None) -> Iterator[str]:
-    """The first lines of files from all over a corpus that has been read before, in turns."""
+    """Yields, in turns, the first lines of files from all over a corpus."""
     chosen = corpus[:: math.ceil(len(corpus) / _SAMPLED_FILES)]
+    readers = (read_sentences(file.path, encoding) for file in chosen)
+    share = _SAMPLED_CHARACTERS // len(chosen)
     with muted():  # The first reading has said what there is to say.
-        starts = [
-            _first_lines(f.path, encoding, _SAMPLED_CHARACTERS // len(chosen)) for f in chosen
-        ]
-    yield from itertools.chain.from_iterable(itertools.zip_longest(*starts, fillvalue=""))
+        starts = [next(batched_by_size(lines, share, line_size), []) for lines in readers]
+    yield from more_itertools.interleave_longest(*starts)
 
 
-def _first_lines(path: Path, encoding: str | None, characters: int) -> list[str]:
-    lines = []
-    for line in read_sentences(path, encoding):
-        lines.append(line)
-        characters -= len(line) + 1
-        if characters <= 0:
-            break
-    return lines
+def line_size(line: str) -> int:
+    return len(line) + 1
 
 
 def choose_held_out(corpus: Sequence[CorpusFile], options: RecordOptions) -> frozenset[int]:
-    """The digests of the documents to hold out. A repeated one goes where its first copy does."""
+    """Picks the documents to hold out, by digest: a repeated one goes where its first does."""
     digests, chosen, share = array("q"), array("b"), options.eval_fraction
     for file in corpus if share else ():
         # Every (1 / share)th document from a random start: the share is met in each file.
@@ -111,6 +114,7 @@ def _digest(stretch: Stretch) -> int:
 
 
 def read_bundles(file: CorpusFile, options: RecordOptions) -> Iterator[Bundle]:
+    """Yields a file's bundles. Held-out documents have bundles of their own."""
     filling: dict[bool, list[Stretch]] = {False: [], True: []}
     sizes, count, held_out = {False: 0, True: 0}, 0, False
     for stretch in _read_stretches(file.path, options.encoding):
@@ -141,14 +145,6 @@ def _read_stretches(path: Path, encoding: str | None) -> Iterator[Stretch]:
         yield Stretch(document, "\n".join(lines), opens)
 
 
-# Among the ids, -1 ends a sentence and -2 - n opens a stretch of the file's document n.
-_SENTENCE_END = array("i", [-1]).tobytes()
-CONTINUES_WORD = 1 << 30  # Set in the id of a piece that has no "##" but is inside a word.
-
-_IDEOGRAPH_RUN = re.compile(f"[{IDEOGRAPHS}]+")
-_SPACE_BETWEEN_IDEOGRAPHS = re.compile(f"[{IDEOGRAPHS}]\\s+(?=[{IDEOGRAPHS}])")
-
-
 class BundleEntry(NamedTuple):
     """What planning needs to know about a tokenized bundle."""
 
@@ -162,12 +158,7 @@ class BundleEntry(NamedTuple):
     size: int
 
 
-# A document is its first sentence's number and the number after its last.
-Document = tuple[int, int]
-
-
-@dataclasses.dataclass(frozen=True)
-class TokenizedText:
+class TokenizedText(NamedTuple):
     """The tokens of a block, in which sentence n is `tokens[starts[n]:starts[n + 1]]`."""
 
     tokens: np.ndarray
@@ -179,14 +170,16 @@ class TokenizedText:
 
 def tokenize_bundle(
     bundle: Bundle, options: RecordOptions
-) -> tuple[BundleEntry, bytes, collections.Counter[str]]:
-    tokenizer, counts = options.tokenizer, collections.Counter[str]()
+) -> tuple[BundleEntry, bytes, Counter[str]]:
+    """Returns a bundle's entry, its ids with the marks between them, and counts of its text."""
+    tokenizer, file, counts = options.tokenizer, bundle.file, Counter[str]()
     encode = tokenizer.encode_after_space
     if options.do_whole_word_mask and tokenizer.is_wordpiece:
         ideographs, segmented = count_ideographs("\n".join(s.text for s in bundle.stretches))
-        counts["segmented" if segmented else "unsegmented"] = ideographs
         if segmented:
             encode = functools.partial(_encode_segmented, tokenizer)
+        else:
+            counts["unsegmented"] = ideographs
     parts, documents = [], []
     for stretch in bundle.stretches:
         if sentences := list(filter(None, map(encode, stretch.text.split("\n")))):
@@ -198,21 +191,14 @@ def tokenize_bundle(
     ids = np.frombuffer(data, np.int32)
     ids = ids[ids >= 0] & ~CONTINUES_WORD
     counts.update(tokens=len(ids), unknown=int(np.sum(ids == tokenizer.vocabulary.unk_id)))
-    entry = BundleEntry(
-        bundle.file.number,
-        bundle.number,
-        bundle.file.language,
-        bundle.held_out,
-        len(ids),
-        min(documents, default=0),
-        max(documents, default=0),
-        len(data),
-    )
-    return entry, data, counts
+    counts[f"tokens of language {file.language}"] = len(ids)
+    where = file.number, bundle.number, file.language, bundle.held_out
+    first, last = min(documents, default=0), max(documents, default=0)
+    return BundleEntry(*where, len(ids), first, last, len(data)), data, counts
 
 
 def count_ideographs(text: str) -> tuple[int, bool]:
-    """The number of ideographs, and whether spaces split them into words."""
+    """Counts the ideographs, and tells whether spaces split them into words."""
     runs = [] if text.isascii() else _IDEOGRAPH_RUN.findall(text)
     if not runs:
         return 0, False
@@ -237,7 +223,7 @@ def _encode_word(tokenizer: Tokenizer, word: str) -> bytes:
 
 
 def join_bundles(bundles: Sequence[tuple[int, bytes]]) -> TokenizedText:
-    """One text from bundles, each given as its file's number and its data."""
+    """Makes one text of bundles, each given as its file's number and its data."""
     stream = np.frombuffer(b"".join(data for _, data in bundles), np.int32)
     marks = np.flatnonzero(stream < 0)
     ends_sentence = stream[marks] == -1

@@ -15,6 +15,8 @@ _NEVER = np.uint32(2**32 - 1)
 
 @dataclasses.dataclass(frozen=True)
 class Masker:
+    """Picks the tokens to predict, and hides them: 80% by [MASK], 10% by another, 10% not."""
+
     vocabulary: Vocabulary
     masked_lm_prob: float
     max_predictions_per_seq: int
@@ -27,7 +29,7 @@ class Masker:
         rng: np.random.Generator,
         continues_word: np.ndarray | None = None,
     ) -> dict[str, np.ndarray]:
-        """Unmasked ids [records, length] to `input_ids` and the three `masked_lm_*` features.
+        """Masks ids [records, length]. Returns `input_ids` and the three `masked_lm_*` features.
 
         `continues_word` marks the pieces that belong to the word before although they lack "##".
         """
@@ -78,7 +80,7 @@ def _distinct_ids(vocabulary: Vocabulary) -> np.ndarray:
 
 
 def unmask(features: dict[str, np.ndarray]) -> np.ndarray:
-    """The ids that records had before they were masked."""
+    """Returns the ids that records had before they were masked."""
     used = features["masked_lm_weights"] != 0
     input_ids = features["input_ids"].copy()
     rows, columns = np.nonzero(used)[0], features["masked_lm_positions"][used]
@@ -87,7 +89,7 @@ def unmask(features: dict[str, np.ndarray]) -> np.ndarray:
 
 
 def _shuffled_positions(wanted: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Each row's wanted positions in random order, then `_POSITION_BITS` for the others."""
+    """Returns each row's wanted positions in random order, then `_POSITION_BITS` for the rest."""
     keys = rng.integers(0, 2**31, wanted.shape, np.uint32) & ~np.uint32(_POSITION_BITS)
     keys = np.where(wanted, keys | np.arange(wanted.shape[1], dtype=np.uint32), _NEVER)
     keys.sort(axis=1)

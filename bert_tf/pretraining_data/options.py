@@ -4,22 +4,13 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Literal
 
-from bert_tf.base import guard
+from bert_tf.base import guard, options
 from bert_tf.base.decoding import EncodingOptions
 from bert_tf.base.errors import UserError
-from bert_tf.base.options import (
-    REQUIRED,
-    PathName,
-    Patterns,
-    group,
-    internal,
-    option,
-    seed_option,
-    workers_option,
-)
+from bert_tf.base.options import REQUIRED, PathName, Patterns, group, internal, option
 from bert_tf.checkpoints.model_files import TokenizerOptions
 from bert_tf.pretraining_data.masking import LONGEST_SEQUENCE
-from bert_tf.pretraining_data.shards import Shards, name_shards
+from bert_tf.pretraining_data.shards import RecordNotes, Shards, name_shards
 from bert_tf.tokenization.wordpiece import Tokenizer
 
 _NOT_IN_THE_ORIGINAL = ("sentence_pairs", "eval_fraction", "sampling_exponent", "runner")
@@ -41,7 +32,7 @@ class RecordOptions(EncodingOptions):
     output_file: Patterns = guard.output_option(
         REQUIRED,
         "The records' file, or several joined by commas.",
-        paths=lambda options: options.shards.all,
+        paths=lambda given: given.shards.all,
     )
     vocab_file: PathName = option(
         REQUIRED, "The vocabulary: a vocab.txt, or the folder or name of a model that has one."
@@ -57,7 +48,7 @@ class RecordOptions(EncodingOptions):
     dupe_factor: int = option(
         10, "The number of passes over the corpus, each with other pairs and masks.", 1
     )
-    random_seed: int = seed_option()
+    random_seed: int = options.seed_option()
     sentence_pairs: bool = option(
         True,
         "Put two texts in each record. False puts one, for training with --nsp_weight=0, and is "
@@ -70,7 +61,7 @@ class RecordOptions(EncodingOptions):
     num_shards: int | None = option(
         None, "Write so many files, named OUTPUT_FILE-00000-of-0000N and so on.", 1, 99_999
     )
-    num_workers: int | None = workers_option()
+    num_workers: int | None = options.workers_option()
     runner: Literal["local", "beam"] = option(
         "local", "What makes the records. With beam, flags that are not listed go to Apache Beam."
     )
@@ -87,12 +78,24 @@ class RecordOptions(EncodingOptions):
 
     @property
     def room(self) -> int:
-        """Tokens of text in a record, beside [CLS] and each [SEP]."""
+        """The tokens of text in a record, beside [CLS] and each [SEP]."""
         return self.max_seq_length - (3 if self.sentence_pairs else 2)
 
     @property
     def shards(self) -> Shards:
         return name_shards(self.output_file, self.num_shards, self.eval_fraction > 0)
+
+    @property
+    def notes(self) -> RecordNotes:
+        return RecordNotes(
+            vocab_file=str(self.vocab_file),
+            vocab_fingerprint=self.tokenizer.vocabulary.fingerprint,
+            do_lower_case=self.tokenizer.do_lower_case,
+            strip_accents=self.tokenizer.strip_accents,
+            normalize_nfc=self.tokenizer.normalize_nfc,
+            do_whole_word_mask=self.do_whole_word_mask,
+            masked_lm_prob=self.masked_lm_prob,
+        )
 
     def check(self) -> None:
         super().check()

@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import functools
 import html
 import itertools
 import re
@@ -15,16 +14,16 @@ from bert_tf.base import decoding
 from bert_tf.base.errors import UserError
 from bert_tf.base.logs import get_logger
 from bert_tf.base.options import option
+from bert_tf.base.workers import batched_by_size
 from bert_tf.formats import records
 from bert_tf.formats.columns import ID, LABEL, TEXT, Role, find_fields
-from bert_tf.formats.records import read_columns
 from bert_tf.formats.sources import JSON_SUFFIXES, file_suffix
 from bert_tf.formats.table import TableOptions
 from bert_tf.tokenization.words import IDEOGRAPHS
 
 _log = get_logger(__name__)
 
-FORMATS = {
+_FORMATS = {
     "paragraphs": "a paragraph a line",
     "wrapped": "hard-wrapped text",
     "wikiextractor": "WikiExtractor output",
@@ -33,7 +32,7 @@ FORMATS = {
     "parquet": "Parquet",
     "table": "a table",
 }
-BOUNDARIES = {
+_BOUNDARIES = {
     "line": "each line is a document",
     "blank_line": "a blank line ends a document",
     "blank_lines": "two blank lines end a document",
@@ -50,6 +49,30 @@ _TEXT = TEXT.replace(flag="text_field")
 _DOC_START = re.compile(r"\s*<doc\b[^>]*\bid=.*>\s*$")
 _WIKITEXT_TITLE = re.compile(r" = [^=].* = $")
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
+# Scripts without spaces between words: ideographs, their punctuation, kana and full-width forms.
+_UNSPACED = re.compile(f"[{IDEOGRAPHS}\u3000-\u30ff\uff00-\uffef]")
+_SENTENCE_END = re.compile(r"[.!?…:;。！？；：।؟][\s\"'’”“»«)\]）」』]*$")
+_WRAP_WIDTHS = range(30, 161)
+
+_ESCAPE = re.compile(r"&(?:lt|gt|amp|quot|nbsp);")
+_ATTRIBUTES = r"""(?:\s+[\w:-]+\s*=\s*(?:"[^"<>]*"|'[^'<>]*'|[^\s"'<>]+)){0,20}\s*"""
+# Only tags that MediaWiki knows, since an article may well speak of <stdio.h> or List<T>.
+_WITHIN_WORDS = re.compile(
+    r"</?(?:abbr|b|bdi|big|cite|code|del|dfn|em|font|i|ins|kbd|mark|q|s|samp|small|span|strike"
+    rf"|strong|sub|sup|tt|u|var|wbr){_ATTRIBUTES}/?>"
+)
+_BETWEEN_WORDS = re.compile(
+    r"</?(?:br|poem|nowiki|ref|onlyinclude|includeonly|noinclude)\b[^<>]{0,200}>"
+    r"|</?(?:blockquote|categorytree|ce|center|chem|dd|div|dl|dt|gallery|graph|h[1-6]|hiero|hr"
+    r"|imagemap|indicator|inputbox|li|mapframe|maplink|math|ol|p|pre|references|score|section"
+    rf"|source|syntaxhighlight|table|td|templatestyles|th|timeline|tr|ul){_ATTRIBUTES}/?>"
+)
+# A terminal's sequences for colours, titles and links (ECMA-48), then controls that are no space.
+_CONTROL_CODE = re.compile(
+    r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\x1b\(B"
+    r"|[\x00-\x08\x0e-\x1b\x7f]"
+)
+_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1b\x7f]")  # Much quicker to look for.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -91,7 +114,7 @@ class Findings:
 
 
 def read_raw(path: Path, options: ReadOptions, findings: Findings) -> Stream:
-    """One file's paragraphs and document ends, in whichever format it has."""
+    """Yields one file's paragraphs and document ends, in whichever format it has."""
     suffix, read = file_suffix(path), _read_text
     is_auto = options.input_format == "auto"
     if options.input_format == "parquet" or records.is_parquet(path):
@@ -101,24 +124,25 @@ def read_raw(path: Path, options: ReadOptions, findings: Findings) -> Stream:
     elif is_auto and suffix in (".html", ".htm"):
         raise _markup_error(path)
     for piece in read(path, options, findings):
-        if piece:
-            piece, codes = without_control_codes(piece)
+        if piece and _CONTROL.search(piece):
+            piece, codes = _CONTROL_CODE.subn("", piece)
             findings.left_out["colour codes and control characters"] += codes
         yield piece
     yield None
 
 
-def _skip_or_refuse(options: ReadOptions, findings: Findings, message: str) -> None:
-    if not options.skip_bad_lines:
-        raise UserError(f"{message} --skip_bad_lines leaves such lines out, and counts them.")
-    findings.left_out["line(s) with unreadable bytes"] += 1
-
-
 def _read_text(path: Path, options: ReadOptions, findings: Findings) -> Stream:
-    on_unreadable = functools.partial(_skip_or_refuse, options, findings)
+    """Reads any of the formats that come in lines. The first lines decide which it is."""
+
+    def skip_or_refuse(message: str) -> None:
+        if not options.skip_bad_lines:
+            raise UserError(f"{message} --skip_bad_lines leaves such lines out, and counts them.")
+        findings.left_out["line(s) with unreadable bytes"] += 1
+
     advice = "Break it into paragraphs."
-    lines = decoding.read_lines(path, options.encoding, advice, LONGEST_LINE, on_unreadable)
-    head = _take_sample(lines)
+    lines = decoding.read_lines(path, options.encoding, advice, LONGEST_LINE, skip_or_refuse)
+    first_lines = itertools.islice(lines, _SAMPLE_LINES)
+    head = next(batched_by_size(first_lines, _SAMPLE_CHARACTERS, lambda line: len(line[1])), [])
     sample, lines = [line for _, line in head], itertools.chain(head, lines)
     kind: str = options.input_format
     boundary: str = options.document_boundary
@@ -126,30 +150,20 @@ def _read_text(path: Path, options: ReadOptions, findings: Findings) -> Stream:
         kind = _detect_format(path, sample)
     if kind in ("paragraphs", "wrapped"):
         if boundary == "auto":
-            boundary = document_boundary(sample, kind == "wrapped")
+            boundary = "blank_lines" if kind == "wrapped" or _is_spaced(sample) else "blank_line"
             findings.files_with_guessed_boundary += 1
         elif boundary == "line":
             kind = "paragraphs"
-        findings.layouts[f"{FORMATS[kind]}; {BOUNDARIES[boundary]}"] += 1
+        findings.layouts[f"{_FORMATS[kind]}; {_BOUNDARIES[boundary]}"] += 1
         yield from _read_plain((line for _, line in lines), kind == "wrapped", boundary)
     else:
-        findings.layouts[FORMATS[kind]] += 1
+        findings.layouts[_FORMATS[kind]] += 1
         if kind == "jsonl":
             yield from _read_json_lines(path, lines, _TEXT.asked(options), findings)
         elif kind == "wikitext":
             yield from _read_wikitext(lines, findings)
         else:
             yield from _read_wikiextractor(path, lines, findings)
-
-
-def _take_sample(lines: Iterator[tuple[int, str]]) -> list[tuple[int, str]]:
-    head, size = [], 0
-    for number, line in lines:
-        head.append((number, line))
-        size += len(line)
-        if len(head) == _SAMPLE_LINES or size > _SAMPLE_CHARACTERS:
-            break
-    return head
 
 
 def _detect_format(path: Path, sample: list[str]) -> str:
@@ -163,7 +177,7 @@ def _detect_format(path: Path, sample: list[str]) -> str:
         return "wikitext"
     if suffix == ".xml":
         raise _markup_error(path)
-    return "wrapped" if is_hard_wrapped(sample) else "paragraphs"
+    return "wrapped" if _is_hard_wrapped(sample) else "paragraphs"
 
 
 def _markup_error(path: Path) -> UserError:
@@ -181,7 +195,8 @@ def _read_plain(lines: Iterable[str], wrapped: bool, boundary: str) -> Stream:
         if not wrapped:
             yield line + "\n"
         elif line:
-            yield line_joint(before, line) + line
+            is_unspaced = _UNSPACED.match(before[-1:]) and _UNSPACED.match(line[0])
+            yield line if is_unspaced or before.endswith("\xad") else f" {line}"
         else:
             yield "\n"
         if boundary == "line" or blanks == ending_blanks:
@@ -204,9 +219,7 @@ def _read_wikiextractor(path: Path, lines: _Lines, findings: Findings) -> Stream
             if title and html.unescape(line).strip() == title:
                 findings.left_out["title lines"] += 1
             else:
-                line, tags = without_wiki_tags(line)
-                findings.left_out["wiki tags"] += tags
-                yield line + "\n"
+                yield _without_wiki_tags(line, findings) + "\n"
             title = None
     if opened_at:
         _log.warning("%s, line %d: this <doc> never ends. Is the file cut short?", path, opened_at)
@@ -231,13 +244,12 @@ def _read_json_lines(path: Path, lines: _Lines, role: Role, findings: Findings) 
         record = records.json_line(line, where, "For plain text give --input_format=paragraphs.")
         text = _text_of(record, role, where)
         if "revid" in record:  # From WikiExtractor's --json.
-            text, tags = without_wiki_tags(text)
-            findings.left_out["wiki tags"] += tags
+            text = _without_wiki_tags(text, findings)
         yield from _read_document(text, findings)
 
 
 def _read_parquet(path: Path, options: ReadOptions, findings: Findings) -> Stream:
-    findings.layouts[FORMATS["parquet"]] += 1
+    findings.layouts[_FORMATS["parquet"]] += 1
     role = _TEXT.asked(options)
     [fields] = find_fields(dict.fromkeys(records.parquet_outline(path)[0]), [role], str(path))
     for number, record in enumerate(records.parquet_records(path, list(fields)), 1):
@@ -245,9 +257,10 @@ def _read_parquet(path: Path, options: ReadOptions, findings: Findings) -> Strea
 
 
 def _read_table(path: Path, options: ReadOptions, findings: Findings) -> Stream:
-    findings.layouts[FORMATS["table"]] += 1
+    findings.layouts[_FORMATS["table"]] += 1
     roles = [_TEXT.asked(options) if "text_field" in options.given else _TEXT, LABEL.optional, ID]
-    table, found = read_columns(path, TableOptions(encoding=options.encoding), roles, False)
+    layout = TableOptions(encoding=options.encoding)
+    table, found = records.read_columns(path, layout, roles, False)
     for text in table.texts(found[0]):
         yield from _read_document(text, findings)
 
@@ -258,12 +271,12 @@ def _read_document(text: str, findings: Findings) -> Stream:
         findings.left_out["halves of characters (lone surrogates)"] += halves
     findings.left_out["records without text"] += not text.strip()
     text_lines = re.split(r"\r\n|\r|\n", text)
-    yield from _read_plain(text_lines, is_hard_wrapped(text_lines[:200]), "file")
+    yield from _read_plain(text_lines, _is_hard_wrapped(text_lines[:200]), "file")
     yield None
 
 
 def _text_of(record: dict[str, Any], role: Role, where: str) -> str:
-    """A record's text. The items of a list, and several fields, become its paragraphs."""
+    """Returns a record's text. The items of a list, and several fields, become its paragraphs."""
     paragraphs = []
     for field in find_fields(record, [role], where)[0]:
         value = record[field]
@@ -276,20 +289,14 @@ def _text_of(record: dict[str, Any], role: Role, where: str) -> str:
     return "\n".join(paragraphs)
 
 
-# Scripts without spaces between words: ideographs, their punctuation, kana and full-width forms.
-_UNSPACED = re.compile(f"[{IDEOGRAPHS}\u3000-\u30ff\uff00-\uffef]")
-_SENTENCE_END = re.compile(r"[.!?…:;。！？；：।؟][\s\"'’”“»«)\]）」』]*$")
-_WRAP_WIDTHS = range(30, 161)
-
-
 def _width(text: str) -> int:
     if text.isascii():
         return len(text)
     return sum(1 + (unicodedata.east_asian_width(character) in "WF") for character in text)
 
 
-def is_hard_wrapped(lines: Sequence[str]) -> bool:
-    """Whether the lines run up to one margin, and mostly stop in the middle of a sentence."""
+def _is_hard_wrapped(lines: Sequence[str]) -> bool:
+    """Tells whether the lines run up to one margin, and mostly stop in mid-sentence."""
     filled = [line for line in lines if line.strip()]
     pairs = [
         (a.rstrip(), b.strip()) for a, b in itertools.pairwise(lines) if a.strip() and b.strip()
@@ -307,51 +314,16 @@ def is_hard_wrapped(lines: Sequence[str]) -> bool:
     return full >= 0.7 * len(pairs) and (4 * going_on >= len(unfinished) or len(pairs) < 3)
 
 
-def line_joint(before: str, after: str) -> str:
-    """What stands between two wrapped lines once they are one."""
-    unspaced = _UNSPACED.match(before[-1:]) and _UNSPACED.match(after[:1])
-    return "" if unspaced or before.endswith("\xad") else " "
-
-
-def document_boundary(lines: Sequence[str], wrapped: bool) -> str:
-    """What ends a document: one blank line, unless that is what separates the paragraphs."""
-    if wrapped:
-        return "blank_lines"
+def _is_spaced(lines: Sequence[str]) -> bool:
+    """Tells whether a blank line follows each paragraph, as when every line end is doubled."""
     shape = "".join("x" if line.strip() else " " for line in lines).strip()
-    # A file whose every line end is doubled, or that has a blank line after each paragraph.
-    return (
-        "blank_lines" if "x  " in shape and "x x" in shape and "xx" not in shape else "blank_line"
-    )
+    return "x  " in shape and "x x" in shape and "xx" not in shape
 
 
-_ESCAPE = re.compile(r"&(?:lt|gt|amp|quot|nbsp);")
-_ATTRIBUTES = r"""(?:\s+[\w:-]+\s*=\s*(?:"[^"<>]*"|'[^'<>]*'|[^\s"'<>]+)){0,20}\s*"""
-# Only tags that MediaWiki knows, since an article may well speak of <stdio.h> or List<T>.
-_WITHIN_WORDS = re.compile(
-    r"</?(?:abbr|b|bdi|big|cite|code|del|dfn|em|font|i|ins|kbd|mark|q|s|samp|small|span|strike"
-    rf"|strong|sub|sup|tt|u|var|wbr){_ATTRIBUTES}/?>"
-)
-_BETWEEN_WORDS = re.compile(
-    r"</?(?:br|poem|nowiki|ref|onlyinclude|includeonly|noinclude)\b[^<>]{0,200}>"
-    r"|</?(?:blockquote|categorytree|ce|center|chem|dd|div|dl|dt|gallery|graph|h[1-6]|hiero|hr"
-    r"|imagemap|indicator|inputbox|li|mapframe|maplink|math|ol|p|pre|references|score|section"
-    rf"|source|syntaxhighlight|table|td|templatestyles|th|timeline|tr|ul){_ATTRIBUTES}/?>"
-)
-# A terminal's sequences for colours, titles and links (ECMA-48), then controls that are no space.
-_CONTROL_CODE = re.compile(
-    r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\x1b\(B"
-    r"|[\x00-\x08\x0e-\x1b\x7f]"
-)
-_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1b\x7f]")  # Much quicker to look for.
-
-
-def without_wiki_tags(text: str) -> tuple[str, int]:
-    """WikiExtractor's text, unescaped and without the tags that it left, and their number."""
+def _without_wiki_tags(text: str, findings: Findings) -> str:
+    """Unescapes WikiExtractor's text, and removes the tags that it left."""
     text = _ESCAPE.sub(lambda escape: html.unescape(escape[0]), text)
     text, within = _WITHIN_WORDS.subn("", text)
     text, between = _BETWEEN_WORDS.subn(" ", text)
-    return text, within + between
-
-
-def without_control_codes(text: str) -> tuple[str, int]:
-    return _CONTROL_CODE.subn("", text) if _CONTROL.search(text) else (text, 0)
+    findings.left_out["wiki tags"] += within + between
+    return text

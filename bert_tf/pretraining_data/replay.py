@@ -1,89 +1,82 @@
-"""The original's records, one for one: one random stream, one core, everything in memory."""
+"""Makes the original's records one for one: one random stream, one core, everything in memory."""
 
 import functools
+import itertools
 import random
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
 from bert_tf.base.errors import UserError
 from bert_tf.base.logs import progress_bar
-from bert_tf.pretraining_data import blocks, planning
-from bert_tf.pretraining_data.documents import (
-    CorpusFile,
-    Document,
-    count_ideographs,
-    read_sentences,
-)
+from bert_tf.pretraining_data import blocks, documents
+from bert_tf.pretraining_data.documents import CorpusFile, Counts, Document
 from bert_tf.pretraining_data.options import RecordOptions
-from bert_tf.pretraining_data.shards import Shards
-from bert_tf.pretraining_data.summary import Counts, count_records
-from bert_tf.pretraining_data.tfrecord import encode_records
+from bert_tf.pretraining_data.shards import Shards, encode_records
 
 _RECORDS_AT_ONCE = 1024
 
-# A masked position and the id that stands there.
-_Masks = list[tuple[int, int]]
+_Masks = list[tuple[int, int]]  # Each masked position, and the id that stands there.
 
 
 def run(corpus: Sequence[CorpusFile], options: RecordOptions, drafts: Shards) -> Counts:
-    summary, rng = Counts(), random.Random(options.random_seed)
-    tokens, starts, documents = _read_corpus(corpus, options, summary)
-    planning.check_disk_space(len(tokens), len(starts) - 1, options, drafts)
-    rng.shuffle(documents)
+    """Writes the records, making every random draw in the original's order."""
+    counts, rng = Counter[str](), random.Random(options.random_seed)
+    tokens, starts, shuffled = _read_corpus(corpus, options, counts)
+    blocks.check_disk_space(len(tokens), len(starts) - 1, options, drafts)
+    rng.shuffle(shuffled)
     distinct_ids = list(options.tokenizer.vocabulary.ids.values())
 
     def another_document(own: int) -> Document:
         for _ in range(10):
-            if (drawn := rng.randint(0, len(documents) - 1)) != own:
+            if (drawn := rng.randint(0, len(shuffled) - 1)) != own:
                 break
-        return documents[drawn]
+        return shuffled[drawn]
 
     examples = []
-    turns = list(range(len(documents))) * options.dupe_factor
+    turns = list(range(len(shuffled))) * options.dupe_factor
     for number in progress_bar("Making records", turns, unit="document"):
         another = functools.partial(another_document, number)
-        for whole in blocks.sentence_pairs(starts, documents[number], another, options, rng):
-            summary.train["gathered"] += whole[1] - whole[0] + whole[3] - whole[2]
+        for whole in blocks.sentence_pairs(starts, shuffled[number], another, options, rng):
+            counts["gathered"] += whole[1] - whole[0] + whole[3] - whole[2]
             spans = _cut_to_length(whole, options.room, rng)
             first, second = tokens[spans[0] : spans[1]], tokens[spans[2] : spans[3]]
             examples.append((spans, _draw_masks(first, second, distinct_ids, options, rng)))
     rng.shuffle(examples)
 
-    padded, count = np.pad(np.array(tokens, np.int32), options.max_seq_length), len(drafts.train)
+    padded = np.pad(np.array(tokens, np.int32), options.max_seq_length)
     for start in range(0, len(examples), _RECORDS_AT_ONCE):
         features = _features(padded, examples[start : start + _RECORDS_AT_ONCE], options)
-        summary.add(False, count_records(features))
+        counts.update(blocks.count_records(features))
         records = encode_records(features)
-        drafts.append(
-            False, [b"".join(records[(n - start) % count :: count]) for n in range(count)]
-        )
-    return summary
+        drafts.append(False, blocks.deal_records(records, start, len(drafts.train)))
+    return {False: counts, True: Counter()}
 
 
 def _read_corpus(
-    corpus: Sequence[CorpusFile], options: RecordOptions, summary: Counts
+    corpus: Sequence[CorpusFile], options: RecordOptions, counts: Counter[str]
 ) -> tuple[list[int], list[int], list[Document]]:
-    """All tokens, sentence starts and documents. As in the original, these cross file ends."""
+    """Returns all tokens, sentence starts and documents. As in the original, these span files."""
     tokens: list[int] = []
     starts, boundaries = [0], {0}
     for file in corpus:
-        for line in read_sentences(file.path, options.encoding):
+        for line in documents.read_sentences(file.path, options.encoding):
             if not line:
                 boundaries.add(len(starts) - 1)
             elif ids := options.tokenizer.encode(line):
                 tokens += ids
                 starts.append(len(tokens))
                 if options.do_whole_word_mask:
-                    summary.train["unsegmented"] += count_ideographs(line)[0]
+                    counts["unsegmented"] += documents.count_ideographs(line)[0]
     if not tokens:
         raise UserError("--input_file holds no text.")
     ordered = sorted(boundaries | {len(starts) - 1})
     unknown = tokens.count(options.tokenizer.vocabulary.unk_id)
-    summary.train.update(
+    counts.update(
         documents=len(ordered) - 1, sentences=len(starts) - 1, tokens=len(tokens), unknown=unknown
     )
-    return tokens, starts, list(zip(ordered, ordered[1:], strict=False))
+    return tokens, starts, list(itertools.pairwise(ordered))
 
 
 def _cut_to_length(spans: blocks.Spans, room: int, rng: random.Random) -> blocks.Spans:

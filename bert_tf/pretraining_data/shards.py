@@ -1,14 +1,19 @@
-"""The files of records, and the hidden notes beside each that say how it was made.
+"""Writes the files of records: their names, their bytes, and hidden notes on how each was made.
 
-Shards get their names only when every one is complete.
+Shards get their names only when every one is complete. The `tf.train.Example` records in them are
+encoded for whole arrays at once, without TensorFlow or protobuf objects.
 """
 
 import contextlib
 import dataclasses
+import functools
 import glob
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+
+import google_crc32c
+import numpy as np
 
 from bert_tf.base import files
 from bert_tf.base.errors import UserError
@@ -18,10 +23,14 @@ from bert_tf.base.options import Patterns
 _log = get_logger(__name__)
 
 _HELD_OUT = ".eval"
+_NOTES_VERSION = 1
+_FIELD_1, _FIELD_2, _FIELD_3 = b"\x0a", b"\x12", b"\x1a"  # Tags of length-delimited fields.
 
 
 @dataclasses.dataclass(frozen=True)
 class Shards:
+    """The files for training, and any for the held-out documents."""
+
     train: list[Path]
     held_out: list[Path]
 
@@ -43,6 +52,7 @@ class Shards:
 
 
 def name_shards(output_file: Patterns, num_shards: int | None, with_held_out: bool) -> Shards:
+    """Names the files that `--output_file` and `--num_shards` ask for."""
     names = [files.named_path(name) for name in files.split_patterns(output_file)]
     if not names:
         raise UserError("--output_file names no file.")
@@ -57,13 +67,15 @@ def name_shards(output_file: Patterns, num_shards: int | None, with_held_out: bo
 
 
 def outdated_shards(shards: Shards) -> list[Path]:
-    """What an earlier run wrote under the same name. A glob would mix it with the new records."""
+    """Lists an earlier run's shards of this name, which a glob would mix with the new ones."""
     first = shards.train[0]
     stem = re.sub(r"-00000-of-\d{5}$", "", first.name) if len(shards.train) > 1 else first.name
     held_out, outdated = first.with_name(stem + _HELD_OUT), []
     for ending in ("", "-?????-of-?????", _HELD_OUT):
         for path in sorted(first.parent.glob(glob.escape(stem) + ending)):
-            is_ours = is_as_written(path) and is_held_out(path) == (path == held_out)
+            written = files.read_json(notes_path(path), missing_ok=True).get("shard_bytes")
+            is_unchanged = written is not None and written == path.stat().st_size
+            is_ours = is_unchanged and is_held_out(path) == (path == held_out)
             if path in shards.held_out and not is_ours:
                 raise UserError(
                     f"--eval_fraction would replace {path}, which is not an earlier run's held-out "
@@ -77,6 +89,8 @@ def outdated_shards(shards: Shards) -> list[Path]:
 
 @dataclasses.dataclass(frozen=True)
 class RecordNotes:
+    """How a shard was tokenized and masked."""
+
     vocab_file: str
     vocab_fingerprint: str
     do_lower_case: bool
@@ -89,7 +103,7 @@ class RecordNotes:
 
 @contextlib.contextmanager
 def drafts_of(shards: Shards, notes: RecordNotes) -> Iterator[Shards]:
-    """Empty hidden files to append to, for the run that has claimed the first shard."""
+    """Yields empty hidden files to append to. The caller has claimed the first shard."""
     with contextlib.ExitStack() as stack:
         drafts = shards.renamed(
             lambda path: stack.enter_context(files.atomic_file(path, lock=False))
@@ -99,40 +113,28 @@ def drafts_of(shards: Shards, notes: RecordNotes) -> Iterator[Shards]:
         yield drafts
         for draft in drafts.all:
             files.flush_to_disk(draft)
-        write_all_notes(shards, drafts, notes)
+        write_notes(shards, drafts, notes)
 
 
-def write_all_notes(shards: Shards, drafts: Shards, notes: RecordNotes) -> None:
-    for held_out in (False, True):
-        for path, draft in zip(shards.side(held_out), drafts.side(held_out), strict=True):
-            write_notes(path, dataclasses.replace(notes, held_out=held_out), draft.stat().st_size)
-
-
-FORMAT_VERSION = 1
+def write_notes(shards: Shards, drafts: Shards, notes: RecordNotes) -> None:
+    """Writes the notes beside each shard, with the size of its finished draft."""
+    for path, draft in zip(shards.all, drafts.all, strict=True):
+        own = {"held_out": path in shards.held_out, "shard_bytes": draft.stat().st_size}
+        files.write_json(notes_path(path), {"format_version": _NOTES_VERSION, **vars(notes), **own})
 
 
 def notes_path(shard: Path) -> Path:
-    """The file of a shard's notes. It is hidden, so that globs for shards do not match it."""
+    """Returns the file of a shard's notes. It is hidden, so that globs for shards skip it."""
     return shard.with_name(f".{shard.name}.json")
 
 
-def write_notes(shard: Path, notes: RecordNotes, shard_bytes: int) -> None:
-    content = {"format_version": FORMAT_VERSION, "shard_bytes": shard_bytes}
-    files.write_json(notes_path(shard), {**content, **dataclasses.asdict(notes)})
-
-
-def is_as_written(shard: Path) -> bool:
-    path = notes_path(shard)
-    return path.exists() and files.read_json(path).get("shard_bytes") == shard.stat().st_size
-
-
 def read_notes(shard: Path) -> RecordNotes | None:
-    """A shard's notes, or None if another program wrote it."""
+    """Reads a shard's notes. One that another program wrote has none."""
     path = notes_path(shard)
     if not path.exists():
         return None
     content = files.read_json(path)
-    if content.pop("format_version", None) != FORMAT_VERSION:
+    if content.pop("format_version", None) != _NOTES_VERSION:
         raise UserError(f"{path} is from a newer bert-tf. Upgrade to read it.")
     written, found = content.pop("shard_bytes"), shard.stat().st_size
     if written != found:
@@ -149,7 +151,7 @@ def is_held_out(shard: Path) -> bool:
 
 
 def common_notes(shards: Sequence[Path]) -> RecordNotes | None:
-    """The first notes found. Shards that were tokenized in different ways are an error."""
+    """Returns the first notes found, and refuses shards that were tokenized in different ways."""
     found = [(shard, notes) for shard in shards if (notes := read_notes(shard))]
     for shard, notes in found[1:]:
         for name in ("vocab_fingerprint", "do_lower_case", "strip_accents", "normalize_nfc"):
@@ -157,3 +159,76 @@ def common_notes(shards: Sequence[Path]) -> RecordNotes | None:
                 what = name.replace("vocab_fingerprint", "vocabulary")
                 raise UserError(f"{shard} and {found[0][0]} differ in {what}. Make them alike.")
     return found[0][1] if found else None
+
+
+def encode_records(features: Mapping[str, np.ndarray]) -> list[bytes]:
+    """Encodes arrays [records, values], of floats or of ints below 2**28, as framed TFRecords."""
+    columns = []
+    for name, values in features.items():
+        is_float = values.dtype.kind == "f"
+        if is_float:
+            data, sizes = values.astype("<f4").tobytes(), [4 * values.shape[1]] * len(values)
+        else:
+            data, sizes = _varints(values)
+        ends = np.cumsum(sizes).tolist()
+        headers = {size: _feature_header(name, is_float, size) for size in set(sizes)}
+        columns.append([headers[size] for size in sizes])
+        columns.append([data[end - size : end] for size, end in zip(sizes, ends, strict=True)])
+    records = []
+    for entries in map(b"".join, zip(*columns, strict=True)):
+        frame, header = _record_headers(len(entries))
+        example = header + entries
+        records.append(b"".join((frame, example, _masked_checksum(example))))
+    return records
+
+
+def _varints(values: np.ndarray) -> tuple[bytes, list[int]]:
+    """Returns all rows as varints, end to end, and the number of bytes in each row."""
+    largest = int(values.max())
+    if largest < 128:
+        return values.astype(np.uint8).tobytes(), [values.shape[1]] * len(values)
+    words, widths = _varint_table(largest.bit_length())
+    all_bytes = words.take(values).view(np.uint8).reshape(-1)
+    # No byte of a varint is zero, except the only byte of zero itself.
+    needed = all_bytes != 0
+    needed[::4] = True
+    sizes = widths.take(values).sum(axis=1, dtype=np.int32)
+    return np.compress(needed, all_bytes).tobytes(), sizes.tolist()
+
+
+@functools.cache
+def _varint_table(bits: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns, for each number below 2**bits, its varint in four bytes and its real width."""
+    numbers = np.arange(2**bits, dtype=np.uint32)
+    words, widths = np.zeros(2**bits, "<u4"), np.ones(2**bits, np.uint8)
+    for place in range(4):
+        more = numbers >> 7 * (place + 1) != 0
+        words |= (numbers >> 7 * place & 0x7F | more * np.uint32(0x80)) << 8 * place
+        widths += more
+    return words, widths
+
+
+def _varint(number: int) -> bytes:
+    return bytes([number]) if number < 128 else bytes([number & 0x7F | 0x80]) + _varint(number >> 7)
+
+
+def _feature_header(name: str, is_float: bool, size: int) -> bytes:
+    """Returns all that precedes a feature's packed values: map entry, key, Feature and list."""
+    header = _FIELD_1 + _varint(size)
+    for tag in (_FIELD_2 if is_float else _FIELD_3, _FIELD_2):
+        header = tag + _varint(len(header) + size) + header
+    header = _FIELD_1 + _varint(len(name)) + name.encode() + header
+    return _FIELD_1 + _varint(len(header) + size) + header
+
+
+@functools.cache
+def _record_headers(size: int) -> tuple[bytes, bytes]:
+    """Returns a TFRecord's length and checksum, and the start of an Example of `size` bytes."""
+    header = _FIELD_1 + _varint(size)
+    length = (len(header) + size).to_bytes(8, "little")
+    return length + _masked_checksum(length), header
+
+
+def _masked_checksum(data: bytes) -> bytes:
+    checksum: int = google_crc32c.value(data)
+    return (((checksum >> 15 | checksum << 17) + 0xA282EAD8) & 0xFFFFFFFF).to_bytes(4, "little")

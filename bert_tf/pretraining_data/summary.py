@@ -1,6 +1,5 @@
 """Counts what went into the records, and says when that looks wrong."""
 
-import collections
 import dataclasses
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -10,35 +9,12 @@ import numpy as np
 from bert_tf.base import files
 from bert_tf.base.errors import name_some
 from bert_tf.base.logs import get_logger
-from bert_tf.pretraining_data import planning
+from bert_tf.pretraining_data import blocks
+from bert_tf.pretraining_data.documents import Counts
 from bert_tf.pretraining_data.options import RecordOptions
-from bert_tf.pretraining_data.shards import Shards
 from bert_tf.tokenization.unknown_words import warn_if_often_unknown
 
 _log = get_logger(__name__)
-
-
-@dataclasses.dataclass
-class Counts:
-    """Counts for the training records and the held-out ones, and each language's tokens."""
-
-    train: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
-    held_out: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
-    languages: collections.Counter[int] = dataclasses.field(default_factory=collections.Counter)
-
-    def add(self, held_out: bool, counts: Mapping[str, int], language: int | None = None) -> None:
-        (self.held_out if held_out else self.train).update({k: int(n) for k, n in counts.items()})
-        if language is not None and not held_out:
-            self.languages[language] += counts["tokens"]
-
-
-def count_records(features: Mapping[str, np.ndarray]) -> dict[str, int]:
-    return {
-        "records": len(features["input_ids"]),
-        "length": int(np.count_nonzero(features["input_mask"])),
-        "predictions": int(np.count_nonzero(features["masked_lm_weights"])),
-        "random_next": int(np.count_nonzero(features["next_sentence_labels"])),
-    }
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,32 +61,31 @@ class RecordsSummary:
         return "\n".join(lines)
 
 
-def summarise(counts: Counts, shards: Shards, options: RecordOptions) -> RecordsSummary:
-    shares = {}
+def summarise(counts: Counts, options: RecordOptions) -> RecordsSummary:
+    def record_set(side: Mapping[str, int], paths: list[Path]) -> RecordSet:
+        records, has_pairs = side["records"], options.sentence_pairs
+        return RecordSet(
+            files=paths,
+            records=records,
+            documents=side["documents"],
+            sentences=side["sentences"],
+            tokens=side["tokens"],
+            unknown_share=side["unknown"] / side["tokens"],
+            tokens_per_record=side["length"] / records,
+            predictions_per_record=side["predictions"] / records,
+            random_next_share=side["random_next"] / records if has_pairs else None,
+            cut_share=_share_cut(side, options) if has_pairs else None,
+        )
+
+    shards, shares = options.shards, {}
     if options.sampling_exponent != 1:
         languages = files.split_patterns(options.input_file)
-        sizes = np.array([counts.languages[number] for number in range(len(languages))])
-        factors = planning.sampling_factors(sizes, options.sampling_exponent)
+        sizes = np.array([counts[False][f"tokens of language {n}"] for n in range(len(languages))])
+        factors = blocks.sampling_factors(sizes, options.sampling_exponent)
         for name, share, factor in zip(languages, sizes / sizes.sum(), factors, strict=True):
             shares[name] = (float(share), float(share * factor))
-    held_out = _record_set(counts.held_out, shards.held_out, options) if shards.held_out else None
-    return RecordsSummary(_record_set(counts.train, shards.train, options), held_out, shares)
-
-
-def _record_set(counts: Mapping[str, int], paths: list[Path], options: RecordOptions) -> RecordSet:
-    records, has_pairs = counts["records"], options.sentence_pairs
-    return RecordSet(
-        files=paths,
-        records=records,
-        documents=counts["documents"],
-        sentences=counts["sentences"],
-        tokens=counts["tokens"],
-        unknown_share=counts["unknown"] / counts["tokens"],
-        tokens_per_record=counts["length"] / records,
-        predictions_per_record=counts["predictions"] / records,
-        random_next_share=counts["random_next"] / records if has_pairs else None,
-        cut_share=_share_cut(counts, options) if has_pairs else None,
-    )
+    held_out = record_set(counts[True], shards.held_out) if shards.held_out else None
+    return RecordsSummary(record_set(counts[False], shards.train), held_out, shares)
 
 
 def _share_cut(counts: Mapping[str, int], options: RecordOptions) -> float:
@@ -118,9 +93,9 @@ def _share_cut(counts: Mapping[str, int], options: RecordOptions) -> float:
     return 1 - (counts["length"] - specials) / counts["gathered"]
 
 
-def warn_if_wrong(summary: Counts, options: RecordOptions, sentences: Iterable[str]) -> None:
+def warn_if_wrong(sides: Counts, options: RecordOptions, sentences: Iterable[str]) -> None:
     """Warns of records that will teach little. `sentences` are a sample of the corpus."""
-    counts = summary.train
+    counts = sides[False]
     warn_if_often_unknown(
         options.tokenizer, counts["unknown"], counts["tokens"], "the corpus", sentences
     )
@@ -129,20 +104,19 @@ def warn_if_wrong(summary: Counts, options: RecordOptions, sentences: Iterable[s
             "--do_whole_word_mask does nothing for this Chinese text: it needs spaces between "
             "the words, and no --replay_original."
         )
-    if round(options.max_seq_length * options.masked_lm_prob) > options.max_predictions_per_seq:
+    wanted = round(options.max_seq_length * options.masked_lm_prob)
+    if wanted > options.max_predictions_per_seq:
         _log.warning(
-            "--max_predictions_per_seq=%d caps --masked_lm_prob; a full record would take %d.",
-            options.max_predictions_per_seq,
-            round(options.max_seq_length * options.masked_lm_prob),
+            f"--max_predictions_per_seq={options.max_predictions_per_seq} caps --masked_lm_prob; "
+            f"a full record would take {wanted}."
         )
     if not options.sentence_pairs:
         return
-    for name, side in (("corpus", counts), ("held-out text", summary.held_out)):
+    for name, side in (("corpus", counts), ("held-out text", sides[True])):
         if side["documents"] == 1:
             _log.warning(
-                'The %s is one document, so its "random" texts come from the same document. '
-                "Put a blank line between documents.",
-                name,
+                f'The {name} is one document, so its "random" texts come from the same document. '
+                "Put a blank line between documents."
             )
     random_next, cut = counts["random_next"] / counts["records"], _share_cut(counts, options)
     long_lines = counts["tokens"] / counts["sentences"] > 0.5 * options.room
@@ -150,11 +124,7 @@ def warn_if_wrong(summary: Counts, options: RecordOptions, sentences: Iterable[s
         cause = "Lines are too long" if long_lines else "Documents are too short"
         remedy = "Split them into sentences with prepare_corpus, or make" if long_lines else "Make"
         _log.warning(
-            "%s for next-sentence prediction: %.0f%% of the pairs are random, and %.0f%% of their "
-            "tokens are cut. %s the records with --sentence_pairs=false and train with "
-            "--nsp_weight=0.",
-            cause,
-            100 * random_next,
-            100 * cut,
-            remedy,
+            f"{cause} for next-sentence prediction: {random_next:.0%} of the pairs are random, and "
+            f"{cut:.0%} of their tokens are cut. {remedy} the records with --sentence_pairs=false "
+            "and train with --nsp_weight=0."
         )

@@ -1,8 +1,8 @@
 """Makes a `vocab.txt` from a corpus's word counts, and says how well it fits."""
 
-import collections
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +12,10 @@ from bert_tf.base.decoding import EncodingOptions
 from bert_tf.base.errors import UserError
 from bert_tf.base.logs import get_logger, progress_bar
 from bert_tf.base.options import REQUIRED, PathName, Patterns, option, workers_option
-from bert_tf.base.workers import Workers
-from bert_tf.pretraining_data.documents import read_sentences
+from bert_tf.base.workers import Workers, batched_by_size
+from bert_tf.pretraining_data.blocks import sampling_factors
+from bert_tf.pretraining_data.documents import line_size, read_sentences
 from bert_tf.pretraining_data.options import SAMPLING_HELP
-from bert_tf.pretraining_data.planning import sampling_factors
 from bert_tf.pretraining_data.wordpiece_learner import learn_vocabulary
 from bert_tf.tokenization.tokenizer_files import casing_file, save_wordpiece
 from bert_tf.tokenization.wordpiece import Tokenizer
@@ -24,6 +24,8 @@ from bert_tf.tokenization.words import WordSplitter, compose, split_chunks
 _log = get_logger(__name__)
 
 _CASING_KEYS = {"do_lower_case", "strip_accents", "normalize_nfc", "tokenizer_class"}
+_CHARACTERS_A_CALL = 1_000_000
+_MOST_COUNTED = 2_000_000  # Distinct words of each language, which bounds the memory.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -78,16 +80,10 @@ class VocabSummary:
 
 
 def train_vocab(options: VocabOptions) -> VocabSummary:
-    languages = files.match_groups(options.input_file, "input_file")
-    output = files.named_path(options.output_file)
-    lower = options.do_lower_case
+    """Counts a corpus's words, learns a vocabulary of them, and saves it with its casing."""
+    output, lower = files.named_path(options.output_file), options.do_lower_case
     strip = lower if options.strip_accents is None else options.strip_accents
-    counts = count_words(
-        languages, WordSplitter(lower, strip), options.encoding, options.num_workers
-    )
-    if options.normalize_nfc and not strip:  # Stripping accents takes every letter apart.
-        counts = list(map(_composed, counts))
-
+    counts = _count_words(options, WordSplitter(lower, strip))
     mixed = mix(counts, options.sampling_exponent)
     vocabulary = learn_vocabulary(mixed, options.vocab_size)
     tokenizer = Tokenizer(vocabulary, lower, strip, options.normalize_nfc)
@@ -107,14 +103,7 @@ def train_vocab(options: VocabOptions) -> VocabSummary:
     return VocabSummary(output, len(tokenizer.vocabulary), lower, strip, coverage)
 
 
-def _composed(words: collections.Counter[str]) -> collections.Counter[str]:
-    composed = collections.Counter[str]()
-    for word, count in words.items():
-        composed[compose(word)] += count
-    return composed
-
-
-def _measure_coverage(tokenizer: Tokenizer, words: collections.Counter[str]) -> Coverage:
+def _measure_coverage(tokenizer: Tokenizer, words: Counter[str]) -> Coverage:
     pieces = unknown = 0
     for word, count in words.items():
         ids = tokenizer.encode(word)
@@ -123,26 +112,22 @@ def _measure_coverage(tokenizer: Tokenizer, words: collections.Counter[str]) -> 
     return Coverage(words.total(), pieces / words.total(), unknown / pieces)
 
 
-_TEXT_CHARACTERS = 1_000_000
-MOST_WORDS = 2_000_000  # Distinct ones for each language, which bounds the memory.
-
-
-def count_words(
-    languages: Sequence[Sequence[Path]],
-    splitter: WordSplitter,
-    encoding: str | None,
-    num_workers: int | None,
-) -> list[collections.Counter[str]]:
-    counts = [collections.Counter[str]() for _ in languages]
+def _count_words(options: VocabOptions, splitter: WordSplitter) -> list[Counter[str]]:
+    """Counts the words of each language."""
+    languages = files.match_groups(options.input_file, "input_file")
+    # Stripping accents takes every letter apart.
+    composes = options.normalize_nfc and not splitter.strip_accents
+    counts, forgotten = [Counter[str]() for _ in languages], 0
     bar = progress_bar("Counting", unit="word", unit_scale=True)
-    forgotten = 0
-    with bar, Workers(num_workers, splitter) as workers:
+    with bar, Workers(options.num_workers, (splitter, composes)) as workers:
         for paths, total in zip(languages, counts, strict=True):
-            for part in workers.map(_count, _texts(paths, encoding)):
+            lines = (line for path in paths for line in read_sentences(path, options.encoding))
+            texts = map(" ".join, batched_by_size(lines, _CHARACTERS_A_CALL, line_size))
+            for part in workers.map(_count, texts):
                 total.update(part)
                 bar.update(part.total())
-                if len(total) > MOST_WORDS:
-                    rare = total.most_common()[MOST_WORDS // 2 :]
+                if len(total) > _MOST_COUNTED:
+                    rare = total.most_common()[_MOST_COUNTED // 2 :]
                     forgotten += sum(total.pop(word) for word, _ in rare)
     if forgotten:
         _log.info("To bound memory, %d occurrences of the rarest words do not count.", forgotten)
@@ -151,31 +136,19 @@ def count_words(
     return counts
 
 
-def mix(counts: Sequence[collections.Counter[str]], exponent: float) -> dict[str, float]:
-    """One set of counts, in which each language's share is in proportion to its size^exponent."""
+def _count(how: tuple[WordSplitter, bool], text: str) -> Counter[str]:
+    (splitter, composes), words = how, Counter[str]()
+    for chunk, count in Counter(split_chunks(text)).items():
+        for word in splitter.chunk_words(chunk):
+            words[compose(word) if composes else word] += count
+    return words
+
+
+def mix(counts: Sequence[Counter[str]], exponent: float) -> dict[str, float]:
+    """Joins the languages' counts, with each one's share in proportion to its size^exponent."""
     factors = sampling_factors(np.array([language.total() for language in counts]), exponent)
-    mixed: dict[str, float] = collections.defaultdict(float)
+    mixed: dict[str, float] = defaultdict(float)
     for language, factor in zip(counts, factors.round(9).tolist(), strict=True):
         for word, count in language.items():
             mixed[word] += count * factor
     return dict(mixed)
-
-
-def _texts(paths: Sequence[Path], encoding: str | None) -> Iterator[str]:
-    lines, size = [], 0
-    for path in paths:
-        for line in read_sentences(path, encoding):
-            lines.append(line)
-            size += len(line) + 1
-            if size >= _TEXT_CHARACTERS:
-                yield " ".join(lines)
-                lines, size = [], 0
-    yield " ".join(lines)
-
-
-def _count(splitter: WordSplitter, text: str) -> collections.Counter[str]:
-    words = collections.Counter[str]()
-    for chunk, count in collections.Counter(split_chunks(text)).items():
-        for word in splitter.chunk_words(chunk):
-            words[word] += count
-    return words

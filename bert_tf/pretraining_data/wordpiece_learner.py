@@ -1,7 +1,8 @@
 """Learns a WordPiece vocabulary of a given size with tensorflow-text's learner."""
 
-import collections
+import functools
 import math
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 
 from bert_tf.base import startup
@@ -35,21 +36,17 @@ def learn_vocabulary(counts: Mapping[str, float], size: int) -> Vocabulary:
         | {"num_iterations": 4, "max_token_length": _LONGEST_PIECE, "reserved_tokens": fixed}
         | {"include_joiner_token": True, "joiner": "##"}
     )
-
-    def learn(threshold: float) -> list[str]:
-        tokens: list[str] = learner.learn_with_thresh(weighted, threshold, params)
-        return tokens
-
+    learn = functools.partial(learner.learn_with_thresh, weighted, params=params)
     tokens = fixed
     if weighted and size > len(fixed):
         guess = 2 * weighted[min(size - len(fixed), len(weighted) - 1)][1]
-        tokens = _search(learn, guess, fixed, size)
+        tokens = _search_threshold(learn, guess, fixed, size)
     filled = dict.fromkeys(tokens + [word for word in by_count if len(word) <= _LONGEST_PIECE])
     return Vocabulary(list(filled)[:size])
 
 
 def _choose_alphabet(counts: Mapping[str, float], room: int) -> list[str]:
-    frequencies: dict[str, float] = collections.defaultdict(float)
+    frequencies: dict[str, float] = defaultdict(float)
     for word, count in counts.items():
         for character in word:
             frequencies[character] += count
@@ -64,10 +61,10 @@ def _choose_alphabet(counts: Mapping[str, float], room: int) -> list[str]:
     return alphabet
 
 
-def _search(
+def _search_threshold(
     learn: Callable[[float], list[str]], threshold: float, fixed: list[str], size: int
 ) -> list[str]:
-    """The largest vocabulary found that fits.
+    """Tries thresholds for the count of a piece, and returns the largest vocabulary that fits.
 
     The number of pieces is nearly a power of the threshold, so a few tries do where the
     learner's own bisection takes some twenty.

@@ -57,6 +57,9 @@ def test_beam_reports_bad_input_in_one_line(flags, tmp_path):
 
 def test_without_beam_the_error_says_how_to_install_it(flags, refusal, monkeypatch):
     monkeypatch.setitem(sys.modules, "apache_beam", None)
+    # Another test may have imported the runner already.
+    monkeypatch.delitem(sys.modules, "bert_tf.pretraining_data.beam_runner", raising=False)
+    monkeypatch.delattr("bert_tf.pretraining_data.beam_runner", raising=False)
     assert "pip install apache-beam" in refusal(COMMAND, {**flags, "runner": "beam"})
 
 

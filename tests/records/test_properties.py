@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from bert_tf import Vocabulary
-from bert_tf.pretraining_data import documents, planning
+from bert_tf.pretraining_data import blocks, documents
 from bert_tf.pretraining_data.masking import unmask
 from tests.support import INPUTS, ORACLE, numbered_corpus, read_records
 
@@ -24,7 +24,7 @@ def make(run, tmp_path):
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(planning, "BLOCK_TOKENS", 3000)
+    monkeypatch.setattr(blocks, "BLOCK_TOKENS", 3000)
     monkeypatch.setattr(documents, "BUNDLE_CHARACTERS", 2000)
     monkeypatch.setattr(documents, "LONGEST_STRETCH", 900)
 
