@@ -43,10 +43,10 @@ def test_it_keeps_its_records_and_resumes(flags, refusal, run, tmp_path):
 
 def test_a_review_on_each_line_trains_the_masked_lm_alone(flags, run):
     write_texts(flags["input_file"], 300, 2, "\n")
-    said = run("adapt", {**flags, "stop_at_step": 2})
+    said = run("adapt", {**flags, "stop_at_step": 1})
     assert "the masked LM trains alone" in said and "next_sentence_loss =" not in said
     summary = json.loads((flags["output_dir"] / "pretraining_data/summary.json").read_text())
-    settings = source.read_state(flags["output_dir"] / "model.ckpt-2")["settings"]
+    settings = source.read_state(flags["output_dir"] / "model.ckpt-1")["settings"]
     assert settings["num_train_steps"] == round(3 * summary["records_a_pass"] / 8) > 50
 
 

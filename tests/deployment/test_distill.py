@@ -1,6 +1,7 @@
 """Distilling each kind of teacher."""
 
 import dataclasses
+import shutil
 
 import numpy as np
 import pytest
@@ -69,7 +70,7 @@ def test_each_example_gets_its_own_outputs(kind, toy, tmp_path, monkeypatch):
     assert student.labels == bert_tf.load(toy(kind)).labels
 
 
-def test_the_command_ends_with_both_side_by_side(run, loaded, toy, tmp_path):
+def test_the_command_ends_with_both_side_by_side(run, refusal, loaded, toy, tmp_path):
     taggings = loaded("tagger").tag(TEXTS[:60])
     lines = [
         "".join(f"{w.text}\t{w.tag}\n" for w in each.words if w.text.isalpha()) for each in taggings
@@ -97,7 +98,11 @@ def test_the_command_ends_with_both_side_by_side(run, loaded, toy, tmp_path):
     curve = [line["loss"] for line in read_metrics(tmp_path / "student") if "loss" in line]
     assert np.mean(curve[-5:]) < np.mean(curve[:5]) / 2
     assert bert_tf.load(tmp_path / "student").config.num_hidden_layers == 1
-    assert "Nothing to train" in run("distill", {"flagfile": tmp_path / "student/run.flags"})
+    again = {"flagfile": tmp_path / "student/run.flags"}
+    assert "Nothing to train" in run("distill", again)
+    assert "other student layers: [1], not [0]" in refusal(
+        "distill", {**again, "student_layers": "0,"}
+    )
 
 
 def test_a_run_resumes_without_its_teacher_running_again(loaded, tmp_path, monkeypatch):
@@ -107,16 +112,17 @@ def test_a_run_resumes_without_its_teacher_running_again(loaded, tmp_path, monke
     )
     options = {"unlabelled_file": PAIRS, "student_layers": [1], "num_train_steps": 3, **BRIEF}
     teacher = loaded("pairs")
-    bert_tf.distill(teacher, tmp_path / "whole", **options)
+    bert_tf.distill(teacher, tmp_path / "whole", save_checkpoints_steps=1, **options)
     taught = max(sizes)
-    bert_tf.distill(teacher, tmp_path / "parts", stop_at_step=1, **options)
+    later = shutil.ignore_patterns("model", "model.ckpt-[23].*")
+    shutil.copytree(tmp_path / "whole", tmp_path / "parts", ignore=later)
     first = read_checkpoint(tmp_path / "parts/model.ckpt-1")
     kernel = teacher.encoder.blocks[1].intermediate.kernel.numpy()
     np.testing.assert_allclose(
         first["bert/encoder/layer_0/intermediate/dense/kernel"], kernel, atol=2e-3
     )
     bert_tf.distill(teacher, tmp_path / "parts", **options)
-    assert sizes.count(taught) == 2
+    assert sizes.count(taught) == 1
     assert_same_bits(tmp_path / "whole/model.ckpt-3", tmp_path / "parts/model.ckpt-3")
 
 
@@ -169,13 +175,6 @@ def test_bad_input_is_refused_before_any_work(options, error, toy, tmp_path):
     with pytest.raises(UserError, match=error):
         bert_tf.distill(teacher, tmp_path / "run", **{"unlabelled_file": SINGLES, **options})
     assert not (tmp_path / "run").exists()
-
-
-def test_other_layers_do_not_resume_a_run(toy, tmp_path):
-    options = {"unlabelled_file": SINGLES, "num_train_steps": 1, **BRIEF}
-    bert_tf.distill(toy("tagger"), tmp_path, student_layers=[0], **options)
-    with pytest.raises(UserError, match=r"other student layers: \[0\], not \[1\]"):
-        bert_tf.distill(toy("tagger"), tmp_path, student_layers=[1], **options)
 
 
 def test_a_students_own_dense_layers_are_left_out(tmp_path):

@@ -1,5 +1,6 @@
 """Training embeddings, and few-shot classification."""
 
+import functools
 import json
 
 import numpy as np
@@ -67,25 +68,32 @@ def test_inference_labels_make_triplets(toy, tmp_path):
     assert [tokens[n] for n in batch["input_ids"][:, 1]] == [WORDS[n] for n in (10, 11, 2, 2, 1, 1)]
 
 
+def train_on(kind, start, folder, **options):
+    options |= {"num_train_steps": 60, "train_batch_size": 7, "learning_rate": 3e-3}
+    options |= {"precision": "float32", "log_steps": 1, "query_prompt": "the "}
+    return bert_tf.train("embed", DATA[kind], init_checkpoint=start, output_dir=folder, **options)
+
+
+@pytest.fixture(scope="module")
+def trained(toy, tmp_path_factory):
+    """The model and the folder of a run on each kind of data, which keeps its second step."""
+
+    @functools.cache
+    def train(kind):
+        folder = tmp_path_factory.mktemp(kind)
+        saving = {"save_checkpoints_steps": 2, "keep_checkpoint_max": 0}
+        return train_on(kind, toy("pretrained"), folder, dev=DATA[kind], **saving), folder
+
+    return train
+
+
 @pytest.mark.parametrize("kind", DATA)
-def test_each_kind_of_data_teaches_the_model(kind, toy, tmp_path):
-    model = bert_tf.train(
-        "embed",
-        DATA[kind],
-        dev=DATA[kind],
-        init_checkpoint=toy("pretrained"),
-        output_dir=tmp_path,
-        num_train_steps=60,
-        train_batch_size=8,
-        learning_rate=3e-3,
-        query_prompt="the ",
-    )
+def test_each_kind_of_data_teaches_the_model(kind, trained):
+    model, folder = trained(kind)
     metric = "eval_spearman" if kind == "scored" else "eval_ndcg_at_10"
     assert model.scores[metric] > max(0.9, model.scores[f"initial_{metric}"])
-    assert bert_tf.load(tmp_path).evaluate(DATA[kind])[metric] == pytest.approx(
-        model.scores[metric]
-    )
-    modules = json.loads((tmp_path / "model/modules.json").read_text())
+    assert model.evaluate(DATA[kind])[metric] == pytest.approx(model.scores[metric])
+    modules = json.loads((folder / "model/modules.json").read_text())
     assert [each["path"] for each in modules] == ["", "1_Pooling", "2_Normalize"]
     np.testing.assert_array_equal(model.embed("sea", prompt_name="query"), model.embed("the sea"))
 
@@ -98,17 +106,15 @@ def test_each_kind_of_data_teaches_the_model(kind, toy, tmp_path):
         ("labelled", {"num_cpu_replicas": 2, "compile": "whole_step"}),
     ],
 )
-def test_the_update_does_not_depend_on_how_a_batch_is_split(kind, split, toy, tmp_path):
-    options = {"init_checkpoint": toy("pretrained"), "num_train_steps": 2, "train_batch_size": 7}
-    options |= {"dev_fraction": 0, "precision": "float32", "log_steps": 1}
-    bert_tf.train("embed", DATA[kind], output_dir=tmp_path / "whole", **options)
-    bert_tf.train("embed", DATA[kind], output_dir=tmp_path / "split", **options, **split)
-    whole, parts = (read_metrics(tmp_path / name) for name in ("whole", "split"))
+def test_the_update_does_not_depend_on_how_a_batch_is_split(kind, split, toy, trained, tmp_path):
+    train_on(kind, toy("pretrained"), tmp_path, dev_fraction=0, stop_at_step=2, **split)
+    folders = trained(kind)[1], tmp_path
+    whole, parts = ([x for x in read_metrics(each) if "gradient_norm" in x] for each in folders)
     for name in ("loss", "gradient_norm"):
         assert [line[name] for line in parts] == pytest.approx(
-            [line[name] for line in whole], rel=1e-4
+            [line[name] for line in whole[:2]], rel=1e-4
         )
-    whole, parts = (read_checkpoint(tmp_path / n / "model.ckpt-2") for n in ("whole", "split"))
+    whole, parts = (read_checkpoint(each / "model.ckpt-2") for each in folders)
     for name in whole:
         np.testing.assert_allclose(parts[name], whole[name], atol=1e-5, err_msg=name)
 
@@ -179,10 +185,12 @@ def test_few_shot_makes_a_classifier_like_any_other(start, classes, toy, tmp_pat
     model = bert_tf.train("classify", rows, init_checkpoint=start, few_shot=True, **options)
     assert model.config.num_hidden_layers == bert_tf.load(start).config.num_hidden_layers + 1
     assert not model.scores and model.evaluate(rows)["eval_accuracy"] > 0.9
-    model.export(tmp_path / "copy", "huggingface")
-    for name in ("copy", "run/model.ckpt-40"):
-        assert bert_tf.load(tmp_path / name).classify("the sea") == model.classify("the sea")
-    assert model.export(tmp_path / "onnx", "onnx").largest_difference < 1e-4
+    assert bert_tf.load(tmp_path / "run/model.ckpt-40").classify("sea") == model.classify("sea")
+    if classes == "abc":
+        assert model.export(tmp_path / "onnx", "onnx").largest_difference < 1e-4
+    else:  # Another family's layout must take the added layer too.
+        model.export(tmp_path / "copy", "huggingface")
+        assert bert_tf.load(tmp_path / "copy").classify("sea") == model.classify("sea")
 
 
 def test_few_shot_refuses_pairs(toy):

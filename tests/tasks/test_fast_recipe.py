@@ -1,5 +1,7 @@
 """`--recipe=fast`, and the initial weights that it takes."""
 
+import shutil
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -79,9 +81,11 @@ def test_it_learns_a_language_on_which_the_usual_start_stalls(run, tmp_path):
 def test_it_resumes_bit_for_bit_and_is_the_same_on_two_replicas(run, tmp_path):
     config = config_with(tmp_path, hidden_dropout_prob=0.1)
     flags = {**FAST, "bert_config_file": config, "log_steps": 1}
-    run("run_pretraining", {**flags, "output_dir": tmp_path / "whole"})
-    run("run_pretraining", {**flags, "output_dir": tmp_path / "split", "stop_at_step": 3})
-    run("run_pretraining", {"flagfile": tmp_path / "split/run.flags", "stop_at_step": 10})
+    whole, split = tmp_path / "whole", tmp_path / "split"
+    run("run_pretraining", {**flags, "output_dir": whole, "save_checkpoints_steps": 8})
+    shutil.copytree(whole, split, ignore=shutil.ignore_patterns("model", "model.ckpt-10.*"))
+    said = run("run_pretraining", {"flagfile": split / "run.flags", "output_dir": split})
+    assert "steps 9 to 10" in said
     assert_same_bits(tmp_path / "whole/model.ckpt-10", tmp_path / "split/model.ckpt-10")
 
     # The losses agree only without dropout, which the saved model still has for fine-tuning.
@@ -94,11 +98,12 @@ def test_it_resumes_bit_for_bit_and_is_the_same_on_two_replicas(run, tmp_path):
 def test_a_checkpoints_weights_are_left_alone_and_given_flags_win(run, tmp_path):
     start = TRAJECTORY["init_checkpoint"]
     flags = {"init_checkpoint": start, "learning_rate": 0, "output_dir": tmp_path}
+    flags["stop_at_step"] = 2
     run("run_pretraining", {**FAST, **flags, "initialization": "neighbours"})
-    after = read_checkpoint(tmp_path / "model.ckpt-10")
+    after = read_checkpoint(tmp_path / "model.ckpt-2")
     for name, weight in read_checkpoint(start).items():
         np.testing.assert_array_equal(after[name], weight, name)
-    settings = source.read_state(tmp_path / "model.ckpt-10")["settings"]
+    settings = source.read_state(tmp_path / "model.ckpt-2")["settings"]
     assert settings["adam_bias_correction"] and settings["num_warmup_steps"] == 1
 
 

@@ -49,28 +49,30 @@ class DistillOptions(FineTuningOptions):
         "as 0,5,11. By default it gets the lowest quarter.",
     )
     student: PathName | None = option(
-        None, "Or the student starts as this pre-trained model, which has the teacher's vocabulary."
+        None,
+        "A pre-trained model to start the student from, in place of --student_layers. It must "
+        "have the teacher's vocabulary.",
     )
     train_file: PathName | Rows | None = data_option(
         "train_file", "Labelled examples, as the teacher's task reads them, to learn from."
     )
     unlabelled_file: Patterns | Rows | None = data_option(
         "unlabelled_file",
-        "More texts to learn from, as predict reads them. Join several with commas.",
+        "Unlabelled texts to learn from, as predict reads them. Join several with commas.",
     )
     input_format: InputFormat = option(
         "auto", "The layout of --unlabelled_file. auto goes by the file's name and its first line."
     )
     long_text: LongText | None = option(
         None,
-        "What to classify or embed of a text that is too long. By default it is the teacher's.",
+        "How much of a text longer than --max_seq_length is read. By default as the teacher does.",
     )
     max_seq_length: int = option(
         512, "The most tokens in a sequence. By default it is the teacher's.", minimum=1
     )
     temperature: float = option(
         2.0,
-        "Both models' logits are divided by it, so that unlikely labels teach too.",
+        "The number that divides both models' logits. A high one lets unlikely labels teach too.",
         minimum=0.01,
         tag="learning",
     )

@@ -50,9 +50,11 @@ class EmbedOptions(FineTuningOptions):
         tag="learning",
     )
     query_prompt: str | None = option(
-        None, "Put before each query, and saved with the model. By default the model's own."
+        None, "A text to put before each query, saved with the model. By default the model's own."
     )
-    document_prompt: str | None = option(None, "The same for each text that goes with a query.")
+    document_prompt: str | None = option(
+        None, "A text to put before each document, saved with the model. By default its own."
+    )
     data: EmbedDataOptions = group(EmbedDataOptions)
     # `predict` and `search` use the trained model.
     test_file: None = internal(None)
