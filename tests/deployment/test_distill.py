@@ -112,7 +112,8 @@ def test_a_run_resumes_without_its_teacher_running_again(loaded, tmp_path, monke
     )
     options = {"unlabelled_file": PAIRS, "student_layers": [1], "num_train_steps": 3, **BRIEF}
     teacher = loaded("pairs")
-    bert_tf.distill(teacher, tmp_path / "whole", save_checkpoints_steps=1, **options)
+    bert_tf.distill(teacher, tmp_path / "parts", save_checkpoints_steps=1, **options)
+    (tmp_path / "parts").rename(tmp_path / "whole")
     taught = max(sizes)
     later = shutil.ignore_patterns("model", "model.ckpt-[23].*")
     shutil.copytree(tmp_path / "whole", tmp_path / "parts", ignore=later)
