@@ -16,7 +16,7 @@ from bert_tf.base.logs import get_logger
 from bert_tf.base.options import option
 from bert_tf.base.workers import batched_by_size
 from bert_tf.formats import records
-from bert_tf.formats.columns import ID, LABEL, TEXT, Role, find_fields
+from bert_tf.formats.columns import ID, LABEL, TEXT, Role, find_columns, find_fields
 from bert_tf.formats.sources import JSON_SUFFIXES, file_suffix
 from bert_tf.formats.table import TableOptions
 from bert_tf.tokenization.words import IDEOGRAPHS
@@ -259,9 +259,8 @@ def _read_parquet(path: Path, options: ReadOptions, findings: Findings) -> Strea
 def _read_table(path: Path, options: ReadOptions, findings: Findings) -> Stream:
     findings.layouts[_FORMATS["table"]] += 1
     roles = [_TEXT.asked(options) if "text_field" in options.given else _TEXT, LABEL.optional, ID]
-    layout = TableOptions(encoding=options.encoding)
-    table, found = records.read_columns(path, layout, roles, False)
-    for text in table.texts(found[0]):
+    table = records.read_table(path, TableOptions(encoding=options.encoding), False, roles)
+    for text in table.texts(find_columns(table, roles)[0]):
         yield from _read_document(text, findings)
 
 
