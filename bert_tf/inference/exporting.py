@@ -3,6 +3,7 @@
 import dataclasses
 import importlib.util
 import os
+import pkgutil
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -186,7 +187,8 @@ def _write_graph(engine: KerasEngine, folder: Path, options: FormatOptions) -> "
             "A graph can hold only a WordPiece tokenizer without added tokens. Give --inputs=ids "
             "or --format=onnx, and tokenize with the tokenizer.json that comes with either."
         )
-    exporter = task.exporter(engine.runner(task))
+    name, runner = registry.training_of(task).exporter, engine.runner(task)
+    exporter = pkgutil.resolve_name(name)(task, runner) if name else task.exporter(runner)
     if options.format == "onnx":
         from bert_tf.export import onnx_file
 

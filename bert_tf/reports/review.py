@@ -13,9 +13,10 @@ import statistics
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Set
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Generic, NamedTuple, Self
 
 import numpy as np
+from typing_extensions import TypeVar
 
 from bert_tf.base import files
 from bert_tf.base.errors import UserError
@@ -27,6 +28,8 @@ from bert_tf.reports.results import Encoded, Predictions
 from bert_tf.tokenization.words import WordSplitter, is_punctuation
 
 _log = get_logger(__name__)
+
+_TaskT = TypeVar("_TaskT", default=Any)
 
 _RESAMPLES = 200
 # The TF-IDF baseline learns from a sample of at most this size, so that it stays quick.
@@ -59,8 +62,11 @@ class ErrorTable(NamedTuple):
         return sorted(self.rows, key=lambda row: -(row[1][-1] or 0))
 
 
-class Evaluator(abc.ABC):
+class Evaluator(abc.ABC, Generic[_TaskT]):
     """Scores a task's predictions, and writes them to a run's folder."""
+
+    def __init__(self, task: _TaskT) -> None:
+        self.task = task
 
     @property
     @abc.abstractmethod

@@ -53,6 +53,9 @@ class Training(abc.ABC, Generic[TaskT, RunOptionsT, DataOptionsT]):
     summary: ClassVar[str]
     # The flags that `bert_tf.train` calls `data`, `dev` and `test`.
     data_flags: ClassVar[Mapping[str, str]]
+    # What makes an `Exporter` of the task and its runner. Its module imports TensorFlow, so it is
+    # given by name, as "module:class".
+    exporter: ClassVar[str] = ""
 
     @abc.abstractmethod
     def prepare(self, options: RunOptionsT, scratch: Path) -> Run:
@@ -83,6 +86,7 @@ class FineTuning(Training[TaskT, OptionsT, DataOptionsT]):
     data_flags = {"data": "train_file", "dev": "dev_file", "test": "test_file"}
     # The options that become the task's settings, and so the model's defaults in later use.
     remembered: ClassVar[tuple[str, ...]] = ("max_seq_length",)
+    evaluator: type[Evaluator[Any]] | None = None
 
     def prepare(self, options: OptionsT, scratch: Path) -> Run:
         # The model to start from, or without --do_train the one to use.
@@ -114,7 +118,7 @@ class FineTuning(Training[TaskT, OptionsT, DataOptionsT]):
                 task, options = self._fit_length(task, data.train.items, options)
             examples, title = data.train.items, f"Training data ({data.train.source})"
             task, training_set = self.training_set(task, examples, title, options)
-        held_out = HeldOut(task, data, options.data)
+        held_out = self.held_out(task, data, options.data)
         if training_set and options.defaults == "fitted":
             options = self.fit_defaults(task, options, training_set.batches, held_out.dev_size)
 
@@ -127,7 +131,7 @@ class FineTuning(Training[TaskT, OptionsT, DataOptionsT]):
         sources = Sources(dev=splits.sources_by_suffix(data, DATA_FLAG))
         task, sets = self.read(task, sources, options)
         task, sets = self.prepare_dev(task, sets, options)
-        return HeldOut(task, sets, options).evaluate(runner)
+        return self.held_out(task, sets, options).evaluate(runner)
 
     # The steps that a task may change, in their order.
 
@@ -200,6 +204,13 @@ class FineTuning(Training[TaskT, OptionsT, DataOptionsT]):
         return defaults.fit(options, task.config, len(batches), dev_size)
 
     # The steps that are the same for all.
+
+    def held_out(self, task: Task, data: Splits, options: EvaluationOptions) -> "HeldOut":
+        """Encodes the dev and test sets."""
+        found = HeldOut(task, data, options)
+        if self.evaluator:
+            found.evaluator = self.evaluator(task)
+        return found
 
     def data_options(self, options: OptionsT) -> DataOptionsT:
         assert isinstance(options.data, self.evaluation_options)

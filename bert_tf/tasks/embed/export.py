@@ -1,16 +1,16 @@
 """An encoder as a graph that gives vectors."""
 
-import dataclasses
 from typing import TYPE_CHECKING, Any
 
 import tensorflow as tf
 
 from bert_tf.batching.windows import Texts
-from bert_tf.checkpoints.sentence_modules import PoolingConfig
+from bert_tf.checkpoints.names import encoder_of
 from bert_tf.export.exporter import Inputs, Outputs, WholeTextExporter
 from bert_tf.layers.encoder import row_starts
 from bert_tf.layers.heads import pool, pool_to_onnx, project, project_to_onnx
 from bert_tf.runtime.runner import Runner
+from bert_tf.tasks.embed.task import EmbedTask
 
 if TYPE_CHECKING:
     from bert_tf.layers.onnx_graph import OnnxGraph
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 _PLAIN_POOLINGS = {"mean_embedding": "mean", "cls_embedding": "cls"}
 
 
-@dataclasses.dataclass(eq=False)
 class EmbedExporter(WholeTextExporter):
     """Exports the model's own `embedding` of `size` numbers, and two plain poolings.
 
@@ -26,9 +25,12 @@ class EmbedExporter(WholeTextExporter):
     which ids must already hold.
     """
 
-    pooling: PoolingConfig
-    size: int
-    unpooled_tokens: int
+    def __init__(self, task: Any, runner: Runner) -> None:
+        """Takes any model, such as a pre-trained one, as its encoder."""
+        task = EmbedTask(task.config, task.tokenizer, task.settings)
+        super().__init__(task, Runner(task, encoder_of(runner.model)))
+        self.pooling, self.size = task.pipeline, task.size
+        self.unpooled_tokens = task.unpooled_tokens
 
     def from_ids(self, inputs: Inputs) -> Outputs:
         encoder, skipped = self.runner.model, self.unpooled_tokens

@@ -1,7 +1,8 @@
 """Embeddings: the last layer's vectors, pooled into one for each text."""
 
+import pkgutil
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, cast
 
 import numpy as np
 
@@ -190,9 +191,8 @@ class EmbedTask(Task):
         return {"embedding": result.tolist()}
 
     def exporter(self, runner: Runner) -> "Exporter":
-        from bert_tf.tasks.embed.export import EmbedExporter
-
-        return EmbedExporter(self, runner, self.pipeline, self.size, self.unpooled_tokens)
+        make = pkgutil.resolve_name("bert_tf.tasks.embed.export:EmbedExporter")
+        return cast("Exporter", make(self, runner))
 
 
 def _first_marked(examples: Arrays) -> np.ndarray:
