@@ -17,8 +17,9 @@ import regex
 from bert_tf.base import files
 from bert_tf.base.errors import UserError, name_some
 from bert_tf.base.logs import get_logger
+from bert_tf.formats.sources import Objects
 from bert_tf.formats.spans import Annotation, Layout, Offsets, Span, Tool, to_utf16
-from bert_tf.formats.table import Objects, Table, table_of_objects
+from bert_tf.formats.table import Table
 from bert_tf.tokenization.words import UNSPACED
 
 _log = get_logger(__name__)
@@ -78,6 +79,7 @@ def with_unit(layout: Layout, unit: Offsets = "auto") -> Layout:
 
 
 def _tool_of(field: str, span: Any) -> Tool | None:
+    """The tool that writes a span so, or None if this is no span."""
     if isinstance(span, list):
         is_triple = len(span) == 3 and all(str(n).lstrip("-")[:1].isdecimal() for n in span[:2])
         is_named = is_triple and (field in _SPANS_FIELDS or isinstance(span[2], str))
@@ -134,6 +136,7 @@ def read_task(
 
 
 def check_agreement(annotations: Sequence[object], where: str) -> None:
+    """Refuses a task whose annotators disagree."""
     if any(each != annotations[0] for each in annotations):
         raise UserError(
             f"{where}: its annotations disagree. Keep one, or mark one as the ground truth."
@@ -171,7 +174,7 @@ def _answers(results: Sequence[Fields]) -> dict[str, list[str]]:
 def table_of_tasks(path: Path, tasks: Objects, labelled: bool) -> Table:
     """A row for each task: its data, and a column for each question that was answered."""
     if not labelled:
-        return table_of_objects(path, [(line, dict(data_of(task))) for line, task in tasks])
+        return Table.of_objects(path, [(line, dict(data_of(task))) for line, task in tasks])
     answers = []
     for _, task in tasks:
         where = f"{path}, task {task.get('id')}"
@@ -188,14 +191,12 @@ def table_of_tasks(path: Path, tasks: Objects, labelled: bool) -> Table:
         if own is None or not (own or several):
             left_out.append(str(task.get("id")))
         else:
-            labels = {
-                q: own.get(q, []) if q in several else own.get(q, [None])[0] for q in questions
-            }
-            objects.append((line, {**data_of(task), **labels}))
+            row = {q: own.get(q, []) if q in several else own.get(q, [None])[0] for q in questions}
+            objects.append((line, {**data_of(task), **row}))
     if left_out:
         tasks_left = f"{len(left_out)} task(s) that were skipped or have no label"
         _log.warning("%s: leaving out %s: %s.", path, tasks_left, name_some(left_out))
-    table = table_of_objects(path, objects)
+    table = Table.of_objects(path, objects)
     return dataclasses.replace(table, answers=tuple(map((table.header or []).index, questions)))
 
 
@@ -236,6 +237,7 @@ def _listed(fields: Fields, key: str) -> list[Fields]:
 
 
 def write_for_correcting(folder: Path, annotations: Sequence[Annotation], layout: Layout) -> None:
+    """Writes predictions into the folder, as the file that the layout's tool imports."""
     suffix = ".json" if layout.tool == "label_studio" else ".jsonl"
     path = folder / f"predictions.{layout.tool}{suffix}"
     with files.atomic_file(path) as draft, draft.open("wb") as file:
@@ -262,7 +264,13 @@ def as_tool_record(found: Annotation, layout: Layout, first_id: int = 0) -> dict
 
     doccano's ids count from `first_id`, since they must be unique in the whole file.
     """
-    record = {**_other_fields(found), layout.text_field: found.text}
+    fields, replaced = data_of(found.fields), {"relations", *_OUTDATED}
+    if found.layout:
+        replaced |= {found.layout.spans_field, found.layout.text_field}
+    if fields.get("answer") in ("accept", "reject", "ignore"):
+        replaced.add("answer")
+    record = {name: value for name, value in fields.items() if name not in replaced}
+    record[layout.text_field] = found.text
     spans = [{**_located(found.text, span, layout), "label": span.label} for span in found.spans]
     numbers = {span: number for number, span in enumerate(found.spans)}
     links = [(numbers[head], numbers[tail], label) for head, tail, label in found.links]
@@ -282,15 +290,6 @@ def as_tool_record(found: Annotation, layout: Layout, first_id: int = 0) -> dict
     return record | {layout.spans_field: listed} | ({"relations": relations} if links else {})
 
 
-def _other_fields(found: Annotation) -> dict[str, Any]:
-    fields, replaced = data_of(found.fields), {"relations", *_OUTDATED}
-    if found.layout:
-        replaced |= {found.layout.spans_field, found.layout.text_field}
-    if fields.get("answer") in ("accept", "reject", "ignore"):
-        replaced.add("answer")
-    return {name: value for name, value in fields.items() if name not in replaced}
-
-
 def _located(text: str, span: Span, layout: Layout) -> dict[str, Any]:
     start, end = (to_utf16(n, text) if layout.utf16 else n for n in span.bounds)
     return {"start": start, "end": end, "text": text[span.start : span.end]}
@@ -303,10 +302,8 @@ def _for_label_studio(
     tags = {"from_name": layout.spans_field, "to_name": layout.text_tag, "type": "labels"}
     results: list[Fields] = []
     for number, span in enumerate(spans):
-        value = {name: span[name] for name in ("start", "end", "text")}
-        results.append(
-            {"id": f"span{number}", **tags, "value": value | {"labels": [span["label"]]}}
-        )
+        value = {key: span[key] for key in ("start", "end", "text")} | {"labels": [span["label"]]}
+        results.append({"id": f"span{number}", **tags, "value": value})
     for head, tail, label in links:
         ends = {"from_id": f"span{head}", "to_id": f"span{tail}"}
         results.append({"type": "relation", **ends, "direction": "right", "labels": [label]})

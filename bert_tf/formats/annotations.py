@@ -18,21 +18,12 @@ from bert_tf.base.files import split_commas
 from bert_tf.base.logs import get_logger
 from bert_tf.base.options import Options
 from bert_tf.formats import annotation_tools as tools
+from bert_tf.formats import spans
 from bert_tf.formats.annotation_tools import Fields
 from bert_tf.formats.columns import TEXT, ColumnNames
-from bert_tf.formats.sources import Source, source_location
-from bert_tf.formats.spans import (
-    Annotation,
-    Layout,
-    Link,
-    Offsets,
-    Span,
-    from_utf16,
-    locate_text,
-    to_utf16,
-    trimmed,
-)
-from bert_tf.formats.table import Objects, as_text, plain_name
+from bert_tf.formats.sources import Objects, Source, source_location
+from bert_tf.formats.spans import Annotation, Layout, Link, Offsets, Span
+from bert_tf.formats.table import as_text, plain_name
 
 _log = get_logger(__name__)
 
@@ -103,9 +94,8 @@ def read_annotations(
             "--label_column, joined by commas."
         )
     location, unit = functools.partial(source_location, source), options.values()["offsets"]
-    return AnnotationReader(location, wanted, labelled, text_field, unit, asked).read(
-        objects, layout
-    )
+    reader = AnnotationReader(location, wanted, labelled, text_field, unit, asked)
+    return reader.read(objects, layout)
 
 
 @dataclasses.dataclass
@@ -184,14 +174,15 @@ class AnnotationReader:
             return None
         drafts = []
         for items, relations in versions:
-            spans = read_spans(items, where)
-            links = _read_links(relations, spans, where) if self.wanted == "links" else []
-            spans += [end for link in links for end in link[:2] if not end.label]
-            drafts.append(draft._replace(spans=spans, links=links))
+            stated = read_spans(items, where)
+            links = _read_links(relations, stated, where) if self.wanted == "links" else []
+            stated += [end for link in links for end in link[:2] if not end.label]
+            drafts.append(draft._replace(spans=stated, links=links))
         tools.check_agreement([each.content for each in drafts], where)
         return drafts[0] if drafts else draft
 
     def _counts_utf16(self, drafts: Sequence[_Draft], layout: Layout) -> bool:
+        """Whether offsets count UTF-16 units: by the flag, by the spans' vote, or by the tool."""
         if self.unit != "auto":
             return self.unit == "utf16"
         votes = _votes_for_utf16([(each.text, span) for each in drafts for span in each.spans])
@@ -207,6 +198,7 @@ class AnnotationReader:
         return utf16
 
     def _checked(self, draft: _Draft, layout: Layout) -> Annotation:
+        """The annotation with those spans that its text has, and the relations between them."""
         wanted = () if self.wanted == "texts" else draft.spans
         found = {span: self._in_text(span, draft, layout.utf16) for span in wanted}
         links = []
@@ -215,19 +207,19 @@ class AnnotationReader:
                 links.append(Link(head, tail, label))
             else:
                 self._troubles[_ORPHANED].append(draft.where)
-        spans = tuple(sorted(set(filter(None, found.values()))))
+        kept = tuple(sorted(set(filter(None, found.values()))))
         layout = layout._replace(text_field=draft.text_field)
         distinct = tuple(dict.fromkeys(links))
-        return Annotation(draft.text, spans, distinct, draft.line, draft.fields, layout)
+        return Annotation(draft.text, kept, distinct, draft.line, draft.fields, layout)
 
     def _in_text(self, span: StatedSpan, draft: _Draft, utf16: bool) -> Span | None:
         """The span in characters, moved if need be to the text that it states."""
         start, end = checked_offsets(draft.text, span, draft.where, utf16)
         if span.text and _words(draft.text[start:end]) != _words(span.text):
-            start, end = locate_text(span.text, start, draft.text) or (0, 0)
+            start, end = spans.locate_text(span.text, start, draft.text) or (0, 0)
             if end:
                 self._troubles[_MOVED].append(draft.where)
-        if (kept := trimmed(draft.text, Span(start, end, span.label))) is None:
+        if (kept := spans.trimmed(draft.text, Span(start, end, span.label))) is None:
             self._troubles[_MISSING].append(draft.where)
         return kept
 
@@ -253,7 +245,7 @@ def _find_text_field(fields: Fields, asked: str | None, layout: Layout) -> str |
 
 def read_spans(items: Sequence[Any], where: str) -> list[StatedSpan]:
     """Reads spans in any tool's spelling. One with several labels becomes one for each."""
-    spans = []
+    stated = []
     for number, item in enumerate(items):
         if _is_refused(item):
             continue
@@ -265,23 +257,21 @@ def read_spans(items: Sequence[Any], where: str) -> list[StatedSpan]:
         own_id = None if fields.get("id") is None else str(fields["id"])
         labels = fields.get("labels") or [fields.get("label", fields.get("type"))]
         for label in labels if isinstance(labels, list) else [labels]:
-            spans.append(StatedSpan(start, end, _label(label), text, own_id, number))
-    return spans
+            stated.append(StatedSpan(start, end, _label(label), text, own_id, number))
+    return stated
 
 
-def _read_links(items: Any, spans: Sequence[StatedSpan], where: str) -> list[_StatedLink]:
-    """Reads relations, which name their ends by id, by offsets, or by their number in `spans`."""
-    known = {key: span for span in reversed(spans) for key in (span.id, span[:2], span.number)}
+def _read_links(items: Any, stated: Sequence[StatedSpan], where: str) -> list[_StatedLink]:
+    """Reads relations, which name their ends by id, by offsets, or by their span's number."""
+    known = {key: span for span in reversed(stated) for key in (span.id, span[:2], span.number)}
     links = []
     for item in _as_list(items, "relations", where):
         if _is_refused(item):
             continue
         ends, label = [], ""
         if isinstance(item, list | tuple) and len(item) == 3:
-            ends, label = (
-                [known.get(n) if _is_whole(n) else None for n in item[:2]],
-                _label(item[2]),
-            )
+            ends = [known.get(n) if _is_whole(n) else None for n in item[:2]]
+            label = _label(item[2])
         elif isinstance(item, Mapping):
             ends, label = _ends(item, known, where), _label(item.get("label", item.get("type")))
         if not (ends and label):
@@ -358,16 +348,18 @@ def checked_offsets(text: str, span: StatedSpan, where: str, utf16: bool) -> tup
 
 
 def _in_characters(text: str, span: StatedSpan, utf16: bool) -> tuple[int, int] | None:
-    if not 0 <= span.start <= span.end <= (to_utf16(len(text), text) if utf16 else len(text)):
+    length = spans.to_utf16(len(text), text) if utf16 else len(text)
+    if not 0 <= span.start <= span.end <= length:
         return None
-    return (from_utf16(span.start, text), from_utf16(span.end, text)) if utf16 else span[:2]
+    start, end = (spans.from_utf16(offset, text) if utf16 else offset for offset in span[:2])
+    return start, end
 
 
-def _votes_for_utf16(spans: Sequence[tuple[str, StatedSpan]]) -> list[int]:
+def _votes_for_utf16(stated: Sequence[tuple[str, StatedSpan]]) -> list[int]:
     """For each span whose place depends on the unit: 1 if UTF-16 fits better, -1 if worse, or 0."""
     certain, doubtful = set(), []
-    for text, span in spans:
-        if to_utf16(span.end, text) > min(span.end, len(text)):
+    for text, span in stated:
+        if spans.to_utf16(span.end, text) > min(span.end, len(text)):
             doubtful.append((text, span))
         else:
             certain.add(text[span.start : span.end])

@@ -16,10 +16,10 @@ from bert_tf.base.options import Options, group, option
 from bert_tf.base.startup import collection_paused
 from bert_tf.formats.columns import LABEL, Column, ColumnNames, Role, find_columns, text_roles
 from bert_tf.formats.delimited import QUOTED_CELL, unquoted
-from bert_tf.formats.labels import LabelColumn, LabelSet, adopt_order, as_score
+from bert_tf.formats.labels import LabelColumn, LabelSet, as_score
 from bert_tf.formats.records import read_table
 from bert_tf.formats.sources import Examples, Rows, Source
-from bert_tf.formats.table import Row, Table, TableOptions
+from bert_tf.formats.table import Columns, Row, Table, TableOptions
 
 _log = get_logger(__name__)
 
@@ -63,6 +63,7 @@ class TableReader:
 
     @collection_paused()
     def read(self, source: Source, labelled: bool) -> Examples[LabelledTexts]:
+        """Reads a table's texts, and if it is `labelled`, their targets."""
         roles = text_roles(ColumnNames.of(self.options), self.text_columns)
         label = LABEL.asked(self.options).replace(stored=self.label_column)
         table = read_table(source, self.options.table, labelled, [*roles, label])
@@ -75,22 +76,20 @@ class TableReader:
         if self.text_columns is None:
             self.text_columns = list(map(table.name, text_columns))
         texts = list(zip(*map(table.texts, text_columns), strict=True))
-        _check_for_empty_texts(table, texts)
+        rows = zip(table.rows, texts, strict=True)
+        if empty := [row for row, each in rows if not all(map(str.strip, each))]:
+            if len(empty) == len(texts) > 1:
+                raise UserError(f"{source}: every row has an empty text. Check --text_column.")
+            _log.warning("%s: the first of %d empty text(s).", table.where(empty[0]), len(empty))
         lines = [row.line for row in table.rows]
         others = table.other_columns([*text_columns, label_columns if labelled else ()])
         if not labelled:
             return Examples(source, list(map(LabelledTexts, texts)), lines, others)
         column = LabelColumn(table, label_columns)
-        self.label_set = self.label_set or self._find_labels(column)
+        if not self.label_set:
+            self.label_set = column.find_labels(self.problem_type, self.earlier_labels)
         targets = column.targets(self.label_set)
         return Examples(source, list(map(LabelledTexts, texts, targets)), lines, others)
-
-    def _find_labels(self, column: LabelColumn) -> LabelSet:
-        seen = column.find_labels(self.problem_type)
-        # A dataset's own order keeps the meaning of its numbers. A model's keeps its head.
-        classes = column.source.classes if isinstance(column.source, Rows) else {}
-        names = adopt_order(adopt_order(seen.names, classes.get(column.title)), self.earlier_labels)
-        return LabelSet(seen.problem_type, names if seen.names else ())
 
 
 def _for_test_table(roles: Sequence[Role], table: Table) -> list[Role]:
@@ -106,23 +105,16 @@ def _for_test_table(roles: Sequence[Role], table: Table) -> list[Role]:
     return [role.replace(given=None) for role in roles]
 
 
-def _check_for_empty_texts(table: Table, texts: Sequence[tuple[str, ...]]) -> None:
-    rows = zip(table.rows, texts, strict=True)
-    empty = [row for row, each in rows if not all(map(str.strip, each))]
-    if len(empty) == len(texts) > 1:
-        raise UserError(f"{table.source}: every row has an empty text. Check --text_column.")
-    if empty:
-        _log.warning("%s: the first of %d empty text(s).", table.where(empty[0]), len(empty))
-
-
 # GLUE, XNLI and PAWS-X.
+
+_Names = tuple[str, ...]
 
 
 class Split(NamedTuple):
     """One tab-separated file of a benchmark. Columns count from 0, and -1 is the last."""
 
     file: str
-    texts: tuple[int, ...]
+    texts: Columns
     label: int | None = None
     language: int | None = None
     # What tells a second dev or test set's results from the first's. That set may be absent.
@@ -138,19 +130,15 @@ class Split(NamedTuple):
 class GlueTask(NamedTuple):
     """A benchmark's labels (none for regression), metrics and files. The first metric leads."""
 
-    labels: tuple[str, ...]
-    metrics: tuple[str, ...]
+    labels: _Names
+    metrics: _Names
     train: Split
     dev: tuple[Split, ...]
     test: tuple[Split, ...]
 
 
 def _usual_layout(
-    labels: tuple[str, ...],
-    metrics: tuple[str, ...],
-    texts: tuple[int, ...],
-    label: int,
-    test_texts: tuple[int, ...] | None = None,
+    labels: _Names, metrics: _Names, texts: Columns, label: int, test_texts: Columns = ()
 ) -> GlueTask:
     train, dev = Split("train.tsv", texts, label), Split("dev.tsv", texts, label)
     return GlueTask(labels, metrics, train, (dev,), (Split("test.tsv", test_texts or texts),))
@@ -230,6 +218,7 @@ def read_glue(
 def read_split(
     task: GlueTask, split: Split, data_dir: Path, language: str, encoding: str | None = None
 ) -> Examples[LabelledTexts]:
+    """Reads one file of a benchmark, whose columns are known."""
     path = split.path(data_dir, language)
     rows = _read_rows(path, encoding, max(*split.texts, split.label or 0) + 1)
     if rows and split.may_have_header and _is_header(task, split, rows[0].cells):
@@ -273,17 +262,14 @@ def _read_rows(path: Path, encoding: str | None, needed: int) -> list[Row]:
                 f"{path}, line {line}: {len(cells)} tab-separated fields, but {expected}. Mend "
                 "the line, or check --task_name."
             )
-    if not _quoted_by_a_spreadsheet([cell for row in rows for cell in row.cells]):
+    # Every quote may also follow CSV's rules just because some texts are quotations.
+    all_cells = [cell for row in rows for cell in row.cells]
+    quoted = [cell for cell in all_cells if '"' in cell]
+    is_telling = any('""' in cell[1:-1] for cell in quoted) or 2 * len(quoted) > len(all_cells)
+    if not (is_telling and all(map(QUOTED_CELL.fullmatch, quoted))):
         return rows
     _log.info("%s is quoted as spreadsheets do it; removing that quoting.", path)
     return [Row(row.line, list(map(unquoted, row.cells))) for row in rows]
-
-
-def _quoted_by_a_spreadsheet(cells: list[str]) -> bool:
-    """Whether every quote follows CSV's rules, and not just because some text is a quotation."""
-    quoted = [cell for cell in cells if '"' in cell]
-    is_telling = any('""' in cell[1:-1] for cell in quoted) or 2 * len(quoted) > len(cells)
-    return is_telling and all(map(QUOTED_CELL.fullmatch, quoted))
 
 
 def _is_header(task: GlueTask, split: Split, cells: list[str]) -> bool:

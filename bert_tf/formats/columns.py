@@ -10,14 +10,14 @@ import dataclasses
 import functools
 import re
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from bert_tf.base.errors import UserError
 from bert_tf.base.logs import get_logger
 from bert_tf.base.options import Options
 from bert_tf.formats.sources import Rows
-from bert_tf.formats.table import Columns, HeaderHints, Table, count_words, is_number, plain_name
+from bert_tf.formats.table import Columns, Table, count_words, is_number, plain_name
 
 _log = get_logger(__name__)
 
@@ -33,7 +33,7 @@ TEXT_NAMES = (
 FIRST_NAMES = "texta|text1|sentence1|premise|question1|1string"
 SECOND_NAMES = "textpair|textb|text2|sentence2|hypo(thesis)?|question2|2string"
 TITLE_NAMES = "title|titel|标题"
-LABEL_NAMES = "(gold)?label|labels|标签"
+LABEL_NAMES = "label|goldlabel|labels|标签"
 CLASS_NAMES = "class|category|klasse|kategorie|类别"
 SCORE_NAMES = "(similarity|relatedness|relevance)?score|similarity|rating"
 _OTHER_LABEL_NAMES = (
@@ -71,6 +71,11 @@ class Role:
 
     def replace(self, **changes: Any) -> "Role":
         return dataclasses.replace(self, **changes)
+
+    @property
+    def usual_name(self) -> str:
+        """A name to advise, which is the first word of the first pattern."""
+        return re.findall(r"\w+", self.names[0])[0]
 
     @property
     def optional(self) -> "Role":
@@ -120,17 +125,22 @@ def input_roles(columns: ColumnNames, trained_on: Sequence[str] | None) -> list[
     return [*text_roles(columns, trained_on), LABEL.optional, ID]
 
 
-def header_hints(stated: bool | None, roles: Sequence[Role]) -> HeaderHints:
-    """The names by which a header with these roles is known. `stated` is --header."""
+class HeaderHints:
+    """What a reader with these roles knows of a header before it sees the file."""
 
-    def names(values: Sequence[str | None]) -> tuple[str, ...]:
-        parts = (part for value in values if value for part in (value, *value.split(",")))
-        return tuple(name for name in map(plain_name, parts) if name and not name.isdecimal())
+    def __init__(self, roles: Sequence[Role], stated: bool | None = None) -> None:
+        def names(values: Iterable[str | None]) -> set[str]:
+            parts = (part for value in values if value for part in (value, *value.split(",")))
+            return {name for name in map(plain_name, parts) if name and not name.isdecimal()}
 
-    asked, stored = names([role.given for role in roles]), names([role.stored for role in roles])
-    usual = [name for role in roles for name in role.names]
-    patterns = ["id|idx|index", *usual, *map(re.escape, (*asked, *stored))]
-    return HeaderHints(stated, asked, "|".join(patterns))
+        self.stated = stated  # The value of --header.
+        self.asked = names(role.given for role in roles)  # The plain names that flags ask for.
+        spelt = map(re.escape, self.asked | names(role.stored for role in roles))
+        self._pattern = "|".join(["id|idx|index", *(n for r in roles for n in r.names), *spelt])
+
+    def knows(self, cell: str) -> bool:
+        """Whether a cell has a name that the reader would expect."""
+        return bool((name := plain_name(cell)) and re.fullmatch(self._pattern, name))
 
 
 def find_columns(table: Table, roles: Sequence[Role]) -> list[Columns]:
@@ -179,7 +189,10 @@ class ColumnResolver:
         self._texts = [role for role in roles if role.kind == "text" and role.flag]
         for role in roles:
             if role.given:
-                self._take(role, self._asked_for(role, role.given))
+                self._take(role, columns := _spelt_as(table, role.given))
+                if not columns and (role.is_required or role.given.lower() != "none"):
+                    lack = f"{table.source} has no column {role.given!r}"
+                    raise UserError(f"--{role.flag}: {lack}. {self.listing}")
         for role in roles:
             if role.stored and not role.given and (columns := _spelt_as(table, role.stored)):
                 self._take(role, columns if set(columns) <= set(self._spare) else ())
@@ -231,13 +244,8 @@ class ColumnResolver:
                 raise UserError(f"--{other.flag} and --{role.flag} name the same column.")
         self.found[role] = columns
 
-    def _asked_for(self, role: Role, given: str) -> Columns:
-        columns, source = _spelt_as(self.table, given), self.table.source
-        if not columns and (role.is_required or given.lower() != "none"):
-            raise UserError(f"--{role.flag}: {source} has no column {given!r}. {self.listing}")
-        return columns
-
     def _usually_named(self, role: Role, patterns: Sequence[str]) -> Columns:
+        """The columns that match the first of the patterns that any column matches."""
         allowed = self._allowed(role.kind)
         tiers = ([n for n in allowed if self._is_named(n, each)] for each in patterns)
         if not (matches := list(filter(None, tiers))):
@@ -254,8 +262,8 @@ class ColumnResolver:
 
     def candidates(self, kind: Kind) -> list[int]:
         """The spare columns whose cells look like that kind."""
-        holds = {"text": _holds_texts, "label": _holds_labels, "id": _holds_ids}[kind]
-        return [n for n in self._allowed(kind) if not self._is_index(n) and holds(self.table, n)]
+        allowed = self._allowed(kind)
+        return [n for n in allowed if not self._is_index(n) and _holds(self.table, n, kind)]
 
     def fill_by_content(self, kind: Kind) -> None:
         """Gives the open roles of a kind its candidates; under a header, only required roles."""
@@ -292,7 +300,7 @@ class ColumnResolver:
         flags = " and ".join(f"--{role.flag}" for role in roles if role.flag)
         advice = f"Give {flags}"
         if not (flags and table.rows):  # A server's client can name a field, but give no flag.
-            names = " and ".join(repr(role.stored or _usual_name(role)) for role in roles)
+            names = " and ".join(repr(role.stored or role.usual_name) for role in roles)
             advice = f"Call it {names}" + (f", or give {flags}" if flags else "")
         others = [role for role in self._texts if not role.is_required]
         if others and roles[0].kind == "text" and others[0] not in roles:
@@ -315,7 +323,12 @@ class ColumnResolver:
         for role in self.roles:
             if role.is_awaited and role.kind != "text" and self._is_open(role):
                 for number in (n for n in self._spare if self._could_be(role.kind, n)):
-                    raise self._spare_value(number, role)
+                    way = f"call it {role.usual_name!r}; otherwise remove it"
+                    if role.flag:
+                        flag = self._flag(role, [number])
+                        way = f"give {flag}; to leave it out, --{role.flag}=none"
+                    found = f"column {self.table.title(number)} may hold {role.title}"
+                    raise UserError(f"{self.table.source}: {found}. To use it, {way}.")
 
     def _is_second_text(self, number: int) -> bool:
         """Whether a column adds text: it is neither empty, nor a copy of one that is read."""
@@ -336,6 +349,8 @@ class ColumnResolver:
         return are_lists or (len(cells) > 1 and all(map(is_number, cells)))
 
     def _spare_text(self, number: int) -> UserError:
+        """The error for a spare column of text, with the flags that drop it or read it."""
+
         def flags(found: Mapping[Role, Sequence[int]]) -> str:
             return " ".join(self._flag(role, found[role]) for role in self._texts if found[role])
 
@@ -350,24 +365,11 @@ class ColumnResolver:
             f"out, give {flags(self.found)}. To read it, give {' or, '.join(ways)}."
         )
 
-    def _spare_value(self, number: int, role: Role) -> UserError:
-        way = f"call it {_usual_name(role)!r}; otherwise remove it"
-        if role.flag:
-            way = f"give {self._flag(role, [number])}; to leave it out, --{role.flag}=none"
-        return UserError(
-            f"{self.table.source}: column {self.table.title(number)} may hold {role.title}. To use "
-            f"it, {way}."
-        )
-
     def _flag(self, role: Role, columns: Sequence[int]) -> str:
         """The flag that gives a role these columns."""
         header = self.table.header or self._names
         names = (header[n] if header[n].isidentifier() else str(n) for n in columns)
         return f"--{role.flag}={','.join(names)}"
-
-
-def _usual_name(role: Role) -> str:
-    return re.findall(r"\w+", role.names[0])[0]
 
 
 def _spelt_as(table: Table, given: str) -> Columns:
@@ -410,15 +412,15 @@ def _holds_categories(table: Table, number: int) -> bool:
     return 4 * len(values) <= len(table.rows) and all(count_words(each) <= 3 for each in values)
 
 
-def _holds_labels(table: Table, number: int) -> bool:
-    values = [cell.strip() for cell in table.column(number) if cell.strip()]
-    all_differ = len(set(values)) == len(values) > 3
-    fractions = all(map(is_number, values)) and not all(map(str.isdecimal, values))
-    return (
-        len(set(values)) > 1 and (fractions or not all_differ) and not _holds_texts(table, number)
-    )
-
-
-def _holds_ids(table: Table, number: int) -> bool:
+def _holds(table: Table, number: int, kind: Kind) -> bool:
+    """Whether a column looks like a kind. Ids are distinct words; labels repeat, or are scores."""
+    if kind == "text":
+        return _holds_texts(table, number)
     cells = table.column(number)
-    return len(set(cells)) == len(cells) and all(len(cell.split()) == 1 for cell in cells)
+    if kind == "id":
+        return len(set(cells)) == len(cells) and all(len(cell.split()) == 1 for cell in cells)
+    values = [cell.strip() for cell in cells if cell.strip()]
+    are_scores = all(map(is_number, values)) and not all(map(str.isdecimal, values))
+    if len(set(values)) < 2 or (len(set(values)) == len(values) > 3 and not are_scores):
+        return False
+    return not _holds_texts(table, number)

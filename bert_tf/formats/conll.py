@@ -9,13 +9,21 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from more_itertools import split_at
+
 from bert_tf.base.errors import UserError, name_some
 from bert_tf.base.logs import get_logger
 from bert_tf.formats.columns import ColumnResolver, Role
-from bert_tf.formats.delimited import QUOTED_CELL, split_lines, unquoted
+from bert_tf.formats.delimited import (
+    MOST_TITLE_ROWS,
+    QUOTED_CELL,
+    split_lines,
+    unquoted,
+    usual_width,
+)
 from bert_tf.formats.sentences import Sentence
 from bert_tf.formats.spans import OUTSIDE, has_prefixes, is_span_tag, marks_spans, spans_of_tags
-from bert_tf.formats.table import MOST_TITLE_ROWS, Row, Table, is_number, plain_name, usual_width
+from bert_tf.formats.table import Row, Table, is_number, plain_name
 from bert_tf.tokenization.words import IDEOGRAPHS
 
 _log = get_logger(__name__)
@@ -62,7 +70,9 @@ def read_conll(path: Path, lines: Sequence[str], roles: Sequence[Role]) -> Itera
         may_be_prose = len(names) != usual_width(certain) or len(certain) == 1
         if may_be_prose and _is_running_text(path, certain):
             _log.info("%s: running text, a sentence a line.", path)
-            return _running_text(lines)
+            documents = enumerate(split_at(lines, str.isspace))  # A blank line ends one.
+            texts = ((n, line.removesuffix("\n")) for n, each in documents for line in each)
+            return (Sentence([], document=n, running_text=text) for n, text in texts)
     if names:
         rows.remove(certain.pop(0))
         _log.info("%s: the first line is a header.", path)
@@ -78,16 +88,6 @@ def read_conll(path: Path, lines: Sequence[str], roles: Sequence[Role]) -> Itera
         # Blank lines then mean nothing: Python's csv writes one after each row on Windows.
         rows = [row for row in rows if row.cells]
     return _word_a_line(path, rows, layout, {row.cells[-1] for row in well_formed})
-
-
-def _running_text(lines: Sequence[str]) -> Iterator[Sentence]:
-    """Yields a sentence for each line. A blank line ends a document."""
-    document = 0
-    for line in lines:
-        if line.strip():
-            yield Sentence([], document=document, running_text=line.removesuffix("\n"))
-        else:
-            document += 1
 
 
 def _whole_sentence(path: Path, row: Row, layout: _Layout) -> Sentence:
@@ -146,15 +146,10 @@ def _word_a_line(
 
 def _by_sentence_id(words: Sequence[Row], column: int | None) -> list[list[Row]]:
     """Groups words by their sentence's id, which some files have only beside its first word."""
-    sentences: list[list[Row]] = []
-    current = ""
-    for row in words:
-        own = current if column is None else row.cells[column].strip() or current
-        if not sentences or own != current:
-            sentences.append([])
-        sentences[-1].append(row)
-        current = own
-    return sentences
+    stated = ("" if column is None else row.cells[column].strip() for row in words)
+    ids: Iterable[str] = itertools.accumulate(stated, lambda earlier, own: own or earlier)
+    groups = itertools.groupby(zip(ids, words, strict=True), lambda pair: pair[0])
+    return [[row for _, row in sentence] for _, sentence in groups]
 
 
 def _wrong_width(path: Path, row: Row, width: int, advice: str = "Mend the line.") -> UserError:
@@ -291,16 +286,17 @@ def _find_layout(path: Path, rows: list[Row], names: list[str], roles: Sequence[
         raise UserError("For tagging, --text_column and --label_column take one column each.")
     words, *named_tags = (columns[0] if columns else None for columns in found)
     if words is None:
-        words = int(
-            numbered or (width > 1 and _holds_sentences(rows, 1) and _starts_with_ids(rows))
-        )
+        has_line_ids = width > 1 and _holds_sentences(rows, 1) and _starts_with_ids(rows)
+        words = 1 if numbered or has_line_ids else 0
     ids = None if ids == words else ids
     if not named_tags:
         return _Layout(width, numbered, ids, words, None, _holds_sentences(rows, words))
     if (tags := named_tags[0]) is None:
         tags = _usual_tag_column(table, words, numbered)
-    elif not roles[1].given:
-        _check_for_other_spans(table, words, tags)
+    elif not roles[1].given:  # A name may have found parts of speech, beside a column of entities.
+        spans = [n for n in range(width) if n != words and has_prefixes(set(table.column(n)))]
+        if spans and tags not in spans:
+            raise _doubt(table, map(table.title, (tags, spans[0])))
     sample = ", ".join(list(dict.fromkeys(row.cells[tags][:20] for row in rows))[:5])
     _log.info("%s: words in column %d, tags in %d (%s).", path, words, tags, sample)
     return _Layout(width, numbered, ids, words, tags, _holds_tags_of(rows, tags, words))
@@ -333,13 +329,6 @@ def _usual_tag_column(table: Table, words: int, numbered: bool) -> int:
     columns = sorted({*spans, later[-1] if may_lack_entities else last})
     shown = (f"{column} ({name_some(list(dict.fromkeys(tags[column])), 3)})" for column in columns)
     raise _doubt(table, shown)
-
-
-def _check_for_other_spans(table: Table, words: int, tags: int) -> None:
-    """Refuses parts of speech that were found by their name, beside a column of entities."""
-    spans = [n for n in range(table.width) if n != words and has_prefixes(set(table.column(n)))]
-    if spans and tags not in spans:
-        raise _doubt(table, map(table.title, (tags, spans[0])))
 
 
 def _doubt(table: Table, columns: Iterable[str]) -> UserError:

@@ -14,18 +14,12 @@ from typing import Literal
 from bert_tf.base.errors import UserError, name_some
 from bert_tf.base.logs import get_logger
 from bert_tf.base.options import Options, PathName, group, option
-from bert_tf.formats.columns import (
-    TEXT,
-    TEXT_NAMES,
-    TITLE_NAMES,
-    Column,
-    Role,
-    find_columns,
-    header_hints,
-)
+from bert_tf.formats import columns
+from bert_tf.formats.columns import TEXT, TEXT_NAMES, TITLE_NAMES, Column, HeaderHints, Role
+from bert_tf.formats.delimited import Grid
 from bert_tf.formats.records import read_table
 from bert_tf.formats.sources import Rows, Source, one_source
-from bert_tf.formats.table import Row, Table, TableOptions, table_of_rows
+from bert_tf.formats.table import Columns, Row, Table, TableOptions
 from bert_tf.formats.unlabelled import Input, InputReader
 
 _log = get_logger(__name__)
@@ -55,7 +49,7 @@ _JUDGEMENT_ROLES = (
     Role("the relevance", "label", None, (_RELEVANCE_NAMES,), is_awaited=True).optional,
 )
 # Where a file without a header has them, by its width. TREC's second column means nothing.
-_JUDGEMENT_COLUMNS = {2: [0, 1], 3: [0, 1, 2], 4: [0, 2, 3]}
+_JUDGEMENT_COLUMNS = {2: (0, 1), 3: (0, 1, 2), 4: (0, 2, 3)}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -95,14 +89,12 @@ class Documents:
             if text or row.id is not None:  # Judgements may name an empty document.
                 self._add(row, text, reader.location(row.line))
             if not text:
-                empty.append(row.line)
+                empty.append(reader.location(row.line))
         self._spool.flush()
         if not self._starts[-1]:
             raise UserError(f"--{flag}: {self.source} holds no text.")
         if empty:
-            _log.warning(
-                "%s: the first of %d empty text(s).", reader.location(empty[0]), len(empty)
-            )
+            _log.warning("%s: the first of %d empty text(s).", empty[0], len(empty))
 
     def _add(self, row: Input, text: str, where: str) -> None:
         name = str(row.line if row.id is None else row.id).strip()
@@ -152,12 +144,12 @@ def read_qrels(
                 f"{texts.source} has no ids that {source} could refer to. Name their column with "
                 f"--{texts.id_flag}, or give --line_ids if they are line numbers, from 1."
             )
-    table, columns = _judgement_table(source, encoding)
+    table, numbers = _judgement_table(source, encoding)
     judgements: Judgements = {}
     missing: dict[str, int] = {}
     for row in table.without_empty_rows().rows:
         where = table.where(row)
-        query, document, relevance = [*(row.cells[n].strip() for n in columns), "1"][:3]
+        query, document, relevance = [*(row.cells[n].strip() for n in numbers), "1"][:3]
         if not re.fullmatch(r"-?\d+([.,]\d*)?([eE][-+]?\d{1,2})?", relevance):
             raise UserError(f"{where}: the relevance must be a number, not {relevance!r}.")
         if not document:
@@ -181,14 +173,14 @@ def read_qrels(
     return judgements
 
 
-def _judgement_table(source: Source, encoding: str | None) -> tuple[Table, list[int]]:
+def _judgement_table(source: Source, encoding: str | None) -> tuple[Table, Columns]:
     """The table and its columns. The flags for tables describe the corpus, and are not used."""
     table = read_table(source, TableOptions(encoding=encoding), True, _JUDGEMENT_ROLES)
     if table.width == 1 and not isinstance(source, Rows):  # TREC separates by spaces.
         rows = [Row(row.line, row.cells[0].split()) for row in table.rows]
-        table = table_of_rows(source, rows, header_hints(None, _JUDGEMENT_ROLES))
+        table = Grid(rows, HeaderHints(_JUDGEMENT_ROLES)).table(source)
     if table.header:
-        return table, [n for columns in find_columns(table, _JUDGEMENT_ROLES) for n in columns]
+        return table, sum(columns.find_columns(table, _JUDGEMENT_ROLES), ())
     if table.width not in _JUDGEMENT_COLUMNS:
         raise UserError(f"{source} has {table.width} field(s) a line, not {_JUDGEMENT}.")
     return table, _JUDGEMENT_COLUMNS[table.width]
@@ -206,9 +198,7 @@ def own_documents(
     for query in judgements if queries.has_own_ids and corpus.has_own_ids else ():
         document = corpus.positions.get(queries.ids[query])
         if document is not None and judgements[query].get(document, 0) <= 0:
-            asked, text = (
-                " ".join(t.casefold().split()) for t in (queries[query], corpus[document])
-            )
-            if asked and asked in text:
+            asked = " ".join(queries[query].casefold().split())
+            if asked and asked in " ".join(corpus[document].casefold().split()):
                 found[query] = document
     return found

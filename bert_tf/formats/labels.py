@@ -15,7 +15,7 @@ from bert_tf.base.errors import UserError, name_some
 from bert_tf.base.logs import get_logger
 from bert_tf.formats.annotation_tools import choices_as_lists
 from bert_tf.formats.columns import CLASS_NAMES, SCORE_NAMES
-from bert_tf.formats.sources import Source
+from bert_tf.formats.sources import Rows, Source
 from bert_tf.formats.table import Columns, Table, is_number, plain_name
 
 _log = get_logger(__name__)
@@ -41,13 +41,11 @@ class LabelColumn:
         table.check_cells((), columns)
         self.table, self.source = table, table.source
         names = [table.header[number] if table.header else str(number) for number in columns]
+        self.title = names[0] if len(columns) == 1 else "labels"
         if len(columns) == 1:
-            self.title, self.cells = (
-                names[0],
-                _from_vectors(choices_as_lists(table.column(*columns))),
-            )
+            self.cells = _from_vectors(choices_as_lists(table.column(*columns)))
         else:
-            self.title, self.cells = "labels", _from_marks(table, columns, names)
+            self.cells = _from_marks(table, columns, names)
         # The distinct cells, in the order of their first rows. Most columns have only a few.
         self._counts = collections.Counter(self.cells)
         for cell in filter(_OBJECT.match, self._counts):
@@ -57,8 +55,11 @@ class LabelColumn:
                 "label. Check --label_column.",
             )
 
-    def find_labels(self, problem_type: str | None) -> LabelSet:
-        """The labels that occur, and unless it is given, the kind of problem that they pose."""
+    def find_labels(self, problem_type: str | None, earlier: Sequence[str] | None) -> LabelSet:
+        """The labels that occur, and unless it is given, the kind of problem that they pose.
+
+        If a model's `earlier` labels include them all, those are returned, which keeps its head.
+        """
         is_stated, problem_type = bool(problem_type), problem_type or self._find_problem_type()
         source = self.source
         if problem_type == "regression":
@@ -72,11 +73,23 @@ class LabelColumn:
             raise UserError(f"{source} has fewer than two labels: {shown}. Check --label_column.")
         if len(names) > max(100, len(self.cells) // 2) and problem_type == "single_label":
             raise UserError(f"{source}: nearly every row has its own label. Check --label_column.")
-        if numbered and not is_stated and problem_type == "single_label":
-            self._check_for_a_rare_minus_one(counts)
+        # Beside 1 alone, or if it is common, -1 is a class.
+        usual_count = sum(counts.values()) / len(counts)
+        is_rare = {"-1", "0"} <= counts.keys() and 2 * counts["-1"] < usual_count
+        if is_rare and numbered and not is_stated and problem_type == "single_label":
+            raise self._refusal(
+                next(cell for cell in self._counts if _tidy(cell) == "-1"),
+                f'{counts["-1"]} row(s) have the label -1. So rare a -1 usually means "no label". '
+                "Remove those rows, or give --problem_type=single_label if it is a class.",
+            )
         _log.info("%s: --problem_type=%s, with %s.", source, problem_type, shown)
         if single := [name for name in names if counts[name] == 1]:
             _log.warning("%s: only one row has the label %s.", source, name_some(single))
+        # A dataset's own order keeps the meaning of its numbers.
+        classes = source.classes.get(self.title) if isinstance(source, Rows) else None
+        for stored in filter(None, (classes, earlier)):
+            if set(map(label_key, names)) <= set(map(label_key, stored)):
+                names = list(stored)
         return LabelSet(problem_type, tuple(names))
 
     def keys_of_each_row(self) -> list[list[str]]:
@@ -93,33 +106,27 @@ class LabelColumn:
         if labels.problem_type == "regression":
             return self._scores()
         listed = {cell: _split(cell) if multi else [cell] for cell in self._counts}
-        numbers = self._numbers(labels.names, (label for row in listed.values() for label in row))
+        numbers = {label_key(name): number for number, name in enumerate(labels.names)}
+        places = {str(number): number for number in range(len(labels.names))}
+        shown = name_some(labels.names, 12)
+        keys = {label_key(label) for row in listed.values() for label in row}
+        if keys <= places.keys() and not any(map(is_number, numbers)):
+            meaning = f"From 0, they stand for {shown}"
+            _log.warning("%s has numbers for labels. %s.", self.source, meaning)
+            numbers = places
         # Each distinct cell gets its target once.
         targets = np.zeros((len(listed), len(labels.names)) if multi else len(listed), np.float32)
         for index, (cell, row) in enumerate(listed.items()):
             for label in row:
                 if (number := numbers.get(label_key(label))) is None:
-                    raise self._refusal(
-                        cell,
-                        f"the label {label[:40]!r} is not one of the model's: "
-                        f"{name_some(labels.names, 12)}. Mend it, or check --label_column.",
-                    )
+                    unknown = f"the label {label[:40]!r} is not one of the model's: {shown}"
+                    raise self._refusal(cell, f"{unknown}. Mend it, or check --label_column.")
                 if multi:
                     targets[index, number] = 1
                 else:
                     targets[index] = number
         indexes = {cell: index for index, cell in enumerate(listed)}
         return targets[[indexes[cell] for cell in self.cells]]
-
-    def _numbers(self, names: Sequence[str], found: Iterable[str]) -> dict[str, int]:
-        """Each label's number by its key. A table may also have the numbers of a model's names."""
-        numbers = {label_key(name): number for number, name in enumerate(names)}
-        places = {str(number): number for number in range(len(names))}
-        if any(map(is_number, numbers)) or not set(map(label_key, found)) <= places.keys():
-            return numbers
-        shown = name_some(names, 12)
-        _log.warning("%s has numbers for labels. From 0, they stand for %s.", self.source, shown)
-        return places
 
     def _scores(self) -> np.ndarray:
         spelt = {cell: cell.strip().replace("−", "-") for cell in self._counts}
@@ -145,6 +152,7 @@ class LabelColumn:
         return counts
 
     def _find_problem_type(self) -> str:
+        """Tells classes, lists of them and scores apart, or refuses labels that may be either."""
         values = self._count_labels()
         distinct, title = set(values), plain_name(self.title)
         if _are_lists(distinct):
@@ -171,15 +179,6 @@ class LabelColumn:
         if codes:
             raise self._doubt(codes, "scores or classes", "regression or single_label")
         return "regression"
-
-    def _check_for_a_rare_minus_one(self, counts: Mapping[str, int]) -> None:
-        """Refuses a -1 that may mean "no label". Beside 1 alone, or if common, it is a class."""
-        if {"-1", "0"} <= counts.keys() and 2 * counts["-1"] < sum(counts.values()) / len(counts):
-            raise self._refusal(
-                next(cell for cell in self._counts if _tidy(cell) == "-1"),
-                f'{counts["-1"]} row(s) have the label -1. So rare a -1 usually means "no label". '
-                "Remove those rows, or give --problem_type=single_label if it is a class.",
-            )
 
     def _doubt(self, examples: Sequence[str], kinds: str, choices: str) -> UserError:
         return UserError(
@@ -231,6 +230,7 @@ def _as_list(cell: str) -> list[str] | None:
 
 
 def _split(cell: str) -> list[str]:
+    """The labels in a cell, which is a list or joins them by commas, semicolons or bars."""
     parts = _as_list(cell)
     return list(filter(None, map(_tidy, re.split("[,;|]", cell) if parts is None else parts)))
 
@@ -295,12 +295,6 @@ def usual_spellings(labels: Iterable[str], source: Source, known: Sequence[str])
         return {label: label for label in counts}
     usual = {label_key(label): label for label in _merge_spellings(counts, source)}
     return {label: usual[label_key(label)] for label in counts}
-
-
-def adopt_order(found: Sequence[str], stored: Sequence[str] | None) -> tuple[str, ...]:
-    """The `stored` labels, if they include all that were `found`, and otherwise those."""
-    knows_all = stored and set(map(label_key, found)) <= set(map(label_key, stored))
-    return tuple(stored if stored and knows_all else found)
 
 
 def balanced_weights(targets: np.ndarray, labels: LabelSet) -> np.ndarray:

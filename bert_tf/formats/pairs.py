@@ -5,26 +5,14 @@ import collections
 import contextlib
 import dataclasses
 import re
-import reprlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from bert_tf.base.errors import UserError, name_some
 from bert_tf.base.logs import get_logger
 from bert_tf.base.options import Options, PathName, group, option
-from bert_tf.formats.columns import (
-    FIRST_NAMES,
-    LABEL,
-    LABEL_NAMES,
-    SECOND_NAMES,
-    TEXT,
-    TEXT_NAMES,
-    TEXT_PAIR,
-    Column,
-    ColumnResolver,
-    Role,
-    find_columns,
-)
+from bert_tf.formats import columns
+from bert_tf.formats.columns import FIRST_NAMES, LABEL, TEXT, TEXT_NAMES, TEXT_PAIR, Column, Role
 from bert_tf.formats.documents import DocumentOptions, Documents, own_documents, read_qrels
 from bert_tf.formats.labels import LabelColumn, LabelSet, label_key
 from bert_tf.formats.records import read_table
@@ -34,19 +22,19 @@ from bert_tf.formats.table import Columns, Row, Table, is_number, joined, plain_
 _log = get_logger(__name__)
 
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
-_ANCHOR_NAMES = (f"(anchor|query|question)(text)?|{FIRST_NAMES}", "text", TEXT_NAMES, "prompt")
+_QUERY_NAMES = (f"(anchor|query|question)(text)?|{FIRST_NAMES}", "text", TEXT_NAMES, "prompt")
 _POSITIVE_NAMES = (
     "pos(itive)?(s|ctxs|passages)?|chosen",
-    SECOND_NAMES,
+    columns.SECOND_NAMES,
     "(answer|response|reply|document|passage|context)(text)?",
     "text|sentence",
 )
 _NEGATIVE_NAMES = (r"(hard)?neg(ative)?(s|ctxs|passages)?\d*|rejected",)
 _SCORE_NAMES = (
-    LABEL_NAMES,
+    columns.LABEL_NAMES,
     "(similarity|relatedness|relevance)?score|similarity|relevan(ce|t)|isduplicate|quality",
 )
-_ANCHOR = TEXT.replace(names=_ANCHOR_NAMES)
+_QUERY = TEXT.replace(names=_QUERY_NAMES)
 _POSITIVE = TEXT_PAIR.optional.replace(names=_POSITIVE_NAMES, is_awaited=True)
 _NEGATIVE = Role("the negatives", "text", "negative_column", _NEGATIVE_NAMES, is_plural=True)
 _NEGATIVE = _NEGATIVE.optional.replace(is_awaited=True, is_input=False)
@@ -143,8 +131,8 @@ class PairReader:
     def read(self, source: Source) -> Examples[EmbeddingExample]:
         options, table_options = self._options, self._options.documents.table
         if self._judged:
-            return Examples(source, _judged_queries(source, *self._judged, table_options.encoding))
-        roles = [role.asked(options) for role in (_ANCHOR, _POSITIVE, _NEGATIVE, _SCORE, LABEL)]
+            return Examples(source, list(self._queries(source, *self._judged)))
+        roles = [role.asked(options) for role in (_QUERY, _POSITIVE, _NEGATIVE, _SCORE, LABEL)]
         table = read_table(source, table_options, True, roles)
         layout = set(map(plain_name, table.header or ())) or table.width
         self._first_layout = self._first_layout or layout
@@ -152,25 +140,20 @@ class PairReader:
             options = options.replace(**dict.fromkeys((*_COLUMN_FLAGS, *_LABEL_FLAGS)))
         return Examples(source, _examples_of(table.without_empty_rows(), options))
 
-
-def _judged_queries(
-    source: Source, queries: Documents, corpus: Documents, encoding: str | None
-) -> list[EmbeddingExample]:
-    judgements = read_qrels(source, queries, corpus, encoding)
-    own = own_documents(queries, corpus, judgements)
-    found: list[EmbeddingExample] = []
-    for n, judged in judgements.items():
-        if max(judged.values()) > 0:
-            positives = tuple(corpus[at] for at in judged if at >= 0 and judged[at] > 0)
-            negatives = tuple(corpus[at] for at in judged if at >= 0 and judged[at] <= 0)
-            found.append(Query(queries[n], positives, negatives, corpus, judged, own.get(n)))
-    return found
+    def _queries(self, qrels: Source, queries: Documents, corpus: Documents) -> Iterator[Query]:
+        judgements = read_qrels(qrels, queries, corpus, self._options.documents.table.encoding)
+        own = own_documents(queries, corpus, judgements)
+        for n, judged in judgements.items():
+            if max(judged.values()) > 0:
+                positives = tuple(corpus[at] for at in judged if at >= 0 and judged[at] > 0)
+                negatives = tuple(corpus[at] for at in judged if at >= 0 and judged[at] <= 0)
+                yield Query(queries[n], positives, negatives, corpus, judged, own.get(n))
 
 
 def _find_columns(table: Table, options: PairOptions) -> list[Columns]:
     """The columns of the query, the positives, the negatives, and the score or the label."""
-    texts = [role.asked(options) for role in (_ANCHOR, _POSITIVE, _NEGATIVE)]
-    named = ColumnResolver(table, texts)
+    texts = [role.asked(options) for role in (_QUERY, _POSITIVE, _NEGATIVE)]
+    named = columns.ColumnResolver(table, texts)
     has_pairs = not table.header or all(named.found[role] for role in texts[:2])
     read = sum(map(bool, named.found.values())) + len(named.candidates("text"))
     if not has_pairs and read > 1 and not (texts[0].given and options.label_column is not None):
@@ -180,7 +163,7 @@ def _find_columns(table: Table, options: PairOptions) -> list[Columns]:
             f"--label_column. {named.listing}"
         )
     roles = [*texts, (_SCORE if has_pairs else LABEL).asked(options)]
-    found = find_columns(table, [*roles, _SHORT_ANSWERS] if table.header else roles)[:4]
+    found = columns.find_columns(table, [*roles, _SHORT_ANSWERS] if table.header else roles)[:4]
     _, positives, negatives, labels = found
     if negatives and not positives:
         raise UserError(f"{table.source} has negatives, but no positives. Give --text_pair_column.")
@@ -199,12 +182,13 @@ def _find_columns(table: Table, options: PairOptions) -> list[Columns]:
 
 
 def _examples_of(table: Table, options: PairOptions) -> list[EmbeddingExample]:
+    """Makes the kind of example that the table's columns and labels call for."""
     query_columns, positives, negatives, label_columns = _find_columns(table, options)
     queries = table.texts(query_columns)
-    for columns in filter(None, (query_columns, positives, label_columns)):
+    for numbers in filter(None, (query_columns, positives, label_columns)):
         for row in table.rows:
-            if not any(row.cells[number].strip() for number in columns):
-                raise UserError(f"{table.where(row)}: column {table.title(columns[0])} is empty.")
+            if not any(row.cells[number].strip() for number in numbers):
+                raise UserError(f"{table.where(row)}: column {table.title(numbers[0])} is empty.")
     if not label_columns:
         yes = (_passages(table, row, positives) for row in table.rows)
         no = ([p for n in negatives for p in _passages(table, row, (n,))] for row in table.rows)
@@ -227,30 +211,24 @@ def _examples_of(table: Table, options: PairOptions) -> list[EmbeddingExample]:
     return [ScoredPair(a, b, float(score)) for (a, b), score in zip(pairs, scores, strict=True)]
 
 
-def _passages(table: Table, row: Row, columns: Columns) -> list[str]:
+def _passages(table: Table, row: Row, numbers: Columns) -> list[str]:
     """The text that the cells make together, or each item of one cell's list."""
-    cell = joined(row.cells[number] for number in columns)
-    value = table.value(row, columns[0]) if len(columns) == 1 else cell
+    cell = joined(row.cells[number] for number in numbers)
+    value = table.value(row, numbers[0]) if len(numbers) == 1 else cell
     with contextlib.suppress(ValueError, SyntaxError, RecursionError):
         # pandas and NumPy write a list into a CSV file as Python prints it.
         if value == cell and re.fullmatch(r"\[[\s,]*\]", _QUOTED.sub("", cell)):
             value = list(map(ast.literal_eval, _QUOTED.findall(cell)))
         elif value == cell and re.match(r"""\[\{['"]""", cell):
             value = ast.literal_eval(cell)
-    items = [_text_of(item) for item in (value if isinstance(value, list) else [value])]
-    if None in items:
-        raise UserError(
-            f"{table.where(row)}: column {table.title(columns[0])} holds {reprlib.repr(value)}, "
-            "which is neither a text nor a list of texts."
-        )
-    return [text for text in items if text and text.strip()]
+    items = [_text_of(item) for item in value] if isinstance(value, list) else _text_of(value)
+    return table.listed_texts(row, numbers[0], items)
 
 
-def _text_of(item: Any) -> str | None:
-    """The text of a passage, which may be an object with a text and its title."""
-    if isinstance(item, dict) and isinstance(item.get("text"), str):
-        return joined([str(item.get("title") or ""), item["text"]])
-    return item if isinstance(item, str) else None
+def _text_of(item: Any) -> Any:
+    """The text of a passage that is an object with a text and a title. Others stay as they are."""
+    is_passage = isinstance(item, dict) and isinstance(item.get("text"), str)
+    return joined([str(item.get("title") or ""), item["text"]]) if is_passage else item
 
 
 def _by_label(

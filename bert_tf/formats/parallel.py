@@ -1,11 +1,13 @@
 """Reads sources and their targets: from a table, or from two files that are aligned by line."""
 
 import dataclasses
+import operator
 import re
-import reprlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
+
+from more_itertools import rstrip
 
 from bert_tf.base.errors import UserError
 from bert_tf.base.logs import get_logger
@@ -13,7 +15,7 @@ from bert_tf.base.options import Options, group, option
 from bert_tf.formats.columns import TITLE_NAMES, Column, Role, find_columns
 from bert_tf.formats.records import Records
 from bert_tf.formats.sources import Examples, Rows, Source, may_be_plain_text, source_location
-from bert_tf.formats.table import Columns, Row, Table, TableOptions, table_of_objects
+from bert_tf.formats.table import Columns, Row, Table, TableOptions
 
 _log = get_logger(__name__)
 
@@ -98,7 +100,7 @@ def read_aligned(sources: Source, targets: Path, encoding: str | None) -> Exampl
         raise UserError(f"{sources} has its targets in a column. Leave out the file {targets}.")
     both = [_lines(Records(path, encoding)) for path in (sources, targets)]
     if len(both[0]) != len(both[1]):
-        both = list(map(_without_blank_end, both))
+        both = [list(rstrip(lines, operator.not_)) for lines in both]
     if len(both[0]) != len(both[1]):
         raise UserError(
             f"{sources} has {len(both[0]):,} lines, but {targets} has {len(both[1]):,}. Each line "
@@ -117,7 +119,7 @@ def read_sources(
     """Reads only sources: a text a line, or a table's column, which was `trained_on` by name."""
     records = Records(source, options.table.encoding)
     if may_be_plain_text(source):
-        lines = _without_blank_end(_lines(records))
+        lines = list(rstrip(_lines(records), operator.not_))
         if records.objects is None and "\t" not in lines[0]:
             return Examples(source, list(map(SourceTargets, lines)))
     roles = [_SOURCE.asked(options).replace(stored=trained_on), _TARGET.optional]
@@ -128,6 +130,7 @@ def read_sources(
 
 
 def _lines(records: Records) -> list[str]:
+    """The stripped lines of a plain text. XML, in which test sets often come, is refused."""
     lines = [line.strip() for line in records.lines]
     for number, line in enumerate(lines[:20], 1):
         if _MARKUP.match(line):
@@ -136,10 +139,6 @@ def _lines(records: Records) -> list[str]:
                 "text. Save only its segments, one a line."
             )
     return lines
-
-
-def _without_blank_end(lines: list[str]) -> list[str]:
-    return lines[: max(number for number, line in enumerate(lines, 1) if line)]
 
 
 def _complete_pairs(
@@ -168,19 +167,10 @@ def _table(records: Records, options: TableOptions, roles: Sequence[Role], label
     inner = [(row.line, (row.fields or {}).get("translation")) for row in table.rows]
     if not any(isinstance(texts, dict) for _, texts in inner):
         return table
-    return table_of_objects(table.source, [(n, t if isinstance(t, dict) else {}) for n, t in inner])
+    return Table.of_objects(table.source, [(n, t if isinstance(t, dict) else {}) for n, t in inner])
 
 
 def _texts(table: Table, row: Row, columns: Columns) -> list[str]:
-    """The texts in a row's cells, each of which may list several. Empty ones are left out."""
-    texts: list[str] = []
-    for column in columns:
-        value = table.value(row, column)
-        parts = value if isinstance(value, list) else [value]
-        if not all(isinstance(part, str) for part in parts):
-            raise UserError(
-                f"{table.where(row)}: column {table.title(column)} holds {reprlib.repr(value)}, "
-                "which is neither a text nor a list of texts."
-            )
-        texts += filter(None, map(str.strip, parts))
-    return texts
+    """The texts in a row's cells, each of which may list several."""
+    listed = (table.listed_texts(row, number, table.value(row, number)) for number in columns)
+    return [text.strip() for texts in listed for text in texts]

@@ -21,21 +21,10 @@ from bert_tf.base.errors import UserError, name_some
 from bert_tf.base.logs import get_logger, progress_bar
 from bert_tf.base.startup import collection_paused
 from bert_tf.formats.annotation_tools import is_task, table_of_tasks
-from bert_tf.formats.columns import FIRST_NAMES, TEXT_NAMES, Role, find_columns, header_hints
-from bert_tf.formats.delimited import read_delimited
-from bert_tf.formats.sources import JSON_SUFFIXES, Rows, Source, file_suffix
-from bert_tf.formats.table import (
-    Columns,
-    Objects,
-    Row,
-    Table,
-    TableOptions,
-    as_cell,
-    count_words,
-    plain_name,
-    table_of_objects,
-    table_of_rows,
-)
+from bert_tf.formats.columns import FIRST_NAMES, TEXT_NAMES, HeaderHints, Role, find_columns
+from bert_tf.formats.delimited import Grid, read_delimited
+from bert_tf.formats.sources import JSON_SUFFIXES, Objects, Rows, Source, file_suffix
+from bert_tf.formats.table import Row, Table, TableOptions, as_cell, count_words, plain_name
 
 _log = get_logger(__name__)
 
@@ -72,12 +61,16 @@ class Records:
         return cast(Path, self.source)
 
     @functools.cached_property
-    def is_workbook(self) -> bool:
-        return self._is_file and _first_bytes(self.path) in (_ZIP, _OLD_OFFICE)
+    def _magic(self) -> bytes | None:
+        """The first bytes of a file. None for a pipe, and for a file that does not exist."""
+        if self.blocks is not None or not self.path.is_file():
+            return None
+        with self.path.open("rb") as file:
+            return file.read(4)
 
     @property
-    def _is_file(self) -> bool:
-        return self.blocks is None and self.path.is_file()
+    def is_workbook(self) -> bool:
+        return self._magic in (_ZIP, _OLD_OFFICE)
 
     @functools.cached_property
     def lines(self) -> list[str]:
@@ -101,12 +94,16 @@ class Records:
         """The records of JSON, of Parquet or in memory. None for any other format."""
         if isinstance(self.source, Rows):
             return list(enumerate(self.source.records))
-        if self._is_file and not self.is_workbook and is_parquet(self.path):
+        if self.is_workbook:
+            return None
+        if self._magic is not None and is_parquet(self.path):
             _, count = parquet_outline(self.path)
             self._check_size(count, MOST_LINES, "rows")
             found = enumerate(parquet_records(self.path), 1)
             return list(progress_bar("Reading", found, total=count, unit="row", delay=1))
-        if self.is_workbook or not (self.is_json or _is_json(self.path, self.lines)):
+        first = next(filter(None, map(str.strip, self.lines)))
+        is_one_object = first.startswith('{"') and first.endswith("}")
+        if not (self.is_json or is_one_object or file_suffix(self.path) in JSON_SUFFIXES):
             return None
         self.is_json, text = True, "".join(self.lines)
         return list(progress_bar("Reading", json_objects(self.path, text), unit="row", delay=1))
@@ -114,16 +111,18 @@ class Records:
     @collection_paused()
     def table(self, options: TableOptions, roles: Sequence[Role], labelled: bool) -> Table:
         """The source as a table. A header is known by the names of the `roles`."""
-        hints, objects = header_hints(options.header, roles), self.objects
+        hints, objects = HeaderHints(roles, options.header), self.objects
+        if objects is None and self._magic == _OLD_OFFICE:
+            raise UserError(f"{self.path} is an old or locked Office file. Save it as xlsx or CSV.")
         if objects is None and self.is_workbook:
-            return table_of_rows(self.path, _workbook_rows(self.path, options.sheet), hints)
+            return Grid(_workbook_rows(self.path, options.sheet or ""), hints).table(self.path)
         if objects is None:
-            return read_delimited(self.path, self.lines, options, hints, labelled)
+            return read_delimited(self.path, self.lines, options, roles, labelled)
         if self.is_json and objects and all(is_task(fields) for _, fields in objects):
             return table_of_tasks(self.path, objects, labelled)
         if self.is_json and len(objects) == 1:
-            objects = _unwrapped(self.path, *objects[0], set(hints.asked))
-        return table_of_objects(self.source, objects)
+            objects = _unwrapped(self.path, *objects[0], hints.asked)
+        return Table.of_objects(self.source, objects)
 
     def _check_size(self, count: int, most: int, unit: str) -> None:
         if count > most:
@@ -142,23 +141,13 @@ def read_table(
 
 def read_columns(
     source: Source, options: TableOptions, roles: Sequence[Role], labelled: bool
-) -> tuple[Table, list[Columns]]:
+) -> tuple[Table, list[tuple[int, ...]]]:
     """Reads a table, and finds the columns of each role."""
     table = read_table(source, options, labelled, roles)
     return table, find_columns(table, roles)
 
 
-def _first_bytes(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(4)
-
-
 # JSON.
-
-
-def _is_json(path: Path, lines: Sequence[str]) -> bool:
-    first = next(filter(None, map(str.strip, lines)))
-    return file_suffix(path) in JSON_SUFFIXES or (first[:2] == '{"' and first[-1] == "}")
 
 
 def starts_object(line: str) -> bool:
@@ -287,14 +276,20 @@ def _opened_parquet(path: Path) -> Iterator[Any]:
 # Workbooks.
 
 
-def _workbook_rows(path: Path, sheet: str | None) -> list[Row]:
+def _workbook_rows(path: Path, name: str) -> list[Row]:
+    """The rows of the sheet of that `name`, or without one, of the only sheet with a table."""
     from openpyxl.utils import get_column_letter
     from openpyxl.utils.escape import unescape
 
-    if _first_bytes(path) == _OLD_OFFICE:
-        raise UserError(f"{path} is an old or locked Office file. Save it as xlsx or CSV.")
     formulas = _read_sheets(path, computed=False)
-    name = _choose_sheet(path, formulas, sheet)
+    if name not in formulas:
+        tables = [title for title, rows in formulas.items() if len(rows) > (len(formulas) > 1)]
+        if not tables:
+            raise UserError(f"{path} is empty.")
+        if name or len(tables) > 1:
+            raise UserError(f"{path} has the sheets {', '.join(tables)}. Name one with --sheet.")
+        [name] = tables
+        _log.info("%s: sheet %s.", path, name)
     height, width = max(formulas[name]), 1 + max(map(max, formulas[name].values()))
     if height * width > MOST_CELLS:
         raise UserError(
@@ -340,16 +335,3 @@ def _filled_cells(sheet: Any) -> _Sheet:
         if row and (cells := {column: value for column, value in values if str(value).strip()}):
             filled[line] = cells
     return filled
-
-
-def _choose_sheet(path: Path, sheets: dict[str, _Sheet], wanted: str | None) -> str:
-    """The sheet that --sheet names, or else the only one that holds a table."""
-    if wanted in sheets:
-        return str(wanted)
-    tables = [name for name, rows in sheets.items() if len(rows) > (len(sheets) > 1)]
-    if not tables:
-        raise UserError(f"{path} is empty.")
-    if wanted or len(tables) > 1:
-        raise UserError(f"{path} has the sheets {', '.join(tables)}. Name one with --sheet.")
-    _log.info("%s: sheet %s.", path, tables[0])
-    return tables[0]

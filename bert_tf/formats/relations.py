@@ -16,7 +16,7 @@ from bert_tf.formats.labels import usual_spellings
 from bert_tf.formats.records import Records
 from bert_tf.formats.sources import Examples, Source, source_location
 from bert_tf.formats.spans import Annotation, Offsets, Span, offsets_option, trimmed
-from bert_tf.formats.table import Table, TableOptions, table_of_objects
+from bert_tf.formats.table import Table, TableOptions
 
 _log = get_logger(__name__)
 
@@ -53,7 +53,7 @@ def read_passages(
     source: Source, options: RelationDataOptions, labelled: bool, known_labels: Sequence[str] = ()
 ) -> Examples[Passage]:
     """Reads passages in any layout. The labels of marked pairs come back in one spelling."""
-    passages = _read(Records(source, options.table.encoding), options, labelled)
+    passages = _passages(Records(source, options.table.encoding), options, labelled)
     for each in passages:
         if labelled and each.marked and not each.label:
             where = source_location(source, each.line)
@@ -63,19 +63,18 @@ def read_passages(
     return Examples(source, spelt)
 
 
-def _read(records: Records, options: RelationDataOptions, labelled: bool) -> list[Passage]:
+def _passages(records: Records, options: RelationDataOptions, labelled: bool) -> list[Passage]:
     source, objects = records.source, records.objects or []
-    if records.objects is None and not records.is_workbook and _is_semeval(records.lines):
-        return _read_semeval(records.path, records.lines, labelled)
+    lines = records.lines if records.objects is None and not records.is_workbook else []
+    if semeval_id(next(filter(str.strip, lines), "")) and any(map(MARKER.search, lines)):
+        return _read_semeval(records.path, lines, labelled)
     if any(_located_pair(fields) for _, fields in objects):
         marked = [(n, with_marked_text(each, source_location(source, n))) for n, each in objects]
-        return _read_marked(table_of_objects(source, marked), options, labelled)
+        return _read_marked(Table.of_objects(source, marked), options, labelled)
     wanted: Wanted = "links" if labelled else "spans"
     if (found := read_annotations(source, objects, options, wanted, labelled)) is None:
-        table = records.table(
-            options.table, [TEXT.asked(options), _RELATION.asked(options)], labelled
-        )
-        return _read_marked(table, options, labelled)
+        roles = [TEXT.asked(options), _RELATION.asked(options)]
+        return _read_marked(records.table(options.table, roles, labelled), options, labelled)
     types = [span.label for each in found for span in each.spans]
     links = sum(len(each.links) for each in found)
     _log.info("%s: %d texts, %d spans, %d relations.", source, len(found), len(types), links)
@@ -116,6 +115,7 @@ def from_marked(marked: str, where: str) -> Passage:
 
 
 def _read_marked(table: Table, options: RelationDataOptions, labelled: bool) -> list[Passage]:
+    """Reads a table of marked texts. One without labels keeps its other cells, to hand back."""
     text = TEXT.replace(given=TEXT.asked(options).given or _marked_column(table))
     relation = _RELATION.asked(options) if labelled else _RELATION.optional
     texts, labels, ids = find_columns(table, [text, relation, ID])
@@ -161,10 +161,6 @@ def semeval_id(line: str) -> str | None:
     return sentence[1] if sentence else None
 
 
-def _is_semeval(lines: Sequence[str]) -> bool:
-    return bool(semeval_id(next(filter(str.strip, lines)))) and any(map(MARKER.search, lines))
-
-
 def _read_semeval(path: Path, lines: Sequence[str], labelled: bool) -> list[Passage]:
     passages: list[Passage] = []
     for number, line in enumerate(lines, 1):
@@ -189,9 +185,7 @@ def _located_pair(record: dict[str, Any]) -> list[Any]:
     """The start and the end of each span, if the record has OpenNRE's or TACRED's layout."""
     if all(isinstance(record.get(end), dict) and "pos" in record[end] for end in "ht"):
         return [record[end]["pos"] for end in "ht"]
-    pair: list[Any] = [
-        [record.get(f"{end}_start"), record.get(f"{end}_end")] for end in ("subj", "obj")
-    ]
+    pair: Any = [[record.get(f"{end}_start"), record.get(f"{end}_end")] for end in ("subj", "obj")]
     if not all(isinstance(number, int) for span in pair for number in span):
         return []
     return [[start, last + 1] for start, last in pair]  # TACRED names a span's last word.

@@ -42,6 +42,8 @@ class Rows:
 
 
 Source = Path | Rows
+# Records with named fields, each with its line or its row's number.
+Objects = Sequence[tuple[int, dict[str, Any]]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -114,9 +116,10 @@ def as_rows_or_paths(data: Any, name: str) -> Patterns | Rows:
                 f"`{name}`, row {number}: a row must be a dict such as "
                 f'{{"text": ..., "label": ...}}, not of type {type(record).__name__}.'
             )
-    features = _features(data)
+    # What a Hugging Face dataset says of its columns. In a frame, `features` may be just a column.
+    features = found if isinstance(found := getattr(data, "features", None), Mapping) else {}
     rows = [
-        {str(key): _named(_plain(value), features.get(key)) for key, value in record.items()}
+        {str(key): _plain(value, features.get(key)) for key, value in record.items()}
         for record in records
     ]
     return Rows(name, rows, {key: f.names for key, f in features.items() if hasattr(f, "names")})
@@ -128,12 +131,6 @@ def _may_be_a_path(item: Any) -> bool:
         return isinstance(item, os.PathLike)
     is_one_word = len(item.split()) == 1 and len(item.encode()) < 256
     return is_one_word or os.path.exists(item) or bool(glob.glob(item))
-
-
-def _features(data: Any) -> Mapping[str, Any]:
-    """What a Hugging Face dataset says of its columns. In a frame it may be just a column."""
-    features = getattr(data, "features", None)
-    return features if isinstance(features, Mapping) else {}
 
 
 def _list_rows(data: Any, name: str) -> list[Any]:
@@ -165,26 +162,21 @@ def _rows_of_columns(columns: Mapping[Any, Any], name: str) -> list[dict[Any, An
     return [dict(zip(columns, row, strict=True)) for row in zip(*values, strict=True)]
 
 
-def _named(value: Any, feature: Any) -> Any:
-    """Replaces the number of a Hugging Face class with its name, and -1 with None."""
-    if isinstance(value, list):
-        return [_named(item, getattr(feature, "feature", None)) for item in value]
-    if hasattr(feature, "names") and isinstance(value, int):
-        return feature.names[value] if value >= 0 else None
-    return value
+def _plain(value: Any, feature: Any = None) -> Any:
+    """The value in Python's own types, with None for every kind of NaN.
 
-
-def _plain(value: Any) -> Any:
-    """The value in Python's own types, with None for every kind of NaN."""
+    The number of a class becomes the name that its Hugging Face `feature` has, and -1 None.
+    """
     if isinstance(value, str):
         return str(value)
     if hasattr(value, "tolist"):  # NumPy's arrays and scalars.
         value = value.tolist()
     if isinstance(value, Mapping):
         return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, set | frozenset):
-        return sorted((_plain(item) for item in value), key=str)
+    if isinstance(value, list | tuple | set | frozenset):
+        items = [_plain(item, getattr(feature, "feature", None)) for item in value]
+        return items if isinstance(value, Sequence) else sorted(items, key=str)
+    if hasattr(feature, "names") and isinstance(value, int):
+        return feature.names[value] if value >= 0 else None
     is_nan = isinstance(value, float) and value != value
     return None if is_nan or type(value).__name__ in ("NAType", "NaTType") else value

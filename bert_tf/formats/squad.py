@@ -8,6 +8,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from more_itertools import duplicates_everseen
+
 from bert_tf.base import decoding
 from bert_tf.base.errors import UserError, name_some
 from bert_tf.base.logs import get_logger
@@ -47,19 +49,27 @@ class Question:
 
 
 class _Entry(NamedTuple):
-    """A question with `fields` as in SQuAD's `qas`. With `is_row` they were made from a row."""
+    """A question with `fields` as in SQuAD's `qas`. They may come from a row with `columns`."""
 
     where: str
     context: str
     fields: dict[str, Any]
-    is_row: bool = False
+    columns: Sequence[str] = ()
 
 
 def read_questions(
     source: Source, training: bool, with_negative: bool, encoding: str | None = None
 ) -> Examples[Question]:
     """Reads questions. One without an id goes by its place in the source."""
-    entries = _read_entries(source, training, encoding)
+    if isinstance(source, Rows):
+        rows = enumerate(source.records)
+        entries = [_of_row(row, f"{source}, row {n}", f"row {n}") for n, row in rows]
+    else:
+        entries = _file_entries(source, encoding)
+    for where, _, fields, columns in entries if training else ():
+        if columns and fields["answers"] is None and not fields.get("is_impossible"):
+            only = ", ".join(columns)
+            raise UserError(f"{where} has no column 'answer' or 'answers', only {only}.")
     # A file to predict on may have an empty list for every question, and then says nothing.
     is_labelled = isinstance(source, Rows) or any(entry.fields.get("answers") for entry in entries)
     questions = [_question(entry, is_labelled) for entry in entries]
@@ -76,10 +86,10 @@ def without_answers(questions: Sequence[Question]) -> list[str]:
 
 
 def _question(entry: _Entry, empty_means_impossible: bool) -> Question:
-    where, context, fields, is_row = entry
+    where, context, fields, columns = entry
     name, text = str(_field(fields, "id", str | int, where)), fields["question"]
     stated = fields.get("is_impossible")
-    is_empty = fields.get("answers") == [] and (stated is None or is_row)
+    is_empty = fields.get("answers") == [] and (stated is None or columns)
     if str(stated).lower() in ("true", "1") or (is_empty and empty_means_impossible):
         return Question(name, text, context, ())
     given = _field(fields, "answers", list, where) if fields.get("answers") else []
@@ -96,7 +106,7 @@ def _with_spans(source: Source, entries: list[_Entry], questions: list[Question]
             kept.append(question)
         elif span := locate_text(question.answers[0], start, question.context):
             kept.append(dataclasses.replace(question, span=span))
-            if span[0] != start and (start >= 0 or not entry.is_row):  # A row need give no start.
+            if span[0] != start and (start >= 0 or not entry.columns):  # A row need give no start.
                 moved.append(question.id)
         else:
             lost.append(question.id)
@@ -133,11 +143,8 @@ def _check(source: Source, questions: list[Question], training: bool, with_negat
     if not questions:
         which = " with an answer in the context" if training else ""
         raise UserError(f"{source} has no questions{which}.")
-    seen = set()
-    for question in questions:
-        if question.id in seen and not training:
-            raise UserError(f"{source} has the id {question.id!r} twice. Predictions go by id.")
-        seen.add(question.id)
+    for name in () if training else duplicates_everseen(question.id for question in questions):
+        raise UserError(f"{source} has the id {name!r} twice. Predictions go by id.")
     if training and (unanswered := without_answers(questions)):
         raise UserError(
             f"{source}: question {name_some(unanswered)} has no answers. Give one, or "
@@ -157,38 +164,29 @@ def _check(source: Source, questions: list[Question], training: bool, with_negat
 # Finding the questions in any layout.
 
 
-def _read_entries(source: Source, training: bool, encoding: str | None) -> list[_Entry]:
-    if isinstance(source, Rows):
-        rows = enumerate(source.records)
-        return [_of_row(row, source_location(source, n), f"row {n}", training) for n, row in rows]
+def _file_entries(path: Path, encoding: str | None) -> list[_Entry]:
+    """The questions in a file's one JSON value, or in that of each line."""
+    text = decoding.read_text(path, encoding)  # SQuAD is one line, too long for `Records`.
     try:
-        values = _json_values(source, encoding)
-        return [each for name, value in values for each in _walk(value, source, name, training)]
+        try:
+            values = [("", json.loads(text, strict=False))]
+        except json.JSONDecodeError as error:
+            if error.msg != "Extra data":
+                where = source_location(path, error.lineno)
+                raise UserError(f"{where}: not valid JSON ({error.msg}).") from None
+            values = [(f"line {line}", value) for line, value in json_objects(path, text)]
+        return [each for name, value in values for each in _walk(value, path, name)]
     except RecursionError:
-        raise UserError(f"{source} is nested too deeply to be SQuAD's JSON.") from None
+        raise UserError(f"{path} is nested too deeply to be SQuAD's JSON.") from None
 
 
-def _json_values(path: Path, encoding: str | None) -> list[tuple[str, Any]]:
-    """The file's one value, or each line's with the name of that line.
-
-    SQuAD is one line, and longer than `Records` allows a line to be.
-    """
-    text = decoding.read_text(path, encoding)
-    try:
-        return [("", json.loads(text, strict=False))]
-    except json.JSONDecodeError as error:
-        if error.msg != "Extra data":
-            raise UserError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}).") from None
-    return [(f"line {line}", value) for line, value in json_objects(path, text)]
-
-
-def _walk(value: Any, path: Path, name: str, training: bool) -> Iterator[_Entry]:
+def _walk(value: Any, path: Path, name: str) -> Iterator[_Entry]:
     """Yields the questions in a JSON value. `name` is the way to it: data[0].paragraphs[2]."""
     where, inner = (f"{path}, {name}", f"{name}.") if name else (str(path), "")
     keys = value if isinstance(value, dict) else {}
     if isinstance(value, list):
         for number, item in enumerate(value):
-            yield from _walk(item, path, f"{name}[{number}]", training)
+            yield from _walk(item, path, f"{name}[{number}]")
     elif "qas" in keys:
         context = _field(value, "context", str, where)
         for number, fields in enumerate(_field(value, "qas", list, where)):
@@ -196,9 +194,9 @@ def _walk(value: Any, path: Path, name: str, training: bool) -> Iterator[_Entry]
             _field(fields, "question", str, f"{path}, {own_name}")
             yield _Entry(f"{path}, {own_name}", context, {**fields, "id": _id(fields, own_name)})
     elif "question" in map(plain_name, keys):
-        yield _of_row(value, where, name or "line 1", training)
+        yield _of_row(value, where, name or "line 1")
     elif level := next((level for level in _LEVELS if level in keys), None):
-        yield from _walk(value[level], path, inner + level, training)
+        yield from _walk(value[level], path, inner + level)
     else:
         raise UserError(
             f"{where} has no 'data', 'paragraphs', 'qas' or 'question'. Use SQuAD's layout, or "
@@ -216,22 +214,21 @@ def _id(fields: dict[str, Any], name: str) -> Any:
     return name if fields.get("id") is None else fields["id"]
 
 
-def _of_row(given: dict[str, Any], where: str, name: str, training: bool) -> _Entry:
+def _of_row(given: dict[str, Any], where: str, name: str) -> _Entry:
+    """The entry of a row with a question, its context, and any answers."""
     found = find_fields(given, list(_ROLES.values()), where)
     row = {key: given[names[0]] for key, names in zip(_ROLES, found, strict=True) if names}
     for column in ("question", "context"):
         if not isinstance(row.get(column), str):
             raise UserError(f"{where}: the column {column!r} holds no text.")
     answers = _row_answers(row, where) if "answers" in row else None
-    if training and answers is None and not row.get("is_impossible"):
-        raise UserError(f"{where} has no column 'answer' or 'answers', only {', '.join(given)}.")
     if answers and answers[0].get("answer_start") is None:
         # The answer "Ada" is not the start of "Adam". Chinese has no such bounds.
         letter, answer = rf"[^\W{IDEOGRAPHS}]", re.escape(str(answers[0].get("text")))
         match = re.search(f"(?<!{letter}){answer}(?!{letter})", row["context"])
         answers[0] = {**answers[0], "answer_start": match and match.start()}
     fields = {**row, "id": str(_id(row, name)), "answers": answers}
-    return _Entry(where, row["context"], fields, is_row=True)
+    return _Entry(where, row["context"], fields, list(given))
 
 
 def _row_answers(row: dict[str, Any], where: str) -> list[Any]:

@@ -11,25 +11,16 @@ from bert_tf.base.decoding import EncodingOptions
 from bert_tf.base.errors import UserError
 from bert_tf.base.logs import get_logger
 from bert_tf.base.options import option
+from bert_tf.formats import spans
 from bert_tf.formats.annotations import Wanted, read_annotations
 from bert_tf.formats.columns import Column, Role, find_fields
 from bert_tf.formats.conll import TAGS, WORDS, read_conll
 from bert_tf.formats.labels import usual_spellings
 from bert_tf.formats.records import Records
 from bert_tf.formats.sentences import Sentence, distinct_tags, with_documents
-from bert_tf.formats.sources import Examples, Rows, Source, source_location
-from bert_tf.formats.spans import (
-    OUTSIDE,
-    Annotation,
-    Layout,
-    Offsets,
-    has_prefixes,
-    is_span_tag,
-    marks_spans,
-    offsets_option,
-    to_iob2,
-)
-from bert_tf.formats.table import Objects, as_text, count_words
+from bert_tf.formats.sources import Examples, Objects, Rows, Source, source_location
+from bert_tf.formats.spans import OUTSIDE, Annotation, Layout, Offsets, offsets_option
+from bert_tf.formats.table import as_text, count_words
 
 _log = get_logger(__name__)
 
@@ -71,16 +62,13 @@ def read_sentences(
                 )
         sentences = list(read_conll(records.path, records.lines, roles))
         return _checked(source, sentences, labelled, known_tags)
-    if not any(_has_lists(fields, roles) for _, fields in records.objects):
+    objects, found = records.objects, None
+    if not any(_has_lists(fields, roles) for _, fields in objects):
         wanted: Wanted = "spans" if labelled else "texts"
         usual = None if labelled else trained_on
-        found = read_annotations(source, records.objects, options, wanted, labelled, usual)
-        if found is not None:
-            return _of_annotations(source, found, labelled)
-    return _checked(source, list(_of_objects(source, records.objects, roles)), labelled, known_tags)
-
-
-def _of_annotations(source: Source, found: list[Annotation], labelled: bool) -> Examples[Sentence]:
+        found = read_annotations(source, objects, options, wanted, labelled, usual)
+    if found is None:
+        return _checked(source, list(_of_objects(source, objects, roles)), labelled, known_tags)
     found = without_overlaps(source, found)
     count = sum(len(each.spans) for each in found)
     if labelled and not count:
@@ -174,9 +162,9 @@ def _checked(
     _log.info("%s: %s sentences, %s words.", source, f"{len(sentences):,}", f"{words:,}")
     if sum(count_words(word) for each in sentences for word in each.words) > 5 * words:
         _log.warning("The words in %s are as long as sentences. Each gets only one tag.", source)
-    prefixed = has_prefixes(distinct_tags(sentences))
+    prefixed = spans.has_prefixes(distinct_tags(sentences))
     vocabulary = {word for sentence in sentences for word in sentence.words}
-    if not prefixed and OUTSIDE in vocabulary and has_prefixes(vocabulary):
+    if not prefixed and OUTSIDE in vocabulary and spans.has_prefixes(vocabulary):
         raise UserError(
             f"{source} has tags like B-PER where the words should be. Name the right columns "
             "with --text_column and --label_column."
@@ -188,11 +176,11 @@ def _checked(
             sentence.tags[:] = map(usual.__getitem__, sentence.tags)
     for sentence in sentences:
         for tag, line in zip(sentence.tags, sentence.lines, strict=False):
-            if not tag or (prefixed and not is_span_tag(tag)):
+            if not tag or (prefixed and not spans.is_span_tag(tag)):
                 problem = f"{tag[:40]!r} is not O or like B-PER" if tag else "is missing"
                 raise UserError(f"{source_location(source, line)}: the tag {problem}. Mend it.")
         if prefixed:
-            sentence.tags[:] = to_iob2(sentence.tags)
+            sentence.tags[:] = spans.to_iob2(sentence.tags)
     if labelled:
         _warn_of_unread_spans(source, sentences)
     return Examples(source, with_documents(sentences))
@@ -205,7 +193,7 @@ def _warn_of_unread_spans(source: Source, sentences: Sequence[Sentence]) -> None
         _log.warning(
             "%s has numbers for tags. Entities need names like B-PER for their F1.", source
         )
-    elif 2 * count > counts.total() > count and not marks_spans(counts):
+    elif 2 * count > counts.total() > count and not spans.marks_spans(counts):
         _log.warning(
             "%s: most words have the tag %r. If the others mark entities, write them like B-PER "
             "and this one as O, to get entities and their F1.",

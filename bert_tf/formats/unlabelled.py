@@ -1,6 +1,7 @@
 """Reads texts to predict on, from a file or a pipe. Lines and JSON Lines stream; tables do not."""
 
 import dataclasses
+import functools
 import io
 import itertools
 import re
@@ -14,18 +15,11 @@ from more_itertools import chunked
 from bert_tf.base import decoding
 from bert_tf.base.errors import UserError
 from bert_tf.base.logs import get_logger
-from bert_tf.formats import records
+from bert_tf.formats import columns, records
 from bert_tf.formats.annotation_tools import data_of
-from bert_tf.formats.columns import (
-    TEXT_PAIR,
-    ColumnResolver,
-    Role,
-    find_columns,
-    find_fields,
-    header_hints,
-)
+from bert_tf.formats.columns import TEXT_PAIR, HeaderHints, Role
 from bert_tf.formats.sources import Rows, Source, file_suffix, may_be_plain_text, source_location
-from bert_tf.formats.table import TableOptions, count_words, joined, table_of_objects
+from bert_tf.formats.table import Table, TableOptions, count_words, joined
 
 _log = get_logger(__name__)
 
@@ -89,7 +83,8 @@ class InputReader:
         if not isinstance(record, dict):
             raise UserError(f"{where}: each example must be a JSON object.")
         record = self.prepare(record, where) if self.prepare else record
-        return self._input(number, record, find_fields(data_of(record), self.roles, where), where)
+        found = columns.find_fields(data_of(record), self.roles, where)
+        return self._input(number, record, found, where)
 
     def _streamed(self, groups: _Lines, layout: str) -> Iterator[list[Input]]:
         """Reads lines in the layout that the first group shows, unless that is given."""
@@ -99,19 +94,23 @@ class InputReader:
         blocks = ([f"{line}\n" for _, line in group] for group in lines)
         whole = records.Records(self.source or _PIPE, blocks=blocks)
         if layout != "text" and filled and _SPREAD_JSON.match(filled[0]):
-            yield from self._whole(dataclasses.replace(whole, is_json=True))
-            return
+            layout, whole.is_json = "table", True
         layout = self._guess_layout(filled) if layout == "auto" else layout
-        if layout != "table":
-            yield from self._json_lines(lines) if layout == "jsonl" else self._texts(lines)
-            return
-        try:
-            yield from self._whole(whole)
-        except UserError as error:
-            if self.input_format != "auto":
-                raise
-            advice = "For a text a line, give --input_format=text."
-            raise UserError(f"{error.shell_message} {advice}") from None
+        if layout == "text":
+            yield from self._texts(lines)
+        elif layout == "jsonl":
+            yield from self._objects(filter(None, map(self._parsed, lines)))
+        else:
+            is_guess = self.input_format == "auto" and not whole.is_json
+            try:
+                yield from self._whole(whole)
+            except UserError as error:
+                advice = " For a text a line, give --input_format=text." if is_guess else ""
+                raise UserError(error.shell_message + advice) from None
+
+    def _parsed(self, lines: list[tuple[int, str]]) -> list[tuple[int, Any]]:
+        parse = functools.partial(records.json_line, kinds=dict | str)
+        return [(n, parse(line, self.location(n))) for n, line in lines if line.strip()]
 
     @property
     def _pair_role(self) -> Role | None:
@@ -122,12 +121,13 @@ class InputReader:
         return bool(self._pair_role and self._pair_role.is_required)
 
     def _guess_layout(self, lines: Sequence[str]) -> str:
+        """Tells from the first lines whether they are "jsonl", a "table" or "text"."""
         start, options = lines[0] if lines else "", self.table_options
         if records.starts_object(start) or 2 * sum(map(records.starts_object, lines)) > len(lines):
             return "jsonl"
         if self.own_lines and self.own_lines.fullmatch(start):
             return "text"
-        hints, cells = header_hints(None, self.roles), re.split(r"[\t;,|]", start.strip('"'))
+        hints, cells = HeaderHints(self.roles), re.split(r"[\t;,|]", start.strip('"'))
         known = [hints.knows(cell) and not cell.endswith((".", "!", "?")) for cell in cells]
         # In prose a space follows the comma, so then every cell must be a usual name.
         short = all(count_words(cell) <= 4 and cell[:1] != " " for cell in cells)
@@ -164,20 +164,13 @@ class InputReader:
                 inputs.append(Input(number, tuple(texts)))
             yield inputs
 
-    def _json_lines(self, lines: _Lines) -> Iterator[list[Input]]:
-        def parsed(number: int, line: str) -> tuple[int, Any]:
-            return number, records.json_line(line, self.location(number), kinds=dict | str)
-
-        groups = ([parsed(n, line) for n, line in group if line.strip()] for group in lines)
-        return self._objects(filter(None, groups))
-
     def _objects(self, groups: Iterable[list[tuple[int, Any]]]) -> Iterator[list[Input]]:
         for count, group in enumerate(groups):
             inputs = [self.input_of(record, n, self.location(n)) for n, record in group]
             if count == 0:  # The first group shows whether a field that is not read holds text.
                 sample = [(each.line, dict(data_of(each.fields))) for each in inputs]
-                table = table_of_objects(self.source or _PIPE, sample)
-                ColumnResolver(table, self.roles).check_spare_columns()
+                table = Table.of_objects(self.source or _PIPE, sample)
+                columns.ColumnResolver(table, self.roles).check_spare_columns()
             yield inputs
 
     def _whole(self, source: records.Records) -> Iterator[list[Input]]:
@@ -185,7 +178,7 @@ class InputReader:
         if self.keeps_fields and source.objects:
             return self._objects(chunked(source.objects, _GROUP))
         table = source.table(self.table_options, self.roles, labelled=False)
-        found, names = find_columns(table, self.roles), table.field_names
+        found, names = columns.find_columns(table, self.roles), table.field_names
         texts = (each for role, each in zip(self.roles, found, strict=True) if role.kind == "text")
         table.check_cells(sum(texts, ()), ())
         fields = [[names[number] for number in each] for each in found]
