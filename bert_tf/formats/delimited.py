@@ -80,7 +80,8 @@ class Grid:
     def table(self, path: Source, advice: str = "") -> Table:
         """Makes the table, or refuses a misfit with an error that ends in the `advice`."""
         header, data, width, hints = self.header, self.data, self.width, self.hints
-        for row in self.misfits:
+        if self.misfits:
+            row = self.misfits[0]
             like = "the header has" if header else "most lines have"
             raise UserError(
                 f"{path}, line {row.line}: {len(row.cells)} field(s), but {like} {width}. "
@@ -110,6 +111,7 @@ class Grid:
 
 
 def usual_width(rows: Sequence[Row]) -> int:
+    """The number of cells that most rows have. Blank rows do not count."""
     widths = collections.Counter(len(row.cells) for row in rows if any(map(str.strip, row.cells)))
     return max(widths, key=lambda width: (widths[width], width), default=1)
 
@@ -126,80 +128,6 @@ def _without_blank_lines(rows: list[Row], width: int) -> list[Row]:
     sure = [index for index, row in enumerate(rows) if is_example(row)]
     doubled = len(sure) > 2 and all(b - a == 2 for a, b in itertools.pairwise(sure))
     return [row for row in rows[: max(sure, default=-1) + 1] if is_example(row) or not doubled]
-
-
-# Finding the header.
-
-
-def _find_header(rows: Sequence[Row], hints: HeaderHints) -> int | None:
-    """The header's index in `rows`. Above it may stand only what looks like a title."""
-    filled = [index for index, row in enumerate(rows[:2000]) if row.filled]
-    fullest = statistics.median_high([rows[index].filled for index in filled] or [0])
-    only_titles_above = True
-    for index in filled[:MOST_TITLE_ROWS]:
-        row, below = rows[index], [rows[later] for later in filled if later > index]
-        names = sum(map(hints.knows, row.cells))
-        # pandas leaves the name of its index column empty.
-        after_an_index = not row.cells[0].strip() and bool(names or hints.stated)
-        sparse = row.filled < (fullest if row.cells[0].startswith("# ") else min(fullest, 2))
-        if sparse and not after_an_index:
-            continue
-        likely = hints.stated or _names_a_column(row, below, hints) or _stands_out(row, below)
-        if names >= 2 or (likely and only_titles_above):
-            return index
-        only_titles_above = False
-    return None
-
-
-def _usual_words(cells: Sequence[str]) -> float:
-    return statistics.median([count_words(cell) for cell in cells[:100] if cell.strip()] or [0])
-
-
-def _names_a_column(row: Row, below: Sequence[Row], hints: HeaderHints) -> bool:
-    """Whether the row has a usual name that is not just a label, as "question" may be."""
-    short = all(count_words(cell) <= 6 for cell in row.cells)
-    for number, cell in enumerate(row.cells):
-        if hints.knows(cell):
-            column = [other.cells[number] for other in below if number < len(other.cells)]
-            is_over_texts = _usual_words(column) >= 2 and column.count(cell) <= len(column) // 10
-            if is_over_texts or (short and cell not in column):
-                return True
-    return False
-
-
-def _stands_out(row: Row, below: Sequence[Row]) -> bool:
-    """Whether the row has short names, one of them over numbers or over a few other values."""
-    alike = [other.cells for other in below if len(other.cells) == len(row.cells)]
-    if len(alike) < 2 or any(is_number(cell) or count_words(cell) > 4 for cell in row.cells):
-        return False
-    verdicts = []
-    for cell, *column in zip(row.cells, *alike, strict=True):
-        values, usual_words = set(map(plain_name, column)), _usual_words(column)
-        if usual_words >= 2 and count_words(cell) > max(2, usual_words / 3):
-            return False  # As long as the texts below it.
-        if cell.strip() and all(map(is_number, column)):
-            verdicts.append(True)
-        elif cell.strip() and 2 * len(values) <= len(column):
-            verdicts.append(plain_name(cell) not in values)
-    return bool(verdicts) and all(verdicts)
-
-
-def _may_be_names(rows: Sequence[Row]) -> bool:
-    """Whether the first row has a few words in each cell, above sentences; or pandas' 0, 1, 2."""
-    first, *below = rows[:200]
-    names = [cell.strip() for cell in first.cells]
-    columns = [[row.cells[number] for row in below] for number in range(len(names))]
-    if list(filter(None, names)) == list(map(str, range(first.filled))) and first.filled > 1:
-        return any(_usual_words(column) >= 2 for column in columns)
-    over_sentences = False
-    for name, column in zip(names, columns, strict=True):
-        words = count_words(name)
-        if name in column or words > 4 or is_number(name) or _SENTENCE_END.search(name):
-            return False
-        ended = sum(bool(_SENTENCE_END.search(cell.strip())) for cell in column)
-        is_shorter = _usual_words(column) >= max(2 * words, 4)
-        over_sentences |= bool(name) and (is_shorter or ended > max(0.9 * len(column), 2))
-    return over_sentences
 
 
 # Finding the separator and the quoting.
@@ -351,6 +279,80 @@ def _is_prose(grid: Grid, sample: Sequence[str]) -> bool:
     between_cells = sum(len(row.cells) - 1 for row in grid.rows if row.cells)
     within_cells = text.count(grid.separator) - between_cells
     return 2 * (before_spaces - within_cells) > between_cells
+
+
+# Finding the header.
+
+
+def _find_header(rows: Sequence[Row], hints: HeaderHints) -> int | None:
+    """The header's index in `rows`. Above it may stand only what looks like a title."""
+    filled = [index for index, row in enumerate(rows[:2000]) if row.filled]
+    fullest = statistics.median_high([rows[index].filled for index in filled] or [0])
+    only_titles_above = True
+    for index in filled[:MOST_TITLE_ROWS]:
+        row, below = rows[index], [rows[later] for later in filled if later > index]
+        names = sum(map(hints.knows, row.cells))
+        # pandas leaves the name of its index column empty.
+        after_an_index = not row.cells[0].strip() and bool(names or hints.stated)
+        sparse = row.filled < (fullest if row.cells[0].startswith("# ") else min(fullest, 2))
+        if sparse and not after_an_index:
+            continue
+        likely = hints.stated or _names_a_column(row, below, hints) or _stands_out(row, below)
+        if names >= 2 or (likely and only_titles_above):
+            return index
+        only_titles_above = False
+    return None
+
+
+def _usual_words(cells: Sequence[str]) -> float:
+    return statistics.median([count_words(cell) for cell in cells[:100] if cell.strip()] or [0])
+
+
+def _names_a_column(row: Row, below: Sequence[Row], hints: HeaderHints) -> bool:
+    """Whether the row has a usual name that is not just a label, as "question" may be."""
+    short = all(count_words(cell) <= 6 for cell in row.cells)
+    for number, cell in enumerate(row.cells):
+        if hints.knows(cell):
+            column = [other.cells[number] for other in below if number < len(other.cells)]
+            is_over_texts = _usual_words(column) >= 2 and column.count(cell) <= len(column) // 10
+            if is_over_texts or (short and cell not in column):
+                return True
+    return False
+
+
+def _stands_out(row: Row, below: Sequence[Row]) -> bool:
+    """Whether the row has short names, one of them over numbers or over a few other values."""
+    alike = [other.cells for other in below if len(other.cells) == len(row.cells)]
+    if len(alike) < 2 or any(is_number(cell) or count_words(cell) > 4 for cell in row.cells):
+        return False
+    verdicts = []
+    for cell, *column in zip(row.cells, *alike, strict=True):
+        values, usual_words = set(map(plain_name, column)), _usual_words(column)
+        if usual_words >= 2 and count_words(cell) > max(2, usual_words / 3):
+            return False  # As long as the texts below it.
+        if cell.strip() and all(map(is_number, column)):
+            verdicts.append(True)
+        elif cell.strip() and 2 * len(values) <= len(column):
+            verdicts.append(plain_name(cell) not in values)
+    return bool(verdicts) and all(verdicts)
+
+
+def _may_be_names(rows: Sequence[Row]) -> bool:
+    """Whether the first row has a few words in each cell, above sentences; or pandas' 0, 1, 2."""
+    first, *below = rows[:200]
+    names = [cell.strip() for cell in first.cells]
+    columns = [[row.cells[number] for row in below] for number in range(len(names))]
+    if list(filter(None, names)) == list(map(str, range(first.filled))) and first.filled > 1:
+        return any(_usual_words(column) >= 2 for column in columns)
+    over_sentences = False
+    for name, column in zip(names, columns, strict=True):
+        words = count_words(name)
+        if name in column or words > 4 or is_number(name) or _SENTENCE_END.search(name):
+            return False
+        ended = sum(bool(_SENTENCE_END.search(cell.strip())) for cell in column)
+        is_shorter = _usual_words(column) >= max(2 * words, 4)
+        over_sentences |= bool(name) and (is_shorter or ended > max(0.9 * len(column), 2))
+    return over_sentences
 
 
 # Writing.

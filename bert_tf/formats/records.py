@@ -21,7 +21,7 @@ from bert_tf.base.errors import UserError, name_some
 from bert_tf.base.logs import get_logger, progress_bar
 from bert_tf.base.startup import collection_paused
 from bert_tf.formats.annotation_tools import is_task, table_of_tasks
-from bert_tf.formats.columns import FIRST_NAMES, TEXT_NAMES, HeaderHints, Role, find_columns
+from bert_tf.formats.columns import FIRST_NAMES, TEXT_NAMES, HeaderHints, Role
 from bert_tf.formats.delimited import Grid, read_delimited
 from bert_tf.formats.sources import JSON_SUFFIXES, Objects, Rows, Source, file_suffix
 from bert_tf.formats.table import Row, Table, TableOptions, as_cell, count_words, plain_name
@@ -137,14 +137,6 @@ def read_table(
 ) -> Table:
     """Reads a table. One without labels may be just a text a line."""
     return Records(source, options.encoding).table(options, roles, labelled)
-
-
-def read_columns(
-    source: Source, options: TableOptions, roles: Sequence[Role], labelled: bool
-) -> tuple[Table, list[tuple[int, ...]]]:
-    """Reads a table, and finds the columns of each role."""
-    table = read_table(source, options, labelled, roles)
-    return table, find_columns(table, roles)
 
 
 # JSON.

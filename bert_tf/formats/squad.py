@@ -143,8 +143,8 @@ def _check(source: Source, questions: list[Question], training: bool, with_negat
     if not questions:
         which = " with an answer in the context" if training else ""
         raise UserError(f"{source} has no questions{which}.")
-    for name in () if training else duplicates_everseen(question.id for question in questions):
-        raise UserError(f"{source} has the id {name!r} twice. Predictions go by id.")
+    if not training and (repeats := list(duplicates_everseen(each.id for each in questions))):
+        raise UserError(f"{source} has the id {repeats[0]!r} twice. Predictions go by id.")
     if training and (unanswered := without_answers(questions)):
         raise UserError(
             f"{source}: question {name_some(unanswered)} has no answers. Give one, or "
