@@ -143,9 +143,8 @@ def _split_lines(
                 raise UserError(_not_valid(name, number, encoding))
             on_unreadable(_not_valid(name, number, encoding))
         elif len(line) > longest:
-            raise UserError(
-                f"{name}, line {number}: over {longest:,} characters. {advice}".rstrip()
-            )
+            message = f"{name}, line {number}: over {longest:,} characters. {advice}"
+            raise UserError(message.rstrip())
         return _UNREADABLE not in line
 
     rest, done = "", 0
@@ -153,9 +152,9 @@ def _split_lines(
         text = rest + block if block is not None else rest and f"{rest}\n"
         finished, end, rest = text.rpartition("\n")
         if end:
-            lines = list(
-                enumerate(_without_marks(_without_returns(finished)).split("\n"), done + 1)
-            )
+            if "\r" in finished:  # One at the end of a line goes, and one within is a space.
+                finished = re.sub(r"\r+(?=\n|\Z)", "", finished).replace("\r", " ")
+            lines = list(enumerate(_without_marks(finished).split("\n"), done + 1))
             done += len(lines)
             if _UNREADABLE in finished or len(finished) > longest:
                 lines = [line for line in lines if is_readable(*line)]
@@ -165,11 +164,6 @@ def _split_lines(
             rest = _UNREADABLE
         elif len(rest) > longest + 2:
             is_readable(done + 1, rest)
-
-
-def _without_returns(text: str) -> str:
-    """Drops carriage returns at the end of a line, and makes spaces of those within one."""
-    return re.sub(r"\r+(?=\n|\Z)", "", text).replace("\r", " ") if "\r" in text else text
 
 
 def _without_marks(text: str) -> str:
@@ -242,10 +236,7 @@ def _likeliest(path: Path, sample: bytes, confidences: dict[str, float]) -> str:
             )
     shown = _excerpt(text, next((n for n, c in enumerate(text) if not c.isascii()), 0))
     _log.warning(
-        "%s is not UTF-8; reading it as %s, as in %s. --encoding overrides that.",
-        path,
-        first,
-        shown,
+        f"{path} is not UTF-8; reading it as {first}, as in {shown}. --encoding overrides that."
     )
     return first
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import contextvars
-import errno
 import fnmatch
 import glob
 import hashlib
@@ -46,17 +45,12 @@ def name_in(folder: Path, path: Path) -> str:
 
 
 def _exists(path: Path) -> bool:
-    """As `Path.exists`, for a name that may be no path at all."""
-    try:
-        return path.exists()
-    except OSError as error:
-        if error.errno not in (errno.ENAMETOOLONG, errno.EACCES):
-            raise
-        return False
+    """As `Path.exists`, but it raises nothing for a name that is too long to be a path."""
+    return path.exists() if is_remote(path) else os.path.exists(path)
 
 
 def is_folder(path: Path) -> bool:
-    return _exists(path) and path.is_dir()
+    return path.is_dir() if is_remote(path) else os.path.isdir(path)
 
 
 def split_commas(names: str) -> list[str]:
@@ -83,10 +77,8 @@ def split_patterns(patterns: Patterns) -> list[str]:
 
 def files_in(folder: Path) -> list[Path]:
     """Lists the files in a folder and in its subfolders, but for hidden ones."""
-    found = []
-    for path in folder.glob("[!.]*"):
-        found += [path] if path.is_file() else files_in(path)
-    return sorted(found)
+    groups = ([path] if path.is_file() else files_in(path) for path in folder.glob("[!.]*"))
+    return sorted(itertools.chain.from_iterable(groups))
 
 
 def match_files(pattern: PathName, flag: str) -> list[Path]:
@@ -133,6 +125,7 @@ def match_groups(patterns: Patterns, flag: str) -> list[list[Path]]:
 
 
 def match_all(patterns: Patterns, flag: str) -> list[Path]:
+    """Lists the files of all patterns, in the order of the patterns."""
     return [path for group in match_groups(patterns, flag) for path in group]
 
 

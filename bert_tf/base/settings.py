@@ -33,9 +33,9 @@ class KnownKeys:
     harmless: str = ""
     fixed: Mapping[str, object] = dataclasses.field(default_factory=dict)
 
-    def read(self, path: Path) -> dict[str, Any]:
-        """Reads and checks a JSON file. One that is not there states nothing."""
-        return self.check(files.read_json(path, missing_ok=True), path)
+    def read(self, path: Path, missing_ok: bool = True) -> dict[str, Any]:
+        """Reads and checks a JSON file. By default, one that is not there states nothing."""
+        return self.check(files.read_json(path, missing_ok), path)
 
     def check(self, content: Mapping[str, Any], origin: object) -> dict[str, Any]:
         """Refuses each setting that would be passed over, or drops it if the user says to."""

@@ -61,7 +61,7 @@ class Workers(Generic[_Context]):
             import loky
 
             self._pool = loky.ProcessPoolExecutor(
-                self._count, initializer=_start_worker, initargs=(context, os.getpid())
+                self._count, initializer=start_worker, initargs=(os.getpid(), context)
             )
 
     def __enter__(self) -> Self:
@@ -92,14 +92,10 @@ class Workers(Generic[_Context]):
             ) from None
 
 
-def _start_worker(context: Any, parent_id: int) -> None:
+def start_worker(parent_id: int, context: Any = None) -> None:
+    """Makes this process leave Ctrl-C to its parent, and exit when the parent is gone."""
     global _worker_context
     _worker_context = context
-    follow_parent(parent_id)
-
-
-def follow_parent(parent_id: int) -> None:
-    """Makes a worker leave Ctrl-C to its parent, and exit when the parent is gone."""
 
     def exit_when_orphaned() -> None:
         while os.getppid() == parent_id:

@@ -141,9 +141,8 @@ def pack_as(examples: Mapping[str, np.ndarray], row_length: int, rows: list[list
 def marked_tokens(examples: Arrays, batch: Arrays) -> tuple[np.ndarray, np.ndarray]:
     """Finds each token that `token_targets` marks: its example, and its packed position."""
     example_index, places = np.nonzero(examples["token_targets"] != IGNORE_INDEX)
-    return example_index.astype(np.int32), (batch["cls_positions"][example_index] + places).astype(
-        np.int32
-    )
+    positions = batch["cls_positions"][example_index] + places
+    return example_index.astype(np.int32), positions.astype(np.int32)
 
 
 def in_slots(values: np.ndarray, size: int, dtype: type) -> np.ndarray:

@@ -78,9 +78,8 @@ class DrawnWindows(Sequences):
     """Serves each example as one of its windows. The draw follows from the batch's members."""
 
     def take(self, examples: np.ndarray) -> Arrays:
-        first, end = (
-            np.searchsorted(self.example_index, examples, side) for side in ("left", "right")
-        )
+        first = np.searchsorted(self.example_index, examples, "left")
+        end = np.searchsorted(self.example_index, examples, "right")
         return super().take(np.random.default_rng(examples).integers(first, end))
 
 
@@ -118,15 +117,12 @@ def batch_members(count: int, batch_size: int, skip: int, seed: int | None) -> I
             waiting = waiting[batch_size:]
 
 
-def _as_bytes(ids: Sequence[int]) -> bytes:
-    return array("i", ids).tobytes()
-
-
 class SequenceList:
     """Collects sequences, adding [CLS] and each [SEP]."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
-        self._cls, self._sep = (_as_bytes([n]) for n in (vocabulary.cls_id, vocabulary.sep_id))
+        self._cls = array("i", [vocabulary.cls_id]).tobytes()
+        self._sep = array("i", [vocabulary.sep_id]).tobytes()
         self._between = self._sep * vocabulary.template.separators
         self._marks_second_text = bool(vocabulary.template.second_segment_id)
         self.example_index: list[int] = []
@@ -148,7 +144,7 @@ class SequenceList:
         self, example: int, segments: Sequence[list[int]], token_targets: np.ndarray | None = None
     ) -> None:
         """Adds a sequence of an example. `token_targets` covers [CLS] and [SEP] too."""
-        self.add_bytes(example, [_as_bytes(segment) for segment in segments])
+        self.add_bytes(example, [array("i", segment).tobytes() for segment in segments])
         if token_targets is not None:
             self._token_targets.append(token_targets)
 
@@ -229,5 +225,6 @@ def count_work(tokens: int) -> None:
 
 
 def stop_if_abandoned() -> None:
+    """Ends a prediction that nobody waits for any more."""
     if (allowance := _ALLOWANCE.get()) and not allowance.is_wanted():
         raise AbandonedError

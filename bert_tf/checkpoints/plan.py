@@ -9,7 +9,6 @@ from bert_tf.base.errors import UserError
 from bert_tf.base.options import PathName, option
 from bert_tf.checkpoints import model_files, source
 from bert_tf.checkpoints.model_files import TokenizerOptions
-from bert_tf.checkpoints.sentence_modules import PoolingConfig
 from bert_tf.checkpoints.source import ModelSource
 from bert_tf.families.config import BertConfig, architecture_differences, without_decoder
 from bert_tf.tokenization import spacing, tokenizer_files
@@ -58,6 +57,7 @@ class ModelPlan:
     drops_dense_layers: bool = False  # Those that follow an embedding model's pooling.
 
     def check_length(self, length: int, origin: str) -> None:
+        """Refuses sequences that are longer than the model has positions for."""
         positions = self.config.usable_positions
         if length > positions:
             raise UserError(
@@ -105,7 +105,7 @@ def plan_model(
     stored_rows = start.vocab_size if start else 0
     new_tokens |= {number: row for number, row in marker_rows.items() if number >= stored_rows}
     config = adapt_config(config, bool(models))
-    averages = mean_in_cls and init is not None and not _pools_by_cls(init)
+    averages = mean_in_cls and init is not None and list(init.pooling().pooling) != ["cls"]
     begun = (earlier.config() or config) if earlier else None  # It has that layer already.
     if averages and not (begun and begun.num_hidden_layers == config.num_hidden_layers):
         config = config.with_averaging_layer()
@@ -132,6 +132,7 @@ def _choose_tokenizer(
     records_vocab_file: Path | None,
     records_casing: Casing | None,
 ) -> Tokenizer | None:
+    """Loads the first vocabulary that is named or stored, and checks it against the others."""
     candidates = [model.vocab_file for model in models if model.vocab_file]
     if options.vocab_file:
         candidates.insert(0, model_files.find_vocab_file(options.vocab_file))
@@ -229,10 +230,6 @@ def _resized(
         vocab_size=max(config.vocab_size, max(new_tokens, default=0) + 1),
         max_position_embeddings=positions + config.position_offset,
     )
-
-
-def _pools_by_cls(model: ModelSource) -> bool:
-    return list(PoolingConfig.of(model.head_config().get(source.INPUTS) or {}).pooling) == ["cls"]
 
 
 def _as_start(start: BertConfig, config: BertConfig, may_grow: bool) -> BertConfig:

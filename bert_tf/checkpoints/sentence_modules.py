@@ -121,6 +121,7 @@ def with_pooling(settings: Mapping[str, Any], config: PoolingConfig) -> dict[str
 
 
 def default_prompt(stated: Mapping[str, Any]) -> str:
+    """Returns the prompt that goes before every text unless another is asked for."""
     return str(stated.get("prompts", {}).get(stated.get("default_prompt_name"), ""))
 
 
@@ -175,7 +176,7 @@ def _read_pooling(folder: Path, modules: list[tuple[str, Path]]) -> PoolingConfi
     dense, normalize = [path for kind, path in modules if kind == "Dense"], "Normalize" in kinds
     if kinds != ["Transformer", "Pooling", *["Dense"] * len(dense), *["Normalize"] * normalize]:
         raise UnsupportedSettingError(f"the modules {', '.join(kinds)} are not supported.")
-    stated = _read_config(modules[1][1], _KNOWN_IN_POOLING)
+    stated = _KNOWN_IN_POOLING.read(modules[1][1] / "config.json", missing_ok=False)
     if normalize:
         _KNOWN_IN_NORMALIZE.read(modules[-1][1] / "config.json")
     encoder = _read_encoder(folder, _GIVES_TOKENS)
@@ -193,10 +194,6 @@ def _read_pooling(folder: Path, modules: list[tuple[str, Path]]) -> PoolingConfi
         **encoder,
         **_prompts(folder, model),
     )
-
-
-def _read_config(module: Path, known: KnownKeys) -> dict[str, Any]:
-    return known.check(files.read_json(module / "config.json"), module / "config.json")
 
 
 def _read_encoder(folder: Path, outputs: Sequence[str]) -> dict[str, Any]:
@@ -252,7 +249,7 @@ def _pooling_modes(config: Mapping[str, Any]) -> list[str]:
 
 
 def _dense_layer(folder: Path) -> tuple[int, str]:
-    config = _read_config(folder, _KNOWN_IN_DENSE)
+    config = _KNOWN_IN_DENSE.read(folder / "config.json", missing_ok=False)
     stated = config.get("activation_function", _ACTIVATIONS["tanh"]).rpartition(".")[2]
     found = [name for name, path in _ACTIVATIONS.items() if path.endswith(f".{stated}")]
     if not found:
@@ -281,9 +278,8 @@ def write_cross_encoder(folder: Path, settings: Mapping[str, Any]) -> dict[str, 
     """Writes a cross-encoder's prompts, and returns the settings left for `config.json`."""
     _write_modules(folder, [""])
     files.write_json(folder / _ENCODER_FILE, {"transformer_task": _GIVES_SCORES[0]})
-    files.write_json(
-        folder / _MODEL_FILE, {"model_type": "CrossEncoder", **settings[CROSS_ENCODER]}
-    )
+    model = {"model_type": "CrossEncoder", **settings[CROSS_ENCODER]}
+    files.write_json(folder / _MODEL_FILE, model)
     return {key: value for key, value in settings.items() if key != CROSS_ENCODER}
 
 

@@ -112,13 +112,17 @@ class ModelSource:
                 settings.setdefault("max_seq_length", int(length))
         return settings
 
+    def pooling(self) -> sentence_modules.PoolingConfig:
+        """Reads how the model makes one vector of a text."""
+        return sentence_modules.PoolingConfig.of(self.head_config().get(INPUTS) or {})
+
     def unread_files(self) -> dict[str, bytes]:
         """Reads the sentence-transformers modules that we cannot run, for a copy to keep."""
-        if not sentence_modules.PoolingConfig.of(self.head_config().get(INPUTS) or {}).unsupported:
+        if not self.pooling().unsupported:
             return {}
         folder = self.folder_with(sentence_modules.MODULES_FILE)
-        found = (folder.glob(pattern) for pattern in (*hub.MODULE_FILES, "[0-9]_*/*"))
-        paths = (path for path in itertools.chain(*found) if path.is_file())
+        patterns = (*hub.MODULE_FILES, "[0-9]_*/*")
+        paths = (path for pattern in patterns for path in folder.glob(pattern) if path.is_file())
         return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
 
     def head_config(self) -> dict[str, Any]:
@@ -169,9 +173,8 @@ def locate(given: PathName, flag: str | None, with_weights: bool = True) -> Mode
             f"{where}{model.name} has no {adapters.WEIGHTS_FILE}, and pickle files are never "
             "loaded. Load the adapter with peft, and save it again."
         )
-    if _has_safetensors(model.folder) and not (
-        model.downloaded and hub.needs_base(model.name, model.folder)
-    ):
+    needs_base = model.downloaded and hub.needs_base(model.name, model.folder)
+    if _has_safetensors(model.folder) and not needs_base:
         return model
     where += f"{model.name} is an adapter, whose base_model_name_or_path "
     if not (name := adapters.base_name(adapter)):
@@ -254,6 +257,7 @@ def _has_safetensors(folder: Path) -> bool:
 
 
 def state_file(prefix: Path) -> Path:
+    """Returns the file with a run's labels, settings and progress at a checkpoint."""
     return files.with_ending(prefix, ".json")
 
 
@@ -265,9 +269,8 @@ def read_state(prefix: Path) -> dict[str, Any]:
     try:
         state = files.read_json(path)
     except UserError as error:
-        raise DamagedCheckpointError(
-            f"The checkpoint {prefix} is damaged ({error.shell_message})."
-        ) from None
+        message = f"The checkpoint {prefix} is damaged ({error.shell_message})."
+        raise DamagedCheckpointError(message) from None
     if state.get("format_version") != STATE_FORMAT_VERSION:
         raise UserError(f"{path} is from a newer bert-tf. Upgrade to read it.")
     return state
@@ -275,11 +278,9 @@ def read_state(prefix: Path) -> dict[str, Any]:
 
 def numbered_checkpoints(folder: Path) -> dict[int, Path]:
     """Lists the `model.ckpt-STEP` prefixes by step, oldest first."""
-    found = {}
-    for path in folder.glob("model.ckpt-*.index"):
-        if match := re.fullmatch(r"model\.ckpt-(\d+)", path.stem):
-            found[int(match[1])] = path.with_suffix("")
-    return dict(sorted(found.items()))
+    prefixes = (path.with_suffix("") for path in folder.glob("model.ckpt-*.index"))
+    steps = {prefix.name.removeprefix("model.ckpt-"): prefix for prefix in prefixes}
+    return dict(sorted((int(step), prefix) for step, prefix in steps.items() if step.isdecimal()))
 
 
 def earlier_run(output_dir: Path) -> ModelSource | None:

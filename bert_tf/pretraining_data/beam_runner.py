@@ -47,7 +47,7 @@ _Piece = tuple[int, str, int, int]
 # Beam's own worker process for a local run, but quiet, and gone when the run is.
 _LOCAL_WORKER = """
 import logging, sys, bert_tf.base.workers
-bert_tf.base.workers.follow_parent(int(sys.argv[1]))
+bert_tf.base.workers.start_worker(int(sys.argv[1]))
 logging.basicConfig(format="warning: %(shell_message)s")
 logging.getLogger().handlers[0].addFilter(logging.Filter("bert_tf"))
 logging.disable(logging.INFO)

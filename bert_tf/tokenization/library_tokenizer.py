@@ -1,5 +1,6 @@
-"""Any tokenizer but BERT's own WordPiece: a `tokenizer.json`, run by the tokenizers library."""
+"""Runs any tokenizer but BERT's own WordPiece, with the tokenizers library."""
 
+import functools
 import re
 from array import array
 from collections.abc import Mapping, Sequence
@@ -8,18 +9,9 @@ from typing import Any
 import tokenizers
 
 from bert_tf.base.errors import UserError
-from bert_tf.tokenization import words
-from bert_tf.tokenization.vocabulary import (
-    AddedToken,
-    AddedTokenFinder,
-    Template,
-    Vocabulary,
-    is_spaced_word,
-    token_text,
-    tokens_by_id,
-)
-from bert_tf.tokenization.wordpiece import MASK, Token, Tokenizer, checked
-from bert_tf.tokenization.words import WordSplitter, stands_alone
+from bert_tf.tokenization import vocabulary, words
+from bert_tf.tokenization.vocabulary import AddedToken, AddedTokenFinder, Template, Vocabulary
+from bert_tf.tokenization.wordpiece import Token, Tokenizer, checked
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # How byte-level and SentencePiece vocabularies write a space.
@@ -30,9 +22,9 @@ class LibraryVocabulary(Vocabulary):
     """The tokens of a `tokenizer.json`. `settings` may name the special ones."""
 
     def __init__(self, library: tokenizers.Tokenizer, settings: Mapping[str, Any]) -> None:
-        self._library, self.ids = library, library.get_vocab()
-        self.lines = self.tokens = tuple(tokens_by_id(self.ids))
-        self.ids = dict(sorted(self.ids.items(), key=lambda item: item[1]))
+        self._library = library
+        self.ids = dict(sorted(library.get_vocab().items(), key=lambda item: item[1]))
+        self.lines = self.tokens = tuple(vocabulary.tokens_by_id(self.ids))
         self.unk_id, self.mask_id, self.pad_id = (
             self._special_id(role, settings) for role in ("unk", "mask", "pad")
         )
@@ -44,13 +36,13 @@ class LibraryVocabulary(Vocabulary):
             for number, token in sorted(library.get_added_tokens_decoder().items())
             if number not in usual
         )
-        self._marks_starts = sum(token.startswith(_WORD_STARTS) for token in self.tokens) > sum(
-            token.startswith("##") for token in self.tokens
-        )
+        starts = sum(token.startswith(_WORD_STARTS) for token in self.tokens)
+        self._marks_starts = starts > sum(token.startswith("##") for token in self.tokens)
         self._whole_words = {token.content for token in self.added}
 
     def _special_id(self, role: str, settings: Mapping[str, Any]) -> int:
-        for name in (token_text(settings.get(f"{role}_token")), f"<{role}>", f"[{role.upper()}]"):
+        stated = vocabulary.token_text(settings.get(f"{role}_token"))
+        for name in (stated, f"<{role}>", f"[{role.upper()}]"):
             if isinstance(name, str) and name in self.ids:
                 return int(self.ids[name])
         raise UserError(f"it has no {role}_token")
@@ -60,7 +52,8 @@ class LibraryVocabulary(Vocabulary):
             return super().continues_word(token)
         if not token or token.startswith(_WORD_STARTS) or token in self._whole_words:
             return False
-        return not stands_alone(self._library.decode([self.ids.get(token, self.unk_id)])[:1] or "a")
+        text = self._library.decode([self.ids.get(token, self.unk_id)])
+        return not (text and words.stands_alone(text[0]))
 
 
 def _find_template(library: tokenizers.Tokenizer) -> tuple[int, int, Template]:
@@ -96,7 +89,7 @@ class LibraryTokenizer(Tokenizer):
         self.strip_accents = self.encode("é") == self.encode("e")
         self.normalize_nfc = False
         # Only to find words, for tagging and explaining.
-        self._splitter = WordSplitter(do_lower_case=False, strip_accents=False)
+        self._splitter = words.WordSplitter(do_lower_case=False, strip_accents=False)
         self._added = AddedTokenFinder(self.vocabulary.added, self._splitter)
 
     def __repr__(self) -> str:
@@ -128,38 +121,18 @@ class LibraryTokenizer(Tokenizer):
             tokens.append(Token(self.vocabulary.tokens[number], number, start, end))
         return tokens
 
-    def tokenize_with_masks(self, text: str) -> list[Token]:
-        """Takes the model's own mask token for a mask, as well as "[MASK]" in the text."""
-        vocabulary, tokens, start = self.vocabulary, [], 0
-        own = vocabulary.tokens[vocabulary.mask_id]
-        for mask in re.finditer(f"{re.escape(MASK)}|{re.escape(own)}|\\Z", checked(text)):
-            # The space before a mask is part of the token that fills it.
-            part = text[start : mask.start()].rstrip() if mask[0] else text[start:]
-            for piece, number, first, end in self.tokenize_with_offsets(part):
-                tokens.append(Token(piece, number, start + first, start + end))
-            tokens.append(Token(own, vocabulary.mask_id, *mask.span()))
-            start = mask.end()
-        return tokens[:-1]
-
     def with_tokens(self, words: Sequence[str]) -> "LibraryTokenizer":
         library = tokenizers.Tokenizer.from_str(self.definition)
-        library.add_tokens(
-            [
-                # A SentencePiece normalizer would change the spaces round the token.
-                tokenizers.AddedToken(
-                    word, single_word=is_spaced_word(word), lstrip=True, normalized=False
-                )
-                for word in words
-                if not self.is_one_token(word)
-            ]
-        )
+        # A SentencePiece normalizer would change the spaces round the token.
+        added = functools.partial(tokenizers.AddedToken, lstrip=True, normalized=False)
+        new = (word for word in words if not self.is_one_token(word))
+        library.add_tokens([added(w, single_word=vocabulary.is_spaced_word(w)) for w in new])
         return LibraryTokenizer(library.to_str(), self.settings)
 
     def _encoding(self, text: str) -> tokenizers.Encoding:
         # JSON can hold half an emoji, which is not valid Unicode.
-        return self._library.encode(
-            _SURROGATE.sub("\ufffd", checked(text)), add_special_tokens=False
-        )
+        valid = _SURROGATE.sub("\ufffd", checked(text))
+        return self._library.encode(valid, add_special_tokens=False)
 
     def _word_tokens(self, word: str, spans: list[tuple[int, int]], shift: int) -> list[Token]:
         """Cuts a word into pieces, each with the span of the whole word."""

@@ -52,21 +52,22 @@ _GUESSES = (
 
 
 def spells_spacing(vocabulary: Vocabulary) -> bool:
+    """Tells whether a vocabulary has the tokens for spacing."""
     return JOIN in vocabulary.ids
 
 
-def blank_token(character: str) -> str:
+def _blank_token(character: str) -> str:
     is_half_a_pair = "\ud800" <= character <= "\udfff"  # JSON can hold one, but no file can.
     return "[U+FFFD]" if is_half_a_pair else f"[U+{ord(character):04X}]"
 
 
 @functools.cache
-def takes_space(token: str) -> tuple[bool, bool]:
+def _takes_space(token: str) -> tuple[bool, bool]:
     """Tells whether a token allows for an implied space before it, and after it."""
     return not stands_alone(token[0]), token[-1] in SPACED_MARKS or not stands_alone(token[-1])
 
 
-def visible_runs(text: str) -> Iterator[tuple[str, str]]:
+def _visible_runs(text: str) -> Iterator[tuple[str, str]]:
     """Yields each run of visible characters with the blanks before it. The last run is empty."""
     gap = ""
     for is_blank, characters in itertools.groupby(text, _is_blank):
@@ -97,10 +98,10 @@ class TargetTokenizer(Tokenizer):
 
     def encode_to_bytes(self, text: str) -> bytes:
         ids, gap, follows_word = array("i"), "", False
-        for blanks, run in visible_runs(text):
+        for blanks, run in _visible_runs(text):
             gap += blanks
             for number in array("i", super().encode_to_bytes(run)):
-                before, after = takes_space(self.vocabulary.tokens[number])
+                before, after = _takes_space(self.vocabulary.tokens[number])
                 if gap != (" " if follows_word and before else ""):
                     ids.extend(self._spelt(gap) or [self.vocabulary.ids[JOIN]])
                 ids.append(number)
@@ -109,7 +110,7 @@ class TargetTokenizer(Tokenizer):
         return ids.tobytes()
 
     def _spelt(self, gap: str) -> list[int]:
-        return [self.vocabulary.ids.get(blank_token(c), self.vocabulary.unk_id) for c in gap]
+        return [self.vocabulary.ids.get(_blank_token(c), self.vocabulary.unk_id) for c in gap]
 
 
 def for_targets(tokenizer: Tokenizer) -> Tokenizer:
@@ -121,14 +122,14 @@ def with_tokens_for(targets: Iterable[str], tokenizer: Tokenizer) -> Tokenizer:
     """Returns a copy whose vocabulary has the blanks and letters that these targets need."""
     vocabulary, needed = tokenizer.vocabulary, set[str]()
     plain = Tokenizer(vocabulary, tokenizer.do_lower_case, strip_accents=False)
-    for gap, run in {each for target in targets for each in visible_runs(target)}:
-        needed.update(map(blank_token, gap))
+    for gap, run in {each for target in targets for each in _visible_runs(target)}:
+        needed.update(map(_blank_token, gap))
         if vocabulary.unk_id in plain.encode(run):
             for word in plain.words(run):
                 needed.update([word[0]], (f"##{letter}" for letter in word[1:]))
     new = [token for token in (JOIN, *sorted(needed)) if token not in vocabulary.ids]
     lines = [*vocabulary.lines, *vocabulary.tokens[len(vocabulary.lines) :], *new]
-    return tokenizer.with_vocabulary(vocabulary.changed(lines, vocabulary.added))
+    return tokenizer.with_vocabulary(Vocabulary(lines, vocabulary.added, vocabulary.template))
 
 
 class Detokenizer:
@@ -157,7 +158,7 @@ def _spelling(token: str) -> str:
         return _JOIN
     if blank := _BLANK_TOKEN.fullmatch(token):
         return chr(int(blank[1], 16))
-    before, after = takes_space(token)
+    before, after = _takes_space(token)
     return _BEFORE * before + token.removeprefix("##") + _AFTER * after
 
 

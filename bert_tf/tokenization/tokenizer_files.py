@@ -289,13 +289,12 @@ def _with_stated_tokens(
 
     # As in the original, the five usual ones are not looked for in a text.
     tokens = [token for token in added.values() if token.content not in SPECIAL_TOKENS]
-    grown = Vocabulary(plain.lines, tokens) if tokens else plain
+    grown = Vocabulary(plain.lines, tokens, Template().as_stated(settings))
     if wrong := [t.content for t in tokens if grown.tokens[t.id : t.id + 1] != (t.content,)]:
         raise UserError(
             f"{vocab_file.parent}: the ids of the added tokens {name_some(wrong)} do not fit a "
             f"vocabulary of {len(plain):,}. Restore the files that belong together."
         )
-    grown.template = Template().as_stated(settings)
     return grown
 
 

@@ -1,7 +1,9 @@
 """Finds out why a text has many [UNK] tokens, by trying other settings on some of its words."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+
+from more_itertools import flatten
 
 from bert_tf.base.errors import name_some
 from bert_tf.base.logs import get_logger
@@ -35,13 +37,12 @@ def warn_if_often_unknown(
 
 def explain(tokenizer: Tokenizer, texts: Iterable[str]) -> str:
     """Names the cause of most of the [UNK] tokens in `texts`, and the way out."""
-    searched = itertools.islice(
-        itertools.chain.from_iterable(map(split_chunks, texts)), _CHUNKS_TO_SEARCH
-    )
+    lacks_capitals = not tokenizer.do_lower_case and not tokenizer.vocabulary.is_cased
+    searched = itertools.islice(flatten(map(split_chunks, texts)), _CHUNKS_TO_SEARCH)
     with_unknown = (chunk for chunk in searched if _count_unknown(tokenizer, [chunk]))
     chunks = list(itertools.islice(with_unknown, _CHUNKS_TO_TRY))
     if not chunks:
-        return _advise({"do_lower_case": True}) if _lacks_capitals(tokenizer) else _FOREIGN
+        return _advise({"do_lower_case": True}) if lacks_capitals else _FOREIGN
 
     words = [w for c in chunks for w in tokenizer.words(c) if _count_unknown(tokenizer, [w])]
     if 2 * sum(len(word) > LONGEST_WORD for word in words) > len(words):
@@ -49,40 +50,27 @@ def explain(tokenizer: Tokenizer, texts: Iterable[str]) -> str:
             f"A word of over {LONGEST_WORD} characters is one [UNK], whatever the vocabulary. Put "
             "spaces into such runs, or remove them."
         )
-    unknown = _count_unknown(tokenizer, chunks)
-    gains = [
-        (unknown - _count_unknown(_with_flags(tokenizer, flags), chunks), flags)
-        for flags in sorted(_other_flags(tokenizer), key=len)
-    ]
-    best = max(gain for gain, _ in gains)
-    if 2 * best >= unknown:  # The fewest flags that do nearly as well as any.
-        return _advise(next(flags for gain, flags in gains if gain >= 0.9 * best))
+    if tokenizer.is_wordpiece and (flags := _better_flags(tokenizer, chunks, lacks_capitals)):
+        return _advise(flags)
     examples = [repr(word[:20]) for word in dict.fromkeys(words)][:3]
     return f"Among them: {name_some(examples)}. {_FOREIGN}"
 
 
-def _lacks_capitals(tokenizer: Tokenizer) -> bool:
-    return not tokenizer.do_lower_case and not tokenizer.vocabulary.is_cased
-
-
-def _other_flags(tokenizer: Tokenizer) -> Iterator[dict[str, bool]]:
-    for lower, strip, nfc in itertools.product(
-        [None, True] if _lacks_capitals(tokenizer) else [None], [None, False, True], [None, True]
-    ):
-        flags = {"do_lower_case": lower, "strip_accents": strip, "normalize_nfc": nfc}
-        yield {name: value for name, value in flags.items() if value is not None}
-
-
-def _with_flags(tokenizer: Tokenizer, flags: dict[str, bool]) -> Tokenizer:
-    """Returns the tokenizer that these flags give. Lower-casing also strips accents."""
-    if not tokenizer.is_wordpiece:  # Its own file decides, and no flag would help.
-        return tokenizer
-    return type(tokenizer)(
-        tokenizer.vocabulary,
-        flags.get("do_lower_case", tokenizer.do_lower_case),
-        flags.get("strip_accents", flags.get("do_lower_case", tokenizer.strip_accents)),
-        flags.get("normalize_nfc", tokenizer.normalize_nfc),
-    )
+def _better_flags(tokenizer: Tokenizer, chunks: list[str], may_lower: bool) -> dict[str, bool]:
+    """Returns the fewest flags that do nearly as well as any, if some halve the [UNK] tokens."""
+    unknown, gains = _count_unknown(tokenizer, chunks), []
+    lowering = [None, True] if may_lower else [None]
+    for lower, strip, nfc in itertools.product(lowering, [None, False, True], [None, True]):
+        tried = {"do_lower_case": lower, "strip_accents": strip, "normalize_nfc": nfc}
+        flags = {name: value for name, value in tried.items() if value is not None}
+        if strip is None:  # Lower-casing also strips accents.
+            strip = lower or tokenizer.strip_accents
+        lower, nfc = lower or tokenizer.do_lower_case, nfc or tokenizer.normalize_nfc
+        left = _count_unknown(Tokenizer(tokenizer.vocabulary, lower, strip, nfc), chunks)
+        gains.append((unknown - left, flags))
+    best = max(gain for gain, _ in gains)
+    good = (flags for gain, flags in gains if gain >= 0.9 * best)
+    return min(good, key=len) if 2 * best >= unknown else {}
 
 
 def _count_unknown(tokenizer: Tokenizer, chunks: Iterable[str]) -> int:

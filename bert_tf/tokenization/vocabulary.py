@@ -56,6 +56,7 @@ class Template(NamedTuple):
     truncation_side: str = "right"
 
     def special_tokens(self, texts: int) -> int:
+        """Counts [CLS] and each [SEP] in a sequence of so many texts."""
         return 2 + self.separators * (texts - 1)
 
     def as_stated(self, settings: Mapping[str, Any]) -> "Template":
@@ -71,24 +72,26 @@ class Vocabulary:
     `added` are the tokens that are never cut. Those that have no line follow the others.
     """
 
-    template = Template()
-
-    def __init__(self, tokens: Iterable[str], added: Iterable[AddedToken] = ()) -> None:
+    def __init__(
+        self,
+        tokens: Iterable[str],
+        added: Iterable[AddedToken] = (),
+        template: Template | None = None,
+    ) -> None:
+        self.template = template or Template()
         # Some published tokens hold U+2028, which `strip` removes; a saved copy must keep it.
         self.lines = tuple(tokens)
         self.added = tuple(sorted(added, key=lambda token: token.id))
         self.tokens = tuple(line.strip() for line in self.lines)
         self.tokens += tuple(token.content for token in self.added if token.id >= len(self.lines))
         self.ids = {token: number for number, token in enumerate(self.tokens)}
-        missing = [token for token in SPECIAL_TOKENS[1:] if token not in self.ids]
-        if missing:
+        if missing := [token for token in SPECIAL_TOKENS[1:] if token not in self.ids]:
             raise UserError(
                 f"not a BERT vocabulary: it lacks {', '.join(missing)}. "
                 "Give a WordPiece vocab.txt with one token a line."
             )
-        self.unk_id, self.cls_id, self.sep_id, self.mask_id = (
-            self.ids[token] for token in SPECIAL_TOKENS[1:]
-        )
+        self.unk_id, self.mask_id = self.ids["[UNK]"], self.ids["[MASK]"]
+        self.cls_id, self.sep_id = self.ids["[CLS]"], self.ids["[SEP]"]
         self.pad_id = self.ids.get("[PAD]", 0)
 
     def __repr__(self) -> str:
@@ -101,7 +104,14 @@ class Vocabulary:
     def from_file(cls, path: str | Path) -> "Vocabulary":
         """Reads a `vocab.txt`, or the word pieces in a `tokenizer.json`."""
         path = files.named_path(path)
-        lines = _read_tokens(path)
+        if path.name == "tokenizer.json":
+            model = files.read_json(path).get("model") or {}
+            if not model.get("vocab") or model.get("continuing_subword_prefix") != "##":
+                raise UserError(f"{path} is not a WordPiece tokenizer. Give a BERT model.")
+            lines = tokens_by_id(model["vocab"])
+        else:
+            text = decoding.read_text(path).rstrip(" \t\r\n")
+            lines = [line.strip(" \t\r") for line in text.split("\n")]
         try:
             vocabulary = cls(lines)
         except UserError as error:
@@ -115,12 +125,6 @@ class Vocabulary:
             _log.warning("%s repeats %s; the last id counts.", path, name_some(repeats))
         return vocabulary
 
-    def changed(self, lines: Iterable[str], added: Iterable[AddedToken]) -> "Vocabulary":
-        """Returns a vocabulary of these tokens, with this one's template."""
-        vocabulary = Vocabulary(lines, added)
-        vocabulary.template = self.template
-        return vocabulary
-
     def save(self, path: str | Path) -> None:
         """Writes a `vocab.txt`, a token a line."""
         files.write_text(files.named_path(path), "".join(f"{line}\n" for line in self.lines))
@@ -131,9 +135,8 @@ class Vocabulary:
     @functools.cached_property
     def is_cased(self) -> bool:
         """Whether its words have capitals. Markers such as [CLS] and <S> do not count."""
-        words = [
-            t for t in self.tokens[: len(self.lines)] if t.lower() != t.upper() and t[0] not in "[<"
-        ]
+        listed = self.tokens[: len(self.lines)]
+        words = [t for t in listed if t.lower() != t.upper() and t[0] not in "[<"]
         return sum(word != word.lower() for word in words) > 0.01 * len(words)
 
     @functools.cached_property
@@ -145,16 +148,6 @@ def tokens_by_id(ids: Mapping[str, int]) -> list[str]:
     """Lists the tokens of a `tokenizer.json`. One that `vocab.txt` had twice leaves a gap."""
     by_id = {number: token for token, number in ids.items()}
     return [by_id.get(number, f"[gap{number}]") for number in range(max(by_id) + 1)]
-
-
-def _read_tokens(path: Path) -> list[str]:
-    if path.name != "tokenizer.json":
-        lines = decoding.read_text(path).rstrip(" \t\r\n").split("\n")
-        return [line.strip(" \t\r") for line in lines]
-    model = files.read_json(path).get("model") or {}
-    if not model.get("vocab") or model.get("continuing_subword_prefix") != "##":
-        raise UserError(f"{path} is not a WordPiece tokenizer. Give a BERT model.")
-    return tokens_by_id(model["vocab"])
 
 
 def is_spaced_word(text: str) -> bool:

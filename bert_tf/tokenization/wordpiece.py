@@ -1,5 +1,6 @@
-"""WordPiece tokenization with the original's ids."""
+"""Cuts text into word pieces, with the ids that the original BERT gives."""
 
+import re
 import reprlib
 from array import array
 from collections.abc import Callable, Iterator, Sequence
@@ -39,7 +40,7 @@ class _ChunkCache(dict[str, bytes]):
 
 
 class Tokenizer:
-    """Cuts text into word pieces, with the ids that the original BERT gives.
+    """BERT's tokenizer: it splits text into words, and each word into the longest known pieces.
 
     By default it lower-cases unless the vocabulary has capitals, and then strips accents.
     `normalize_nfc` first composes letters that are written in parts, which the original does not.
@@ -119,6 +120,7 @@ class Tokenizer:
         return [token for word in self.tokens_by_word(text) for token in word]
 
     def tokens_by_word(self, text: str) -> Iterator[list[Token]]:
+        """Yields the pieces of each word in turn. An added token is a word."""
         composed = self._composed(text)
         words = self._words_and_added_tokens(composed)
         if composed == text:
@@ -130,13 +132,17 @@ class Tokenizer:
         )
 
     def tokenize_with_masks(self, text: str) -> list[Token]:
-        """As `tokenize_with_offsets`, but "[MASK]" in the text is the mask token."""
-        tokens, start = [], 0
-        for part in checked(text).split(MASK):
+        """As `tokenize_with_offsets`, but "[MASK]", or the model's own spelling, is the mask."""
+        mask_id, tokens, start = self.vocabulary.mask_id, [], 0
+        own = self.vocabulary.tokens[mask_id]
+        for mask in re.finditer(f"{re.escape(MASK)}|{re.escape(own)}|\\Z", checked(text)):
+            part = text[start : mask.start()]
+            if mask[0] and not self.is_wordpiece:  # The space is part of the token that fills it.
+                part = part.rstrip()
             for piece, number, first, end in self.tokenize_with_offsets(part):
                 tokens.append(Token(piece, number, start + first, start + end))
-            start += len(part) + len(MASK)
-            tokens.append(Token(MASK, self.vocabulary.mask_id, start - len(MASK), start))
+            tokens.append(Token(own, mask_id, *mask.span()))
+            start = mask.end()
         return tokens[:-1]
 
     def with_tokens(self, words: Sequence[str]) -> "Tokenizer":
@@ -149,7 +155,8 @@ class Tokenizer:
                 number = self.vocabulary.ids.get(word, size)
                 added.append(AddedToken(word, number, single_word=is_spaced_word(word)))
                 size += number == size
-        return self.with_vocabulary(self.vocabulary.changed(self.vocabulary.lines, added))
+        grown = Vocabulary(self.vocabulary.lines, added, self.vocabulary.template)
+        return self.with_vocabulary(grown)
 
     def with_vocabulary(self, vocabulary: Vocabulary) -> "Tokenizer":
         """Returns a WordPiece tokenizer with this one's casing."""

@@ -55,17 +55,9 @@ def stands_alone(character: str) -> bool:
     return is_punctuation(character) or bool(_IDEOGRAPH.match(character))
 
 
-def _split_punctuation(text: str) -> list[str]:
-    if text.isalnum():
-        return [text]
-    if text.isascii():
-        return _ASCII_WORD.findall(text)
-    return "".join(f" {c} " if is_punctuation(c) else c for c in text).split()
-
-
 @dataclasses.dataclass(frozen=True)
 class WordSplitter:
-    """The original's BasicTokenizer, which can also tell where each word came from."""
+    """Splits as the original's BasicTokenizer does, and can tell where each word came from."""
 
     do_lower_case: bool
     strip_accents: bool
@@ -74,7 +66,13 @@ class WordSplitter:
         return [word for chunk in split_chunks(text) for word in self.chunk_words(chunk)]
 
     def chunk_words(self, chunk: str) -> list[str]:
-        return _split_punctuation(self.normalize(chunk))
+        """Normalizes a chunk, and splits off its punctuation."""
+        text = self.normalize(chunk)
+        if text.isalnum():
+            return [text]
+        if text.isascii():
+            return _ASCII_WORD.findall(text)
+        return "".join(f" {c} " if is_punctuation(c) else c for c in text).split()
 
     def located_words(self, text: str) -> Iterator[tuple[str, list[tuple[int, int]]]]:
         """Yields each word, with the span of `text` that each of its characters came from."""
@@ -97,6 +95,7 @@ class WordSplitter:
         return spans
 
     def normalize(self, chunk: str) -> str:
+        """Drops control characters and, as the casing says, capitals and accents."""
         if not chunk.isprintable() or "\ufffd" in chunk:
             chunk = "".join(c for c in chunk if not _is_dropped(c))
         if self.do_lower_case:
