@@ -18,7 +18,7 @@ from bert_tf.families.config import SIZES
 from bert_tf.formats.sources import Rows, data_option
 from bert_tf.inference.model import LoadedModel
 from bert_tf.pretraining_data import from_texts, vocabulary
-from bert_tf.pretraining_data.corpus import CorpusSummary
+from bert_tf.pretraining_data.corpus import CorpusSummary, warn_of_forced_breaks, write_corpus
 from bert_tf.pretraining_data.masking import LONGEST_SEQUENCE
 from bert_tf.pretraining_data.raw_text import ReadOptions
 from bert_tf.tasks.pretrain.options import PretrainOptions, RecipeOptions
@@ -244,8 +244,7 @@ def _make_records(
         vocab_file = save_tokenizer(plan.tokenizer, folder)
         nsp_weight = settled_nsp_weight(plan, nsp_weight)
 
-    corpus = from_texts.make_corpus(inputs, folder, options.reading, options.do_eval)
-    _log.info("%r", corpus)
+    corpus = _make_corpus(options, inputs)
     sentence_pairs = _has_pairs(corpus) if nsp_weight is None else bool(nsp_weight)
     if learns_vocabulary:
         _learn_vocabulary(options, corpus, vocab_file)
@@ -275,6 +274,20 @@ def _make_records(
             f"about {least:,}. Add text, or {way_out}. With --num_train_steps it trains anyway."
         )
     return _Summary(made_from, from_scratch, sentence_pairs, records.train.records / pairings)
+
+
+def _make_corpus(options: AdaptOptions, inputs: Sequence[Path]) -> CorpusSummary:
+    """Writes the corpus. Text with too few documents is divided by paragraph, and then by line."""
+    asked, path = options.reading.document_boundary, options.folder / _FOLDER / "corpus.txt"
+    for boundary in (asked, "blank_line", "line") if asked == "auto" else (asked,):
+        corpus = write_corpus(inputs, path, options.reading.replace(document_boundary=boundary))
+        if corpus.documents >= from_texts.LEAST_DOCUMENTS:
+            break
+    _log.info("%r", corpus)
+    warn_of_forced_breaks(corpus)
+    if options.do_eval:
+        from_texts.check_can_hold_out(corpus, "--input_file", "Add text")
+    return corpus
 
 
 def _has_pairs(corpus: CorpusSummary) -> bool:

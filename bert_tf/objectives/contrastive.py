@@ -26,6 +26,9 @@ if TYPE_CHECKING:
 POSITIVE, NEGATIVE, NEITHER = 1.0, -1.0, 0.0
 _NEVER = -1e4  # As a logit.
 
+# The numbers of a batch's sequences [rows], and their targets.
+_Batch = tuple[np.ndarray, np.ndarray]
+
 
 @dataclasses.dataclass(frozen=True)
 class Contrastive(Objective):
@@ -37,9 +40,7 @@ class Contrastive(Objective):
     scale: float = 20.0
     of_first_tokens: bool = False
 
-    @property
-    def loss_terms(self) -> dict[str, LossTerm]:
-        return {"loss": LossTerm("batch_weight", of_whole_batch=True)}
+    loss_terms = {"loss": LossTerm("batch_weight", of_whole_batch=True)}
 
     def pack(self, examples: Arrays, batch: Arrays, shapes: Shapes) -> Arrays:
         return {"targets": examples["targets"], "batch_weight": np.ones(1, np.float32)}
@@ -52,7 +53,14 @@ class Contrastive(Objective):
         """
         import tensorflow as tf
 
-        vectors, batch = self._vectors(forward), forward.batch
+        from bert_tf.layers.encoder import model_inputs
+
+        batch, mode = forward.batch, forward.mode
+        if self.of_first_tokens:
+            encoded = forward.model.encoder(model_inputs(batch), batch["cls_positions"], mode=mode)
+            vectors = tf.cast(encoded["sequence_output"], tf.float32)
+        else:
+            vectors = forward.outputs["vectors"]
         if "targets" not in batch:
             return {"vectors": vectors}
         if "all_vectors" in batch:
@@ -60,17 +68,6 @@ class Contrastive(Objective):
             vectors = tf.tensor_scatter_nd_update(batch["all_vectors"], own_rows, vectors)
         loss = ranking_loss if batch["targets"].shape.rank == 2 else cosent_loss
         return {"loss": loss(tf.math.l2_normalize(vectors, -1), batch["targets"], self.scale)[None]}
-
-    def _vectors(self, forward: ForwardPass) -> "tf.Tensor":
-        import tensorflow as tf
-
-        from bert_tf.layers.encoder import model_inputs
-
-        if not self.of_first_tokens:
-            return forward.outputs["vectors"]
-        inputs, positions = model_inputs(forward.batch), forward.batch["cls_positions"]
-        encoded = forward.model.encoder(inputs, positions, mode=forward.mode)
-        return tf.cast(encoded["sequence_output"], tf.float32)
 
 
 def ranking_loss(units: "tf.Tensor", targets: "tf.Tensor", scale: float) -> "tf.Tensor":
@@ -98,20 +95,21 @@ def cosent_loss(units: "tf.Tensor", targets: "tf.Tensor", scale: float) -> "tf.T
 class ContrastBatches(abc.ABC):
     """Serves batches of sequences to compare, with their `targets`.
 
-    `examples` [examples, texts] has the numbers of each example's sequences.
+    `examples` [examples, texts] has the numbers of each example's sequences. A subclass makes the
+    targets from its `labels`.
     """
 
     smallest_batch = 2
 
-    def __init__(self, sequences: Sequences, examples: np.ndarray, targets: np.ndarray) -> None:
-        self._sequences, self._examples, self._targets = sequences, examples, targets
+    def __init__(self, sequences: Sequences, examples: np.ndarray, labels: np.ndarray) -> None:
+        self._sequences, self._examples, self._labels = sequences, examples, labels
 
     def __len__(self) -> int:
         return len(self._examples)
 
     @property
     def fingerprint(self) -> str:
-        content = self._examples.tobytes() + self._targets.tobytes()
+        content = self._examples.tobytes() + self._labels.tobytes()
         return hashlib.sha256(self._sequences.fingerprint.encode() + content).hexdigest()[:16]
 
     def check_batch_size(self, batch_size: int) -> None:
@@ -124,14 +122,12 @@ class ContrastBatches(abc.ABC):
     def repeat(self, batch_size: int, skip: int, seed: int | None) -> Iterator[Arrays]:
         members = batch_members(len(self), batch_size, skip, seed)
         for seen, chosen in zip(itertools.count(skip, batch_size), members):
-            rows, targets = self._compare(chosen, np.random.default_rng([seed or 0, seen]))
+            rows, targets = self._batch(chosen, np.random.default_rng([seed or 0, seen]))
             yield {**self._sequences.take(rows), "targets": targets.astype(np.float32)}
 
     @abc.abstractmethod
-    def _compare(
-        self, chosen: np.ndarray, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the numbers of the chosen examples' sequences, and their targets."""
+    def _batch(self, chosen: np.ndarray, rng: np.random.Generator) -> _Batch:
+        """Makes the batch of the chosen examples."""
 
 
 class QueryBatches(ContrastBatches):
@@ -153,19 +149,15 @@ class QueryBatches(ContrastBatches):
         if all(candidates <= self._related[query] for query in identities[examples[:, 0]]):
             raise UserError("--train_file has no text that could serve a query as a negative.")
 
-    def _compare(
-        self, chosen: np.ndarray, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _batch(self, chosen: np.ndarray, rng: np.random.Generator) -> _Batch:
         count, rows = len(chosen), self._examples[chosen].T.flatten()
         # Another example's positive stands in for a missing negative, to keep batches alike.
         rows[rows < 0] = rng.choice(self._examples[:, 1], np.sum(rows < 0))
-        identities = self._targets[rows].tolist()
+        identities = self._labels[rows].tolist()
         targets = np.full((len(rows), len(rows)), NEITHER)
         for row, query in enumerate(identities[:count]):
-            related = self._related[query]
-            targets[row, count:] = [
-                NEITHER if n in related else NEGATIVE for n in identities[count:]
-            ]
+            is_related = [each in self._related[query] for each in identities[count:]]
+            targets[row, count:] = np.where(is_related, NEITHER, NEGATIVE)
             targets[row, count + row] = POSITIVE
         return rows, targets
 
@@ -178,10 +170,8 @@ class ScoredBatches(ContrastBatches):
             raise UserError("--train_file: all pairs have the same score. Leave that column out.")
         super().__init__(sequences, examples, scores)
 
-    def _compare(
-        self, chosen: np.ndarray, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray]:
-        return self._examples[chosen].T.flatten(), np.tile(self._targets[chosen], 2)
+    def _batch(self, chosen: np.ndarray, rng: np.random.Generator) -> _Batch:
+        return self._examples[chosen].T.flatten(), np.tile(self._labels[chosen], 2)
 
 
 class LabelledBatches(ContrastBatches):
@@ -198,16 +188,14 @@ class LabelledBatches(ContrastBatches):
             raise UserError("--train_file: all texts have the same label, so none is a negative.")
         super().__init__(sequences, numbers, np.array([classes[label] for label in labels]))
         self._classes_of: dict[int, set[int]] = collections.defaultdict(set)
-        for number, label in zip(numbers.tolist(), self._targets.tolist(), strict=True):
+        for number, label in zip(numbers.tolist(), self._labels.tolist(), strict=True):
             self._classes_of[number].add(label)
-        order = np.argsort(self._targets, kind="stable")
-        self._by_class = np.split(order, np.cumsum(np.bincount(self._targets))[:-1])
+        order = np.argsort(self._labels, kind="stable")
+        self._by_class = np.split(order, np.cumsum(np.bincount(self._labels))[:-1])
 
-    def _compare(
-        self, chosen: np.ndarray, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _batch(self, chosen: np.ndarray, rng: np.random.Generator) -> _Batch:
         members = np.concatenate([chosen, [self._partner(example, rng) for example in chosen]])
-        rows, labels = self._examples[members], self._targets[members]
+        rows, labels = self._examples[members], self._labels[members]
         classes = [self._classes_of[row] for row in rows.tolist()]
         share_none = [[first.isdisjoint(second) for second in classes] for first in classes]
         targets = np.where(share_none, NEGATIVE, NEITHER)
@@ -217,6 +205,6 @@ class LabelledBatches(ContrastBatches):
 
     def _partner(self, example: int, rng: np.random.Generator) -> int:
         """A label's only text is its own partner, and differs from it by dropout."""
-        members = self._by_class[self._targets[example]]
+        members = self._by_class[self._labels[example]]
         shift = rng.integers(1, max(len(members), 2))
         return int(members[(np.searchsorted(members, example) + shift) % len(members)])

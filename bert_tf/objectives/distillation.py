@@ -35,14 +35,12 @@ _PADDING_LOGIT = -1e9
 
 @dataclasses.dataclass(frozen=True)
 class Distillation(Objective):
-    """Both models' logits are divided by `temperature`, so that unlikely labels teach too."""
+    """Matches a teacher's outputs. A high `temperature` lets unlikely labels teach too."""
 
     kind: OutputKind
     temperature: float
 
-    @property
-    def loss_terms(self) -> dict[str, LossTerm]:
-        return {"loss": LossTerm("teacher_weights")}
+    loss_terms = {"loss": LossTerm("teacher_weights")}
 
     def pack(self, examples: Arrays, batch: Arrays, shapes: Shapes) -> Arrays:
         """Gives the teacher's outputs the shape that the student's will have."""

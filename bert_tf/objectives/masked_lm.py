@@ -23,14 +23,12 @@ _PREDICTION_STEP = 32
 
 @dataclasses.dataclass(frozen=True)
 class MaskedLM(Objective):
-    """Without a `masker`, it takes the masks that the records have."""
+    """Predicts the tokens that a `masker` hides, or without one those that the records hid."""
 
     masker: Masker | None = None
     seed: int = 0
 
-    @property
-    def loss_terms(self) -> dict[str, LossTerm]:
-        return {"masked_lm_loss": LossTerm("masked_lm_weights", epsilon=1e-5)}
+    loss_terms = {"masked_lm_loss": LossTerm("masked_lm_weights", epsilon=1e-5)}
 
     def prepare(self, examples: Arrays, examples_seen: int) -> Arrays:
         """Puts the hidden tokens back, and hides others."""

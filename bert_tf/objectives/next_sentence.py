@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True)
 class NextSentence(Objective):
-    """The pairs and their labels come with the records. `weight` is `--nsp_weight`."""
+    """Classifies the records' pairs, which come with their labels. `weight` is `--nsp_weight`."""
 
     weight: float = 1.0
 

@@ -49,6 +49,7 @@ class LossTerm:
     of_whole_batch: bool = False
 
     def gradient_factor(self, batches: Sequence[Arrays]) -> float:
+        """What a weighted sum of losses, and so its gradient, is multiplied by."""
         return self.coefficient / (1 if self.of_whole_batch else self.denominator(batches))
 
     def denominator(self, batches: Sequence[Arrays]) -> float:
@@ -160,10 +161,7 @@ class Objectives:
         return losses if mode.training else forward.outputs | losses
 
     def evaluate(self, runner: Runner, batches: Iterable[Arrays]) -> dict[str, float]:
-        """Averages each loss and metric over all targets, and the total `loss` over the batches.
-
-        `runner` must run these objectives.
-        """
+        """Averages each loss and metric over all targets, and the total `loss` over the batches."""
         sums: dict[str, float] = collections.defaultdict(float)
         counts: dict[str, float] = collections.defaultdict(float)
         for examples in batches:

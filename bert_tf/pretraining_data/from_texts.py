@@ -6,7 +6,6 @@ each time, so that a run can resume.
 
 import json
 import math
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ from bert_tf.base.logs import get_logger
 from bert_tf.formats.records import read_table
 from bert_tf.formats.sources import Rows
 from bert_tf.formats.table import TableOptions
-from bert_tf.pretraining_data.corpus import CorpusSummary, warn_of_forced_breaks, write_corpus
+from bert_tf.pretraining_data.corpus import CorpusSummary, write_corpus
 from bert_tf.pretraining_data.making import make_records
 from bert_tf.pretraining_data.options import RecordOptions
 from bert_tf.pretraining_data.raw_text import ReadOptions
@@ -29,11 +28,11 @@ _log = get_logger(__name__)
 USUAL_LENGTH = RecordOptions.max_seq_length
 _LEAST_SHARE = 0.02
 _LEAST_HELD_OUT = 2  # A held-out pair needs another document for its random text.
-_LEAST_DOCUMENTS = 10
+LEAST_DOCUMENTS = 10
 
 
 def write_documents(rows: Rows, folder: Path) -> Path:
-    """Writes each row's `text` as a document, in a file that `make_corpus` reads."""
+    """Writes each row's `text` as a document, in a file that `write_corpus` reads."""
     table = read_table(rows, TableOptions(), labelled=False)
     columns = table.header or []
     if "text" not in columns:
@@ -44,28 +43,13 @@ def write_documents(rows: Rows, folder: Path) -> Path:
     return folder / "texts.jsonl"
 
 
-def make_corpus(
-    inputs: Sequence[Path],
-    folder: Path,
-    options: ReadOptions,
-    hold_out: bool,
-    name: object = "--input_file",
-    way_out: str = "Add text",
-) -> CorpusSummary:
-    """Writes a corpus. Text with too few documents is divided by paragraph, and then by line."""
-    finer = ("blank_line", "line") if options.document_boundary == "auto" else ()
-    for boundary in (options.document_boundary, *finer):
-        reading = options.replace(document_boundary=boundary)
-        corpus = write_corpus(inputs, folder / "corpus.txt", reading)
-        if corpus.documents >= _LEAST_DOCUMENTS:
-            break
-    warn_of_forced_breaks(corpus)
-    if hold_out and corpus.documents < _LEAST_DOCUMENTS:
+def check_can_hold_out(corpus: CorpusSummary, name: object, way_out: str) -> None:
+    """Refuses a corpus with too few documents to score a model on some of them."""
+    if corpus.documents < LEAST_DOCUMENTS:
         raise UserError(
             f"{name} has {corpus.documents} distinct text(s), too few to hold any out: it takes "
-            f"{_LEAST_DOCUMENTS}. {way_out}, or give --do_eval=false."
+            f"{LEAST_DOCUMENTS}. {way_out}, or give --do_eval=false."
         )
-    return corpus
 
 
 def records_of_corpus(
@@ -98,8 +82,9 @@ def records_of_rows(
 ) -> list[Path]:
     """Takes all these steps for texts in memory. `options` are `create_pretraining_data`'s."""
     folder = scratch / rows.name
-    inputs = [write_documents(rows, folder)]
-    corpus = make_corpus(inputs, folder, ReadOptions(), hold_out, rows, "Give --eval_file")
+    corpus = write_corpus([write_documents(rows, folder)], folder / "corpus.txt", ReadOptions())
+    if hold_out:
+        check_can_hold_out(corpus, rows, "Give --eval_file")
     vocab_file, share = save_tokenizer(tokenizer, folder), _LEAST_SHARE if hold_out else None
     made = records_of_corpus(corpus, folder / "records", vocab_file, length, share, **options)
     counts = (f"{n:,}" for n in (corpus.documents, corpus.duplicates, made.train.records))

@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -61,6 +61,7 @@ class Records:
                 )
         self.max_seq_length = first.max_seq_length
         self.max_predictions_per_seq = first.max_predictions_per_seq
+        self.on_repeat: Callable[[], None] = lambda: None  # Called as training takes its batches.
         self._parse = parser(self.max_seq_length, self.max_predictions_per_seq)
         self._first_blocks = np.cumsum([0, *(len(shard.offsets) - 1 for shard in shards)])
         self._block_sizes = np.full(self._first_blocks[-1], BLOCK_RECORDS)
@@ -109,6 +110,7 @@ class Records:
 
     def repeat(self, batch_size: int, skip: int, seed: int | None) -> Iterator[Arrays]:
         """Serves full batches for ever, from `skip` records in. A `seed` shuffles each epoch."""
+        self.on_repeat()
         first_epoch, within = divmod(skip, len(self))
         blocks = np.arange(len(self._block_sizes))
         windows = itertools.chain.from_iterable(

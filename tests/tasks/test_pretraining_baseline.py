@@ -55,3 +55,11 @@ def test_a_run_that_ends_at_the_line_names_the_way_out(run, tmp_path):
     assert "too few for a new model" in paused and "has learnt little" not in paused
     said = run("run_pretraining", flags)
     assert "has learnt little" in said and "Start again with --recipe=fast" in said
+
+
+def test_a_loaded_model_traces_its_evaluation_once(loaded, monkeypatch):
+    model, records, traced = loaded("pretrained"), ORACLE / "records.tfrecord", []
+    first = model.evaluate(records, max_eval_steps=1)
+    monkeypatch.setattr("bert_tf.runtime.runner.signature", traced.append)
+    assert model.evaluate(records, max_eval_steps=1) == first and not traced
+    assert first["loss"] == pytest.approx(first["masked_lm_loss"] + first["next_sentence_loss"])

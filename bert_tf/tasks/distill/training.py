@@ -246,7 +246,7 @@ def read_transfer_set(
         parts.append(task.encode(examples, "Unlabelled data").sequences)
     if not (parts := [part for part in parts if len(part)]):
         raise UserError("--unlabelled_file has no text to learn from.")
-    held_out = HeldOut(scorer, data, options.data)
+    held_out = training.held_out(scorer, data, options.data)
     return TransferSet(task, concatenate(parts), held_out, scorer, compared)
 
 

@@ -2,7 +2,6 @@
 
 import abc
 import dataclasses
-import itertools
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, Literal, Self
 
@@ -98,13 +97,11 @@ class PairsTask(EmbedTask):
         return Encoded(examples, self.encode_texts(texts, title), [texts])
 
     def encode_texts(self, texts: "_Texts", title: str | None) -> Sequences:
+        """Makes the windows of each text. Queries and documents each get their own prompt."""
         first = self.for_role("query") if isinstance(texts, _Queries) else self
         windows, _ = first.windows([(text,) for text in texts.first], title)
-        if texts.second:
-            documents, title = (
-                [(text,) for text in texts.second],
-                title and f"{title}, second texts",
-            )
+        if documents := [(text,) for text in texts.second]:
+            title = title and f"{title}, second texts"
             second, _ = self.for_role("document").windows(documents, title)
             second.example_index = [len(texts.first) + index for index in second.example_index]
             windows.extend(second)
@@ -122,16 +119,28 @@ class PairsTask(EmbedTask):
     ) -> Predictions:
         return Predictions([], runner.run(encoded.sequences, batch_size, title))
 
-    def evaluator(self) -> Evaluator:
-        return _VectorEvaluator(self.metric, self.pipeline.similarity)
+
+class _VectorEvaluator(Evaluator[PairsTask]):
+    @property
+    def metric(self) -> str:
+        return self.task.metric
+
+    def score(self, encoded: Encoded, predictions: Predictions, batch_size: int) -> Evaluation:
+        vectors = np.concatenate([output["vectors"] for output in predictions.outputs])
+        by_text = np.split(vectors, np.flatnonzero(np.diff(encoded.sequences.example_index)) + 1)
+        scores = encoded.details[0].score(by_text, self.task.pipeline.similarity)
+        return Evaluation({f"eval_{name}": score for name, score in scores.items()})
 
 
 class EmbedTraining(FineTuning[EmbedTask, EmbedOptions, EmbedDataOptions]):
+    """Trains with the `Contrastive` objective. The first example decides the kind of batches."""
+
     task_class = EmbedTask
     run_options, evaluation_options = EmbedOptions, EmbedDataOptions
     name, command = "embed", "run_embedding"
     summary = "Train embeddings for search or similarity."
     data_flags = {"data": "train_file", "dev": "dev_file"}
+    evaluator, exporter = _VectorEvaluator, "bert_tf.tasks.embed.export:EmbedExporter"
 
     def start(
         self, task: EmbedTask, model: ModelSource | None, options: EmbedOptions
@@ -206,20 +215,6 @@ class EmbedTraining(FineTuning[EmbedTask, EmbedOptions, EmbedDataOptions]):
         return fitted
 
 
-class _VectorEvaluator(Evaluator):
-    metric = ""
-
-    def __init__(self, metric: str, similarity: str) -> None:
-        self.metric, self._similarity = metric, similarity
-
-    def score(self, encoded: Encoded, predictions: Predictions, batch_size: int) -> Evaluation:
-        vectors = np.concatenate([output["vectors"] for output in predictions.outputs])
-        by_text = np.split(vectors, np.flatnonzero(np.diff(encoded.sequences.example_index)) + 1)
-        means = np.array([windows.mean(axis=0) for windows in by_text])
-        scores = encoded.details[0].score(means, by_text, self._similarity)
-        return Evaluation({f"eval_{name}": score for name, score in scores.items()})
-
-
 # The three kinds of examples.
 
 
@@ -229,44 +224,45 @@ class _Texts(abc.ABC):
     metric = "eval_ndcg_at_10"
     can_be_scored = True
 
-    def __init__(
-        self, examples: Sequence[Any], first: Iterable[str], second: Iterable[str] = ()
-    ) -> None:
-        self.examples = examples
+    def __init__(self, first: Iterable[str], second: Iterable[str] = ()) -> None:
         self.first = {text: number for number, text in enumerate(dict.fromkeys(first))}
         self.second = {text: n for n, text in enumerate(dict.fromkeys(second), len(self.first))}
 
     def identities(self) -> np.ndarray:
         """Gives each text a number that it shares with its duplicates."""
-        keys = list(map(pairs.duplicate_key, itertools.chain(self.first, self.second)))
+        keys = list(map(pairs.duplicate_key, [*self.first, *self.second]))
         numbers = {key: number for number, key in enumerate(keys)}
         return np.array([numbers[key] for key in keys])
 
     @abc.abstractmethod
-    def batches(self, sequences: Sequences) -> contrastive.ContrastBatches: ...
+    def batches(self, sequences: Sequences) -> contrastive.ContrastBatches:
+        """Returns the training batches, given the texts' sequences."""
 
     @abc.abstractmethod
-    def score(
-        self, vectors: np.ndarray, by_window: Sequence[np.ndarray], similarity: str
-    ) -> dict[str, float]:
-        """Scores each text's vector [texts, size], which is the mean of its windows'."""
+    def score(self, by_text: list[np.ndarray], similarity: str) -> dict[str, float]:
+        """Scores a model by each text's vectors [windows, size]."""
 
 
 def _texts_of(examples: Sequence[Any], whole_corpus: bool = False) -> _Texts:
-    first = [example.text for example in examples]
-    if isinstance(examples[0], LabelledText):
-        return _LabelledTexts(examples)
-    if isinstance(examples[0], ScoredPair):
-        return _ScoredPairs(examples, first + [pair.other for pair in examples])
-    judged = (text for query in examples for text in (*query.positives, *query.negatives))
-    return _Queries(examples, first, (whole_corpus and examples[0].corpus) or judged)
+    if isinstance(examples[0], Query):
+        return _Queries(examples, whole_corpus)
+    return _ScoredPairs(examples) if isinstance(examples[0], ScoredPair) else _Labelled(examples)
+
+
+def _means(by_text: Iterable[np.ndarray]) -> np.ndarray:
+    return np.array([windows.mean(axis=0) for windows in by_text])
 
 
 class _Queries(_Texts):
+    def __init__(self, queries: Sequence[Query], whole_corpus: bool) -> None:
+        self._queries, self._corpus = queries, queries[0].corpus
+        judged = (text for query in queries for text in (*query.positives, *query.negatives))
+        super().__init__((each.text for each in queries), (whole_corpus and self._corpus) or judged)
+
     def batches(self, sequences: Sequences) -> contrastive.QueryBatches:
         """Makes triplets, in which each positive and each negative is used at least once."""
         triplets = []
-        for query in self.examples:
+        for query in self._queries:
             positives = [self.second[text] for text in query.positives]  # A corpus may lack all.
             negatives = [self.second[text] for text in query.negatives] or [-1]
             for n in range(max(len(positives), len(negatives)) if positives else 0):
@@ -274,22 +270,16 @@ class _Queries(_Texts):
                 triplets.append((self.first[query.text], *pair))
         return contrastive.QueryBatches(sequences, np.array(triplets), self.identities())
 
-    def score(
-        self, vectors: np.ndarray, by_window: Sequence[np.ndarray], similarity: str
-    ) -> dict[str, float]:
+    def score(self, by_text: list[np.ndarray], similarity: str) -> dict[str, float]:
         """Each query searches its corpus, or else the second texts of all queries."""
-        queries = vectors[[self.first[query.text] for query in self.examples]]
-        if corpus := self.examples[0].corpus:
-            documents = [by_window[self.second[text]] for text in corpus]
-            relevances = [query.relevance for query in self.examples]
-        else:
-            documents = list(by_window[len(self.first) :])
-            relevances = [
-                {self.second[text] - len(self.first): 1.0 for text in query.positives}
-                for query in self.examples
-            ]
-        found = ranking.rank_by_windows(queries, documents, ranking.DEPTH + 1, similarity)
-        rows = zip(found.indexes.tolist(), self.examples, strict=True)
+        vectors = _means(by_text[self.first[query.text]] for query in self._queries)
+        documents = [by_text[self.second[text]] for text in self._corpus or self.second]
+        relevances = [
+            query.relevance or {self.second[x] - len(self.first): 1.0 for x in query.positives}
+            for query in self._queries
+        ]
+        found = ranking.rank_by_windows(vectors, documents, ranking.DEPTH + 1, similarity)
+        rows = zip(found.indexes.tolist(), self._queries, strict=True)
         rankings = ([number for number in row if number != query.itself] for row, query in rows)
         return ranking.score_rankings(rankings, relevances)
 
@@ -297,44 +287,43 @@ class _Queries(_Texts):
 class _ScoredPairs(_Texts):
     metric = "eval_spearman"
 
+    def __init__(self, examples: Sequence[ScoredPair]) -> None:
+        super().__init__([pair.text for pair in examples] + [pair.other for pair in examples])
+        self._pairs = np.array([(self.first[x.text], self.first[x.other]) for x in examples])
+        self._scores = np.array([pair.score for pair in examples])
+
     def batches(self, sequences: Sequences) -> contrastive.ScoredBatches:
-        return contrastive.ScoredBatches(sequences, *self._numbers_and_scores())
+        return contrastive.ScoredBatches(sequences, self._pairs, self._scores)
 
-    def score(
-        self, vectors: np.ndarray, by_window: Sequence[np.ndarray], similarity: str
-    ) -> dict[str, float]:
+    def score(self, by_text: list[np.ndarray], similarity: str) -> dict[str, float]:
         """Correlates the pairs' cosines with their scores."""
-        numbers, scores = self._numbers_and_scores()
+        vectors = _means(by_text)
         units = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
-        cosines = units[numbers].prod(axis=1).sum(axis=1)
-        return {name: compute_metric(name, scores, cosines) for name in ("spearman", "pearson")}
-
-    def _numbers_and_scores(self) -> tuple[np.ndarray, np.ndarray]:
-        numbers = [(self.first[pair.text], self.first[pair.other]) for pair in self.examples]
-        return np.array(numbers), np.array([pair.score for pair in self.examples])
+        cosines = units[self._pairs].prod(axis=1).sum(axis=1)
+        return {n: compute_metric(n, self._scores, cosines) for n in ("spearman", "pearson")}
 
 
-class _LabelledTexts(_Texts):
+class _Labelled(_Texts):
     def __init__(self, examples: Sequence[LabelledText]) -> None:
-        super().__init__(examples, [example.text for example in examples])
+        super().__init__(example.text for example in examples)
+        self._numbers = [self.first[example.text] for example in examples]
+        self._labels = [example.label for example in examples]
         self._by_label: dict[str, set[int]] = {}
-        for example in examples:
-            self._by_label.setdefault(example.label, set()).add(self.first[example.text])
+        for number, label in zip(self._numbers, self._labels, strict=True):
+            self._by_label.setdefault(label, set()).add(number)
         self.can_be_scored = max(map(len, self._by_label.values())) > 1
 
     def batches(self, sequences: Sequences) -> contrastive.LabelledBatches:
-        numbers = self.identities()[[self.first[each.text] for each in self.examples]]
-        return contrastive.LabelledBatches(sequences, numbers, [x.label for x in self.examples])
+        numbers = self.identities()[self._numbers]
+        return contrastive.LabelledBatches(sequences, numbers, self._labels)
 
-    def score(
-        self, vectors: np.ndarray, by_window: Sequence[np.ndarray], similarity: str
-    ) -> dict[str, float]:
+    def score(self, by_text: list[np.ndarray], similarity: str) -> dict[str, float]:
         """Each text searches the others for those that share a label with it."""
         relevant: dict[int, set[int]] = {number: set() for number in self.first.values()}
         for members in self._by_label.values():
             for number in members:
                 relevant[number] |= members - {number}
-        asking = [number for number, others in relevant.items() if others]
+        asking, vectors = [number for number in relevant if relevant[number]], _means(by_text)
         blocks = ranking.in_blocks(vectors)
         found = ranking.rank(vectors[asking], blocks, ranking.DEPTH + 1, similarity)
         return ranking.score_rankings(

@@ -15,7 +15,6 @@ from bert_tf.families.config import BertConfig
 if TYPE_CHECKING:
     from scipy import sparse
 
-
 # The length of a word's vector and of a position's wave, whatever the model's width.
 _WORD_NORM, _WAVE_NORM = 0.8, 0.57
 _MOST_FREQUENCIES = 16
@@ -38,17 +37,22 @@ def attend_to_neighbours(model: Any, log_frequencies: np.ndarray) -> None:
     The output bias starts as the tokens' `log_frequencies` [vocabulary].
     """
     config: BertConfig = model.config
-    embeddings, head_size = model.encoder.embeddings, _head_size(config)
-    frequencies = _frequencies(config)
-    size = 2 * len(frequencies)
+    embeddings, width = model.encoder.embeddings, config.hidden_size
+    head_size = width // config.num_attention_heads
+    # The positions become waves, which fit into a head and into a quarter of a vector.
+    waves = min(_MOST_FREQUENCIES, head_size // 2, width // 8)
+    if not waves or not config.initializer_range:
+        raise UserError(
+            "This config is too narrow for --initialization=neighbours, or its initializer_range "
+            "is 0. Give --initialization=original."
+        )
+    frequencies, size = np.geomspace(_SLOWEST, _FASTEST, waves), 2 * waves
 
-    words = _with_deviation(
-        embeddings.word_embeddings.numpy(), _WORD_NORM / math.sqrt(config.hidden_size)
-    )
+    words = _with_deviation(embeddings.word_embeddings.numpy(), _WORD_NORM / math.sqrt(width))
     angles = np.outer(np.arange(config.max_position_embeddings), frequencies)
     positions = embeddings.position_embeddings.numpy()
     positions[:, :size] = np.hstack([np.sin(angles), np.cos(angles)])
-    positions[:, :size] *= _WAVE_NORM / math.sqrt(len(frequencies))
+    positions[:, :size] *= _WAVE_NORM / math.sqrt(waves)
     embeddings.word_embeddings.assign(words)
     embeddings.position_embeddings.assign(positions)
 
@@ -63,7 +67,7 @@ def attend_to_neighbours(model: Any, log_frequencies: np.ndarray) -> None:
             _add(block.attention.query.kernel, gain * _turn(frequencies * offset), head * head_size)
         _pass_values_on(block, heads * head_size)
 
-    _add(model.masked_lm.transform.kernel, _TRANSFORM_GAIN * np.eye(config.hidden_size), 0)
+    _add(model.masked_lm.transform.kernel, _TRANSFORM_GAIN * np.eye(width), 0)
     model.masked_lm.bias.assign(log_frequencies)
 
 
@@ -102,21 +106,6 @@ def _positive_pmi(neighbours: "sparse.csr_array") -> "sparse.csr_array":
     return pairs.tocsr()
 
 
-def _head_size(config: BertConfig) -> int:
-    return config.hidden_size // config.num_attention_heads
-
-
-def _frequencies(config: BertConfig) -> np.ndarray:
-    """Chooses the waves of the positions. They fit into a head, and a quarter of a vector."""
-    count = min(_MOST_FREQUENCIES, _head_size(config) // 2, config.hidden_size // 8)
-    if not count or not config.initializer_range:
-        raise UserError(
-            "This config is too narrow for --initialization=neighbours, or its initializer_range "
-            "is 0. Give --initialization=original."
-        )
-    return np.geomspace(_SLOWEST, _FASTEST, count)
-
-
 def _turn(angles: np.ndarray) -> np.ndarray:
     """The matrix that takes [sin x, cos x] to [sin (x + angles), cos (x + angles)]."""
     cosines, sines = np.diag(np.cos(angles)), np.diag(np.sin(angles))
@@ -138,6 +127,7 @@ def _with_deviation(weights: np.ndarray, deviation: float) -> np.ndarray:
 
 
 def _add(kernel: Any, square: np.ndarray, first_column: int) -> None:
+    """Adds a matrix to a kernel's first rows."""
     weights = kernel.numpy()
     weights[: len(square), first_column : first_column + len(square)] += square
     kernel.assign(weights)

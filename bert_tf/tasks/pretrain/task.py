@@ -14,18 +14,16 @@ from bert_tf.batching.sequences import SequenceList, count_work
 from bert_tf.batching.windows import Texts
 from bert_tf.checkpoints import names
 from bert_tf.checkpoints.source import ModelSource
+from bert_tf.objectives.masked_lm import MaskedLM
 from bert_tf.objectives.next_sentence import NextSentence
-from bert_tf.objectives.objective import Objective, Tensors
+from bert_tf.objectives.objective import Objectives, Tensors
 from bert_tf.reports.results import Encoded, Result
-from bert_tf.runtime.runner import Runner
-from bert_tf.tasks.embed.task import EmbedTask
 from bert_tf.tasks.task import Task, as_text
 from bert_tf.tokenization.wordpiece import MASK, Token
 
 if TYPE_CHECKING:
     import tensorflow as tf
 
-    from bert_tf.export.exporter import Exporter
     from bert_tf.layers.base import BertModel, Mode
 
 USUAL_TOP_K = 5
@@ -46,9 +44,9 @@ class Filling(Result):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class PretrainTask(Task):
-    """With `objectives` it runs on pre-training records, and without any it fills masks."""
+    """Runs the masked LM, on texts with masks to fill or on pre-training records."""
 
-    objectives: Sequence[Objective] = ()
+    uses_next_sentence: bool = False
     # Replaces the config's rates, which are saved for whoever fine-tunes the model.
     dropout: float | None = None
     has_next_sentence_head: bool = True
@@ -61,8 +59,7 @@ class PretrainTask(Task):
 
     @property
     def unused_weights(self) -> tuple[str, ...]:
-        learns_pairs = any(isinstance(each, NextSentence) for each in self.objectives)
-        return () if learns_pairs else (names.POOLER, names.NEXT_SENTENCE)
+        return () if self.uses_next_sentence else (names.POOLER, names.NEXT_SENTENCE)
 
     # From examples to results.
 
@@ -110,6 +107,12 @@ class PretrainTask(Task):
         if "next_sentence_ids" in batch:
             outputs["next_sentence_logits"] = found["next_sentence_logits"]
         return outputs
+
+    def outputs(self, model: Any, batch: Tensors, mode: "Mode") -> dict[str, "tf.Tensor"]:
+        """Adds each loss whose targets the batch has, so that one `Runner` serves all uses."""
+        by_targets = {"masked_lm_ids": MaskedLM(), "next_sentence_ids": NextSentence()}
+        objectives = [objective for key, objective in by_targets.items() if key in batch]
+        return Objectives(self, objectives).outputs(model, batch, mode)
 
     def decode(self, example: str, details: list[Token], outputs: list[Arrays]) -> list[Filling]:
         from scipy import special
@@ -160,8 +163,3 @@ class PretrainTask(Task):
     @property
     def architecture(self) -> str:
         return "BertForPreTraining" if self.has_next_sentence_head else "BertForMaskedLM"
-
-    def exporter(self, runner: Runner) -> "Exporter":
-        """A pre-trained model is exported as its encoder, which gives vectors."""
-        task = EmbedTask(self.config, self.tokenizer, self.settings)
-        return task.exporter(Runner(task, runner.model.encoder))

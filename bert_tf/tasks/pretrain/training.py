@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,6 @@ from bert_tf.base import files
 from bert_tf.base.errors import UserError
 from bert_tf.base.logs import get_logger, progress_bar
 from bert_tf.base.options import Patterns
-from bert_tf.batching.packing import Arrays
 from bert_tf.checkpoints import source
 from bert_tf.checkpoints.plan import ModelPlan, plan_model
 from bert_tf.formats.sources import DATA_FLAG, Rows
@@ -43,54 +42,40 @@ LEAST_TOKENS_TO_LEARN = 100_000
 
 
 class PretrainTraining(Training[PretrainTask, PretrainOptions, PretrainEvaluationOptions]):
+    """Trains on records, or on texts in memory, which become records first."""
+
     task_class = PretrainTask
     run_options, evaluation_options = PretrainOptions, PretrainEvaluationOptions
     name, command = "pretrain", "run_pretraining"
     summary = "Pre-train a BERT, or go on pre-training one."
     data_flags = {"data": "input_file", "dev": "eval_file"}
+    exporter = "bert_tf.tasks.embed.export:EmbedExporter"  # Its encoder, which gives vectors.
 
     def prepare(self, options: PretrainOptions, scratch: Path) -> Run:
-        # The model and the files. Texts in memory become records once the vocabulary is settled.
-        paths = _RecordFiles.named_by(options)
-        plan = _plan_model(options, paths.in_use)
-        if settled_nsp_weight(plan, options.arguments().get("nsp_weight")) == 0:
-            options = options.replace(nsp_weight=0.0)
-        paths = paths.with_records_of_texts(options, plan, scratch)
-        paths.check(plan)
+        options, plan, paths = _find_model_and_records(options, scratch)
         from_scratch = _starts_from_scratch(plan, options.folder)
         options = options.with_recipe(plan.config.hidden_size, from_scratch)
         recipe, evaluation = options.pretraining, options.evaluation
-
-        # The records, and what their tokens' frequencies alone would score.
-        options.start_devices()
-        records = _open_for_run(paths.to_train, "input_file", plan, options)
-        held_out = records
-        if paths.to_evaluate != paths.to_train:
-            flag = "eval_file" if options.eval_file else "input_file"
-            held_out = _open_for_run(paths.to_evaluate, flag, plan, options)
-        counts = reading.count_tokens(paths.training_files, plan.config.vocab_size)
-
-        masker = None
-        if records and recipe.dynamic_masking:
-            masker = _masker(recipe, plan, records, paths.in_use)
-        objectives = _objectives(MaskedLM(masker, options.random_seed), evaluation.nsp_weight)
         task = PretrainTask(plan.config, plan.tokenizer).replace(
-            objectives=objectives, dropout=recipe.dropout
+            uses_next_sentence=bool(evaluation.nsp_weight), dropout=recipe.dropout
         )
+
+        options.start_devices()
+        records, held_out = paths.open(plan, options)
+        counts = reading.count_tokens(paths.training, plan.config.vocab_size)
         dev_set = _HeldOutRecords(task, held_out, counts, evaluation) if held_out else None
         run = Run(command=self.command, task=task, plan=plan, options=options, dev_set=dev_set)
         if not records:
             return run
 
+        masker = _masker(recipe, plan, records, paths.in_use) if recipe.dynamic_masking else None
         _warn_of_hopeless_run(options, counts if from_scratch else None)
         baselines = dev_set.baselines if dev_set else frequency_baseline(counts, None)
-        is_kept = options.devices.is_chief and not isinstance(options.input_file, Rows)
-        shards = records.shards + (held_out.shards if held_out else []) if is_kept else []
         scores_start = dev_set and not from_scratch
         return dataclasses.replace(
             run,
-            objectives=objectives,
-            batches=_TrainingRecords(records, lambda: index.remember(shards, options.folder)),
+            objectives=_objectives(MaskedLM(masker, options.random_seed), evaluation.nsp_weight),
+            batches=records,
             max_seq_length=records.max_seq_length,
             data_may_change=True,
             num_train_steps=options.num_train_steps,
@@ -113,7 +98,6 @@ class PretrainTraining(Training[PretrainTask, PretrainOptions, PretrainEvaluatio
             options = options.with_defaults(nsp_weight=0.0)
             if options.nsp_weight:
                 raise UserError("The model has no next-sentence head. Give --nsp_weight=0.")
-        task = task.replace(objectives=_objectives(MaskedLM(), options.nsp_weight))
         plan = ModelPlan(task.config, task.tokenizer, init=None)
         with tempfile.TemporaryDirectory() as scratch:
             if isinstance(data, Rows):
@@ -127,8 +111,7 @@ class PretrainTraining(Training[PretrainTask, PretrainOptions, PretrainEvaluatio
                 reading.check_tokenizer(task.tokenizer, paths)
             records = _open(paths, DATA_FLAG, plan, options.nsp_weight, Path(scratch))
             counts = reading.count_tokens(paths, task.config.vocab_size)
-            dev_set = _HeldOutRecords(task, records, counts, options)
-            return dev_set.evaluate(Runner(task, runner.model))
+            return _HeldOutRecords(task, records, counts, options).evaluate(runner)
 
 
 def _objectives(masked_lm: MaskedLM, nsp_weight: float) -> list[Objective]:
@@ -210,83 +193,75 @@ def _initialize(
 # The records.
 
 
-@dataclasses.dataclass(frozen=True)
 class _RecordFiles:
-    """The files of --input_file and of --eval_file. A wide glob does not mix up their roles."""
+    """The files of --input_file and --eval_file by their roles, which a wide glob cannot mix up."""
 
-    options: PretrainOptions
-    inputs: list[Path]
-    named_for_eval: list[Path]
+    def __init__(self, options: PretrainOptions, inputs: list[Path], named: list[Path]) -> None:
+        held_out = list(filter(is_held_out, inputs))
+        self.apart = {path.resolve() for path in named + held_out}
+        # Those that training would take, whether or not this run trains.
+        self.training = [path for path in inputs if path.resolve() not in self.apart] or inputs
+        self.to_train = self.training if options.do_train else []
+        self.to_evaluate = (named or held_out or inputs) if options.evaluates else []
+        self.in_use = self.to_train + self.to_evaluate
 
-    @classmethod
-    def named_by(cls, options: PretrainOptions) -> "_RecordFiles":
-        def match(data: Patterns | Rows | None, flag: str) -> list[Path]:
-            return files.match_all(data, flag) if data and not isinstance(data, Rows) else []
+    def open(self, plan: ModelPlan, options: PretrainOptions) -> list[Records | None]:
+        """Returns the records to train on, and those to evaluate on. Each file is checked once."""
 
-        inputs = match(options.input_file, "input_file")
-        return cls(options, inputs, match(options.eval_file, "eval_file"))
+        def open_files(paths: list[Path], flag: str) -> Records:
+            records = _open(paths, flag, plan, options.evaluation.nsp_weight, options.folder)
+            records.check_lengths(options.max_seq_length, options.max_predictions_per_seq)
+            return records
 
-    def with_records_of_texts(
-        self, options: PretrainOptions, plan: ModelPlan, scratch: Path
-    ) -> "_RecordFiles":
-        """Makes records in `scratch` of any texts that were given in place of files."""
+        train = held_out = open_files(self.to_train, "input_file") if self.to_train else None
+        if self.to_evaluate != self.to_train:
+            flag = "eval_file" if options.eval_file else "input_file"
+            held_out = open_files(self.to_evaluate, flag) if self.to_evaluate else None
+        if train and options.devices.is_chief and not isinstance(options.input_file, Rows):
+            # The index is stored no sooner, since only then is the folder known to be this run's.
+            shards = train.shards + (held_out.shards if held_out else [])
+            train.on_repeat = lambda: index.remember(shards, options.folder)
+        return [train, held_out]
 
-        def make(rows: Rows, hold_out: bool, dupe_factor: int | None = None) -> list[Path]:
-            if plan.tokenizer is None:
-                raise UserError(
-                    "Texts need a vocabulary. Give --vocab_file, or make one with train_vocab."
-                )
-            return from_texts.records_of_rows(
-                rows,
-                scratch,
-                plan.tokenizer,
-                record_length(plan, options.max_seq_length),
-                hold_out,
-                max_predictions_per_seq=options.max_predictions_per_seq,
-                sentence_pairs=bool(options.evaluation.nsp_weight),
-                random_seed=options.random_seed,
-                dupe_factor=dupe_factor,
+
+def _find_model_and_records(
+    options: PretrainOptions, scratch: Path
+) -> tuple[PretrainOptions, ModelPlan, _RecordFiles]:
+    """Settles the model. Texts in memory become records in `scratch`, with its vocabulary."""
+    inputs, named = (
+        files.match_all(data, flag) if data and not isinstance(data, Rows) else []
+        for flag, data in (("input_file", options.input_file), ("eval_file", options.eval_file))
+    )
+    plan = _plan_model(options, _RecordFiles(options, inputs, named).in_use)
+    if settled_nsp_weight(plan, options.arguments().get("nsp_weight")) == 0:
+        options = options.replace(nsp_weight=0.0)
+
+    def make(rows: Rows, **how: Any) -> list[Path]:
+        if plan.tokenizer is None:
+            raise UserError(
+                "Texts need a vocabulary. Give --vocab_file, or make one with train_vocab."
             )
+        how["max_predictions_per_seq"] = options.max_predictions_per_seq
+        how["sentence_pairs"] = bool(options.evaluation.nsp_weight)
+        how["random_seed"] = options.random_seed
+        length = record_length(plan, options.max_seq_length)
+        return from_texts.records_of_rows(rows, scratch, plan.tokenizer, length, **how)
 
-        inputs, named_for_eval = self.inputs, self.named_for_eval
-        if isinstance(options.input_file, Rows):
-            inputs = make(options.input_file, options.evaluates and not options.eval_file)
-        if isinstance(options.eval_file, Rows):
-            named_for_eval = make(options.eval_file, hold_out=False, dupe_factor=1)
-        return _RecordFiles(options, inputs, named_for_eval)
+    if isinstance(options.input_file, Rows):
+        inputs = make(options.input_file, hold_out=options.evaluates and not options.eval_file)
+    if isinstance(options.eval_file, Rows):
+        named = make(options.eval_file, hold_out=False, dupe_factor=1)
 
-    @functools.cached_property
-    def held_out(self) -> list[Path]:
-        return list(filter(is_held_out, self.inputs))
-
-    @functools.cached_property
-    def training_files(self) -> list[Path]:
-        """The files that training would take, whether or not this run trains."""
-        apart = {path.resolve() for path in self.named_for_eval + self.held_out}
-        return [path for path in self.inputs if path.resolve() not in apart] or self.inputs
-
-    @property
-    def to_train(self) -> list[Path]:
-        return self.training_files if self.options.do_train else []
-
-    @property
-    def to_evaluate(self) -> list[Path]:
-        return self.named_for_eval or self.held_out or self.inputs if self.options.evaluates else []
-
-    @property
-    def in_use(self) -> list[Path]:
-        return self.to_train + self.to_evaluate
-
-    def check(self, plan: ModelPlan) -> None:
-        if plan.tokenizer:
-            reading.check_tokenizer(plan.tokenizer, self.in_use)
-        left_out = len(self.inputs) - len(self.to_train)
-        if self.to_train and left_out and not isinstance(self.options.input_file, Rows):
-            _log.info("Not training on %d held-out file(s).", left_out)
-        if {p.resolve() for p in self.to_train} & {p.resolve() for p in self.to_evaluate}:
-            _log.warning("The records to score are also trained on. Give others as --eval_file.")
-        if self.options.eval_every_steps and not (self.named_for_eval or self.held_out):
-            raise UserError("--eval_every_steps needs held-out records as --eval_file.")
+    paths = _RecordFiles(options, inputs, named)
+    if plan.tokenizer:
+        reading.check_tokenizer(plan.tokenizer, paths.in_use)
+    if 0 < len(paths.to_train) < len(inputs) and not isinstance(options.input_file, Rows):
+        _log.info("Not training on %d held-out file(s).", len(inputs) - len(paths.to_train))
+    if {p.resolve() for p in paths.to_train} & {p.resolve() for p in paths.to_evaluate}:
+        _log.warning("The records to score are also trained on. Give others as --eval_file.")
+    if options.eval_every_steps and not paths.apart:
+        raise UserError("--eval_every_steps needs held-out records as --eval_file.")
+    return options, plan, paths
 
 
 def _open(
@@ -309,31 +284,6 @@ def _open(
     return records
 
 
-def _open_for_run(
-    paths: Sequence[Path], flag: str, plan: ModelPlan, options: PretrainOptions
-) -> Records | None:
-    if not paths:
-        return None
-    records = _open(paths, flag, plan, options.evaluation.nsp_weight, options.folder)
-    records.check_lengths(options.max_seq_length, options.max_predictions_per_seq)
-    return records
-
-
-class _TrainingRecords:
-    """Serves a run's batches. Their index is stored only then, when the folder is this run's."""
-
-    def __init__(self, records: Records, store_index: Callable[[], None]) -> None:
-        self._records, self._store_index = records, store_index
-        self.fingerprint = records.fingerprint
-
-    def __len__(self) -> int:
-        return len(self._records)
-
-    def repeat(self, batch_size: int, skip: int, seed: int | None) -> Iterator[Arrays]:
-        self._store_index()
-        return self._records.repeat(batch_size, skip, seed)
-
-
 class _HeldOutRecords:
     """Scores a model as the original does, beside what the tokens' `counts` alone would score."""
 
@@ -349,10 +299,8 @@ class _HeldOutRecords:
         size, most_batches = options.eval_batch_size, options.max_eval_steps
         evaluated = min(size * most_batches, len(records))
         _log.info("Evaluation takes %d of %d records.", evaluated, len(records))
-        self._objectives, self._count = (
-            Objectives(task, task.objectives),
-            math.ceil(evaluated / size),
-        )
+        self._objectives = Objectives(task, _objectives(MaskedLM(), options.nsp_weight))
+        self._count = math.ceil(evaluated / size)
         self._batches = functools.partial(records.once, size, most_batches)
         self.fingerprint = f"{records.fingerprint} {evaluated} {options.nsp_weight}"
         self.baselines = frequency_baseline(counts, self._batches())
