@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tqdm
 
 from bert_tf.base import files
 from bert_tf.base.errors import UserError
@@ -30,19 +29,32 @@ _FEATURES = dict.fromkeys((*_PER_TOKEN, *_PER_PREDICTION, "next_sentence_labels"
 _FEATURES["masked_lm_weights"] = "float32"
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class ShardIndex:
     """What a file of records holds. Block n is the bytes from `offsets[n]` to `offsets[n + 1]`."""
 
     path: Path
     offsets: np.ndarray
-    max_seq_length: int
-    max_predictions_per_seq: int
-    records: int
-    random_next: int
-    pairs: int
-    largest_id: int
-    largest_segment: int
+    max_seq_length: int = 0
+    max_predictions_per_seq: int = 0
+    records: int = 0
+    random_next: int = 0
+    pairs: int = 0
+    largest_id: int = 0
+    largest_segment: int = 0
+
+    def add(self, sizes: np.ndarray, features: Arrays) -> None:
+        """Takes in the file's next records, which start a block. `sizes` are in bytes."""
+        starts = np.arange(0, len(sizes), BLOCK_RECORDS)
+        blocks = np.add.reduceat(sizes + FRAME_BYTES, starts, dtype=np.int64)
+        self.offsets = np.append(self.offsets, self.offsets[-1] + np.cumsum(blocks))
+        ids, masked_ids = features["input_ids"], features["masked_lm_ids"]
+        self.max_seq_length, self.max_predictions_per_seq = ids.shape[1], masked_ids.shape[1]
+        self.records += len(sizes)
+        self.random_next += int(features["next_sentence_labels"].sum())
+        self.pairs += int(features["segment_ids"].any(axis=1).sum())
+        self.largest_id = int(max(self.largest_id, ids.max(), masked_ids.max()))
+        self.largest_segment = int(max(self.largest_segment, features["segment_ids"].max()))
 
 
 @functools.cache
@@ -62,11 +74,24 @@ def parser(length: int, predictions: int) -> Callable[[Any], Arrays]:
 
 
 def index_shards(paths: Sequence[Path], output_dir: Path) -> list[ShardIndex]:
-    """Checks and indexes each file, unless `output_dir` has its index and it has not changed."""
+    """Checks and indexes each file, unless `output_dir` has its index and it has not changed.
+
+    Empty files, which a small corpus in many files leaves, are left out.
+    """
     total = sum(path.stat().st_size for path in paths)
     with progress_bar("Checking records", total=total, unit="B", unit_scale=True) as bar:
-        found = [_recall(path, output_dir) or _scan(path, bar) for path in paths]
-    return [shard for shard in found if shard]
+        found = [_recall(path, output_dir) or _scan(path, bar.update) for path in paths]
+    return [shard for shard in found if shard.records]
+
+
+def _scan(path: Path, report_bytes: Callable[[int], object]) -> ShardIndex:
+    shard = ShardIndex(path, offsets=np.zeros(1, np.int64))
+    for sizes, features in read_checked(path):
+        shard.add(sizes, features)
+        report_bytes(int(np.sum(sizes + FRAME_BYTES)))
+    if shard.offsets[-1] != path.stat().st_size:
+        raise UserError(f"{path} is cut short after record {shard.records}. Make or copy it again.")
+    return shard
 
 
 def remember(shards: Sequence[ShardIndex], output_dir: Path) -> None:
@@ -86,43 +111,12 @@ def _cache_file(shard: Path, output_dir: Path) -> Path:
 
 
 def _recall(path: Path, output_dir: Path) -> ShardIndex | None:
-    damage = (OSError, ValueError, EOFError, zipfile.BadZipFile)
-    with contextlib.suppress(*damage):
+    """Reads a file's stored index, unless that is missing or damaged."""
+    with contextlib.suppress(OSError, ValueError, EOFError, zipfile.BadZipFile):
         stored = np.load(io.BytesIO(_cache_file(path, output_dir).read_bytes()))
         counts = {key: int(stored[key]) for key in stored if key != "offsets"}
         return ShardIndex(path, stored["offsets"], **counts)
     return None
-
-
-def _scan(path: Path, bar: "tqdm.tqdm[Any]") -> ShardIndex | None:
-    """Indexes a file. An empty one, which a small corpus in many files leaves, gives None."""
-    offsets, end = [], 0
-    records = random_next = pairs = largest_id = largest_segment = length = predictions = 0
-    for sizes, features in read_checked(path):
-        ends = end + np.cumsum(sizes + FRAME_BYTES, dtype=np.int64)
-        offsets.append(np.concatenate([[end], ends[:-1]])[::BLOCK_RECORDS])
-        bar.update(int(ends[-1]) - end)
-        end, records = int(ends[-1]), records + len(sizes)
-        length, predictions = features["input_ids"].shape[1], features["masked_lm_ids"].shape[1]
-        random_next += int(features["next_sentence_labels"].sum())
-        pairs += int(features["segment_ids"].any(axis=1).sum())
-        largest_id = max(largest_id, features["input_ids"].max(), features["masked_lm_ids"].max())
-        largest_segment = max(largest_segment, features["segment_ids"].max())
-    if end != path.stat().st_size:
-        raise UserError(f"{path} is cut short after record {records}. Make or copy it again.")
-    if not records:
-        return None
-    return ShardIndex(
-        path=path,
-        offsets=np.concatenate([*offsets, [end]]),
-        max_seq_length=length,
-        max_predictions_per_seq=predictions,
-        records=records,
-        random_next=random_next,
-        pairs=pairs,
-        largest_id=int(largest_id),
-        largest_segment=int(largest_segment),
-    )
 
 
 def read_checked(path: Path) -> Iterator[tuple[np.ndarray, Arrays]]:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import more_itertools
 import numpy as np
@@ -38,12 +38,8 @@ _LENGTHS = ("max_seq_length", "max_predictions_per_seq")
 _SAMPLE_TOKENS = 4_000_000
 _SAMPLE_FILES = 8
 
-
-class _Window(NamedTuple):
-    """Blocks that are read together, and the order in which to serve all their records."""
-
-    blocks: np.ndarray
-    order: np.ndarray
+# Blocks that are read together, and the order in which to serve all their records.
+_Window = tuple[np.ndarray, np.ndarray]
 
 
 class Records:
@@ -131,13 +127,13 @@ class Records:
                 order = np.arange(size)
                 if seed is not None:
                     np.random.default_rng([seed, epoch, number + 1]).shuffle(order)
-                yield _Window(window, order[skip:])
+                yield window, order[skip:]
             skip = max(skip - size, 0)
 
     def _read(self, windows: Iterable[_Window]) -> Iterator[bytes]:
         """Serves each window's records, and meanwhile fetches the next: a bucket is slow."""
         pool = ThreadPoolExecutor(_READS_AT_ONCE)
-        started = ((pool.map(self._read_block, each.blocks), each.order) for each in windows)
+        started = ((pool.map(self._read_block, blocks), order) for blocks, order in windows)
         try:
             ahead = next(started, None)
             while ahead:
@@ -173,10 +169,8 @@ def check_tokenizer(tokenizer: Tokenizer, paths: Sequence[Path]) -> None:
             f"{paths[0]} was made with another vocabulary ({notes.vocab_file}) than this model's. "
             "Make the records with the model as --vocab_file, and with the same --add_tokens."
         )
-    if (tokenizer.do_lower_case, tokenizer.strip_accents) != (
-        notes.do_lower_case,
-        notes.strip_accents,
-    ):
+    casing = tokenizer.do_lower_case, tokenizer.strip_accents
+    if casing != (notes.do_lower_case, notes.strip_accents):
         raise UserError(
             f"{paths[0]} was made with --do_lower_case={notes.do_lower_case} and "
             f"--strip_accents={notes.strip_accents}. Leave those out here."
@@ -209,23 +203,16 @@ def count_neighbours(paths: Sequence[Path], vocab_size: int) -> "sparse.csr_arra
 
 
 def _sample(paths: Sequence[Path], vocab_size: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yields batches of unmasked ids, and which of them are text."""
+    """Yields batches of unmasked ids, and which are text: not padding, [CLS] or a closing [SEP]."""
     chosen = paths[:: -(-len(paths) // _SAMPLE_FILES)]
     for path in chosen:
         counted = 0
         for _, features in read_checked(path):
-            ids = unmask(features)
-            is_text = _is_text(features) & (ids < vocab_size)
+            ids, segments = unmask(features), features["input_mask"] * (features["segment_ids"] + 1)
+            following = np.pad(segments[:, 1:], [(0, 0), (0, 1)])
+            is_text = (segments > 0) & (segments == following) & (ids < vocab_size)
+            is_text[:, 0] = False
             yield ids, is_text
             counted += int(np.count_nonzero(is_text))
             if counted >= _SAMPLE_TOKENS / len(chosen):
                 break
-
-
-def _is_text(features: Arrays) -> np.ndarray:
-    """Marks all but padding, [CLS], and the [SEP] that ends each segment."""
-    segments = features["input_mask"] * (features["segment_ids"] + 1)
-    following = np.pad(segments[:, 1:], [(0, 0), (0, 1)])
-    is_text = (segments > 0) & (segments == following)
-    is_text[:, 0] = False
-    return np.asarray(is_text)

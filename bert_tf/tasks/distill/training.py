@@ -105,9 +105,19 @@ class DistillOptions(FineTuningOptions):
 
 def plan_student(teacher: ModelFiles, options: DistillOptions) -> ModelPlan:
     """Settles the student's starting weights and architecture. It has its teacher's tokenizer."""
-    if options.student:
-        _check_vocabulary(teacher, options.student)
     layers = [] if options.student else _kept_layers(options, teacher.config.num_hidden_layers)
+    if options.student:
+        student = source.locate(options.student, "student", with_weights=False)
+        if student.is_onnx:
+            raise UserError("--student is an ONNX export. Give the model that it was made from.")
+        ours = teacher.tokenizer.vocabulary.tokens
+        theirs = read_vocabulary(student.vocab_file).tokens if student.vocab_file else ()
+        if theirs != ours:
+            raise UserError(
+                f"--student: {student.name} has another vocabulary ({len(theirs):,} tokens) than "
+                f"{teacher.source.name} ({len(ours):,}). Choose one with the same, or give "
+                "--student_layers."
+            )
 
     def shallower(config: BertConfig, has_weights: bool) -> BertConfig:
         depth = len(layers) or config.num_hidden_layers
@@ -118,20 +128,6 @@ def plan_student(teacher: ModelFiles, options: DistillOptions) -> ModelPlan:
     return dataclasses.replace(
         plan, tokenizer=teacher.tokenizer, kept_layers=layers, drops_dense_layers=not layers
     )
-
-
-def _check_vocabulary(teacher: ModelFiles, name: PathName) -> None:
-    student = source.locate(name, "student", with_weights=False)
-    if student.is_onnx:
-        raise UserError("--student is an ONNX export. Give the model that it was made from.")
-    ours = teacher.tokenizer.vocabulary.tokens
-    theirs = read_vocabulary(student.vocab_file).tokens if student.vocab_file else ()
-    if theirs != ours:
-        raise UserError(
-            f"--student: {student.name} has another vocabulary ({len(theirs):,} tokens) than "
-            f"{teacher.source.name} ({len(ours):,}). Choose one with the same, or give "
-            "--student_layers."
-        )
 
 
 def _kept_layers(options: DistillOptions, available: int) -> list[int]:
@@ -216,22 +212,17 @@ class _Unlabelled(NamedTuple):
 def read_transfer_set(
     task: Task, teachers_settings: Mapping[str, Any], options: DistillOptions
 ) -> TransferSet:
-    """Reads and encodes all the texts. None that the student is judged on is learnt from."""
+    """Reads and encodes all the texts."""
     training = registry.training_of(task)
     assert isinstance(training, FineTuning)
-    shared = _FOR_UNLABELLED if options.unlabelled_file else ()
-    arguments = options.data.for_task(training.evaluation_options, task.title, shared)
-    reading = training.evaluation_options.from_arguments(arguments)
-    scorer, data = task, Splits()
-    if options.train_file or options.dev_file:
-        scorer, data = _read_labelled(training, task, reading, teachers_settings, options)
-        task = task.replace(settings=scorer.settings)
-
-    parts, labelled_keys = [], set()
+    scorer, data = _read_labelled(training, task, teachers_settings, options)
+    task, parts, labelled_keys = task.replace(settings=scorer.settings), [], set()
     if data.train:
         examples = training.augment(scorer, data.train.items)
         parts.append(scorer.encode(examples, f"Training data ({data.train.source})").sequences)
         labelled_keys = set(splits.text_keys(training, data.train))
+
+    # No text that the student is judged on is learnt from.
     unlabelled = read_unlabelled(task, options)
     if not data.dev:
         scorer, (compared, unlabelled) = task, _hold_out(unlabelled, labelled_keys, options)
@@ -241,8 +232,7 @@ def read_transfer_set(
         if options.splits_by_text and not options.dev_file:
             unlabelled = _without(set(splits.text_keys(training, dev)), unlabelled)
     data = data.with_seen(training, labelled_keys | {each.text_key for each in unlabelled})
-    if unlabelled:
-        examples = [each.example for each in unlabelled]
+    if examples := [each.example for each in unlabelled]:
         parts.append(task.encode(examples, "Unlabelled data").sequences)
     if not (parts := [part for part in parts if len(part)]):
         raise UserError("--unlabelled_file has no text to learn from.")
@@ -253,14 +243,18 @@ def read_transfer_set(
 def _read_labelled(
     training: FineTuning[Any, Any, Any],
     task: Task,
-    reading: Any,
     teachers_settings: Mapping[str, Any],
     options: DistillOptions,
 ) -> tuple[Task, Splits]:
     """Reads all as dev data is read, since the labels and the settings are the teacher's."""
+    shared = _FOR_UNLABELLED if options.unlabelled_file else ()
+    arguments = options.data.for_task(training.evaluation_options, task.title, shared)
+    reading = training.evaluation_options.from_arguments(arguments)
     sources = {"train": one_source(options.train_file, "train_file")} if options.train_file else {}
     if options.dev_file:
         sources |= splits.sources_by_suffix(options.dev_file, "dev_file")
+    if not sources:
+        return task, Splits()
     task, data = training.read(task, Sources(dev=sources), reading)
     dev = dict(data.dev)
     train = dev.pop("train", None)
