@@ -1,17 +1,23 @@
-# Written by docs/generate.py from the options in the code. Do not edit it.
+# Written by docs/generate.py from the code. Do not edit it.
 # ruff: noqa: E501
+# A text is also a collection of texts, so the overloads for one input and for many overlap.
+# mypy: disable-error-code="overload-overlap, override"
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Literal, overload
+
+import numpy as np
 
 from .base.errors import UserError as UserError
 from .base.options import PathName
 from .families.config import BertConfig as BertConfig
 from .formats.sources import Data
+from .inference import model
 from .inference.explaining import Explanation as Explanation
 from .inference.explaining import WordWeight as WordWeight
-from .inference.model import LoadedModel as LoadedModel
+from .inference.model import Entities, TextOrPair
+from .inference.searching import Index
 from .layers.blocks import DecoderBlock as DecoderBlock
 from .layers.blocks import EncoderBlock as EncoderBlock
 from .layers.blocks import SelfAttention as SelfAttention
@@ -31,7 +37,9 @@ from .pretraining_data.vocabulary import VocabSummary
 from .reports.results import Hit as Hit
 from .tasks.answer.encoding import Answer as Answer
 from .tasks.classify.encoding import Classification as Classification
+from .tasks.embed.task import Pooling
 from .tasks.generate.encoding import Generation as Generation
+from .tasks.pretrain.task import USUAL_TOP_K
 from .tasks.pretrain.task import Filling as Filling
 from .tasks.relate.encoding import Relation as Relation
 from .tasks.relate.encoding import Relations as Relations
@@ -845,6 +853,178 @@ def train(
     eval_batch_size: int | None = None,
 ) -> LoadedModel:
     """Trains a model, scores it on held-out data, and returns it."""
+
+class LoadedModel(model.LoadedModel):
+    """A trained model, which several threads may call at once.
+
+    Each method that predicts gives one result for one input, a list for a list, and an iterator
+    for an iterator. `scores` holds the held-out scores of a model that `train` has just made."""
+    @overload
+    def classify(self, texts: TextOrPair) -> Classification:
+        """Classifies or scores a text, or a pair as a tuple of two texts."""
+    @overload
+    def classify(self, texts: Collection[TextOrPair]) -> list[Classification]:
+        """Classifies or scores a text, or a pair as a tuple of two texts."""
+    @overload
+    def classify(self, texts: Iterable[TextOrPair]) -> Iterator[Classification]:
+        """Classifies or scores a text, or a pair as a tuple of two texts."""
+    @overload
+    def explain(self, texts: TextOrPair, label: str | None = None) -> Explanation:
+        """Says how far each word pushes a classifier to `label`, by default to its own answer."""
+    @overload
+    def explain(self, texts: Collection[TextOrPair], label: str | None = None) -> list[Explanation]:
+        """Says how far each word pushes a classifier to `label`, by default to its own answer."""
+    @overload
+    def explain(
+        self, texts: Iterable[TextOrPair], label: str | None = None
+    ) -> Iterator[Explanation]:
+        """Says how far each word pushes a classifier to `label`, by default to its own answer."""
+    @overload
+    def tag(self, texts: str) -> Tagging:
+        """Tags each word, and finds the entities.
+
+        An item of a list may be a list of words. Its offsets count one space between them."""
+    @overload
+    def tag(self, texts: Collection[str | list[str]]) -> list[Tagging]:
+        """Tags each word, and finds the entities.
+
+        An item of a list may be a list of words. Its offsets count one space between them."""
+    @overload
+    def tag(self, texts: Iterable[str | list[str]]) -> Iterator[Tagging]:
+        """Tags each word, and finds the entities.
+
+        An item of a list may be a list of words. Its offsets count one space between them."""
+    @overload
+    def relate(self, text: str | Tagging, entities: Entities | None = None) -> Relations:
+        """Finds the relations among `entities`: a tagger's result, or spans as (start, end, type).
+
+        Without them, `text` is itself a tagger's result, or has one pair in <e1> and <e2>."""
+    @overload
+    def relate(
+        self, text: Collection[str | Tagging], entities: Collection[Entities] | None = None
+    ) -> list[Relations]:
+        """Finds the relations among `entities`: a tagger's result, or spans as (start, end, type).
+
+        Without them, `text` is itself a tagger's result, or has one pair in <e1> and <e2>."""
+    @overload
+    def relate(
+        self, text: Iterable[str | Tagging], entities: Iterable[Entities] | None = None
+    ) -> Iterator[Relations]:
+        """Finds the relations among `entities`: a tagger's result, or spans as (start, end, type).
+
+        Without them, `text` is itself a tagger's result, or has one pair in <e1> and <e2>."""
+    @overload
+    def answer(self, question: str, context: str) -> Answer:
+        """Finds the answer in the context. One text on either side goes with all on the other."""
+    @overload
+    def answer(self, question: Collection[str], context: Collection[str]) -> list[Answer]:
+        """Finds the answer in the context. One text on either side goes with all on the other."""
+    @overload
+    def answer(self, question: Iterable[str], context: Iterable[str]) -> Iterator[Answer]:
+        """Finds the answer in the context. One text on either side goes with all on the other."""
+    @overload
+    def generate(
+        self,
+        texts: str,
+        num_beams: int | None = None,
+        max_length: int | None = None,
+        *,
+        length_penalty: float | None = None,
+        no_repeat_ngram_size: int | None = None,
+    ) -> Generation:
+        """Generates an output of up to `max_length` tokens, by a search with `num_beams`.
+
+        What is not given is as the model was saved: usually 4 beams, and a length that fits its
+        training targets."""
+    @overload
+    def generate(
+        self,
+        texts: Collection[str],
+        num_beams: int | None = None,
+        max_length: int | None = None,
+        *,
+        length_penalty: float | None = None,
+        no_repeat_ngram_size: int | None = None,
+    ) -> list[Generation]:
+        """Generates an output of up to `max_length` tokens, by a search with `num_beams`.
+
+        What is not given is as the model was saved: usually 4 beams, and a length that fits its
+        training targets."""
+    @overload
+    def generate(
+        self,
+        texts: Iterable[str],
+        num_beams: int | None = None,
+        max_length: int | None = None,
+        *,
+        length_penalty: float | None = None,
+        no_repeat_ngram_size: int | None = None,
+    ) -> Iterator[Generation]:
+        """Generates an output of up to `max_length` tokens, by a search with `num_beams`.
+
+        What is not given is as the model was saved: usually 4 beams, and a length that fits its
+        training targets."""
+    @overload
+    def fill_mask(self, text: str, top_k: int = USUAL_TOP_K) -> list[Filling]:
+        """Lists the `top_k` likeliest tokens for the first [MASK], then for the next, and so on."""
+    @overload
+    def fill_mask(self, text: Collection[str], top_k: int = USUAL_TOP_K) -> list[list[Filling]]:
+        """Lists the `top_k` likeliest tokens for the first [MASK], then for the next, and so on."""
+    @overload
+    def fill_mask(self, text: Iterable[str], top_k: int = USUAL_TOP_K) -> Iterator[list[Filling]]:
+        """Lists the `top_k` likeliest tokens for the first [MASK], then for the next, and so on."""
+    @overload
+    def embed(
+        self,
+        texts: TextOrPair | Collection[TextOrPair],
+        pooling: Pooling | None = None,
+        *,
+        prompt: str | None = None,
+        prompt_name: str | None = None,
+    ) -> np.ndarray:
+        """Gives the model's own vectors, or else the last layer's mean. A list gives [texts, size].
+
+        `pooling` asks for the plain mean or the [CLS] vector, whatever the model says. `prompt` is
+        put before each text, and `prompt_name` picks one of the model's own."""
+    @overload
+    def embed(
+        self,
+        texts: Iterable[TextOrPair],
+        pooling: Pooling | None = None,
+        *,
+        prompt: str | None = None,
+        prompt_name: str | None = None,
+    ) -> Iterator[np.ndarray]:
+        """Gives the model's own vectors, or else the last layer's mean. A list gives [texts, size].
+
+        `pooling` asks for the plain mean or the [CLS] vector, whatever the model says. `prompt` is
+        put before each text, and `prompt_name` picks one of the model's own."""
+    @overload
+    def search(
+        self,
+        queries: str,
+        corpus: Iterable[str] | Index | np.ndarray,
+        top_k: int = 10,
+        *,
+        query_prompt: str | None = None,
+        document_prompt: str | None = None,
+    ) -> list[Hit]:
+        """Finds each query's `top_k` hits, best first. The prompts are by default the model's own.
+
+        `corpus` is texts or, to search them more than once, their `index`. It may be vectors too."""
+    @overload
+    def search(
+        self,
+        queries: Iterable[str],
+        corpus: Iterable[str] | Index | np.ndarray,
+        top_k: int = 10,
+        *,
+        query_prompt: str | None = None,
+        document_prompt: str | None = None,
+    ) -> list[list[Hit]]:
+        """Finds each query's `top_k` hits, best first. The prompts are by default the model's own.
+
+        `corpus` is texts or, to search them more than once, their `index`. It may be vectors too."""
 
 def load(
     name_or_folder: PathName,

@@ -1,9 +1,11 @@
 """Writes the two files that repeat the options. Run it after you change an option.
 
 docs/reference.md lists every command's flags. bert_tf/__init__.pyi spells out the `**options` of
-each public function, so that an editor completes them and mypy rejects a misspelt one.
+each public function, so that an editor completes them and mypy rejects a misspelt one. It also has
+a loaded model's methods as overloads for one input and for many, which every editor understands.
 """
 
+import ast
 import collections
 import inspect
 import re
@@ -18,10 +20,10 @@ from typing import Any, Literal
 
 import bert_tf
 from bert_tf.base.options import Option, PathName
-from bert_tf.cli import parsing
-from bert_tf.cli.main import all_commands
+from bert_tf.cli.main import IGNORED_FLAGS, Command, all_commands
 from bert_tf.formats.sources import Data, Rows
 from bert_tf.inference.loading import LoadOptions
+from bert_tf.inference.model import LoadedModel
 from bert_tf.tasks import registry
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -34,21 +36,56 @@ _INTRODUCTION = """\
 
 <!-- Written by docs/generate.py from the options in the code. Do not edit it. -->
 
-Run a command as `bert-tf COMMAND --flag=value`. `--help` lists its flags, and `--flagfile=FILE`
-reads more of them from a file, one a line. In [Python](python.md), each flag is a keyword argument
-of the same name. Flags that several commands take are listed once, under
-[shared flags](#shared-flags).
-"""
-_STUB_HEADER = """\
-# Written by docs/generate.py from the options in the code. Do not edit it.
-# ruff: noqa: E501
+Run a command as `bert-tf COMMAND --flag=value`. A flag that is true or false is turned on as
+`--do_train` and off as `--shuffle=false`. `--help` lists a command's flags, and `--flagfile=FILE`
+reads more of them from a file, one a line.
 
-from collections.abc import Sequence
+- Flags that several commands take are explained once, under [shared flags](#shared-flags).
+- An empty default means that the flag is not set. Its text says what happens then.
+- The learning rate, batch size and length of training that are shown are the original's. On your
+  own data, fine-tuning [chooses others](fine-tuning.md#defaults-that-fit), and so does
+  [`--recipe=fast`](pretraining.md#the-fast-recipe). `run.flags` has the values that a run used.
+- A [Python function](python.md) takes its command's flags as keyword arguments. `bert_tf.train`
+  needs no `output_dir`, and turns on `do_train`, `do_eval` and `do_predict` as its data allows.
+"""
+# Headings for the groups whose class names say too little.
+_TITLES = {
+    "AnyDataOptions": "Span options",
+    "FineTuningOptions": "Fine-tuning options",
+    "LoadOptions": "Precision options",
+    "ReadOptions": "Raw text options",
+    "SettingOptions": "Task settings",
+}
+_STUB_HEADER = """\
+# Written by docs/generate.py from the code. Do not edit it.
+# ruff: noqa: E501
+# A text is also a collection of texts, so the overloads for one input and for many overlap.
+# mypy: disable-error-code="overload-overlap, override"
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Literal, overload
+
+import numpy as np
 
 from .base.options import PathName
 from .formats.sources import Data
+from .inference import model
+from .inference.model import Entities, TextOrPair
+from .inference.searching import Index
+from .tasks.embed.task import Pooling
+from .tasks.pretrain.task import USUAL_TOP_K
 """
+# What `OneOrMany[T]` becomes in each overload: in the arguments, and in the result.
+_FORMS = [("{}", "{}"), ("Collection[{}]", "list[{}]"), ("Iterable[{}]", "Iterator[{}]")]
+_OWN_FORMS = {
+    "tag": [
+        ("{}", "{}"),
+        ("Collection[{} | list[str]]", "list[{}]"),
+        ("Iterable[{} | list[str]]", "Iterator[{}]"),
+    ],
+    "embed": [("{0} | Collection[{0}]", "{}"), ("Iterable[{}]", "Iterator[{}]")],
+    "search": [("{}", "{}"), ("Iterable[{}]", "list[{}]")],
+}
 
 
 def reference() -> str:
@@ -65,7 +102,7 @@ def reference() -> str:
     for name, command in commands.items():
         flags = command.options.describe()
         own = [flag for flag in flags.values() if flag.declared_in not in shared]
-        parts += [f"## {name}", command.summary, *([_flag_table(own)] if own else [])]
+        parts += [f"## {name}", _introduce(name, command), *([_flag_table(own)] if own else [])]
         links = [_link(owner, flags) for owner in _by_owner(flags) if owner in shared]
         if links:
             parts += ["It also takes:" if own else "It takes:", "\n".join(links)]
@@ -74,13 +111,28 @@ def reference() -> str:
         taken_by = ", ".join(f"[`{name}`](#{name})" for name in users[owner])
         parts += [f"### {_title(owner)}", f"{_summary(owner)} Taken by {taken_by}.".strip()]
         parts.append(_flag_table(_own_flags(owner)))
-    ignored = ", ".join(f"`--{name}`" for name in parsing.IGNORED_FLAGS)
+    ignored = ", ".join(f"`--{name}`" for name in IGNORED_FLAGS)
     parts += [
         "## Ignored flags",
         "Commands that train, and `extract_features`, accept these flags of the original's "
-        f"scripts: {ignored}. Unless the command lists one above, it has no effect.",
+        f"scripts: {ignored}. They have no effect, except that `--use_tpu` and `--master` choose a "
+        "TPU for training. The Python functions do not take those that have no effect.",
     ]
     return "\n\n".join(parts) + "\n"
+
+
+def _introduce(name: str, command: Command) -> str:
+    """Says what a command does, which flags it needs, and what Python calls it."""
+    sentences = [command.summary]
+    if needed := [f"`--{n}`" for n, flag in command.options.describe().items() if flag.is_required]:
+        sentences.append(f"Required: {', '.join(needed)}.")
+    if task := next((each for each in registry.TRAININGS if each.command == name), None):
+        sentences.append(f'In Python it is `bert_tf.train("{task.name}", ...)`.')
+    elif name in bert_tf.__all__:
+        sentences.append(f"In Python it is `bert_tf.{name}`.")
+    elif hasattr(LoadedModel, name):
+        sentences.append(f"In Python a loaded model has `{name}`, with arguments of its own.")
+    return " ".join(sentences)
 
 
 def _by_owner(flags: Flags) -> list[type]:
@@ -92,7 +144,8 @@ def _own_flags(owner: Any) -> list[Option]:
 
 
 def _title(owner: type) -> str:
-    return " ".join(re.findall(r"[A-Z][a-z]+", owner.__name__)).capitalize()
+    words = re.findall(r"[A-Z][a-z]+", owner.__name__)
+    return _TITLES.get(owner.__name__, " ".join(words).capitalize())
 
 
 def _summary(owner: type) -> str:
@@ -102,16 +155,13 @@ def _summary(owner: type) -> str:
 
 
 def _link(owner: type, flags: Flags) -> str:
-    """Links to a shared group, and says where a command's `flags` differ from it."""
-    usual = _own_flags(owner)
-    lacking = [f"`--{flag.name}`" for flag in usual if flag.name not in flags]
-    remarks = [f"without {', '.join(lacking)}"] if lacking else []
-    for flag in usual:
-        here = flags.get(flag.name)
-        if here and here.declared_in is owner and here.default != flag.default:
-            remarks.append(f"`--{flag.name}` defaults to {_default(here) or 'nothing'}")
-    link = f"- [{_title(owner)}](#{_title(owner).lower().replace(' ', '-')})"
-    return f"{link}: {'; '.join(remarks)}" if remarks else link
+    """Links to a shared group, and names those of a command's `flags` that it explains."""
+    names = []
+    for usual in _own_flags(owner):
+        if (here := flags.get(usual.name)) and here.declared_in is owner:
+            remark = f" (default {_default(here) or 'not set'})"
+            names.append(f"`--{here.name}`{remark if here.default != usual.default else ''}")
+    return f"- [{_title(owner)}](#{_title(owner).lower().replace(' ', '-')}): {', '.join(names)}"
 
 
 def _default(flag: Option) -> str:
@@ -147,12 +197,36 @@ def stub() -> str:
         for name in names:
             if name == "train":
                 functions += _train_overloads(imports)
+            elif name == "LoadedModel":
+                functions.append(_loaded_model())
             elif name in options:
                 functions.append(_define(getattr(bert_tf, name), options[name].describe(), imports))
             else:
                 imports.add(f"from .{module} import {name} as {name}")
     text = "\n".join([_STUB_HEADER, *sorted(imports), "\n__version__: str\n", *functions])
     return _ruff(_ruff(text, "check", "--fix", "--select=I,F401"), "format")
+
+
+def _loaded_model() -> str:
+    """Returns a subclass that spells out each method that takes `OneOrMany` inputs."""
+    [source] = ast.parse(inspect.getsource(LoadedModel)).body
+    parts = [f'"""{inspect.getdoc(LoadedModel)}"""']
+    for method in ast.iter_child_nodes(source):
+        if isinstance(method, ast.FunctionDef) and "OneOrMany" in ast.unparse(method.args):
+            for given, result in _OWN_FORMS.get(method.name, _FORMS):
+                arguments, returns = _in_form(method.args, given), _in_form(method.returns, result)
+                parts += ["@overload", f"def {method.name}({arguments}) -> {returns}:"]
+                parts.append(textwrap.indent(f'"""{ast.get_docstring(method)}"""', "    "))
+    return "class LoadedModel(model.LoadedModel):\n" + textwrap.indent("\n".join(parts), "    ")
+
+
+def _in_form(code: Any, form: str) -> str:
+    """Returns the source of a syntax tree, with `form` in place of each `OneOrMany`."""
+    text = ast.unparse(code)
+    for node in ast.walk(code):
+        if isinstance(node, ast.Subscript) and ast.unparse(node.value) == "OneOrMany":
+            text = text.replace(ast.unparse(node), form.format(ast.unparse(node.slice)))
+    return text
 
 
 def _train_overloads(imports: set[str]) -> Iterator[str]:

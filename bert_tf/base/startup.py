@@ -27,7 +27,7 @@ _USERS_ONEDNN = os.environ.get(_ONEDNN)
 # TensorFlow leaves oneDNN off on many such CPUs, and then maps each large tensor afresh.
 _PREFERS_ONEDNN = (sys.platform, platform.machine()) == ("linux", "x86_64")
 # Keras imports these if it finds them, for features that no command uses. That takes seconds.
-_UNUSED_BY_KERAS = ("matplotlib", "pandas", "scipy", "sklearn")
+_UNUSED_BY_KERAS = {"matplotlib", "pandas", "scipy", "sklearn"}
 _STANDARD_ERROR = threading.RLock()
 _is_command = False
 
@@ -54,13 +54,14 @@ def prefer_flat_memory() -> None:
 @functools.cache
 def import_tensorflow() -> None:
     """Imports TensorFlow and Keras. No device is touched, so a cluster can still be set up."""
-    with (
-        quietly(),
-        _preferring_onednn(),
-        _hiding_unused(),
-        keeping_random_state(),  # One of the packages that Keras imports draws a random number.
-        collection_paused(),
-    ):
+    # One of the packages that Keras imports draws a random number.
+    with quietly(), keeping_random_state(), collection_paused(), contextlib.ExitStack() as restore:
+        if _PREFERS_ONEDNN and _ONEDNN not in os.environ:
+            os.environ[_ONEDNN] = "1"
+            restore.callback(os.environ.pop, _ONEDNN)
+        for name in _UNUSED_BY_KERAS - sys.modules.keys() if _is_command else ():
+            sys.modules[name] = None  # type: ignore[assignment]  # Its import then fails.
+            restore.callback(sys.modules.pop, name)
         import keras
         import tensorflow  # noqa: F401
     if keras.backend.backend() != "tensorflow":
@@ -144,25 +145,3 @@ def collection_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
-
-
-@contextlib.contextmanager
-def _preferring_onednn() -> Iterator[None]:
-    """Turns oneDNN on, unless the user has chosen, and then restores the environment."""
-    with contextlib.ExitStack() as restore:
-        if _PREFERS_ONEDNN and _ONEDNN not in os.environ:
-            os.environ[_ONEDNN] = "1"
-            restore.callback(os.environ.pop, _ONEDNN)
-        yield
-
-
-@contextlib.contextmanager
-def _hiding_unused() -> Iterator[None]:
-    """In a command, makes the import of Keras's optional packages fail."""
-    hidden = [name for name in _UNUSED_BY_KERAS if _is_command and name not in sys.modules]
-    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
-    try:
-        yield
-    finally:
-        for name in hidden:
-            del sys.modules[name]

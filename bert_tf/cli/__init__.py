@@ -1,1 +1,1 @@
-"""The commands, which only turn flags into calls of `bert_tf.api`."""
+"""The command line, which only turns flags into calls of `bert_tf.commands`."""

@@ -1,4 +1,4 @@
-"""The command line: finds the command, runs it, and prints its result.
+"""The command line: finds the command, parses its flags, runs it, and prints its result.
 
 What goes wrong becomes one line and an exit status. `all_commands` has the table of commands.
 """
@@ -7,16 +7,21 @@ import functools
 import io
 import logging
 import os
+import re
+import shlex
 import signal
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import textwrap
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
+from absl import flags
+
 import bert_tf
-from bert_tf.base import logs, startup
+from bert_tf.base import decoding, files, logs, startup
 from bert_tf.base.errors import StoppedBySignal, UserError
 from bert_tf.base.options import Options
-from bert_tf.cli import parsing
 from bert_tf.commands import (
     adapt,
     attention,
@@ -37,6 +42,22 @@ from bert_tf.tasks import registry
 from bert_tf.tasks.distill.training import DistillOptions
 from bert_tf.training.options import RunOptions
 
+_log = logs.get_logger(__name__)
+
+# Flags of the original's scripts that have no effect here, with their types. A command that trains
+# or extracts features accepts them, unless it has a flag of that name.
+IGNORED_FLAGS = {
+    "use_tpu": bool,
+    "master": str,
+    "num_tpu_cores": int,
+    "use_one_hot_embeddings": bool,
+    "verbose_logging": bool,
+}
+_DEFINE_FLAG: dict[type, Any] = {
+    bool: flags.DEFINE_boolean,
+    int: flags.DEFINE_integer,
+    float: flags.DEFINE_float,
+}
 _HELP_FLAGS = {"-h", "--help", "-help", "--helpshort", "--helpfull"}
 
 
@@ -72,7 +93,7 @@ def run_command(name: str, arguments: Sequence[str]) -> int:
     _take_over_the_process()
     if _HELP_FLAGS & set(arguments):
         print(f"usage: bert-tf {name} [FLAGS]\n\n{command.summary}\n")
-        print(parsing.describe(command.options))
+        print(_describe(command.options))
         return 0
     # Like Ctrl-C, SIGTERM unwinds the stack, which removes drafts and stops workers.
     earlier_handler = signal.signal(signal.SIGTERM, _stop)
@@ -97,6 +118,7 @@ def run_command(name: str, arguments: Sequence[str]) -> int:
 
 
 def _take_over_the_process() -> None:
+    """Sets up TensorFlow's environment, and a log that keeps the spelling of flags."""
     startup.take_over_the_process()
     handler = logs.AboveTheBar()
     handler.setFormatter(logging.Formatter("%(shell_message)s"))
@@ -119,8 +141,7 @@ def _fail(message: str, status: int) -> int:
 def _run(name: str, arguments: Sequence[str]) -> None:
     """Parses a command's flags, runs it, and prints its result."""
     command = all_commands()[name]
-    flags = parsing.parse(command.options, arguments, parsing.ignores_flags(name))
-    command.show(command.call(command.options.from_arguments(flags)))
+    command.show(command.call(parse_flags(name, arguments)))
     sys.stdout.flush()
 
 
@@ -222,3 +243,81 @@ def _print_distillation(result: Sequence[Any]) -> None:
     _print_scores(scores)
     if figures:
         print(distill.as_table(figures))
+
+
+def _describe(options_class: type[Options]) -> str:
+    """Lists the flags with their help, the required ones first."""
+    entries = []
+    for option in sorted(options_class.describe().values(), key=lambda each: not each.is_required):
+        has_default = not option.is_required and option.default not in (None, "")
+        default = f"={str(option.default).lower()}" if has_default else ""
+        text = f"Required. {option.help}" if option.is_required else option.help
+        if option.choices:
+            text += f" One of: {', '.join(option.choices)}."
+        text = textwrap.fill(text, 96, initial_indent=" " * 6, subsequent_indent=" " * 6)
+        entries.append(f"  --{option.name}{default}\n{text}")
+    entries.append("  --flagfile\n      A file with a flag on each line. Later flags win.")
+    return "\n".join(entries)
+
+
+def parse_flags(command: str, arguments: Sequence[str]) -> Options:
+    """Returns a command's checked options. absl only reads the values: it has no defaults."""
+    options_class, values = all_commands()[command].options, flags.FlagValues()
+    values.set_gnu_getopt(True)
+    known = {
+        name: option.alternatives[0] if len(option.alternatives) == 1 else str
+        for name, option in options_class.describe().items()
+    }
+    ignores = command.startswith("run_") or command in ("adapt", "distill", "extract_features")
+    for name, kind in ((IGNORED_FLAGS if ignores else {}) | known).items():
+        define = _DEFINE_FLAG.get(kind, flags.DEFINE_string)
+        define(name, None, "", flag_values=values, module_name="bert-tf")
+    expanded, for_beam = ["bert-tf", *_expand_flagfiles(arguments, ())], []
+    try:
+        try:
+            left_over = values(expanded)[1:]
+        except flags.UnrecognizedFlagError:
+            if str(getattr(values, "runner", None)).lower() != "beam":
+                raise
+            left_over, for_beam = [], values(expanded, known_only=True)[1:]
+    except flags.Error as error:
+        message = str(error).splitlines()[0].rstrip(".")
+        raise UserError(f"{message}. --help lists the flags.") from None
+    if left_over:
+        raise UserError(
+            f"{left_over[0]!r} belongs to no flag. Write --flag=value, with several files "
+            "joined by commas and globs in quotes."
+        )
+    given = {name: values[name].value for name in known if values[name].present}
+    if "use_tpu" in values and "use_tpu" not in known and values.use_tpu:
+        _log.warning("--use_tpu has no effect: this command runs on this machine.")
+    if for_beam:
+        given["beam_arguments"] = [*shlex.split(given.get("beam_arguments", "")), *for_beam]
+    return options_class.from_arguments(given)
+
+
+def _expand_flagfiles(arguments: Sequence[str], within: tuple[Path, ...]) -> Iterator[str]:
+    remaining = iter(arguments)
+    for argument in remaining:
+        match = re.fullmatch(r"--?flagfile(?:=(.*))?", argument)
+        if not match:
+            yield argument
+            continue
+        path = files.named_path(match[1] or next(remaining, ""))
+        if not path.is_file():
+            raise UserError(f"--flagfile: {path} is not a file.")
+        if path.resolve() in within:
+            raise UserError(f"--flagfile: {path} includes itself.")
+        yield from _expand_flagfiles(list(_read_flagfile(path)), (*within, path.resolve()))
+
+
+def _read_flagfile(path: Path) -> Iterator[str]:
+    """Yields a file's flags, without the quotes and backslashes of lines pasted from a shell."""
+    for number, line in decoding.read_lines(path):
+        line = re.sub(r"\s+\\$", "", line.strip())
+        if not line or line.startswith(("#", "//")):
+            continue
+        match = re.fullmatch(r"""(--?\w+)(?:(?:\s*=\s*|\s+)(["']?)(.*?)\2)?(?:\s+#.*)?""", line)
+        if not match or (not match[2] and re.search(r"(^|\s)--\w", match[3] or "")):
+            raise UserError(f"{path}, line {number}: write one --flag=value a line.")
+        yield match[1] if match[3] is None else f"{match[1]}={match[3]}"

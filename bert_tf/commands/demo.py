@@ -15,10 +15,10 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+import bert_tf
 from bert_tf.base import files, guard
 from bert_tf.base.errors import UserError
 from bert_tf.base.options import Options, PathName, option
-from bert_tf.inference import model
 from bert_tf.pretraining_data.corpus import SentenceSplitter
 
 _PACKAGES = ("asyncio", "email")
@@ -85,7 +85,7 @@ def _show_pretraining(run_folder: Path) -> None:
         f"\nThe pre-trained model fills {scores['masked_lm_accuracy']:.1%} of the held-out masks "
         f"rightly (the most frequent token: {scores['frequency_accuracy']:.1%}).\n"
     )
-    all_fillings = model.load(run_folder).fill_mask(list(_MASKED_TEXTS), top_k=3)
+    all_fillings = bert_tf.load(run_folder).fill_mask(list(_MASKED_TEXTS), top_k=3)
     for text, fillings in zip(_MASKED_TEXTS, all_fillings, strict=True):
         print(f"{text:50}{', '.join(f'{each.token} {each.score:.0%}' for each in fillings)}")
 
@@ -103,7 +103,7 @@ def _show_classifiers(folder: Path, held_out: Sequence[tuple[str, str]]) -> None
     print("\nA few keywords decide this task, so a model can learn it without pre-training.")
     print(f"\n{'predicted':15}{'truth':9}sentence")
     shown = held_out[:6]
-    results = model.load(folder / "classifier").classify([sentence for sentence, _ in shown])
+    results = bert_tf.load(folder / "classifier").classify([sentence for sentence, _ in shown])
     for (sentence, label), result in zip(shown, results, strict=True):
         print(f"{f'{result.label} {result.score:.0%}':15}{label:9}{sentence[:70]}")
 

@@ -6,18 +6,20 @@ import json
 import os
 import sys
 from collections.abc import Iterator
-from typing import Literal
+from typing import Literal, cast
 
 from bert_tf.base.errors import UserError
 from bert_tf.base.logs import get_logger
 from bert_tf.base.options import REQUIRED, Options, PathName, group, option
 from bert_tf.checkpoints.model_files import ModelFileOptions
-from bert_tf.inference import exporting
+from bert_tf.formats.classification import LabelledTexts
+from bert_tf.inference import explaining, exporting
 from bert_tf.inference.explaining import printable
 from bert_tf.inference.exporting import ExportSummary, FormatOptions
 from bert_tf.inference.loading import LoadOptions, model_option, open_model
 from bert_tf.inference.model import LoadedModel
-from bert_tf.tasks.pretrain.task import USUAL_TOP_K
+from bert_tf.tasks.classify.task import ClassifyTask
+from bert_tf.tasks.pretrain.task import USUAL_TOP_K, Filling
 from bert_tf.tokenization.wordpiece import MASK
 
 _log = get_logger(__name__)
@@ -38,14 +40,11 @@ class ExplainOptions(Options):
 
 def explain(options: ExplainOptions) -> Iterator[str]:
     """Yields the lines that show the text, and the words that weigh most in its classification."""
-    model = LoadedModel(open_model(options.model, "model", options.files))
-    given = options.text if options.text_pair is None else (options.text, options.text_pair)
-    try:
-        explanation = model.explain(given, options.label)
-    except UserError as error:
-        if not error.shell_message.startswith("The input is"):
-            raise
-        raise UserError("Give --text_pair if, and only if, the model takes pairs.") from None
+    task, runner = open_model(options.model, "model", options.files).serving(ClassifyTask)
+    texts = [text for text in (options.text, options.text_pair) if text is not None]
+    if task.text_columns and len(task.text_columns) != len(texts):
+        raise UserError("Give --text_pair if, and only if, the model takes pairs.")
+    explanation = explaining.explain(task, runner, LabelledTexts(tuple(texts)), options.label)
     if explanation.truncated:
         _log.warning("The text is too long for the model, which read only a part of it.")
     if options.format == "json":
@@ -75,7 +74,7 @@ class FillMaskOptions(Options):
 def fill_mask(options: FillMaskOptions) -> Iterator[str]:
     """Yields a line for each proposed token, under a heading for each mask if there are several."""
     model = LoadedModel(open_model(options.model, "model", options.files))
-    fillings = model.fill_mask(options.text, options.top_k)
+    fillings = cast(list[Filling], model.fill_mask(options.text, options.top_k))
     for number, proposed in itertools.groupby(fillings, lambda filling: filling.mask):
         if fillings[-1].mask:
             yield f"{MASK} {number}"

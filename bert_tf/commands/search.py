@@ -11,20 +11,18 @@ from bert_tf.base.logs import get_logger, progress_bar
 from bert_tf.base.options import REQUIRED, Options, PathName, group, option
 from bert_tf.formats import documents
 from bert_tf.formats.documents import DocumentOptions, Documents, read_qrels
-from bert_tf.inference import searching
 from bert_tf.inference.loading import InferenceModel, LoadOptions, model_option, open_model
-from bert_tf.inference.searching import Index, Searcher
+from bert_tf.inference.searching import CrossEncoder, Index, Searcher
 from bert_tf.reports.results import Hit
 from bert_tf.retrieval import ranking, stored_vectors
 from bert_tf.retrieval.stored_vectors import StoredVectors
-from bert_tf.tasks.classify.task import ClassifyTask
 
 _log = get_logger(__name__)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SearchOptions(Options):
-    model: PathName = model_option()
+    model: PathName = model_option(or_onnx=True)
     corpus: PathName = option(REQUIRED, "The documents: a text a line, JSON Lines or a table.")
     query: str | None = option(None, "One text to search for.")
     queries: PathName | None = option(None, "A file of texts to search for, like --corpus.")
@@ -127,26 +125,20 @@ def _rank(queries: Sequence[_Query], corpus: Documents, options: SearchOptions) 
     if reranker:
         both = list(zip(queries, rankings, strict=True))
         for query, hits in progress_bar("Reranking", both, unit="query", delay=1):
-            texts = [corpus[hit.index] for hit in hits[:reranked]]
-            anew = searching.rerank(reranker, query.text, texts, options.relevant_label)
-            hits[:reranked] = [
-                dataclasses.replace(hit, index=hits[hit.index].index) for hit in anew
-            ]
+            anew = reranker.rerank(query.text, [corpus[hit.index] for hit in hits[:reranked]])
+            hits[:reranked] = [dataclasses.replace(h, index=hits[h.index].index) for h in anew]
     return rankings
 
 
-def _load_reranker(options: SearchOptions) -> InferenceModel | None:
+def _load_reranker(options: SearchOptions) -> CrossEncoder | None:
     if not options.reranker:
         return None
-    loading = LoadOptions.from_arguments(
-        {"long_text": options.loading.settings.long_text, "precision": options.loading.precision}
-    )
-    reranker = open_model(options.reranker, "reranker", loading)
-    task = reranker.task
-    if not isinstance(task, ClassifyTask) or len(task.text_columns or ()) == 1:
-        raise UserError(f"--reranker: {reranker.name} does not classify or score pairs of texts.")
-    searching.relevant_label(task, options.relevant_label, "--relevant_label")
-    return reranker
+    loading = options.loading
+    shared = {"long_text": loading.settings.long_text, "precision": loading.precision}
+    model = open_model(options.reranker, "reranker", LoadOptions.from_arguments(shared))
+    if model.task.method != "classify" or len(model.task.text_columns or ()) == 1:
+        raise UserError(f"--reranker: {model.name} does not classify or score pairs of texts.")
+    return CrossEncoder(model, options.relevant_label, "--relevant_label")
 
 
 def _index(

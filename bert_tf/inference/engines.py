@@ -6,7 +6,7 @@ An engine finds the model's `task` from its head, and gives the `runner` for it 
 import hashlib
 import zlib
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -48,9 +48,9 @@ class KerasEngine:
             self.model = self.task.build_model(precision, skip_init=True)
         self._variables = self.model.named_variables()
         self._loaded = {
-            name: variable
-            for name, variable in self._variables.items()
-            if name in weights or not name.startswith(self.task.unused_weights)
+            n: variable
+            for n, variable in self._variables.items()
+            if n in weights or not n.startswith(self.task.unused_weights)
         }
         loading.assign(self._loaded, weights, name)
 
@@ -66,8 +66,7 @@ class KerasEngine:
 
     @property
     def encoder(self) -> "BertEncoder":
-        encoder: BertEncoder = names.encoder_of(self.model)
-        return encoder
+        return names.encoder_of(self.model)
 
     def runner(self, task: Task) -> Runner:
         """Returns the runner for the model's own task, or for embedding with its encoder."""
@@ -78,10 +77,11 @@ class KerasEngine:
             self._runners[key] = Runner(task, self.model if task is self.task else self.encoder)
         return self._runners[key]
 
-    def watch_for_changes(self) -> None:
+    def watch_for_changes(self) -> Self:
         """Notes the weights' checksums, before the layers go to someone who may train them."""
         if not self._checksums:
             self._checksums = {name: _checksum(v) for name, v in self._variables.items()}
+        return self
 
     def changed_weights(self) -> set[str]:
         """Returns the names of the weights that differ from those that were loaded."""

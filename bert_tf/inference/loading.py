@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import Any, Literal, NoReturn, Self, TypeVar
+from typing import Any, Literal, NoReturn, Self, TypeVar, cast
 
 from bert_tf.base.errors import UserError
 from bert_tf.base.options import REQUIRED, Options, PathName, Patterns, group, option
@@ -23,15 +23,14 @@ _TaskT = TypeVar("_TaskT", bound=Task)
 _SHORTEST_SEQUENCE = 8
 
 
-def model_option() -> Any:
-    return option(
-        REQUIRED, "The model: an output_dir, a Google checkpoint, or a Hugging Face folder or name."
-    )
+def model_option(or_onnx: bool = False) -> Any:
+    kinds = "a run's output_dir, a Google checkpoint, or a Hugging Face folder or name."
+    return option(REQUIRED, f"The model: {'an ONNX export, ' if or_onnx else ''}{kinds}")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SettingOptions(Options):
-    """Overrides of the settings that a model was trained with."""
+    """Settings in place of those that a model was trained with. Each task reads its own."""
 
     max_seq_length: int | None = option(
         None, "The most tokens in a sequence. By default as in training.", 1
@@ -102,10 +101,6 @@ class InferenceModel:
     def runner(self) -> Runner:
         return self.engine.runner(self.task)
 
-    @property
-    def step(self) -> int:
-        return self.engine.step
-
     def keras(self, purpose: str) -> KerasEngine:
         """Returns the engine that has the layers. For an export, the error names the `purpose`."""
         if not isinstance(self.engine, KerasEngine):
@@ -117,7 +112,7 @@ class InferenceModel:
         if isinstance(self.task, task_class):
             return self.task, self.runner
         if task_class.method == EmbedTask.method:
-            return self.embedder()  # type: ignore[return-value]
+            return cast(tuple[_TaskT, Runner], self.embedder())
         serves = " and ".join(dict.fromkeys((self.task.method, EmbedTask.method)))
         training = registry.training_of(task_class)
         raise UserError(

@@ -1,25 +1,26 @@
 """`bert_tf.load`, and the model that it and `bert_tf.train` return."""
 
 import functools
+import itertools
+import numbers
 import typing
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set, Sized
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
+from more_itertools import chunked
 
 from bert_tf.base import logs
 from bert_tf.base.errors import UserError, name_some
 from bert_tf.base.options import PathName
 from bert_tf.checkpoints.model_files import ModelFileOptions
 from bert_tf.formats.sources import Data, as_rows_or_paths
-from bert_tf.inference import arguments, explaining, exporting, searching
-from bert_tf.inference.arguments import one_or_many
-from bert_tf.inference.engines import KerasEngine
+from bert_tf.inference import explaining, exporting
 from bert_tf.inference.explaining import Explanation
 from bert_tf.inference.exporting import ExportSummary, FormatOptions
 from bert_tf.inference.loading import InferenceModel, LoadOptions, open_model
-from bert_tf.inference.searching import Index, Searcher
+from bert_tf.inference.searching import CrossEncoder, Index, Searcher
 from bert_tf.reports import evaluation
 from bert_tf.reports.results import Hit
 from bert_tf.runtime.runner import Runner
@@ -33,15 +34,21 @@ from bert_tf.tasks.generate.task import GenerationOptions
 from bert_tf.tasks.pretrain.task import USUAL_TOP_K, Filling
 from bert_tf.tasks.relate.encoding import Relations
 from bert_tf.tasks.tag.encoding import Entity, Tagging
-from bert_tf.tasks.task import Tally, Task
+from bert_tf.tasks.task import Tally, Task, as_text
 
 if TYPE_CHECKING:
     import keras
 
     from bert_tf.layers.encoder import BertEncoder
 
-_Text = str | tuple[str, str]
-_Entities = Tagging | Iterable[Entity | Sequence[Any] | Mapping[str, Any]]
+_T = TypeVar("_T")
+# docs/generate.py spells out a method that has it, as overloads in bert_tf/__init__.pyi.
+OneOrMany: TypeAlias = _T | Iterable[_T]
+TextOrPair = str | tuple[str, str]
+Entities = Tagging | Iterable[Entity | Sequence[Any] | Mapping[str, Any]]
+_Predict = Callable[[list[Any]], Iterable[Any]]
+
+_READ_AHEAD = 256  # The most inputs that are taken from an iterator before their results.
 
 
 def load(name_or_folder: PathName, **options: Any) -> "LoadedModel":
@@ -84,41 +91,39 @@ class LoadedModel:
     @property
     def keras_model(self) -> "keras.Model":
         """The whole Keras model. If you train it, predictions and `save` use the new weights."""
-        return self._watched_engine().model
+        return self._model.keras("show its layers").watch_for_changes().model
 
     @property
     def encoder(self) -> "BertEncoder":
         """The Keras model without its head, to build on."""
-        return self._watched_engine().encoder
+        return self._model.keras("show its layers").watch_for_changes().encoder
 
     def predict(self, inputs: Any) -> Any:
         """Does the model's own `task`, whichever that is. A reader takes (question, context)."""
         return self._run(self.task, inputs)
 
-    @one_or_many
-    def classify(self, texts: _Text) -> Classification:
+    def classify(self, texts: OneOrMany[TextOrPair]) -> OneOrMany[Classification]:
         """Classifies or scores a text, or a pair as a tuple of two texts."""
         return self._run("classify", texts)
 
-    @one_or_many
-    def explain(self, texts: _Text, label: str | None = None) -> Explanation:
+    def explain(
+        self, texts: OneOrMany[TextOrPair], label: str | None = None
+    ) -> OneOrMany[Explanation]:
         """Says how far each word pushes a classifier to `label`, by default to its own answer."""
         task, runner = self._model.serving(ClassifyTask)
         explain = functools.partial(explaining.explain, task, runner, label=label)
-        return arguments.map_inputs(texts, task, lambda examples: map(explain, examples))
+        return _results(task, runner, texts, lambda examples: map(explain, examples))
 
-    @one_or_many
-    def tag(self, texts: str) -> Tagging:
+    def tag(self, texts: OneOrMany[str]) -> OneOrMany[Tagging]:
         """Tags each word, and finds the entities.
 
         An item of a list may be a list of words. Its offsets count one space between them.
         """
         return self._run("tag", texts)
 
-    @one_or_many
     def relate(
-        self, text: str | Tagging, entities: _Entities | Iterable[_Entities] | None = None
-    ) -> Relations:
+        self, text: OneOrMany[str | Tagging], entities: OneOrMany[Entities] | None = None
+    ) -> OneOrMany[Relations]:
         """Finds the relations among `entities`: a tagger's result, or spans as (start, end, type).
 
         Without them, `text` is itself a tagger's result, or has one pair in <e1> and <e2>.
@@ -127,32 +132,25 @@ class LoadedModel:
             return self._run("relate", text)
         if isinstance(text, str | Tagging):
             return self._run("relate", (text if isinstance(text, str) else text.text, entities))
-        pairs = arguments.zip_inputs(text, entities, "texts as lists of entities")
+        pairs = _zip_inputs(text, entities, "texts as lists of entities")
         return self._run("relate", pairs)
 
-    @overload
-    def answer(self, question: str, context: str) -> Answer: ...  # type: ignore[overload-overlap]
-    @overload
-    def answer(self, question: Collection[str], context: Collection[str]) -> list[Answer]: ...
-    @overload
-    def answer(self, question: Iterable[str], context: Iterable[str]) -> Iterable[Answer]: ...
-    def answer(self, question: Any, context: Any) -> Any:
+    def answer(self, question: OneOrMany[str], context: OneOrMany[str]) -> OneOrMany[Answer]:
         """Finds the answer in the context. One text on either side goes with all on the other."""
         if isinstance(question, str) and isinstance(context, str):
             return self._run("answer", (question, context))
-        pairs = arguments.zip_inputs(question, context, "questions as contexts, or one of either")
+        pairs = _zip_inputs(question, context, "questions as contexts, or one of either")
         return self._run("answer", pairs)
 
-    @one_or_many
     def generate(
         self,
-        texts: str,
+        texts: OneOrMany[str],
         num_beams: int | None = None,
         max_length: int | None = None,
         *,
         length_penalty: float | None = None,
         no_repeat_ngram_size: int | None = None,
-    ) -> Generation:
+    ) -> OneOrMany[Generation]:
         """Generates an output of up to `max_length` tokens, by a search with `num_beams`.
 
         What is not given is as the model was saved: usually 4 beams, and a length that fits its
@@ -165,38 +163,19 @@ class LoadedModel:
         )
         return self._run("generate", texts, **search.arguments())
 
-    @one_or_many
-    def fill_mask(self, text: str, top_k: int = USUAL_TOP_K) -> list[Filling]:
+    def fill_mask(self, text: OneOrMany[str], top_k: int = USUAL_TOP_K) -> OneOrMany[list[Filling]]:
         """Lists the `top_k` likeliest tokens for the first [MASK], then for the next, and so on."""
-        arguments.check_top_k(top_k)
+        _check_top_k(top_k)
         return self._run("fill_mask", text, top_k=top_k)
 
-    @overload
     def embed(
         self,
-        texts: Iterator[_Text],
+        texts: OneOrMany[TextOrPair],
         pooling: Pooling | None = None,
         *,
         prompt: str | None = None,
         prompt_name: str | None = None,
-    ) -> Iterator[np.ndarray]: ...
-    @overload
-    def embed(
-        self,
-        texts: _Text | Collection[_Text],
-        pooling: Pooling | None = None,
-        *,
-        prompt: str | None = None,
-        prompt_name: str | None = None,
-    ) -> np.ndarray: ...
-    def embed(
-        self,
-        texts: Any,
-        pooling: Pooling | None = None,
-        *,
-        prompt: str | None = None,
-        prompt_name: str | None = None,
-    ) -> Any:
+    ) -> OneOrMany[np.ndarray]:
         """Gives the model's own vectors, or else the last layer's mean. A list gives [texts, size].
 
         `pooling` asks for the plain mean or the [CLS] vector, whatever the model says. `prompt` is
@@ -211,56 +190,42 @@ class LoadedModel:
             return np.array(vectors, np.float32).reshape(-1, size)
         return vectors
 
-    @overload
-    def search(  # type: ignore[overload-overlap]
+    def search(
         self,
-        queries: str,
+        queries: OneOrMany[str],
         corpus: Iterable[str] | Index | np.ndarray,
         top_k: int = 10,
         *,
         query_prompt: str | None = None,
         document_prompt: str | None = None,
-    ) -> list[Hit]: ...
-    @overload
-    def search(
-        self,
-        queries: Iterable[str],
-        corpus: Iterable[str] | Index | np.ndarray,
-        top_k: int = 10,
-        *,
-        query_prompt: str | None = None,
-        document_prompt: str | None = None,
-    ) -> list[list[Hit]]: ...
-    def search(
-        self,
-        queries: Any,
-        corpus: Any,
-        top_k: int = 10,
-        *,
-        query_prompt: str | None = None,
-        document_prompt: str | None = None,
-    ) -> Any:
+    ) -> OneOrMany[list[Hit]]:
         """Finds each query's `top_k` hits, best first. The prompts are by default the model's own.
 
         `corpus` is texts or, to search them more than once, their `index`. It may be vectors too.
         """
         searcher = Searcher(self._model, query_prompt, document_prompt)
-        arguments.check_top_k(top_k)
-        if isinstance(queries, str):
-            return searcher.search([queries], searcher.index(corpus), top_k)[0]
-        queries = arguments.as_texts(queries, "`queries`")
-        return searcher.search(queries, searcher.index(corpus), top_k)
+        _check_top_k(top_k)
+        asked = [queries] if isinstance(queries, str) else _as_texts(queries, "`queries`")
+        found = searcher.search(asked, _as_index(corpus, searcher), top_k)
+        return found[0] if isinstance(queries, str) else found
 
     def index(self, texts: Iterable[str], *, document_prompt: str | None = None) -> Index:
         """Embeds a corpus, with every window of its long texts, for many calls of `search`."""
-        return Searcher(self._model, None, document_prompt).index(texts)
+        return _as_index(texts, Searcher(self._model, None, document_prompt))
 
     def rerank(self, query: str, texts: Iterable[str], *, label: str | None = None) -> list[Hit]:
         """Gives a hit for each text, the best first. A cross-encoder reads the query with each.
 
         `label` is the class that means relevant, for a classifier whose labels are not 0 and 1.
+        A model that is no classifier compares vectors.
         """
-        return searching.rerank(self._model, query, texts, label)
+        query, texts = as_text(query, "`query`"), _as_texts(texts, "`texts`")
+        if self.task == ClassifyTask.method:
+            return CrossEncoder(self._model, label, "`label`").rerank(query, texts)
+        if label is not None:
+            raise UserError(f"`label` is for a classifier, and {self._model.name} is none.")
+        searcher = Searcher(self._model)
+        return searcher.search([query], searcher.index(texts), len(texts))[0] if texts else []
 
     def evaluate(self, data: Data, **options: Any) -> dict[str, float]:
         """Scores the model as it is now on labelled `data`, with the keys of eval_results.txt.
@@ -272,7 +237,7 @@ class LoadedModel:
         with logs.showing_progress():
             by_set = self._model.evaluate(as_rows_or_paths(data, "data"), options)
             evaluation.log_remarks(by_set)
-        return evaluation.as_reported(evaluation.all_scores(by_set), self._model.step)
+        return evaluation.as_reported(evaluation.all_scores(by_set), self._model.engine.step)
 
     def save(self, output_dir: PathName) -> Path:
         """Writes what a run's `model/` holds, with the weights as they are now.
@@ -315,17 +280,6 @@ class LoadedModel:
         task, runner = self._model.serving(registry.by_method()[method])
         return _results(task.with_settings(**settings), runner, given)
 
-    def _watched_engine(self) -> KerasEngine:
-        engine = self._model.keras("show its layers")
-        engine.watch_for_changes()
-        return engine
-
-
-def _results(task: Task, runner: Runner, given: Any) -> Any:
-    tally = Tally()
-    predict = functools.partial(task.results, runner, tally=tally)
-    return arguments.map_inputs(given, task, predict, finish=lambda: task.warn(tally))
-
 
 def given_model(
     given: PathName | LoadedModel, flag: str, options: LoadOptions | ModelFileOptions | None = None
@@ -336,3 +290,86 @@ def given_model(
     if options and (too_late := sorted(options.arguments(LoadOptions))):
         raise UserError(f"The model is already loaded. Give --{too_late[0]} to `load`.")
     return given._model
+
+
+def _results(task: Task, runner: Runner, given: Any, predict: _Predict | None = None) -> Any:
+    """Returns a result for one input, a list for a collection, and an iterator for an iterator.
+
+    `predict` stands in for the task's own results. It gets the examples a batch at a time.
+    """
+    tally = Tally()
+
+    def results(examples: Iterable[Any]) -> Iterator[Any]:
+        try:
+            for batch in chunked(examples, _READ_AHEAD):
+                yield from predict(batch) if predict else task.results(runner, batch, tally)
+        finally:  # The caller may drop an iterator before its end.
+            task.warn(tally)
+
+    if task.is_one_input(given):
+        [result] = results([task.example_of(given, "The input")])
+        return result
+    _check_collection(given)
+    examples = (task.example_of(each, f"Item {number}") for number, each in enumerate(given))
+    return list(results(list(examples))) if isinstance(given, Sized) else results(examples)
+
+
+def _zip_inputs(firsts: Any, seconds: Any, as_many: str) -> Iterable[tuple[Any, Any]]:
+    """Pairs up two arguments. One text on either side goes with all on the other.
+
+    `as_many` ends the error for sides that differ in length.
+    """
+    many = [side for side in (firsts, seconds) if not isinstance(side, str)]
+    for side in many:
+        _check_collection(side)
+
+    def pairs() -> Iterator[tuple[Any, Any]]:
+        ended = object()
+        for found in itertools.zip_longest(*many, fillvalue=ended):
+            if any(each is ended for each in found):
+                raise UserError(f"There must be as many {as_many}.")
+            yield (
+                firsts if isinstance(firsts, str) else found[0],
+                seconds if isinstance(seconds, str) else found[-1],
+            )
+
+    return list(pairs()) if all(isinstance(side, Sized) for side in many) else pairs()
+
+
+def _as_texts(given: Any, name: str) -> list[str]:
+    """Checks a collection of texts. `name` is what to call it in an error."""
+    if isinstance(given, str):
+        raise UserError(f"{name} must be a list of texts, not one text.")
+    _check_collection(given)
+    return [as_text(text, f"Item {number} of {name}") for number, text in enumerate(given)]
+
+
+def _as_index(corpus: Any, searcher: Searcher) -> Index:
+    """Checks a caller's corpus, and embeds it if it is texts."""
+    if isinstance(corpus, np.ndarray) and corpus.dtype.kind == "f":
+        corpus = Index(corpus)
+    given = corpus.vectors if isinstance(corpus, Index) else _as_texts(corpus, "`corpus`")
+    if not len(given):
+        raise UserError("`corpus` is empty.")
+    if isinstance(given, list):
+        return searcher.index(given)
+    if given.shape[1:] != (searcher.for_vectors.size,):
+        raise UserError(
+            f"`corpus` has the shape {given.shape}, but this model's vectors have "
+            f"{searcher.for_vectors.size} numbers each. Make them with its `index`."
+        )
+    return corpus
+
+
+def _check_collection(given: Any) -> None:
+    # A dict or a data frame would yield its column names, and a set has no order to keep.
+    unsuited = isinstance(given, bytes | Mapping | Set) or hasattr(given, "columns")
+    if unsuited or not isinstance(given, Iterable):
+        raise UserError(
+            f"Give a text, or a list or iterator of them, not a {type(given).__name__}."
+        )
+
+
+def _check_top_k(top_k: Any) -> None:
+    if not isinstance(top_k, numbers.Integral) or top_k < 1:
+        raise UserError(f"top_k must be a whole number above 0, not {top_k!r}.")

@@ -1,8 +1,7 @@
-"""Searching and reranking with a loaded model."""
+"""Searches with a model that embeds, and reranks with a cross-encoder."""
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, cast
 
 import numpy as np
 from more_itertools import chunked
@@ -10,12 +9,10 @@ from more_itertools import chunked
 from bert_tf.base.errors import UserError, name_some
 from bert_tf.batching.windows import Texts
 from bert_tf.formats.documents import Documents
-from bert_tf.inference.arguments import as_texts
 from bert_tf.inference.loading import InferenceModel
 from bert_tf.reports.results import Hit
 from bert_tf.retrieval import ranking
 from bert_tf.tasks.classify.task import ClassifyTask
-from bert_tf.tasks.task import as_text
 
 _TEXTS_AT_ONCE = 1024
 
@@ -69,22 +66,10 @@ class Searcher:
                 windows["vector"][row] = outputs["vectors"][0]
             yield windows
 
-    def index(self, corpus: Any) -> Index:
-        """Checks a caller's corpus, and embeds it if it is texts."""
-        if isinstance(corpus, np.ndarray) and corpus.dtype.kind == "f":
-            corpus = Index(corpus)
-        given = corpus.vectors if isinstance(corpus, Index) else as_texts(corpus, "`corpus`")
-        if not len(given):
-            raise UserError("`corpus` is empty.")
-        if not isinstance(given, np.ndarray):
-            later = np.concatenate([*self.later_windows(given)]) if self.keeps_windows else None
-            return Index(np.concatenate([*self.document_vectors(given)]), later, given)
-        if given.shape[1:] != (self.for_vectors.size,):
-            raise UserError(
-                f"`corpus` has the shape {given.shape}, but this model's vectors have "
-                f"{self.for_vectors.size} numbers each. Make them with its `index`."
-            )
-        return cast(Index, corpus)
+    def index(self, texts: Sequence[str]) -> Index:
+        """Embeds a corpus in memory."""
+        later = np.concatenate([*self.later_windows(texts)]) if self.keeps_windows else None
+        return Index(np.concatenate([*self.document_vectors(texts)]), later, texts)
 
     def search(self, queries: Sequence[str], corpus: Index, top_k: int) -> list[list[Hit]]:
         """Returns each query's hits, the best first."""
@@ -114,37 +99,34 @@ def _in_blocks(texts: Iterable[str]) -> Iterator[list[Texts]]:
     return chunked(((text,) for text in texts), _TEXTS_AT_ONCE)
 
 
-def rerank(model: InferenceModel, query: Any, texts: Any, label: str | None) -> list[Hit]:
-    """Orders texts by their relevance to a query.
+class CrossEncoder:
+    """A classifier that ranks texts by the probability of `label`, or a regressor by its score.
 
-    A classifier reads the query with each window of each text, and the best window counts. Any
-    other model compares their vectors.
+    `argument` is what an error calls the label.
     """
-    query, texts, task = as_text(query, "`query`"), as_texts(texts, "`texts`"), model.task
-    if not isinstance(task, ClassifyTask):
-        if label is not None:
-            raise UserError(f"`label` is for a classifier, and {model.name} is none.")
-        searcher = Searcher(model)
-        return searcher.search([query], searcher.index(texts), len(texts))[0] if texts else []
-    label = relevant_label(task, label, "`label`")
-    if not texts:
-        return []
-    if task.long_text == "whole":  # Every window needs the same query.
-        task = task.with_settings(long_text="windows")
-    encoded = task.encode([task.example_of((query, text), "A query with a text") for text in texts])
-    outputs = model.runner.run(encoded.sequences)
-    by_window = [task.relevance(window["logits"], label) for window in outputs]
-    scores = np.full(len(texts), -np.inf)
-    np.maximum.at(scores, encoded.sequences.example_index, by_window)
-    hits = map(Hit, range(len(texts)), scores.tolist(), encoded.details)
-    return sorted(hits, key=lambda hit: -hit.score)
 
+    def __init__(self, model: InferenceModel, label: str | None, argument: str) -> None:
+        task, self._runner = model.serving(ClassifyTask)
+        if label is None and task.labels in ((), ("0", "1")):
+            label = "1" if task.labels else None
+        elif label not in task.labels:
+            known = name_some(list(map(repr, task.labels)), 12) or "none"
+            raise UserError(
+                f"Name the label that means relevant as {argument}. The model has {known}."
+            )
+        if task.long_text == "whole":  # Every window needs the same query.
+            task = task.with_settings(long_text="windows")
+        self._task, self._label = task, label
 
-def relevant_label(task: ClassifyTask, label: str | None, argument: str) -> str | None:
-    """Returns the class whose probability ranks texts. A regressor has none."""
-    if label is None and task.labels in ((), ("0", "1")):
-        return "1" if task.labels else None
-    if label not in task.labels:
-        known = name_some(list(map(repr, task.labels)), 12) or "none"
-        raise UserError(f"Name the label that means relevant as {argument}. The model has {known}.")
-    return label
+    def rerank(self, query: str, texts: Sequence[str]) -> list[Hit]:
+        """Reads the query with each window of each text, and orders them by their best window."""
+        if not texts:
+            return []
+        task = self._task
+        encoded = task.encode([task.example_of((query, t), "A query with a text") for t in texts])
+        outputs = self._runner.run(encoded.sequences)
+        by_window = [task.relevance(window["logits"], self._label) for window in outputs]
+        scores = np.full(len(texts), -np.inf)
+        np.maximum.at(scores, encoded.sequences.example_index, by_window)
+        hits = map(Hit, range(len(texts)), scores.tolist(), encoded.details)
+        return sorted(hits, key=lambda hit: -hit.score)

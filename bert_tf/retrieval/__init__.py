@@ -1,1 +1,1 @@
-"""Documents, relevance judgements, exact search and its scores. It knows nothing of models."""
+"""Exact search over vectors, its scores, and vectors on disk. It knows nothing of models."""

@@ -6,11 +6,11 @@ import json
 import math
 import secrets
 import traceback
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from importlib import resources
 from typing import Any
 
-from fastapi import FastAPI, Request, Response
+from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse
 from starlette.requests import ClientDisconnect
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -31,6 +31,7 @@ _SMALL_BODY_BYTES = 65_536
 _PAGE_POLICY = (
     "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; connect-src 'self'"
 )
+_STRING = {"type": "string"}
 _STATUSES: dict[int | str, dict[str, Any]] = {
     401: {"description": "The API key is missing or wrong."},
     408: {"description": "The body did not arrive in time."},
@@ -38,11 +39,6 @@ _STATUSES: dict[int | str, dict[str, Any]] = {
     422: {"description": "A record is bad, or the request is too much work."},
     503: {"description": "The server is full, or is stopping. Try again soon."},
 }
-
-
-class _RefusedError(Exception):
-    def __init__(self, status: int, message: str, **headers: str) -> None:
-        self.status, self.message, self.headers = status, message, headers
 
 
 class _Bodies:
@@ -71,17 +67,18 @@ class _Bodies:
                     self._check_size(len(body))
         except (TimeoutError, ClientDisconnect):
             message = f"The body did not arrive in {_SECONDS_FOR_A_BODY} s."
-            raise _RefusedError(408, message, Connection="close") from None
+            raise HTTPException(408, message, {"Connection": "close"}) from None
 
     def _check_size(self, size: int) -> None:
         if size > self._most_bytes:
             message = f"The body has over {self._most_bytes:,} bytes. Send it in parts."
-            raise _RefusedError(413, message)
+            raise HTTPException(413, message)
         if size > _SMALL_BODY_BYTES and self._held_bytes > _LARGEST_BODIES * self._most_bytes:
             raise QueueFullError
 
 
 def make_app(service: Service, key: str | None) -> FastAPI:
+    """Returns the routes. With a `key`, those that predict ask for it."""
     # FastAPI's own pages of documentation load their scripts from the network.
     app = FastAPI(title="bert-tf", version=bert_tf.__version__, docs_url=None, redoc_url=None)
     page = resources.files(__package__).joinpath("page.html").read_text("utf-8")
@@ -94,7 +91,10 @@ def make_app(service: Service, key: str | None) -> FastAPI:
                 answering = handle(_parse(body), len(body))
                 return _as_json(await _while_connected(request, answering))
         except (Exception, asyncio.CancelledError) as error:
-            return _as_error(_refusal_for(error))
+            refusal = _refusal_for(error)
+            # FastAPI's clients read `detail`, and OpenAI's read `error`.
+            content = {"detail": refusal.detail, "error": {"message": refusal.detail}}
+            return _as_json(content, refusal.status_code, refusal.headers)
 
     @app.get("/", response_class=HTMLResponse, include_in_schema=False)
     async def show_page() -> Response:
@@ -106,7 +106,7 @@ def make_app(service: Service, key: str | None) -> FastAPI:
         health = {**service.health(), "needs_key": bool(key)}
         return _as_json(health, 200 if health["status"] == "ok" else 503)
 
-    record = _object_of(dict.fromkeys(service.fields, {"type": "string"}), service.fields)
+    record = _object_of(dict.fromkeys(service.fields, _STRING), service.fields)
     records = {"type": "array", "items": record, "examples": [[service.sample]]}
 
     @app.post("/predict", responses=_STATUSES, openapi_extra=_taking(records))
@@ -116,10 +116,8 @@ def make_app(service: Service, key: str | None) -> FastAPI:
 
     if service.embedder:
         fields = {
-            "input": {
-                "anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]
-            },
-            "model": {"type": "string"},
+            "input": {"anyOf": [_STRING, {"type": "array", "items": _STRING}]},
+            "model": _STRING,
             "encoding_format": {"enum": ["float", "base64"]},
         }
         body = _taking(_object_of(fields, ["input"]))
@@ -147,7 +145,7 @@ def _check_key(request: Request, key: str | None) -> None:
         scheme.lower() == "bearer" and secrets.compare_digest(given.encode("latin-1"), key.encode())
     ):
         message = "Send the API key in the header Authorization: Bearer KEY."
-        raise _RefusedError(401, message, **{"WWW-Authenticate": "Bearer"})
+        raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
 
 
 async def _while_connected(request: Request, answering: Awaitable[Any]) -> Any:
@@ -165,38 +163,33 @@ def _parse(body: bytearray) -> Any:
         return json.loads(body, strict=False, parse_constant=_finite, parse_float=_finite)
     except (ValueError, RecursionError) as error:
         reason = getattr(error, "msg", "it is not UTF-8, or too deep")
-        raise _RefusedError(422, f"The body is not valid JSON ({reason}).") from None
+        raise HTTPException(422, f"The body is not valid JSON ({reason}).") from None
 
 
 def _finite(spelling: str) -> float:
     """Refuses NaN and 1e999, which Python reads but could not send back as JSON."""
     if not math.isfinite(number := float(spelling)):
-        raise _RefusedError(422, "The body has a number that is not finite.")
+        raise HTTPException(422, "The body has a number that is not finite.")
     return number
 
 
-def _refusal_for(error: BaseException) -> _RefusedError:
-    if isinstance(error, _RefusedError):
+def _refusal_for(error: BaseException) -> HTTPException:
+    """Returns the status and the message with which a failed request is answered."""
+    if isinstance(error, HTTPException):
         return error
     if isinstance(error, UserError):
-        return _RefusedError(422, error.shell_message)
+        return HTTPException(422, error.shell_message)
     if isinstance(error, QueueFullError):
-        return _RefusedError(503, "The queue is full. Try again soon.", **{"Retry-After": "1"})
+        return HTTPException(503, "The queue is full. Try again soon.", {"Retry-After": "1"})
     if isinstance(error, asyncio.CancelledError):  # Or the client has left, and reads nothing.
-        return _RefusedError(503, "The server is stopping.", **{"Retry-After": "1"})
+        return HTTPException(503, "The server is stopping.", {"Retry-After": "1"})
     # An exception's message may quote a user's text, so only its class and its place are logged.
     place = "".join(traceback.format_tb(error.__traceback__))
     _log.error("A request failed with %s:\n%s", type(error).__name__, place)
-    return _RefusedError(500, "The model failed on this request.")
+    return HTTPException(500, "The model failed on this request.")
 
 
-def _as_error(refusal: _RefusedError) -> Response:
-    """Gives the message as `detail` for FastAPI's clients, and as `error` for OpenAI's."""
-    content = {"detail": refusal.message, "error": {"message": refusal.message}}
-    return _as_json(content, refusal.status, refusal.headers)
-
-
-def _as_json(content: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+def _as_json(content: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
     body = json.dumps(content, ensure_ascii=False).encode(errors="backslashreplace")
     return Response(body, status, headers, "application/json")
 

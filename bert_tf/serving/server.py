@@ -15,7 +15,6 @@ from bert_tf.serving.service import KEY_VARIABLE, ServeOptions, Service
 if TYPE_CHECKING:
     import uvicorn
 
-
 _log = logs.get_logger(__name__)
 
 _BACKLOG = 2048
@@ -23,6 +22,7 @@ _SECONDS_TO_TAKE_AN_ANSWER = 30
 
 
 def run(options: ServeOptions) -> None:
+    """Serves until SIGTERM or Ctrl-C. The port is taken before the model is read."""
     if not all(map(importlib.util.find_spec, ("fastapi", "uvicorn", "httptools"))):
         raise UserError("serve needs three more packages: pip install fastapi uvicorn httptools")
     key = os.environ.get(KEY_VARIABLE)

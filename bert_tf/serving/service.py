@@ -2,16 +2,17 @@
 
 import base64
 import dataclasses
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from bert_tf.base.errors import UserError
 from bert_tf.base.options import Options, group, option
 from bert_tf.batching.sequences import TooMuchWorkError
+from bert_tf.commands.predict import PredictionOptions, RecordPipeline
 from bert_tf.formats.table import TableOptions
 from bert_tf.formats.unlabelled import Input
-from bert_tf.inference.records import PredictionOptions, RecordPipeline
 from bert_tf.serving.batcher import Batcher
 from bert_tf.tasks.embed.task import EmbedTask
 
@@ -21,6 +22,10 @@ _USUAL_FIELDS = ("text", "text_pair")
 _BYTES_FOR_A_TOKEN = 16  # Reading a body is work too, even if its texts are then cut.
 _SAMPLE = "Ada lives in Oslo."
 _SAMPLES = {"fill_mask": "Ada lives in [MASK].", "relate": "<e1>Ada</e1> lives in <e2>Oslo</e2>."}
+_ENCODINGS: dict[str, Callable[[np.ndarray], Any]] = {
+    "float": np.ndarray.tolist,
+    "base64": lambda vector: base64.b64encode(vector.astype("<f4").tobytes()).decode(),
+}
 
 
 class _Job(NamedTuple):
@@ -63,7 +68,7 @@ class Service:
     def __init__(self, options: ServeOptions) -> None:
         self.options, self._pipeline = options, RecordPipeline(options.prediction)
         task, columns = self._pipeline.task, self._pipeline.columns
-        self.embedder = task if isinstance(task, EmbedTask) else None
+        self.embedder = self._pipeline.embedder
         self._reader = self._pipeline.reader(None, "jsonl", TableOptions())
         self.batcher = Batcher(self._predict, options.max_queue, options.max_tokens)
         named = list(filter(None, (columns.text_column, columns.text_pair_column)))
@@ -87,6 +92,7 @@ class Service:
         }
 
     async def predict(self, records: Any, body_bytes: int) -> Any:
+        """Answers a list of records with those that the `predict` command would write."""
         if not isinstance(records, list):
             raise UserError('The body must be a JSON list of records, such as [{"text": "..."}].')
         if not records:
@@ -99,7 +105,7 @@ class Service:
             for row, answer in zip(rows, answers, strict=True):
                 if "truncated" in answer:  # The client's own field.
                     answer["input_truncated"] = answer.pop("truncated")
-                answer["truncated"] = self._tokens_read(row.texts)[1]
+                answer["truncated"] = _tokens_read(self.embedder, row)[1]
         return answers
 
     async def embeddings(self, request: Any, body_bytes: int) -> Any:
@@ -110,40 +116,23 @@ class Service:
         texts = [texts] if isinstance(texts, str) else texts
         if not (texts and isinstance(texts, list) and all(isinstance(t, str) for t in texts)):
             raise UserError("input must be a text or a list of texts. Token ids are not taken.")
-        if (encoding := request.get("encoding_format") or "float") not in ("float", "base64"):
+        if (encoding := request.get("encoding_format") or "float") not in list(_ENCODINGS):
             raise UserError("encoding_format must be float or base64.")
         if request.get("dimensions") not in (None, task.size):
             raise UserError(f"This model's vectors have {task.size} dimensions, and no fewer.")
         rows = self._rows([{self.fields[0]: text} for text in texts])
         model = str(request.get("model") or "bert-tf")
-        shape_answer = functools.partial(self._embeddings, model, encoding)
+
+        def shape_answer(rows: Sequence[Input], vectors: Sequence[np.ndarray]) -> dict[str, Any]:
+            tokens, cut = zip(*(_tokens_read(task, row) for row in rows), strict=True)
+            data = [
+                {"object": "embedding", "index": n, "embedding": vector, "truncated": cut[n]}
+                for n, vector in enumerate(map(_ENCODINGS[encoding], vectors))
+            ]
+            usage = dict.fromkeys(("prompt_tokens", "total_tokens"), sum(tokens))
+            return {"object": "list", "data": data, "model": model, "usage": usage}
+
         return await self._answer(_Job(rows, shape_answer), body_bytes)
-
-    def _embeddings(
-        self, model: str, encoding: str, rows: Sequence[Input], vectors: Sequence[Any]
-    ) -> dict[str, Any]:
-        tokens, cut = zip(*(self._tokens_read(row.texts) for row in rows), strict=True)
-        data = [
-            {
-                "object": "embedding",
-                "index": index,
-                "embedding": base64.b64encode(vector.astype("<f4").tobytes()).decode()
-                if encoding == "base64"
-                else vector.tolist(),
-                "truncated": cut[index],
-            }
-            for index, vector in enumerate(vectors)
-        ]
-        usage = dict.fromkeys(("prompt_tokens", "total_tokens"), sum(tokens))
-        return {"object": "list", "data": data, "model": model, "usage": usage}
-
-    def _tokens_read(self, texts: tuple[str, ...]) -> tuple[int, bool]:
-        """Returns how many tokens the embedding model reads, and whether the texts have more."""
-        task = self.embedder
-        assert task
-        length = task.tokenizer.sequence_length(task.as_read([texts])[0])
-        read = length if task.length_rule.slides else min(length, task.max_seq_length)
-        return read, read < length
 
     def _rows(self, records: Sequence[Any]) -> list[Input]:
         most = min(self.options.max_texts, self.options.max_queue)
@@ -173,6 +162,13 @@ class Service:
         examples = [each for job in jobs for each in self._pipeline.examples(job.rows, _location)]
         results = iter(self._pipeline.results(examples))
         return [job.shape_answer(job.rows, [next(results) for _ in job.rows]) for job in jobs]
+
+
+def _tokens_read(task: EmbedTask, row: Input) -> tuple[int, bool]:
+    """Returns how many of a row's tokens are embedded, and whether it has more."""
+    length = task.tokenizer.sequence_length(task.as_read([row.texts])[0])
+    read = length if task.length_rule.slides else min(length, task.max_seq_length)
+    return read, read < length
 
 
 def _location(number: int) -> str:

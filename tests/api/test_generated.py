@@ -28,6 +28,13 @@ model.classify(["a"])[0].label
 model.classify(["a"]).label  # wrong
 next(model.generate(iter(["a"]), num_beams=2)).text
 model.generate("a", num_beam=2)  # wrong
+model.tag([["a", "b"]])[0].entities
+model.relate(model.tag("a")).entities
+model.answer("a", ["b"])[0].text
+model.embed(["a"]).shape
+next(model.embed(iter(["a"]))).shape
+model.search(iter(["a"]), model.index(["b"]))[0][0].score
+model.fill_mask("a").token  # wrong
 """
 
 
@@ -43,3 +50,27 @@ def test_mypy_rejects_just_the_wrong_calls(monkeypatch, tmp_path):
     rejected = set(map(int, re.findall(r"calls\.py:(\d+): error:", said)))
     wrong = {number for number, line in enumerate(CALLS.splitlines(), 1) if "# wrong" in line}
     assert rejected == wrong, said
+
+
+@pytest.mark.parametrize(
+    "typed, offered",
+    [
+        ('bert_tf.train("classify", learning_r', "learning_rate="),
+        ("model.generate('a', num_b", "num_beams="),
+        ("model.classify('a').prob", "probabilities"),
+        ("model.classify(['a'])[0].prob", "probabilities"),
+        ("model.tag('a').ent", "entities"),
+        ("model.fill_mask('a')[0].tok", "token"),
+        ("model.search('a', ['b'])[0].sco", "score"),
+        ("model.save(output_d", "output_dir="),
+    ],
+)
+def test_jedi_completes_arguments_and_results(typed, offered, monkeypatch, tmp_path):
+    jedi = pytest.importorskip("jedi")
+    monkeypatch.setattr(jedi.settings, "cache_directory", str(tmp_path))
+    script = jedi.Script(
+        f"import bert_tf\nmodel = bert_tf.load('a')\n{typed}",
+        project=jedi.Project(ROOT),
+        environment=jedi.InterpreterEnvironment(),
+    )
+    assert offered in [completion.name for completion in script.complete()]

@@ -6,8 +6,7 @@ import sys
 import pytest
 
 from bert_tf import UserError
-from bert_tf.cli import parsing
-from bert_tf.cli.main import all_commands
+from bert_tf.cli.main import IGNORED_FLAGS, parse_flags
 from tests.support import ROOT
 
 RUN = """bert_config_file=x output_dir=x init_checkpoint=x do_train=True do_eval=true
@@ -43,10 +42,7 @@ REQUIRED = {
 
 
 def parse(command, settings, *arguments):
-    options_class = all_commands()[command].options
-    arguments = [*(f"--{setting}" for setting in settings.split()), *arguments]
-    flags = parsing.parse(options_class, arguments, parsing.ignores_flags(command))
-    return options_class.from_arguments(flags)
+    return parse_flags(command, [*(f"--{setting}" for setting in settings.split()), *arguments])
 
 
 @pytest.mark.parametrize("command", ORIGINAL)
@@ -54,7 +50,7 @@ def test_the_originals_flags_parse_and_keep_their_defaults(command):
     options = parse(command, ORIGINAL[command])
     values, flags = options.values(), options.describe()
     settings = dict(setting.split("=") for setting in ORIGINAL[command].split())
-    assert settings.keys() - flags.keys() <= parsing.IGNORED_FLAGS.keys()
+    assert settings.keys() - flags.keys() <= IGNORED_FLAGS.keys()
     kept = {name: value for name, value in settings.items() if name in flags}
     assert {n: str(values[n]).lower() for n in kept} == {n: kept[n].lower() for n in kept}
     numbers = {n: "None" if n in FITTED else kept[n] for n in kept if kept[n][0] in "-0123456789"}
