@@ -28,8 +28,7 @@ _TEXT = (
 
 def write_all(data: Path, work: Path) -> dict[str, float]:
     """Returns the operations in a timed step of each workload, in billions."""
-    from bert_tf.pretraining_data.index import index_shards
-    from bert_tf.pretraining_data.reading import Records
+    from bert_tf.pretraining_data.reading import Records, index_shards
 
     tokenizer, operations = load_tokenizer(find_vocab_file(BASE), Casing()), {}
     for name, workload in TRAINING.items():

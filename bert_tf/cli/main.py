@@ -33,13 +33,13 @@ from bert_tf.commands import (
     running,
     search,
 )
+from bert_tf.commands.distill import DistillOptions
 from bert_tf.pretraining_data import corpus, making, vocabulary
 from bert_tf.pretraining_data.options import RecordOptions
 from bert_tf.reports.evaluation import format_scores
 from bert_tf.serving import server
 from bert_tf.serving.service import ServeOptions
 from bert_tf.tasks import registry
-from bert_tf.tasks.distill.training import DistillOptions
 from bert_tf.training.options import RunOptions
 
 _log = logs.get_logger(__name__)

@@ -1,30 +1,44 @@
 """`distill`: trains a small model to predict as a trained one does, and compares the two."""
 
+import dataclasses
 import hashlib
+import math
 import os
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from bert_tf.base import files, logs
 from bert_tf.base.errors import UserError
-from bert_tf.base.options import PathName
-from bert_tf.checkpoints import source
+from bert_tf.base.logs import get_logger
+from bert_tf.base.options import REQUIRED, PathName, Patterns, group, internal, option
+from bert_tf.batching.sequences import Sequences, concatenate
+from bert_tf.batching.windows import LongText
+from bert_tf.checkpoints import sentence_modules, source
 from bert_tf.checkpoints.model_files import ModelFiles
+from bert_tf.checkpoints.plan import ModelOptions, ModelPlan, plan_model
 from bert_tf.commands import running, train
+from bert_tf.families.config import BertConfig, without_decoder
+from bert_tf.formats.columns import ColumnNames, input_roles
+from bert_tf.formats.sources import Rows, data_option, one_source
+from bert_tf.formats.table import TableOptions
+from bert_tf.formats.unlabelled import InputFormat, InputReader
 from bert_tf.inference.loading import InferenceModel, open_model
 from bert_tf.inference.model import LoadedModel
-from bert_tf.objectives.distillation import Distillation
+from bert_tf.objectives.distillation import Distillation, OutputKind
 from bert_tf.reports.evaluation import format_scores
 from bert_tf.runtime.runner import USUAL_BATCH_SIZE, Runner
-from bert_tf.tasks import defaults
-from bert_tf.tasks.distill import training
-from bert_tf.tasks.distill.training import DistillOptions, TransferSet
-from bert_tf.tasks.training import TrainingSet, describe_run
+from bert_tf.tasks import defaults, registry, splits
+from bert_tf.tasks.embed.task import EmbedTask
+from bert_tf.tasks.options import AnyDataOptions, FineTuningOptions
+from bert_tf.tasks.splits import Sources, Splits
+from bert_tf.tasks.task import Task
+from bert_tf.tasks.training import FineTuning, HeldOut, TrainingSet, describe_run
+from bert_tf.tokenization.tokenizer_files import read_vocabulary
 from bert_tf.training import run_folder
 from bert_tf.training.run import Run
 
@@ -42,7 +56,7 @@ def distill(teacher: PathName | LoadedModel, output_dir: PathName, **options: An
     checked = DistillOptions.from_arguments(options, teacher=name, output_dir=output_dir)
     with logs.showing_progress(), train.stopping_as_python_does():
         if isinstance(teacher, LoadedModel):
-            training.taught_kind(teacher._model.task, teacher._model.name)  # Before it is copied.
+            taught_kind(teacher._model.task, teacher._model.name)  # Before it is copied.
             with tempfile.TemporaryDirectory(prefix="bert-tf-") as temporary:
                 kept = train.keep_initial_model(teacher, checked.folder, Path(temporary))
             checked = checked.replace(teacher=kept)
@@ -50,6 +64,73 @@ def distill(teacher: PathName | LoadedModel, output_dir: PathName, **options: An
         if figures:
             _log.info("%s", as_table(figures))
     return LoadedModel(student, scores | figures)
+
+
+# JOINED: What a student starts as, and which texts it learns from and is judged on.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DistillOptions(FineTuningOptions):
+    """The teacher, the student, and the texts that it learns from."""
+
+    teacher: PathName = option(
+        REQUIRED, "The trained classifier, tagger, reader or embedding model to learn from."
+    )
+    student_layers: str | int | Sequence[int] | None = option(
+        None,
+        "The student starts as so many of the teacher's lowest layers, or as those in a list such "
+        "as 0,5,11. By default it gets the lowest quarter.",
+    )
+    student: PathName | None = option(
+        None,
+        "A pre-trained model to start the student from, in place of --student_layers. It must "
+        "have the teacher's vocabulary.",
+    )
+    train_file: PathName | Rows | None = data_option(
+        "train_file", "Labelled examples, as the teacher's task reads them, to learn from."
+    )
+    unlabelled_file: Patterns | Rows | None = data_option(
+        "unlabelled_file",
+        "Unlabelled texts to learn from, as predict reads them. Join several with commas.",
+    )
+    input_format: InputFormat = option(
+        "auto", "The layout of --unlabelled_file. auto goes by the file's name and its first line."
+    )
+    long_text: LongText | None = option(
+        None,
+        "How much of a text longer than --max_seq_length is read. By default as the teacher does.",
+    )
+    max_seq_length: int = option(
+        512, "The most tokens in a sequence. By default it is the teacher's.", minimum=1
+    )
+    temperature: float = option(
+        2.0,
+        "The number that divides both models' logits. A high one lets unlikely labels teach too.",
+        minimum=0.01,
+        tag="learning",
+    )
+    data: AnyDataOptions = group(AnyDataOptions)
+    # The teacher and the student settle the model.
+    model: ModelOptions = group(ModelOptions, without=ModelOptions.describe())
+    # A student always trains on all its texts, with fitted defaults, and predicts none.
+    do_train: bool = internal(True)
+    do_eval: bool = internal(False)
+    do_predict: bool = internal(False)
+    test_file: None = internal(None)
+    max_train_examples: None = internal(None)
+    defaults: Any = internal("fitted")
+
+    def check(self) -> None:
+        super().check()
+        if self.student and self.student_layers is not None:
+            raise UserError("Give --student or --student_layers, not both.")
+        if not (self.train_file or self.unlabelled_file):
+            raise UserError("The student needs texts. Give --train_file or --unlabelled_file.")
+        if self.eval_every_steps and not (self.dev_file or self.held_out_share):
+            raise UserError("--eval_every_steps needs --dev_file.")
+
+    def with_actions(self) -> Self:
+        return self.replace(do_eval=bool(self.dev_file or self.held_out_share))
 
 
 def run_distillation(
@@ -76,17 +157,35 @@ def run_distillation(
     return student, scores, figures
 
 
+# The texts.
+
+
+@dataclasses.dataclass(frozen=True)
+class TransferSet:
+    """The sequences that a student learns from, and the examples on which it meets its teacher.
+
+    Those are the first dev set, or without one some unlabelled examples that were held out.
+    `scorer` is the task that encodes them.
+    """
+
+    task: Task
+    train: Sequences
+    held_out: HeldOut
+    scorer: Task
+    compared: Sequence[Any]
+
+
 def _prepare(
     teacher: InferenceModel, options: DistillOptions
 ) -> tuple[Run, Distillation, TransferSet]:
     """Settles the student, reads the texts, and runs the teacher on them."""
-    plan, folder = training.plan_student(teacher.files, options), options.folder
+    plan, folder = plan_student(teacher.files, options), options.folder
     options.start_devices()
-    objective = Distillation(training.taught_kind(teacher.task, teacher.name), options.temperature)
-    task, options = training.student_task(teacher.task, plan, options)
+    objective = Distillation(taught_kind(teacher.task, teacher.name), options.temperature)
+    task, options = student_task(teacher.task, plan, options)
     if options.max_seq_length > teacher.config.usable_positions:
         raise UserError(f"--max_seq_length is more than {teacher.name} can read.")
-    data = training.read_transfer_set(task, teacher.task.settings, options)
+    data = read_transfer_set(task, teacher.task.settings, options)
 
     # A folder that holds another run is refused before the teacher's outputs are written to it.
     both = data.train.fingerprint + teacher.keras("teach").checksum()
@@ -137,3 +236,209 @@ def as_table(figures: Mapping[str, float]) -> str:
         ratio = f"{second / first:9.3f}" if first else ""
         lines.append(f"{name:22}{first:14{form}}{second:14{form}}{ratio}")
     return "\n".join([*lines, f"{'agreement':36}{figures['agreement']:14.4f}"])
+
+
+_log = get_logger(__name__)
+
+_MOST_COMPARED = 1000
+# The flags that describe both the labelled and the unlabelled files.
+_FOR_UNLABELLED = ("text_column", "text_pair_column", *TableOptions.describe())
+
+
+# The student.
+
+
+def plan_student(teacher: ModelFiles, options: DistillOptions) -> ModelPlan:
+    """Settles the student's starting weights and architecture. It has its teacher's tokenizer."""
+    layers = [] if options.student else _kept_layers(options, teacher.config.num_hidden_layers)
+    if options.student:
+        student = source.locate(options.student, "student", with_weights=False)
+        if student.is_onnx:
+            raise UserError("--student is an ONNX export. Give the model that it was made from.")
+        ours = teacher.tokenizer.vocabulary.tokens
+        theirs = read_vocabulary(student.vocab_file).tokens if student.vocab_file else ()
+        if theirs != ours:
+            raise UserError(
+                f"--student: {student.name} has another vocabulary ({len(theirs):,} tokens) than "
+                f"{teacher.source.name} ({len(ours):,}). Choose one with the same, or give "
+                "--student_layers."
+            )
+
+    def shallower(config: BertConfig, has_weights: bool) -> BertConfig:
+        depth = len(layers) or config.num_hidden_layers
+        return dataclasses.replace(without_decoder(config), num_hidden_layers=depth)
+
+    start = ModelOptions(init_checkpoint=options.student or options.teacher)
+    plan = plan_model(start, options.folder, adapt_config=shallower)
+    return dataclasses.replace(
+        plan, tokenizer=teacher.tokenizer, kept_layers=layers, drops_dense_layers=not layers
+    )
+
+
+def _kept_layers(options: DistillOptions, available: int) -> list[int]:
+    """Reads --student_layers: a number of layers, or with a comma a list of them."""
+    given = options.student_layers
+    if given is None:
+        return list(range(math.ceil(available / 4)))
+    text = str(given) if isinstance(given, str | int) else "".join(f"{n}," for n in given)
+    parts = [part.strip() for part in text.removesuffix(",").split(",")]
+    layers = [int(part) if part.isdecimal() else available for part in parts]
+    if "," not in text:
+        layers = list(range(min(layers[0], available + 1))) if parts[0].isdecimal() else []
+    if not layers or layers != sorted(set(layers)) or layers[-1] >= available:
+        raise UserError(
+            f"--student_layers={text}: the teacher has {available}. Give how many to keep, or "
+            f"their numbers from 0 to {available - 1}, in order and joined by commas."
+        )
+    return layers
+
+
+def taught_kind(teacher: Task, name: str) -> OutputKind:
+    """Returns the kind of output that a model would teach, or refuses it as a teacher."""
+    if teacher.is_fine_tuned and not teacher.output_kind:
+        raise UserError(f"--teacher: a model for {teacher.title} cannot be distilled.")
+    is_trained = teacher.is_fine_tuned or sentence_modules.SETTING in teacher.settings
+    if not (teacher.output_kind and is_trained):
+        raise UserError(
+            f"--teacher: {name} has no trained head to classify, tag or answer, and is not an "
+            "embedding model. Fine-tune it first."
+        )
+    return teacher.output_kind
+
+
+def student_task(
+    teacher: Task, plan: ModelPlan, options: DistillOptions
+) -> tuple[Task, DistillOptions]:
+    """Gives the student its teacher's task, labels and settings, and settles its length."""
+    if begun := options.begun_settings():
+        # A run goes on reading texts as it began to. Only the pooling is always the teacher's.
+        pooling = {n: v for n, v in teacher.settings.items() if n == sentence_modules.SETTING}
+        teacher = teacher.replace(settings={"long_text": "truncate", **begun, **pooling})
+    longest = min(teacher.max_seq_length, plan.config.usable_positions)
+    options = options.with_defaults(max_seq_length=longest)
+    plan.check_length(options.max_seq_length, "--max_seq_length")
+
+    settings = {name: value for name, value in teacher.settings.items() if name != "held_out"}
+    settings["max_seq_length"] = options.max_seq_length
+    settings["long_text"] = options.long_text or settings.get("long_text", "whole")
+    if teacher.output_kind == "vector" and not plan.kept_layers:
+        # One new layer leads to the teacher's space, so that their vectors can be compared.
+        embedder = EmbedTask(teacher.config, teacher.tokenizer, settings)
+        own = dataclasses.replace(embedder.pipeline, dense=())
+        if embedder.pipeline.dense or own.sizes(plan.config.hidden_size) != [embedder.size]:
+            own = dataclasses.replace(own, dense=[(embedder.size, "linear")])
+        settings = dict(embedder.with_pipeline(own).settings)
+    return teacher.replace(config=plan.config, settings=settings), options
+
+
+class _Unlabelled(NamedTuple):
+    example: Any
+    text_key: str
+
+
+def read_transfer_set(
+    task: Task, teachers_settings: Mapping[str, Any], options: DistillOptions
+) -> TransferSet:
+    """Reads and encodes all the texts."""
+    training = registry.training_of(task)
+    assert isinstance(training, FineTuning)
+    scorer, data = _read_labelled(training, task, teachers_settings, options)
+    task, parts, labelled_keys = task.replace(settings=scorer.settings), [], set()
+    if data.train:
+        examples = training.augment(scorer, data.train.items)
+        parts.append(scorer.encode(examples, f"Training data ({data.train.source})").sequences)
+        labelled_keys = set(splits.text_keys(training, data.train))
+
+    # No text that the student is judged on is learnt from.
+    unlabelled = read_unlabelled(task, options)
+    if not data.dev:
+        scorer, (compared, unlabelled) = task, _hold_out(unlabelled, labelled_keys, options)
+    else:
+        dev = next(iter(data.dev.values()))
+        compared = dev.items
+        if options.splits_by_text and not options.dev_file:
+            unlabelled = _without(set(splits.text_keys(training, dev)), unlabelled)
+    data = data.with_seen(training, labelled_keys | {each.text_key for each in unlabelled})
+    if examples := [each.example for each in unlabelled]:
+        parts.append(task.encode(examples, "Unlabelled data").sequences)
+    if not (parts := [part for part in parts if len(part)]):
+        raise UserError("--unlabelled_file has no text to learn from.")
+    held_out = training.held_out(scorer, data, options.data)
+    return TransferSet(task, concatenate(parts), held_out, scorer, compared)
+
+
+def _read_labelled(
+    training: FineTuning[Any, Any, Any],
+    task: Task,
+    teachers_settings: Mapping[str, Any],
+    options: DistillOptions,
+) -> tuple[Task, Splits]:
+    """Reads all as dev data is read, since the labels and the settings are the teacher's."""
+    shared = _FOR_UNLABELLED if options.unlabelled_file else ()
+    arguments = options.data.for_task(training.evaluation_options, task.title, shared)
+    reading = training.evaluation_options.from_arguments(arguments)
+    sources = {"train": one_source(options.train_file, "train_file")} if options.train_file else {}
+    if options.dev_file:
+        sources |= splits.sources_by_suffix(options.dev_file, "dev_file")
+    if not sources:
+        return task, Splits()
+    task, data = training.read(task, Sources(dev=sources), reading)
+    dev = dict(data.dev)
+    train = dev.pop("train", None)
+    if train and options.held_out_share:
+        # What the teacher's training held out is new to both models.
+        may_follow = options.splits_by_text and "dev_fraction" not in options.given
+        plan = splits.stored_plan(training, train, teachers_settings) if may_follow else None
+        if not (plan and "texts" in plan):
+            plan = splits.plan_hold_out(training, train, options)
+        train, held_out = splits.hold_out(training, train, plan, options)
+        dev = {"": held_out} if held_out else {}
+        if held_out and plan != teachers_settings.get("held_out"):
+            _log.info("If the teacher was trained on them, its score there is too high.")
+    task, data = training.prepare_dev(task, Splits(dev=dev), reading)
+    return task, data.replace(train=train)
+
+
+def read_unlabelled(task: Task, options: DistillOptions) -> list[_Unlabelled]:
+    """Reads the texts of --unlabelled_file as the task's examples, skipping blank ones."""
+    given, examples = options.unlabelled_file, []
+    if not given:
+        return []
+    roles = input_roles(ColumnNames.of(options), task.text_columns)
+    # Flags that describe a labelled table must not turn a text a line into columns.
+    describes_table = (options.given - {"encoding"}) & set(_FOR_UNLABELLED)
+    is_for_labelled = describes_table and (options.train_file or options.dev_file)
+    for each in [given] if isinstance(given, Rows) else files.match_all(given, "unlabelled_file"):
+        is_plain = isinstance(each, Path) and each.name.lower().endswith((".txt", ".txt.gz"))
+        as_text = is_plain and is_for_labelled and options.input_format == "auto"
+        layout = "text" if as_text else options.input_format
+        reader = InputReader(each, layout, options.data.reading.table, roles)
+        rows = [row for rows in reader.groups() for row in rows if "".join(row.texts).strip()]
+        if not rows:
+            raise UserError(f"--unlabelled_file: {each} has no text.")
+        _log.info("%s: %s unlabelled examples.", each, f"{len(rows):,}")
+        for row in rows:
+            example = task.example_of_row(row.texts, reader.location(row.line))
+            examples.append(_Unlabelled(example, splits.text_key(row.texts)))
+    return examples
+
+
+def _hold_out(
+    texts: list[_Unlabelled], labelled_keys: Set[str], options: DistillOptions
+) -> tuple[Sequence[Any], list[_Unlabelled]]:
+    """Returns the examples to compare on, and the texts to learn from."""
+    keys = [each.text_key if options.splits_by_text else n for n, each in enumerate(texts)]
+    if len(set(keys)) < 2:
+        return [], texts
+    count = min(max(round(len(texts) * options.dev_fraction), 1), _MOST_COMPARED)
+    held_out, rest = splits.grouped_split([0] * len(texts), keys, count, options.split_seed)
+    compared = [texts[n].example for n in held_out if texts[n].text_key not in labelled_keys]
+    _log.info("No --dev_file: holding out %d unlabelled example(s) to compare on.", len(compared))
+    return compared, [texts[n] for n in rest]
+
+
+def _without(held_out: Set[str], texts: list[_Unlabelled]) -> list[_Unlabelled]:
+    kept = [each for each in texts if each.text_key not in held_out]
+    if left_out := len(texts) - len(kept):
+        _log.info("%d unlabelled example(s) are among the held-out ones, and stay out.", left_out)
+    return kept

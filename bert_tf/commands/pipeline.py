@@ -6,9 +6,8 @@ from bert_tf.base import logs
 from bert_tf.base.options import PathName, Patterns
 from bert_tf.pretraining_data import corpus, vocabulary
 from bert_tf.pretraining_data.corpus import CorpusOptions, CorpusSummary
-from bert_tf.pretraining_data.making import make_records
+from bert_tf.pretraining_data.making import RecordsSummary, make_records
 from bert_tf.pretraining_data.options import RecordOptions
-from bert_tf.pretraining_data.summary import RecordsSummary
 from bert_tf.pretraining_data.vocabulary import VocabOptions, VocabSummary
 
 

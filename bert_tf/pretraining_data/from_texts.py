@@ -16,10 +16,9 @@ from bert_tf.formats.records import read_table
 from bert_tf.formats.sources import Rows
 from bert_tf.formats.table import TableOptions
 from bert_tf.pretraining_data.corpus import CorpusSummary, write_corpus
-from bert_tf.pretraining_data.making import make_records
+from bert_tf.pretraining_data.making import RecordsSummary, make_records
 from bert_tf.pretraining_data.options import RecordOptions
 from bert_tf.pretraining_data.raw_text import ReadOptions
-from bert_tf.pretraining_data.summary import RecordsSummary
 from bert_tf.tokenization.tokenizer_files import save_tokenizer
 from bert_tf.tokenization.wordpiece import Tokenizer
 

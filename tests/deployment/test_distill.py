@@ -10,10 +10,10 @@ import tensorflow as tf
 import bert_tf
 from bert_tf import UserError
 from bert_tf.checkpoints import hugging_face
+from bert_tf.commands.distill import DistillOptions, read_unlabelled
 from bert_tf.objectives.distillation import Distillation
 from bert_tf.runtime.runner import Runner
 from bert_tf.tasks.defaults import fit_student
-from bert_tf.tasks.distill.training import DistillOptions, read_unlabelled
 from bert_tf.tasks.embed.task import EmbedTask
 from tests.support import (
     TRANSFORMERS,

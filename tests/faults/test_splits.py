@@ -152,7 +152,7 @@ def test_copies_of_a_text_widen_the_interval(trained):
 
 
 def test_a_student_learns_nothing_that_it_is_judged_on(caplog, trained, tmp_path):
-    from bert_tf.tasks.distill.training import DistillOptions, read_transfer_set
+    from bert_tf.commands.distill import DistillOptions, read_transfer_set
 
     task = bert_tf.load(trained)._model.task
     texts = [{"text": row["text"]} for row in DUP_ROWS]

@@ -6,14 +6,14 @@ import pytest
 from bert_tf import Vocabulary
 from bert_tf.objectives.masked_lm import MaskedLM
 from bert_tf.objectives.objective import Objectives
-from bert_tf.pretraining_data import index, reading
+from bert_tf.pretraining_data import reading
 from bert_tf.pretraining_data.masking import Masker, unmask
 from bert_tf.tasks.pretrain.task import PretrainTask
 from tests.support import ORACLE, numbered_corpus, read_records
 
 
 def open_records(*paths):
-    return reading.Records(index.index_shards(paths, paths[0].parent), "input_file")
+    return reading.Records(reading.index_shards(paths, paths[0].parent), "input_file")
 
 
 def take(batches, count):

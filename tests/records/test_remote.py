@@ -9,8 +9,7 @@ import tensorflow as tf
 
 from bert_tf.base import files
 from bert_tf.base.remote import RemotePath
-from bert_tf.pretraining_data.index import index_shards
-from bert_tf.pretraining_data.reading import Records
+from bert_tf.pretraining_data.reading import Records, index_shards
 from tests.support import ORACLE
 
 COMMAND = "create_pretraining_data"

@@ -20,7 +20,7 @@ from bert_tf.families.config import BertConfig
 from bert_tf.formats import parallel
 from bert_tf.formats.parallel import ParallelOptions, SourceTargets
 from bert_tf.formats.sources import Examples, Source, one_source
-from bert_tf.pretraining_data import wordpiece_learner
+from bert_tf.pretraining_data.vocabulary import learn_vocabulary
 from bert_tf.tasks import defaults
 from bert_tf.tasks.generate.encoding import Pairs, roomy_length
 from bert_tf.tasks.generate.task import GenerateTask, GenerationOptions
@@ -261,7 +261,7 @@ def _learn_vocabulary(
     if model.bert_config_file and not options.vocab_size:
         size = BertConfig.from_file(model.bert_config_file).vocab_size
     _log.info("Learning a vocabulary from %s words of sources and targets.", f"{counts.total():,}")
-    vocabulary = wordpiece_learner.learn_vocabulary(counts, size)
+    vocabulary = learn_vocabulary(counts, size)
     save_wordpiece(Tokenizer(vocabulary, lower, strip, composes), folder / "vocab.txt")
     return folder / "vocab.txt"
 

@@ -20,7 +20,7 @@ from bert_tf.formats.sources import DATA_FLAG, Rows
 from bert_tf.objectives.masked_lm import MaskedLM, frequency_baseline, log_frequencies
 from bert_tf.objectives.next_sentence import NextSentence, has_next_sentence
 from bert_tf.objectives.objective import Objective, Objectives
-from bert_tf.pretraining_data import from_texts, index, masking, reading
+from bert_tf.pretraining_data import from_texts, masking, reading
 from bert_tf.pretraining_data.reading import Records
 from bert_tf.pretraining_data.shards import common_notes, is_held_out
 from bert_tf.reports.evaluation import Evaluation
@@ -220,7 +220,7 @@ class _RecordFiles:
         if train and options.devices.is_chief and not isinstance(options.input_file, Rows):
             # The index is stored no sooner, since only then is the folder known to be this run's.
             shards = train.shards + (held_out.shards if held_out else [])
-            train.on_repeat = lambda: index.remember(shards, options.folder)
+            train.on_repeat = lambda: reading.remember(shards, options.folder)
         return [train, held_out]
 
 
@@ -268,7 +268,7 @@ def _open(
     paths: Sequence[Path], flag: str, plan: ModelPlan, nsp_weight: float, cache: Path
 ) -> Records:
     """Reads the records once, and checks that they suit the model and its objectives."""
-    records = Records(index.index_shards(paths, cache), flag)
+    records = Records(reading.index_shards(paths, cache), flag)
     first = records.shards[0].path
     plan.check_length(records.max_seq_length, f"The max_seq_length of {first}")
     records.check_ids(plan.config)

@@ -1,1 +1,0 @@
-"""Distillation: a student for the task of a trained teacher."""
