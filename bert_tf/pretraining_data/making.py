@@ -25,10 +25,9 @@ from bert_tf.pretraining_data.shards import Shards, drafts_of, notes_path, outda
 from bert_tf.tokenization.tokenizer_files import load_tokenizer
 from bert_tf.tokenization.unknown_words import warn_if_often_unknown
 
+_log = get_logger(__name__)
+
 _BUNDLES_A_CALL = 16
-
-
-# JOINED: Counts what went into the records, and says when that looks wrong.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,8 +94,8 @@ def make_records(options: RecordOptions) -> RecordsSummary:
         for path in outdated:
             path.unlink()
             notes_path(path).unlink()
-    warn_if_wrong(counts, options, documents.sample_sentences(corpus, options.encoding))
-    return summarise(counts, options)
+    _warn_if_wrong(counts, options, documents.sample_sentences(corpus, options.encoding))
+    return _summarise(counts, options)
 
 
 def _with_tokenizer(options: RecordOptions) -> RecordOptions:
@@ -171,10 +170,7 @@ def _make_stored_block(
     return block, *blocks.make_block(block, bundles, options)
 
 
-_log = get_logger(__name__)
-
-
-def summarise(counts: Counts, options: RecordOptions) -> RecordsSummary:
+def _summarise(counts: Counts, options: RecordOptions) -> RecordsSummary:
     def record_set(side: Mapping[str, int], paths: list[Path]) -> RecordSet:
         records, has_pairs = side["records"], options.sentence_pairs
         return RecordSet(
@@ -206,7 +202,7 @@ def _share_cut(counts: Mapping[str, int], options: RecordOptions) -> float:
     return 1 - (counts["length"] - specials) / counts["gathered"]
 
 
-def warn_if_wrong(sides: Counts, options: RecordOptions, sentences: Iterable[str]) -> None:
+def _warn_if_wrong(sides: Counts, options: RecordOptions, sentences: Iterable[str]) -> None:
     """Warns of records that will teach little. `sentences` are a sample of the corpus."""
     counts = sides[False]
     warn_if_often_unknown(

@@ -1,4 +1,4 @@
-"""Makes a `vocab.txt` from a corpus's word counts, and says how well it fits."""
+"""Learns a WordPiece vocabulary from a corpus's word counts, with tensorflow-text's learner."""
 
 import dataclasses
 import functools
@@ -28,6 +28,12 @@ _log = get_logger(__name__)
 _CASING_KEYS = {"do_lower_case", "strip_accents", "normalize_nfc", "tokenizer_class"}
 _CHARACTERS_A_CALL = 1_000_000
 _MOST_COUNTED = 2_000_000  # Distinct words of each language, which bounds the memory.
+_LONGEST_PIECE = 50
+_MOST_LEARNT = 1_000_000  # Distinct words, with which the learner's time grows.
+_COVERAGE = 0.9995  # Rarer characters get in only while they are cheap.
+_CHEAP_SHARE = 0.5
+_CLOSE_ENOUGH = 0.97
+_LEAST_THRESHOLD = 1.5  # Below it every word is a piece, and none is learnt for unseen words.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -156,16 +162,6 @@ def mix(counts: Sequence[Counter[str]], exponent: float) -> dict[str, float]:
     return dict(mixed)
 
 
-# JOINED: Learns a WordPiece vocabulary of a given size with tensorflow-text's learner.
-
-_LONGEST_PIECE = 50
-_MOST_WORDS = 1_000_000  # The learner's time grows with them.
-_COVERAGE = 0.9995  # Rarer characters get in only while they are cheap.
-_CHEAP_SHARE = 0.5
-_CLOSE_ENOUGH = 0.97
-_LEAST_THRESHOLD = 1.5  # Below it every word is a piece, and none is learnt for unseen words.
-
-
 def learn_vocabulary(counts: Mapping[str, float], size: int) -> Vocabulary:
     """Learns `size` tokens from word counts, or fewer if every word is one by then."""
     startup.import_tensorflow()
@@ -178,7 +174,7 @@ def learn_vocabulary(counts: Mapping[str, float], size: int) -> Vocabulary:
     letters = {character for character in alphabet if not stands_alone(character)}
     fixed = [*SPECIAL_TOKENS, *sorted(alphabet), *(f"##{letter}" for letter in sorted(letters))]
     words = [word for word in by_count if len(word) <= _LONGEST_PIECE and letters >= set(word)]
-    weighted = [(word, counts[word]) for word in words[:_MOST_WORDS]]
+    weighted = [(word, counts[word]) for word in words[:_MOST_LEARNT]]
     params = learner.Params(
         **dict.fromkeys(learner.Params._fields)
         | {"num_iterations": 4, "max_token_length": _LONGEST_PIECE, "reserved_tokens": fixed}
@@ -194,6 +190,7 @@ def learn_vocabulary(counts: Mapping[str, float], size: int) -> Vocabulary:
 
 
 def _choose_alphabet(counts: Mapping[str, float], room: int) -> list[str]:
+    """Picks the commonest characters that fit. A letter takes two tokens: "a" and "##a"."""
     frequencies: dict[str, float] = defaultdict(float)
     for word, count in counts.items():
         for character in word:
