@@ -1,4 +1,7 @@
-"""`distill`: trains a small model to predict as a trained one does, and compares the two."""
+"""`distill`: trains a small model to predict as a trained one does, and compares the two.
+
+The student has its teacher's task, and learns by the objective in objectives/distillation.py.
+"""
 
 import dataclasses
 import hashlib
@@ -14,7 +17,6 @@ import numpy as np
 
 from bert_tf.base import files, logs
 from bert_tf.base.errors import UserError
-from bert_tf.base.logs import get_logger
 from bert_tf.base.options import REQUIRED, PathName, Patterns, group, internal, option
 from bert_tf.batching.sequences import Sequences, concatenate
 from bert_tf.batching.windows import LongText
@@ -40,33 +42,15 @@ from bert_tf.tasks.task import Task
 from bert_tf.tasks.training import FineTuning, HeldOut, TrainingSet, describe_run
 from bert_tf.tokenization.tokenizer_files import read_vocabulary
 from bert_tf.training import run_folder
-from bert_tf.training.run import Run
 
 _log = logs.get_logger(__name__)
 
 _WARM_UP_SEQUENCES = 4
+_MOST_COMPARED = 1000
+# The flags that describe both the labelled and the unlabelled files.
+_FOR_UNLABELLED = ("text_column", "text_pair_column", *TableOptions.describe())
 
-
-def distill(teacher: PathName | LoadedModel, output_dir: PathName, **options: Any) -> LoadedModel:
-    """Trains a student on the teacher's outputs, and returns it. The same call resumes the run.
-
-    Its `scores` also have the `agreement`, and each model's score, weights and speed.
-    """
-    name = "in memory" if isinstance(teacher, LoadedModel) else teacher
-    checked = DistillOptions.from_arguments(options, teacher=name, output_dir=output_dir)
-    with logs.showing_progress(), train.stopping_as_python_does():
-        if isinstance(teacher, LoadedModel):
-            taught_kind(teacher._model.task, teacher._model.name)  # Before it is copied.
-            with tempfile.TemporaryDirectory(prefix="bert-tf-") as temporary:
-                kept = train.keep_initial_model(teacher, checked.folder, Path(temporary))
-            checked = checked.replace(teacher=kept)
-        student, scores, figures = run_distillation(checked)
-        if figures:
-            _log.info("%s", as_table(figures))
-    return LoadedModel(student, scores | figures)
-
-
-# JOINED: What a student starts as, and which texts it learns from and is judged on.
+_Scores = dict[str, float]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -100,8 +84,8 @@ class DistillOptions(FineTuningOptions):
         None,
         "How much of a text longer than --max_seq_length is read. By default as the teacher does.",
     )
-    max_seq_length: int = option(
-        512, "The most tokens in a sequence. By default it is the teacher's.", minimum=1
+    max_seq_length: int | None = option(  # type: ignore[assignment]
+        None, "The most tokens in a sequence. By default it is the teacher's.", minimum=1
     )
     temperature: float = option(
         2.0,
@@ -133,122 +117,70 @@ class DistillOptions(FineTuningOptions):
         return self.replace(do_eval=bool(self.dev_file or self.held_out_share))
 
 
-def run_distillation(
-    options: DistillOptions,
-) -> tuple[InferenceModel, dict[str, float], dict[str, float]]:
+def distill(teacher: PathName | LoadedModel, output_dir: PathName, **options: Any) -> LoadedModel:
+    """Trains a student on the teacher's outputs, and returns it. The same call resumes the run.
+
+    Its `scores` also have the `agreement`, and each model's score, weights and speed.
+    """
+    name = "in memory" if isinstance(teacher, LoadedModel) else teacher
+    checked = DistillOptions.from_arguments(options, teacher=name, output_dir=output_dir)
+    with logs.showing_progress(), train.stopping_as_python_does():
+        if isinstance(teacher, LoadedModel):
+            _taught_kind(teacher._model)  # Before it is copied.
+            with tempfile.TemporaryDirectory(prefix="bert-tf-") as temporary:
+                kept = train.keep_initial_model(teacher, checked.folder, Path(temporary))
+            checked = checked.replace(teacher=kept)
+        student, scores, figures = run_distillation(checked)
+        if figures:
+            _log.info("%s", as_table(figures))
+    return LoadedModel(student, scores | figures)
+
+
+def run_distillation(options: DistillOptions) -> tuple[InferenceModel, _Scores, _Scores]:
     """Returns the trained student, its held-out scores, and its comparison with the teacher."""
-    teacher = open_model(options.teacher, "teacher")
+    teacher, folder = open_model(options.teacher, "teacher"), options.folder
     if teacher.files.source.is_onnx:
         raise UserError("--teacher is an ONNX export. Give the model that it was made from.")
-    if source.lies_in(teacher.files.source, options.folder):
-        raise UserError(
-            f"--output_dir holds the teacher, {os.fspath(options.teacher)}. Name another."
-        )
-    run, objective, data = _prepare(teacher, options.with_actions().as_begun())
-    scores, task = running.execute(run), data.task
-    files_of_student = ModelFiles(run.result(), task.config, task.tokenizer, dict(task.settings))
-    student = InferenceModel(files_of_student).load()
-    if not (options.devices.is_chief and data.compared):
-        return student, scores, {}
-    figures = _compare(objective, data, teacher.runner, student.runner)
-    rounded = {name: round(value, 6) for name, value in figures.items()}
-    with run_folder.held(options):
-        files.write_text(options.folder / "comparison.txt", format_scores(rounded))
-    return student, scores, figures
-
-
-# The texts.
-
-
-@dataclasses.dataclass(frozen=True)
-class TransferSet:
-    """The sequences that a student learns from, and the examples on which it meets its teacher.
-
-    Those are the first dev set, or without one some unlabelled examples that were held out.
-    `scorer` is the task that encodes them.
-    """
-
-    task: Task
-    train: Sequences
-    held_out: HeldOut
-    scorer: Task
-    compared: Sequence[Any]
-
-
-def _prepare(
-    teacher: InferenceModel, options: DistillOptions
-) -> tuple[Run, Distillation, TransferSet]:
-    """Settles the student, reads the texts, and runs the teacher on them."""
-    plan, folder = plan_student(teacher.files, options), options.folder
+    if source.lies_in(teacher.files.source, folder):
+        name = os.fspath(options.teacher)
+        raise UserError(f"--output_dir holds the teacher, {name}. Name another.")
+    options = options.with_actions().as_begun()
+    plan = _plan_student(teacher.files, options)
     options.start_devices()
-    objective = Distillation(taught_kind(teacher.task, teacher.name), options.temperature)
-    task, options = student_task(teacher.task, plan, options)
-    if options.max_seq_length > teacher.config.usable_positions:
-        raise UserError(f"--max_seq_length is more than {teacher.name} can read.")
+    objective = Distillation(_taught_kind(teacher), options.temperature)
+    task = _student_task(teacher, plan, options)
+    options = options.replace(max_seq_length=task.settings["max_seq_length"])
     data = read_transfer_set(task, teacher.task.settings, options)
+    task, is_chief = data.task, options.devices.is_chief
 
     # A folder that holds another run is refused before the teacher's outputs are written to it.
     both = data.train.fingerprint + teacher.keras("teach").checksum()
     fingerprint = hashlib.sha256(both.encode()).hexdigest()[:16]
-    identity = run_folder.identity(data.task, plan, folder) | {"data": fingerprint}
+    identity = run_folder.identity(task, plan, folder) | {"data": fingerprint}
     run_folder.check_identity(folder, identity)
     lengths = np.diff(data.train.starts).tolist()
     options = defaults.fit_student(options, plan.config, lengths, data.held_out.dev_size)
-    cache, is_chief = folder / "teacher_outputs.npz", options.devices.is_chief
+    cache = folder / "teacher_outputs.npz"
     batches = objective.teach(teacher.runner, data.train, fingerprint, cache, writes=is_chief)
     training_set = TrainingSet(batches, [objective])
-    run = describe_run("distill", data.task, plan, options, training_set, data.held_out)
-    return run, objective, data
+    run = describe_run("distill", task, plan, options, training_set, data.held_out)
+    scores = running.execute(run)
 
-
-def _compare(
-    objective: Distillation, data: TransferSet, teacher: Runner, student: Runner
-) -> dict[str, float]:
-    """Measures each model's score, size and speed from texts to results, and their agreement."""
-    task, figures, outputs = data.scorer, {}, []
-    for role, runner in (("teacher", teacher), ("student", student)):
-        started = time.perf_counter()
-        encoded = task.encode(data.compared)
-        seconds = time.perf_counter() - started
-        # Tracing the graph is not timed.
-        first = np.arange(min(len(encoded.sequences), _WARM_UP_SEQUENCES))
-        runner.run_padded(encoded.sequences.take(first))
-        started = time.perf_counter()
-        predictions = task.predict(runner, encoded)
-        seconds += time.perf_counter() - started
-
-        if data.held_out.data.dev:
-            evaluator = data.held_out.evaluator
-            scores = evaluator.score(encoded, predictions, USUAL_BATCH_SIZE).scores
-            figures[f"{role}_{evaluator.metric}"] = scores[evaluator.metric]
-        figures[f"{role}_weights"] = runner.model.count_params()
-        figures[f"{role}_examples_per_second"] = len(data.compared) / seconds
-        outputs.append(objective.as_rows(predictions.outputs, encoded.sequences))
-    return {"agreement": objective.agreement(*outputs), **figures}
-
-
-def as_table(figures: Mapping[str, float]) -> str:
-    """Sets the teacher's figures beside the student's."""
-    lines = [f"{'':22}{'teacher':>14}{'student':>14}{'ratio':>9}"]
-    for name in (key.removeprefix("teacher_") for key in figures if key.startswith("teacher_")):
-        first, second = figures[f"teacher_{name}"], figures[f"student_{name}"]
-        form = {"weights": ",.0f", "examples_per_second": ",.1f"}.get(name, ".4f")
-        ratio = f"{second / first:9.3f}" if first else ""
-        lines.append(f"{name:22}{first:14{form}}{second:14{form}}{ratio}")
-    return "\n".join([*lines, f"{'agreement':36}{figures['agreement']:14.4f}"])
-
-
-_log = get_logger(__name__)
-
-_MOST_COMPARED = 1000
-# The flags that describe both the labelled and the unlabelled files.
-_FOR_UNLABELLED = ("text_column", "text_pair_column", *TableOptions.describe())
+    files_of_student = ModelFiles(run.result(), task.config, task.tokenizer, dict(task.settings))
+    student = InferenceModel(files_of_student).load()
+    if not (is_chief and data.compared):
+        return student, scores, {}
+    figures = _compare(objective, data, teacher.runner, student.runner)
+    rounded = {name: round(value, 6) for name, value in figures.items()}
+    with run_folder.held(options):
+        files.write_text(folder / "comparison.txt", format_scores(rounded))
+    return student, scores, figures
 
 
 # The student.
 
 
-def plan_student(teacher: ModelFiles, options: DistillOptions) -> ModelPlan:
+def _plan_student(teacher: ModelFiles, options: DistillOptions) -> ModelPlan:
     """Settles the student's starting weights and architecture. It has its teacher's tokenizer."""
     layers = [] if options.student else _kept_layers(options, teacher.config.num_hidden_layers)
     if options.student:
@@ -293,33 +225,33 @@ def _kept_layers(options: DistillOptions, available: int) -> list[int]:
     return layers
 
 
-def taught_kind(teacher: Task, name: str) -> OutputKind:
+def _taught_kind(teacher: InferenceModel) -> OutputKind:
     """Returns the kind of output that a model would teach, or refuses it as a teacher."""
-    if teacher.is_fine_tuned and not teacher.output_kind:
-        raise UserError(f"--teacher: a model for {teacher.title} cannot be distilled.")
-    is_trained = teacher.is_fine_tuned or sentence_modules.SETTING in teacher.settings
-    if not (teacher.output_kind and is_trained):
-        raise UserError(
-            f"--teacher: {name} has no trained head to classify, tag or answer, and is not an "
-            "embedding model. Fine-tune it first."
-        )
-    return teacher.output_kind
+    task = teacher.task
+    if task.output_kind and (task.is_fine_tuned or sentence_modules.SETTING in task.settings):
+        return task.output_kind
+    if task.is_fine_tuned:
+        raise UserError(f"--teacher: a model for {task.title} cannot be distilled.")
+    raise UserError(
+        f"--teacher: {teacher.name} has no trained head to classify, tag or answer, and is not an "
+        "embedding model. Fine-tune it first."
+    )
 
 
-def student_task(
-    teacher: Task, plan: ModelPlan, options: DistillOptions
-) -> tuple[Task, DistillOptions]:
+def _student_task(model: InferenceModel, plan: ModelPlan, options: DistillOptions) -> Task:
     """Gives the student its teacher's task, labels and settings, and settles its length."""
+    teacher = model.task
     if begun := options.begun_settings():
         # A run goes on reading texts as it began to. Only the pooling is always the teacher's.
         pooling = {n: v for n, v in teacher.settings.items() if n == sentence_modules.SETTING}
         teacher = teacher.replace(settings={"long_text": "truncate", **begun, **pooling})
-    longest = min(teacher.max_seq_length, plan.config.usable_positions)
-    options = options.with_defaults(max_seq_length=longest)
-    plan.check_length(options.max_seq_length, "--max_seq_length")
+    length = options.max_seq_length or min(teacher.max_seq_length, plan.config.usable_positions)
+    plan.check_length(length, "--max_seq_length")
+    if length > teacher.config.usable_positions:
+        raise UserError(f"--max_seq_length is more than {model.name} can read.")
 
     settings = {name: value for name, value in teacher.settings.items() if name != "held_out"}
-    settings["max_seq_length"] = options.max_seq_length
+    settings["max_seq_length"] = length
     settings["long_text"] = options.long_text or settings.get("long_text", "whole")
     if teacher.output_kind == "vector" and not plan.kept_layers:
         # One new layer leads to the teacher's space, so that their vectors can be compared.
@@ -328,7 +260,25 @@ def student_task(
         if embedder.pipeline.dense or own.sizes(plan.config.hidden_size) != [embedder.size]:
             own = dataclasses.replace(own, dense=[(embedder.size, "linear")])
         settings = dict(embedder.with_pipeline(own).settings)
-    return teacher.replace(config=plan.config, settings=settings), options
+    return teacher.replace(config=plan.config, settings=settings)
+
+
+# The texts.
+
+
+@dataclasses.dataclass(frozen=True)
+class TransferSet:
+    """The sequences that a student learns from, and the examples on which it meets its teacher.
+
+    Those are the first dev set, or without one some unlabelled examples that were held out.
+    `scorer` is the task that encodes them.
+    """
+
+    task: Task
+    train: Sequences
+    held_out: HeldOut
+    scorer: Task
+    compared: Sequence[Any]
 
 
 class _Unlabelled(NamedTuple):
@@ -357,7 +307,10 @@ def read_transfer_set(
         dev = next(iter(data.dev.values()))
         compared = dev.items
         if options.splits_by_text and not options.dev_file:
-            unlabelled = _without(set(splits.text_keys(training, dev)), unlabelled)
+            dev_keys, count = set(splits.text_keys(training, dev)), len(unlabelled)
+            unlabelled = [each for each in unlabelled if each.text_key not in dev_keys]
+            if n := count - len(unlabelled):
+                _log.info("%d unlabelled example(s) are among the held-out ones, and stay out.", n)
     data = data.with_seen(training, labelled_keys | {each.text_key for each in unlabelled})
     if examples := [each.example for each in unlabelled]:
         parts.append(task.encode(examples, "Unlabelled data").sequences)
@@ -437,8 +390,41 @@ def _hold_out(
     return compared, [texts[n] for n in rest]
 
 
-def _without(held_out: Set[str], texts: list[_Unlabelled]) -> list[_Unlabelled]:
-    kept = [each for each in texts if each.text_key not in held_out]
-    if left_out := len(texts) - len(kept):
-        _log.info("%d unlabelled example(s) are among the held-out ones, and stay out.", left_out)
-    return kept
+# The comparison.
+
+
+def _compare(
+    objective: Distillation, data: TransferSet, teacher: Runner, student: Runner
+) -> _Scores:
+    """Measures each model's score, size and speed from texts to results, and their agreement."""
+    task, figures, outputs = data.scorer, {}, []
+    for role, runner in (("teacher", teacher), ("student", student)):
+        started = time.perf_counter()
+        encoded = task.encode(data.compared)
+        seconds = time.perf_counter() - started
+        # Tracing the graph is not timed.
+        first = np.arange(min(len(encoded.sequences), _WARM_UP_SEQUENCES))
+        runner.run_padded(encoded.sequences.take(first))
+        started = time.perf_counter()
+        predictions = task.predict(runner, encoded)
+        seconds += time.perf_counter() - started
+
+        if data.held_out.data.dev:
+            evaluator = data.held_out.evaluator
+            scores = evaluator.score(encoded, predictions, USUAL_BATCH_SIZE).scores
+            figures[f"{role}_{evaluator.metric}"] = scores[evaluator.metric]
+        figures[f"{role}_weights"] = runner.model.count_params()
+        figures[f"{role}_examples_per_second"] = len(data.compared) / seconds
+        outputs.append(objective.as_rows(predictions.outputs, encoded.sequences))
+    return {"agreement": objective.agreement(*outputs), **figures}
+
+
+def as_table(figures: Mapping[str, float]) -> str:
+    """Sets the teacher's figures beside the student's."""
+    lines = [f"{'':22}{'teacher':>14}{'student':>14}{'ratio':>9}"]
+    for name in (key.removeprefix("teacher_") for key in figures if key.startswith("teacher_")):
+        first, second = figures[f"teacher_{name}"], figures[f"student_{name}"]
+        form = {"weights": ",.0f", "examples_per_second": ",.1f"}.get(name, ".4f")
+        ratio = f"{second / first:9.3f}" if first else ""
+        lines.append(f"{name:22}{first:14{form}}{second:14{form}}{ratio}")
+    return "\n".join([*lines, f"{'agreement':36}{figures['agreement']:14.4f}"])

@@ -199,7 +199,7 @@ def test_a_tables_flags_leave_plain_text_whole(tmp_path):
 @pytest.mark.parametrize(("length", "batch_size"), [(20, 32), (400, 16)])
 def test_the_batch_goes_by_the_texts_and_not_by_the_teachers_limit(length, batch_size, loaded):
     options = DistillOptions.from_arguments(
-        {"teacher": "t", "output_dir": "o", "unlabelled_file": "texts.txt"}
+        {"teacher": "t", "output_dir": "o", "unlabelled_file": "texts.txt"}, max_seq_length=512
     )
     fitted = fit_student(options, loaded("tagger").config, [length] * 5000, 0)
     assert (fitted.train_batch_size, fitted.max_seq_length) == (batch_size, 512)

@@ -220,7 +220,7 @@ class _RecordFiles:
         if train and options.devices.is_chief and not isinstance(options.input_file, Rows):
             # The index is stored no sooner, since only then is the folder known to be this run's.
             shards = train.shards + (held_out.shards if held_out else [])
-            train.on_repeat = lambda: reading.remember(shards, options.folder)
+            train.on_repeat = lambda: reading.store_indexes(shards, options.folder)
         return [train, held_out]
 
 
