@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -54,24 +54,26 @@ class ExportedTask(Protocol):
     def prompt(self) -> str: ...
     @property
     def text_columns(self) -> Sequence[str] | None: ...
-    def with_settings(self, **settings: Any) -> Any: ...
     def example_of_row(self, texts: Texts, place: str, /) -> Any: ...
     def encode(self, examples: Sequence[Any], /) -> Encoded: ...
     def results(self, runner: Runner, examples: Sequence[Any], /) -> list[Any]: ...
+    def as_json(self, result: Any, /) -> dict[str, Any]: ...
 
 
-@dataclasses.dataclass(eq=False)
-class Exporter(abc.ABC):
+_TaskT = TypeVar("_TaskT", bound=ExportedTask)
+
+
+class Exporter(abc.ABC, Generic[_TaskT]):
     """Names the outputs of a task's graph, and says what they must be.
 
     From ids, a graph by default has the model's `logits` and their `probabilities`.
     """
 
-    task: ExportedTask
-    runner: Runner
+    def __init__(self, task: _TaskT, runner: Runner) -> None:
+        self.task, self.runner = task, runner
 
     def from_ids(self, inputs: Inputs) -> Outputs:
-        """The outputs for ids, mask and segments [batch, length]."""
+        """Runs the model on ids, mask and segments [batch, length], and names its outputs."""
         logits = self.runner.model(inputs)
         return {"logits": logits, "probabilities": tf.nn.softmax(logits)}
 
@@ -81,11 +83,11 @@ class Exporter(abc.ABC):
 
     @abc.abstractmethod
     def text_signatures(self) -> list[Signature]:
-        """Functions of raw strings, the default first. Each becomes a signature of its name."""
+        """Lists functions of strings, the default first. Each becomes a signature of its name."""
 
-    @abc.abstractmethod
     def expected(self, probes: list[Texts]) -> list[dict[str, Any]]:
-        """What a text signature must give for each probe, computed without its code."""
+        """Computes, without its code, what a text signature must give for each probe."""
+        return list(map(self.task.as_json, self.results(probes)))
 
     def as_input(self, text: str) -> str:
         """Makes any text into one that the model takes."""
@@ -102,7 +104,7 @@ class Exporter(abc.ABC):
         return GraphTokenizer(self.task.tokenizer)
 
     def run_windows(self, segments: Sequence[tf.RaggedTensor]) -> Outputs:
-        """`from_ids` for the ids [windows, tokens] of each segment, without special tokens."""
+        """Runs `from_ids` on each segment's ids [windows, tokens], adding the special tokens."""
         inputs = graph_text.as_inputs(self.task.tokenizer.vocabulary, segments)
         return graph_text.in_batches(self.from_ids, inputs)
 
@@ -117,7 +119,7 @@ class Exporter(abc.ABC):
     # The check.
 
     def probes(self, count: int) -> list[Texts]:
-        """Inputs of `count` texts: three languages, odd characters, nothing, and too many words."""
+        """Makes inputs of `count` texts: three languages, odd signs, nothing, too many words."""
         own = [token for token in self.task.tokenizer.vocabulary.tokens if token.isalpha()]
         words = np.random.default_rng(0).choice(own or ["a"], self.task.max_seq_length + 5)
         texts = list(map(self.as_input, [*_PROBES, " ".join(words)]))
@@ -127,7 +129,7 @@ class Exporter(abc.ABC):
         return [self.task.example_of_row(texts, "A test input") for texts in probes]
 
     def results(self, probes: list[Texts]) -> list[Any]:
-        """What the loaded model returns for the probes."""
+        """Returns what the loaded model gives for the probes."""
         return self.task.results(self.runner, self.examples(probes))
 
     def compare_ids(self, export: Callable[[Arrays], Mapping[str, Any]]) -> "Comparison":
@@ -142,7 +144,7 @@ class Exporter(abc.ABC):
         return comparison
 
 
-class WholeTextExporter(Exporter):
+class WholeTextExporter(Exporter[_TaskT]):
     """Exports a model with one result for each text or pair, which may take several windows."""
 
     @abc.abstractmethod
@@ -150,7 +152,7 @@ class WholeTextExporter(Exporter):
         """Joins the outputs for each window into those for each example."""
 
     def as_read(self, texts: tuple[tf.Tensor, ...]) -> tuple[tf.Tensor, ...]:
-        """The texts as the tokenizer is to get them."""
+        """Returns the texts as the tokenizer gets them."""
         return (self.task.prompt + texts[0], *texts[1:]) if self.task.prompt else texts
 
     def text_signatures(self) -> list[Signature]:

@@ -152,7 +152,7 @@ def export(model: InferenceModel, options: FormatOptions) -> ExportSummary:
 
 
 def _score(model: InferenceModel, options: FormatOptions) -> dict[str, float]:
-    """The task's main metric on each dev file."""
+    """Computes the task's main metric on each dev file."""
     if not options.dev_file:
         return {}
     if isinstance(model.task, PretrainTask):
@@ -180,6 +180,8 @@ def _score_beside(
 
 def _write_graph(engine: KerasEngine, folder: Path, options: FormatOptions) -> "Comparison":
     """Writes a SavedModel or an ONNX file, with the tokenizer, labels and length that it needs."""
+    from bert_tf.export import graph_files
+
     task = engine.task
     takes_text = options.format == "saved_model" and options.inputs == "text"
     if takes_text and (task.tokenizer.vocabulary.added or not task.tokenizer.is_wordpiece):
@@ -187,16 +189,15 @@ def _write_graph(engine: KerasEngine, folder: Path, options: FormatOptions) -> "
             "A graph can hold only a WordPiece tokenizer without added tokens. Give --inputs=ids "
             "or --format=onnx, and tokenize with the tokenizer.json that comes with either."
         )
-    name, runner = registry.training_of(task).exporter, engine.runner(task)
-    exporter = pkgutil.resolve_name(name)(task, runner) if name else task.exporter(runner)
+    if not (name := registry.training_of(task).exporter):
+        raise UserError(
+            f"A model for {task.title} cannot be exported as a graph. Give --format=huggingface."
+        )
+    exporter = pkgutil.resolve_name(name)(task, engine.runner(task))
     if options.format == "onnx":
-        from bert_tf.export import onnx_file
-
-        comparison = onnx_file.export(exporter, folder, int8=options.quantize == "int8")
+        comparison = graph_files.write_onnx(exporter, folder, int8=options.quantize == "int8")
     else:
-        from bert_tf.export import saved_model
-
-        comparison = saved_model.export(exporter, folder, from_text=takes_text)
+        comparison = graph_files.write_saved_model(exporter, folder, from_text=takes_text)
         folder /= "assets.extra"
     config = {**hugging_face_json(task.config), **engine.head_config()}
     if task.labels:  # A graph has one output for a label that several rows share.
@@ -221,7 +222,7 @@ def _write_weights(engine: KerasEngine, folder: Path, options: FormatOptions) ->
 
 
 def _facts(engine: KerasEngine) -> dict[str, str]:
-    """All but the weights that a copy must share with its source."""
+    """Lists what a copy must share with its source, besides the weights."""
     task = engine.task
     return {
         "the config": repr(task.config),

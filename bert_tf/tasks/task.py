@@ -5,7 +5,8 @@ take. Training takes its first three steps.
 
     examples --encode--> sequences --pack--> batches --forward--> logits --decode--> results
 
-How a task is trained is apart from it, in `training.py`.
+How a task is trained is apart from it, in `training.py`. Its training also names the `Evaluator`
+that scores it and the `Exporter` that makes a graph of it.
 """
 
 import abc
@@ -29,14 +30,12 @@ from bert_tf.formats.spans import Layout
 from bert_tf.objectives.distillation import OutputKind
 from bert_tf.objectives.objective import Objective, Objectives, Tensors
 from bert_tf.reports.results import Encoded, Predictions
-from bert_tf.reports.review import Evaluator
 from bert_tf.runtime.runner import Runner, Session
 from bert_tf.tokenization.wordpiece import Tokenizer
 
 if TYPE_CHECKING:
     import tensorflow as tf
 
-    from bert_tf.export.exporter import Exporter
     from bert_tf.layers.base import BertModel, Mode
 
 # Counts what a user's call should be warned of, over all of its batches.
@@ -169,11 +168,11 @@ class Task(abc.ABC):
         return ()
 
     def outputs(self, model: Any, batch: Tensors, mode: "Mode") -> dict[str, "tf.Tensor"]:
-        """What a `Runner` gives for a batch: `forward`, and each loss unreduced."""
+        """Computes what a `Runner` gives for a batch: `forward`, and each loss unreduced."""
         return Objectives(self, self.objectives).outputs(model, batch, mode)
 
     def outputs_of_export(self, session: Session, examples: Arrays) -> Arrays:
-        """What `forward` gives, from this task's ONNX file and padded sequences."""
+        """Runs this task's ONNX file on padded sequences, and returns what `forward` would."""
         logits = session.run(examples, ["logits"])["logits"]
         if self.by_token:
             logits = logits[examples["token_targets"] != IGNORE_INDEX]
@@ -197,10 +196,6 @@ class Task(abc.ABC):
             by_example[index].append(output)
         results = list(map(self.decode, encoded.examples, encoded.details, by_example))
         return Predictions(results, outputs)
-
-    def evaluator(self) -> Evaluator:
-        """Returns what computes its metrics, and writes a run's predictions."""
-        raise NotImplementedError(f"{type(self).__name__} has no evaluator.")
 
     # Inputs from users, and results for them.
 
@@ -288,15 +283,9 @@ class Task(abc.ABC):
             content["finetuning_task"] = self.title
         return content
 
-    def exporter(self, runner: Runner) -> "Exporter":
-        """Returns what writes the model as a SavedModel or as ONNX."""
-        raise UserError(
-            f"A model for {self.title} cannot be exported as a graph. Give --format=huggingface."
-        )
-
 
 def label_config(labels: Sequence[str]) -> dict[str, Any]:
-    """The labels as `config.json` has them."""
+    """Spells the labels as `config.json` has them."""
     return {
         "id2label": dict(enumerate(labels)),
         "label2id": {label: number for number, label in enumerate(labels)},

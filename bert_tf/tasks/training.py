@@ -8,7 +8,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar, cast
 
 from bert_tf.base.errors import UserError
 from bert_tf.base.logs import get_logger
@@ -19,10 +19,10 @@ from bert_tf.checkpoints.source import ModelSource
 from bert_tf.formats.sources import DATA_FLAG, Rows
 from bert_tf.objectives.objective import Objective
 from bert_tf.reports.evaluation import Evaluation
-from bert_tf.reports.results import Predictions
-from bert_tf.reports.review import Evaluator, RunReview
+from bert_tf.reports.review import Evaluator, Reviewer
 from bert_tf.runtime.runner import Runner
 from bert_tf.tasks import defaults, splits
+from bert_tf.tasks.held_out import HeldOut, RunReview
 from bert_tf.tasks.options import FineTuningOptions
 from bert_tf.tasks.splits import Sources, Splits
 from bert_tf.tasks.task import Task
@@ -81,12 +81,12 @@ class TrainingSet:
 
 
 class FineTuning(Training[TaskT, OptionsT, DataOptionsT]):
-    """Trains on labelled examples. A subclass needs only `read` and `texts_of`."""
+    """Trains on labelled examples. A subclass needs only an `evaluator`, `read` and `texts_of`."""
 
     data_flags = {"data": "train_file", "dev": "dev_file", "test": "test_file"}
     # The options that become the task's settings, and so the model's defaults in later use.
     remembered: ClassVar[tuple[str, ...]] = ("max_seq_length",)
-    evaluator: type[Evaluator[Any]] | None = None
+    evaluator: type[Evaluator[Any]]
 
     def prepare(self, options: OptionsT, scratch: Path) -> Run:
         # The model to start from, or without --do_train the one to use.
@@ -105,7 +105,7 @@ class FineTuning(Training[TaskT, OptionsT, DataOptionsT]):
         if data.train and data.dev:
             data = data.with_seen(self, set(splits.text_keys(self, data.train)))
         task, data = self.build_label_map(task, data, options)
-        task, data = self.prepare_dev(task, data, self.data_options(options))
+        task, data = self.prepare_dev(task, data, cast(DataOptionsT, options.data))
         if data.scores_test_set:
             options = options.replace(do_eval=True)
 
@@ -123,7 +123,12 @@ class FineTuning(Training[TaskT, OptionsT, DataOptionsT]):
             options = self.fit_defaults(task, options, training_set.batches, held_out.dev_size)
 
         run = describe_run(self.command, task, plan, options, training_set, held_out)
-        return self._with_review(run, held_out, options) if options.uses_own_data else run
+        if not (options.uses_own_data and data.dev and isinstance(held_out.evaluator, Reviewer)):
+            return run
+        review = RunReview(held_out.evaluator, held_out, self, options)
+        return dataclasses.replace(
+            run, baselines=review.baseline_scores, report=review.report, review=review.warn
+        )
 
     def evaluate(
         self, task: TaskT, runner: Runner, data: Patterns | Rows, options: DataOptionsT
@@ -162,7 +167,7 @@ class FineTuning(Training[TaskT, OptionsT, DataOptionsT]):
 
     def read_splits(self, task: TaskT, options: OptionsT) -> tuple[TaskT, Splits]:
         """Reads the files that a run's options name."""
-        return self.read(task, Sources.of(options), self.data_options(options))
+        return self.read(task, Sources.of(options), cast(DataOptionsT, options.data))
 
     @abc.abstractmethod
     def read(self, task: TaskT, sources: Sources, options: DataOptionsT) -> tuple[TaskT, Splits]:
@@ -205,16 +210,9 @@ class FineTuning(Training[TaskT, OptionsT, DataOptionsT]):
 
     # The steps that are the same for all.
 
-    def held_out(self, task: Task, data: Splits, options: EvaluationOptions) -> "HeldOut":
+    def held_out(self, task: Task, data: Splits, options: EvaluationOptions) -> HeldOut:
         """Encodes the dev and test sets."""
-        found = HeldOut(task, data, options)
-        if self.evaluator:
-            found.evaluator = self.evaluator(task)
-        return found
-
-    def data_options(self, options: OptionsT) -> DataOptionsT:
-        assert isinstance(options.data, self.evaluation_options)
-        return options.data
+        return HeldOut(self.evaluator(task), data, options)
 
     def _new_task(
         self, plan: ModelPlan, model: ModelSource | None, options: OptionsT
@@ -257,90 +255,6 @@ class FineTuning(Training[TaskT, OptionsT, DataOptionsT]):
             return task, options
         length = min(defaults.fitting_length(lengths), task.config.usable_positions)
         return task.with_settings(max_seq_length=length), options.replace(max_seq_length=length)
-
-    def _with_review(self, run: Run, held_out: "HeldOut", options: OptionsT) -> Run:
-        """Adds baselines, a table of mistakes and advice, for a task whose evaluator has them."""
-        data, first = held_out.data, next(iter(held_out.data.dev), None)
-        if first is None:
-            return run
-        keys = splits.text_keys(self, data.dev[first])
-        review = RunReview.of(held_out.evaluator, data.train, data.dev, data.seen.get(first), keys)
-        if review is None:
-            return run
-        return dataclasses.replace(
-            run,
-            baselines=review.baseline_scores,
-            report=lambda: review.report(
-                options.folder, held_out.score, held_out.results, bool(options.eval_every_steps)
-            ),
-            review=functools.partial(
-                review.warn,
-                learning_rate=options.learning_rate,
-                num_train_epochs=options.num_train_epochs,
-                num_train_steps=options.num_train_steps,
-            ),
-        )
-
-
-class HeldOut:
-    """A run's dev and test sets, encoded. A set that is both is encoded and predicted once.
-
-    `score` and `results` are those of the last evaluation.
-    """
-
-    def __init__(self, task: Task, data: Splits, options: EvaluationOptions) -> None:
-        self._task, self.data, self._options = task, data, options
-        self._dev = {}
-        for suffix, examples in data.dev.items():
-            title = "Held-out data" if data.seen.get(suffix) == 0 else "Data to score"
-            self._dev[suffix] = task.encode(examples.items, f"{title} ({examples.source})")
-        self._test = {
-            suffix: self._dev[suffix]
-            if data.scores_test_set
-            else task.encode(examples.items, f"Data to predict ({examples.source})")
-            for suffix, examples in data.test.items()
-        }
-        self._predicted: dict[str, Predictions] = {}
-        self.score = float("nan")
-        self.results: dict[str, list[Any]] = {}
-
-    @functools.cached_property
-    def evaluator(self) -> Evaluator:
-        return self._task.evaluator()
-
-    @property
-    def metric(self) -> str:
-        return self.evaluator.metric
-
-    @property
-    def dev_size(self) -> int:
-        return sum(len(encoded.sequences) for encoded in self._dev.values())
-
-    @property
-    def fingerprint(self) -> str:
-        """Identifies the first dev set, which picks the best model."""
-        return next(iter(self._dev.values())).sequences.fingerprint
-
-    def write_predictions(self, options: FineTuningOptions, runner: Runner) -> None:
-        batch_size = options.arguments().get("predict_batch_size")
-        for suffix, encoded in self._test.items():
-            found = self._task.predict(runner, encoded, batch_size, "Predicting")
-            examples = self.data.test[suffix]
-            self.evaluator.write_predictions(options.folder, suffix, examples, encoded, found)
-            if self.data.scores_test_set:
-                self._predicted[suffix] = found
-
-    def evaluate(self, runner: Runner) -> dict[str, Evaluation]:
-        # If none is given, the runner takes a batch size that suits the device.
-        batch_size, evaluations = self._options.arguments().get("eval_batch_size"), {}
-        for suffix, encoded in self._dev.items():
-            found = self._predicted.get(suffix)
-            found = found or self._task.predict(runner, encoded, batch_size, "Evaluating")
-            evaluation = self.evaluator.score(encoded, found, self._options.eval_batch_size)
-            evaluations[suffix] = dataclasses.replace(evaluation, metric=self.metric)
-            self.results[suffix] = found.results
-        self.score = next(iter(evaluations.values())).scores[self.metric]
-        return evaluations
 
 
 def describe_run(

@@ -1,11 +1,14 @@
 """The graph's tokenizer and windows against those in Python, on random texts."""
 
+import pkgutil
+
 import pytest
 import tensorflow as tf
 
 from bert_tf import Tokenizer, Vocabulary
 from bert_tf.export import graph_text
 from bert_tf.export.graph_text import GraphTokenizer
+from bert_tf.tasks import registry
 from tests.support import MODEL
 from tests.toy_models import random_texts
 
@@ -17,7 +20,8 @@ def small_batches(monkeypatch):
 
 
 def in_graph(model):
-    return model._model.task.exporter(model._model.runner)
+    task = model._model.task
+    return pkgutil.resolve_name(registry.training_of(task).exporter)(task, model._model.runner)
 
 
 @pytest.mark.parametrize("lower, strip", [(True, True), (True, False), (False, False)])

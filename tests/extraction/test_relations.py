@@ -1,11 +1,12 @@
 """Reading, pairing, marking and scoring relations. None of it needs a trained model."""
 
+import dataclasses
 import itertools
 
 import pytest
 
 from benchmarks.semeval_scorer import macro_f1
-from bert_tf import Tokenizer, UserError, Vocabulary
+from bert_tf import BertConfig, Tokenizer, UserError, Vocabulary
 from bert_tf.formats.relations import (
     MARKERS,
     Passage,
@@ -16,7 +17,8 @@ from bert_tf.formats.relations import (
 from bert_tf.formats.sources import Examples
 from bert_tf.formats.spans import Link, Span
 from bert_tf.tasks.relate import encoding
-from bert_tf.tasks.relate.encoding import PairEncoder, Schema
+from bert_tf.tasks.relate.encoding import Schema
+from bert_tf.tasks.relate.task import RelateTask
 
 TOKENS = ["[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcx$#<>", "e1", "ab", *MARKERS]
 TOKENIZER = Tokenizer(Vocabulary(TOKENS))
@@ -36,8 +38,10 @@ def read(tmp_path):
 
 
 def spelt(passage, length=128, distance=50, schema=None, title=None):
-    encoder = PairEncoder(TOKENIZER, schema or Schema(), ("no_relation", "r"), length, distance)
-    sequences, _ = encoder.encode([passage], title)
+    settings = {"max_seq_length": length, "max_distance": distance}
+    settings["schema"] = dataclasses.asdict(schema or Schema())
+    task = RelateTask(BertConfig(len(TOKENS)), TOKENIZER, settings, ("no_relation", "r"))
+    sequences = task.encode([passage], title).sequences
     names = [*TOKENS, "(1", "1)", "(2", "2)"]
     rows = (sequences.token_ids[a + 1 : b - 1] for a, b in itertools.pairwise(sequences.starts))
     return [" ".join(names[n] for n in row) for row in rows], sequences.targets.tolist()

@@ -7,7 +7,6 @@ import pytest
 from bert_tf import BertConfig, Tokenizer, Vocabulary
 from bert_tf.formats.squad import Question
 from bert_tf.tasks.answer import evaluation
-from bert_tf.tasks.answer.encoding import WindowSizes
 from bert_tf.tasks.answer.task import AnswerTask
 from bert_tf.tasks.answer.training import AnswerOptions, AnswerTraining
 from bert_tf.tokenization.vocabulary import SPECIAL_TOKENS
@@ -58,7 +57,8 @@ def test_short_windows_overlap_so_that_one_holds_each_answer():
 
 
 def test_the_originals_lengths_keep_its_stride():
-    assert reader(max_seq_length=256).window_sizes == WindowSizes(256, 128, 126)
+    rules = reader(max_seq_length=256).rules
+    assert (rules.doc_stride, rules.max_query_length) == (128, 126)
 
 
 @pytest.mark.parametrize(
@@ -68,4 +68,4 @@ def test_answers_may_be_as_long_as_those_in_training(long_ones, given, longest):
     questions = [asking(0, 70)] * long_ones + [asking(0, 2)] * 200
     options = AnswerOptions(output_dir="run", max_answer_length=given)
     task, _ = AnswerTraining().training_set(reader(max_answer_length=given), questions, "", options)
-    assert task.span_rules.max_answer_length == longest
+    assert task.rules.max_answer_length == longest

@@ -79,8 +79,10 @@ def test_a_sure_window_outweighs_those_that_say_little(loaded):
 def test_a_graph_pools_windows_alike(loaded):
     import tensorflow as tf
 
+    from bert_tf.tasks.classify.export import ClassifyExporter
+
     model, pairs = loaded("pairs", max_seq_length=12), [(text, LONG) for text in DOCUMENTS]
-    graph = model._model.task.exporter(model._model.runner)
+    graph = ClassifyExporter(model._model.task, model._model.runner)
     found = graph.pairs(*map(tf.constant, zip(*pairs, strict=True)))["probabilities"]
     expected = [list(each.probabilities.values()) for each in model.classify(pairs)]
     np.testing.assert_allclose(found, expected, atol=1e-5)

@@ -13,12 +13,14 @@ from bert_tf.formats.labels import LabelSet
 from bert_tf.formats.sentences import Sentence
 from bert_tf.formats.sources import Examples
 from bert_tf.reports import plots
-from bert_tf.reports.review import is_undertrained
-from bert_tf.tasks.classify.encoding import classification_of
 from bert_tf.tasks.classify.evaluation import ClassifyEvaluator
+from bert_tf.tasks.classify.task import ClassifyTask
+from bert_tf.tasks.held_out import is_undertrained
 from bert_tf.tasks.tag.evaluation import TagEvaluator
+from bert_tf.tasks.tag.task import TagTask
 from tests.support import INPUTS, MODEL, read_results
 
+CONFIG = bert_tf.BertConfig(vocab_size=8)
 FLAGS = {**MODEL, "precision": "float32"}
 KEYWORDS = {"town": "land", "water": "sea"}
 
@@ -121,13 +123,14 @@ def test_undertrained_means_high_and_still_falling(losses, held_out, wanted):
 )
 def test_each_kind_of_label_is_reviewed_in_chinese_too(labels, metric, targets):
     kinds = list(map(LabelledTexts, [("今天下雨了",), ("今天很热",), ("",)], targets))
-    reviewer, dev = ClassifyEvaluator(labels, [metric]), kinds * 10
+    task = ClassifyTask(CONFIG, None, metrics=[metric]).with_labels(labels)
+    reviewer, dev = ClassifyEvaluator(task), kinds * 10
     assert reviewer.baselines(kinds * 20, dev)[-1].score == pytest.approx(1)
 
     rows = np.eye(3)[targets] if metric == "accuracy" else np.reshape(targets, (3, -1))
     logits = np.tile(8 * rows - 4 if labels.names else rows, (10, 1))
     logits[[4, 6]] = logits[[3, 8]] * [[1], [2]]
-    results = [classification_of(row[None], labels, False) for row in logits]
+    results = [task.decode(None, False, [{"logits": row[None]}]) for row in logits]
     low, high = reviewer.interval(dev, results)
     assert 0.3 < low < 0.95 < high <= 1
     errors = reviewer.errors(Examples(Path("dev"), dev, range(2, 32)), results)
@@ -137,7 +140,10 @@ def test_each_kind_of_label_is_reviewed_in_chinese_too(labels, metric, targets):
 def test_the_baseline_for_tags_is_each_words_most_frequent_one():
     train = [Sentence(["Jordan", "is", "in"], [tag, "O", "O"]) for tag in ("B-A", "B-B", "B-B")]
     dev = [Sentence(["Jordan", "in", "Oslo"], ["B-B", "O", "B-A"])]
-    of_spans, of_words = TagEvaluator(["O", "B-A", "B-B"]), TagEvaluator(["NOUN", "VERB"])
+    of_spans, of_words = (
+        TagEvaluator(TagTask(CONFIG, None, labels=tags))
+        for tags in (("O", "B-A", "B-B"), ("NOUN", "VERB"))
+    )
     assert of_spans.baselines(train, dev)[0].score == pytest.approx(2 / 3)
     assert of_spans.baselines(train, train)[0].score == pytest.approx(2 / 3)
     assert of_words.baselines(train, train)[0].score == pytest.approx(8 / 9)

@@ -3,21 +3,23 @@ import csv
 import numpy as np
 import pytest
 
-from bert_tf import Classification
+from bert_tf import BertConfig, Classification
 from bert_tf.formats.classification import LabelledTexts
-from bert_tf.formats.labels import LabelSet
 from bert_tf.formats.sentences import Sentence
 from bert_tf.formats.sources import Examples
 from bert_tf.formats.squad import Question
 from bert_tf.reports.evaluation import write_label_report
 from bert_tf.reports.results import Encoded, Predictions
 from bert_tf.reports.review import compute_metric
-from bert_tf.tasks.answer import encoding
-from bert_tf.tasks.answer.encoding import Window, WindowedQuestion
 from bert_tf.tasks.answer.evaluation import score_answers
-from bert_tf.tasks.classify.encoding import classification_of
+from bert_tf.tasks.answer.task import Rules, Window, WindowedQuestion, rank_answers
 from bert_tf.tasks.classify.evaluation import ClassifyEvaluator
+from bert_tf.tasks.classify.task import ClassifyTask
 from bert_tf.tasks.tag import evaluation
+
+
+def classifier(labels, *metrics):
+    return ClassifyTask(BertConfig(vocab_size=8), None, {}, labels, "single_label", metrics=metrics)
 
 
 def test_an_entity_counts_only_when_it_is_whole_and_of_its_kind():
@@ -45,19 +47,19 @@ def test_answers_are_scored_by_words(references, answer, exact, f1):
 
 def test_there_is_an_answer_when_the_best_logits_lie_in_the_question():
     logits = np.array([[0, 9, 0, 1, 2, 0], [0, 9, 0, 1, 2, 0]], np.float32)
-    characters, rules = np.array([[0, 3], [4, 7]]), encoding.SpanRules(1, 30, False, 0)
+    characters, rules = np.array([[0, 3], [4, 7]]), Rules(128, 64, 1, 30, False, 0)
     question = WindowedQuestion([Window(0, 2, 3)], characters, truncated=False)
-    assert encoding.rank_answers("tea pot", question, [logits], rules).answer.text == "pot"
+    assert rank_answers("tea pot", question, [logits], rules).answer.text == "pot"
     question = WindowedQuestion([Window(0, 0, 3)], characters[:0], truncated=False)
-    assert encoding.rank_answers("", question, [logits], rules).answer.text == ""
+    assert rank_answers("", question, [logits], rules).answer.text == ""
 
 
 def test_one_class_for_all_is_reported(tmp_path):
-    labels = LabelSet("single_label", ("$a$", "好"))
+    task = classifier(("$a$", "好"), "macro_f1")
     examples = [LabelledTexts(("",), target) for target in [0] * 19 + [1]]
-    results = [classification_of(np.array([[1, 0]]), labels, False)] * 20
+    results = [task.decode(None, False, [{"logits": np.array([[1, 0]])}])] * 20
     found = Predictions(results, [{"loss": np.arange(20.0)}])
-    outcome = ClassifyEvaluator(labels, ["macro_f1"]).score(Encoded(examples, None, ()), found, 16)
+    outcome = ClassifyEvaluator(task).score(Encoded(examples, None, ()), found, 16)
     expected = {"eval_macro_f1": 19 / 39, "eval_loss": 9.5, "loss": (7.5 + 17.5) / 2}
     assert outcome.scores == pytest.approx(expected)
     assert "--class_weights=balanced" in outcome.warning
@@ -79,7 +81,7 @@ def test_text_stays_text_in_a_spreadsheet(tmp_path):
         for label in ("-1", "+1", "+1")
     ]
     examples = Examples(None, list(map(LabelledTexts, texts)))
-    evaluator = ClassifyEvaluator(LabelSet("single_label", labels))
+    evaluator = ClassifyEvaluator(classifier(labels))
     evaluator.write_predictions(tmp_path, "", examples, None, Predictions(results, []))
     with (tmp_path / "predictions.csv").open(encoding="utf-8", newline="") as file:
         rows = [

@@ -52,7 +52,7 @@ class MeanLoss(Evaluator):
 class CountTask(Task):
     method, title = "count", "counting words"
     head = names.Head(("BertForCounting",), output_layer("counter/", "counter"))
-    objectives, evaluator = [SquaredError()], MeanLoss
+    objectives = [SquaredError()]
 
     def encode(self, examples, title=None):
         windows, truncated = self.windows([(text,) for text in examples], title)
@@ -69,6 +69,7 @@ class CountTask(Task):
 class CountTraining(FineTuning):
     task_class, run_options, evaluation_options = CountTask, FineTuningOptions, EvaluationOptions
     name, command, summary = "count", "run_counting", "Count words."
+    evaluator = MeanLoss
 
     def read(self, task, sources, options):
         def first_column(source, role):

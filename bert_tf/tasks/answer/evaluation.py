@@ -1,7 +1,6 @@
 """Scores a reader's answers as SQuAD does, and writes them in the original's three files."""
 
 import collections
-import dataclasses
 import json
 import re
 import string
@@ -18,6 +17,7 @@ from bert_tf.formats.squad import Question
 from bert_tf.reports.evaluation import Evaluation, precision_recall_f1
 from bert_tf.reports.results import Encoded, Predictions
 from bert_tf.reports.review import Evaluator
+from bert_tf.tasks.answer.task import AnswerTask
 from bert_tf.tokenization.words import UNSPACED, compose, is_punctuation
 
 _log = get_logger(__name__)
@@ -25,11 +25,9 @@ _log = get_logger(__name__)
 _WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
 
 
-@dataclasses.dataclass(frozen=True)
-class AnswerEvaluator(Evaluator):
+class AnswerEvaluator(Evaluator[AnswerTask]):
     """Evaluates predictions whose results are `Ranking`s."""
 
-    version_2_with_negative: bool
     metric = "eval_f1"
 
     def score(self, encoded: Encoded, predictions: Predictions, batch_size: int) -> Evaluation:
@@ -44,7 +42,7 @@ class AnswerEvaluator(Evaluator):
             "predictions": {name: ranking.answer.text for name, ranking in by_id.items()},
             "nbest_predictions": {name: ranking.n_best() for name, ranking in by_id.items()},
         }
-        if self.version_2_with_negative:
+        if self.task.rules.version_2_with_negative:
             contents["null_odds"] = {name: ranking.null_odds for name, ranking in by_id.items()}
         for name, content in contents.items():
             files.write_text(folder / f"{name}.json", json.dumps(content, indent=4) + "\n")
@@ -52,7 +50,7 @@ class AnswerEvaluator(Evaluator):
 
 
 def score_answers(questions: Sequence[Question], answers: Sequence[str]) -> dict[str, float]:
-    """Exact match, and the F1 of the words. Each answer counts with its closest reference."""
+    """Computes exact match and the words' F1. Each answer counts with its closest reference."""
     exact, overlap = [], []
     for question, answer in zip(questions, answers, strict=True):
         split = _squad_words if _is_mostly_ascii(question.context) else _words_in_any_script
@@ -70,13 +68,13 @@ def _is_mostly_ascii(context: str) -> bool:
 
 
 def _squad_words(text: str) -> list[str]:
-    """The words without case, ASCII's punctuation and English articles."""
+    """Splits into words, without case, ASCII's punctuation and English articles."""
     kept = "".join(c for c in text.lower() if c not in string.punctuation)
     return re.sub(r"\b(?:an?|the)\b", " ", kept).split()
 
 
 def _words_in_any_script(text: str) -> list[str]:
-    """The words without case and punctuation. In a script without spaces, the characters."""
+    """Splits into words without case and punctuation, or an unspaced script into characters."""
     return _WORD.findall("".join(c for c in compose(text).lower() if not is_punctuation(c)))
 
 

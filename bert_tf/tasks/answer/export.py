@@ -1,17 +1,14 @@
 """A reader as a graph, with its windows and its choice of answers as TensorFlow operations."""
 
-import dataclasses
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from bert_tf.batching.packing import Arrays
-from bert_tf.batching.windows import Texts
 from bert_tf.export.exporter import Exporter, Inputs, Outputs, Signature
 from bert_tf.export.graph_text import cut, divide_up, equally_many, in_batches
 from bert_tf.layers.heads import PADDING_LOGIT
-from bert_tf.tasks.answer.encoding import SpanRules, WindowSizes
+from bert_tf.tasks.answer.task import AnswerTask, Rules
 
 if TYPE_CHECKING:
     from bert_tf.layers.onnx_graph import OnnxGraph
@@ -21,12 +18,8 @@ _STAND_IN_PENALTY = 1e6
 _IMPOSSIBLE = -1e18
 
 
-@dataclasses.dataclass(eq=False)
-class AnswerExporter(Exporter):
+class AnswerExporter(Exporter[AnswerTask]):
     """Exports start and end logits, and the signature `answer` with a slice of the context."""
-
-    sizes: WindowSizes
-    rules: SpanRules
 
     def from_ids(self, inputs: Inputs) -> Outputs:
         is_token, outputs = tf.cast(inputs["input_mask"], tf.bool), {}
@@ -48,9 +41,9 @@ class AnswerExporter(Exporter):
     def answer(self, question: tf.Tensor, context: tf.Tensor) -> Outputs:
         question, context = equally_many(question, context)
         questions, found = self.tokenizer.encode(question), self.tokenizer.locate(context)
-        windows = _question_windows(questions, found.ids.merge_dims(1, 2), self.sizes)
+        windows = _question_windows(questions, found.ids.merge_dims(1, 2), self.task)
         outputs = self.run_windows(windows.segments)
-        first, last, score = _choose_answers(windows, outputs, self.rules)
+        first, last, score = _choose_answers(windows, outputs, self.task.rules)
         # No answer is token -1, which the padding makes an empty slice.
         start = tf.gather(tf.pad(found.starts, [[1, 0]]), first + 1)
         end = tf.gather(tf.pad(found.ends, [[1, 0]]), last + 1)
@@ -60,14 +53,8 @@ class AnswerExporter(Exporter):
             "score": score,
             "start": start - earlier_texts,
             "end": end - earlier_texts,
-            "truncated": questions.row_lengths() > self.sizes.max_query_length,
+            "truncated": questions.row_lengths() > self.task.rules.max_query_length,
         }
-
-    def expected(self, probes: list[Texts]) -> list[dict[str, Any]]:
-        return list(map(dataclasses.asdict, self.results(probes)))
-
-    def comparable(self, outputs: Arrays) -> Arrays:
-        return {**outputs, "text": outputs["answer"]}
 
 
 class _Windows(NamedTuple):
@@ -81,28 +68,28 @@ class _Windows(NamedTuple):
 
 
 def _question_windows(
-    questions: tf.RaggedTensor, contexts: tf.RaggedTensor, sizes: WindowSizes
+    questions: tf.RaggedTensor, contexts: tf.RaggedTensor, task: AnswerTask
 ) -> _Windows:
-    """The windows of `encode_questions`. Tokens count along all the contexts of the batch."""
-    queries = questions[:, : sizes.max_query_length]
-    room = sizes.max_seq_length - queries.row_lengths() - 3
-    stride = tf.minimum(room, sizes.doc_stride)
+    """Makes the windows of `AnswerTask.encode`. Tokens count along all the batch's contexts."""
+    queries = questions[:, : task.rules.max_query_length]
+    room = task.max_seq_length - queries.row_lengths() - 3
+    stride = tf.minimum(room, task.rules.doc_stride)
     numbers = tf.ragged.range(divide_up(tf.maximum(contexts.row_lengths() - room, 0), stride) + 1)
     example_index = numbers.value_rowids()
-    starts = tf.gather(contexts.row_starts(), example_index) + numbers.values * tf.gather(
-        stride, example_index
+    begin, end, room, stride = (
+        tf.gather(each, example_index)
+        for each in (contexts.row_starts(), contexts.row_limits(), room, stride)
     )
-    ends = tf.minimum(
-        starts + tf.gather(room, example_index), tf.gather(contexts.row_limits(), example_index)
-    )
+    starts = begin + numbers.values * stride
+    ends = tf.minimum(starts + room, end)
     segments = [tf.gather(queries, example_index), cut(contexts.values, starts, ends)]
     return _Windows(segments, example_index, starts, ends, segments[0].row_lengths() + 2)
 
 
 def _choose_answers(
-    windows: _Windows, outputs: Outputs, rules: SpanRules
+    windows: _Windows, outputs: Outputs, rules: Rules
 ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """`rank_answers`: each answer's first and last token, both -1 for none, and its score."""
+    """Picks as `rank_answers` does: each answer's first and last token, or -1, and its score."""
     start, end = (tf.cast(outputs[f"{side}_logits"], tf.float64) for side in ("start", "end"))
     length, longest = tf.shape(start, tf.int64)[1], rules.max_answer_length
     tokens = tf.range(length) + (windows.starts - windows.positions)[:, None]
@@ -131,8 +118,8 @@ def _choose_answers(
     return first, last, score
 
 
-def _best_spans(by_token: Inputs, rules: SpanRules) -> Outputs:
-    """Each window's best span, as its start * `max_answer_length` + the tokens after its start."""
+def _best_spans(by_token: Inputs, rules: Rules) -> Outputs:
+    """Finds each window's best span, as start * `max_answer_length` + the tokens after it."""
     start, end, inside = (by_token[name] for name in ("start", "end", "inside"))
     length, longest = tf.shape(start, tf.int64)[1], rules.max_answer_length
 
@@ -169,7 +156,7 @@ def _has_most_context(windows: _Windows, tokens: tf.Tensor, inside: tf.Tensor) -
 
 
 def _best_of_each(merits: tf.Tensor, example_index: tf.Tensor) -> tf.Tensor:
-    """Each question's first window with its highest merit."""
+    """Finds each question's first window with its highest merit."""
     count = tf.size(example_index, tf.int64)
     is_best = merits == tf.gather(tf.math.segment_max(merits, example_index), example_index)
     return tf.math.segment_min(tf.where(is_best, tf.range(count), count), example_index)

@@ -1,34 +1,126 @@
-"""Question answering: the span of a context that answers a question."""
+"""Question answering: the span of a context that answers a question.
+
+A question is paired with each window over its context, and its answer is the best span in any of
+them, by the rules of the original's `run_squad`.
+"""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from bert_tf.base.errors import UserError
+from bert_tf.base.logs import get_logger
 from bert_tf.batching.packing import Arrays, Shapes
+from bert_tf.batching.sequences import SequenceList
 from bert_tf.batching.windows import check_pairs
 from bert_tf.checkpoints import names
 from bert_tf.formats.squad import Question
 from bert_tf.objectives.objective import Tensors
 from bert_tf.objectives.supervised import SpanCrossEntropy
-from bert_tf.reports.results import Encoded
+from bert_tf.reports.results import Encoded, Result
 from bert_tf.runtime.runner import Runner, Session
-from bert_tf.tasks.answer import encoding
-from bert_tf.tasks.answer.encoding import Answer, Ranking, SpanRules, WindowedQuestion, WindowSizes
-from bert_tf.tasks.answer.evaluation import AnswerEvaluator
 from bert_tf.tasks.task import Tally, Task, as_text_or_pair
+from bert_tf.tokenization.unknown_words import warn_if_often_unknown
 
 if TYPE_CHECKING:
     import tensorflow as tf
 
-    from bert_tf.export.exporter import Exporter
     from bert_tf.layers.base import BertModel, Mode
+
+_log = get_logger(__name__)
 
 # The original's defaults, which also hold for a model from elsewhere.
 DOC_STRIDE, QUERY_LENGTH, ANSWER_LENGTH, N_BEST_SIZE = 128, 64, 30, 20
 _PADDING_LOGIT = -1e9
+
+# A window's number, and a first and a last position in its sequence. [CLS] stands for no answer.
+_Place = tuple[int, int, int]
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Answer(Result):
+    """A slice of the context, or "" for no answer.
+
+    `score` is the probability of its start times that of its end. `truncated` says that the end
+    of the question was not read; the context always is.
+    """
+
+    text: str
+    score: float
+    start: int
+    end: int
+    truncated: bool
+
+
+class Rules(NamedTuple):
+    """The options of `run_squad` that cut the windows and choose the answer, in tokens."""
+
+    doc_stride: int
+    max_query_length: int
+    n_best_size: int
+    max_answer_length: int
+    version_2_with_negative: bool
+    null_score_diff_threshold: float
+
+
+class Window(NamedTuple):
+    """Context tokens `start` up to `end`, which begin at `position` in the sequence."""
+
+    start: int
+    end: int
+    position: int
+
+    @property
+    def positions(self) -> range:
+        return range(self.position, self.position + self.end - self.start)
+
+    @property
+    def sequence_length(self) -> int:
+        return self.positions.stop + 1
+
+
+class WindowedQuestion(NamedTuple):
+    """A question's windows. `characters` [tokens, 2] has the span of each token of its context."""
+
+    windows: list[Window]
+    characters: np.ndarray
+    truncated: bool
+
+
+class Candidate(NamedTuple):
+    """A possible answer, whose `text` begins at the character `offset` of the context."""
+
+    text: str
+    start_logit: float
+    end_logit: float
+    offset: int
+    place: _Place
+
+    @property
+    def score(self) -> float:
+        return self.start_logit + self.end_logit
+
+
+class Ranking(NamedTuple):
+    """A question's best candidates. `null_odds` is no answer's score, less the best span's."""
+
+    answer: Answer
+    candidates: list[Candidate]
+    null_odds: float
+
+    def n_best(self) -> list[dict[str, str | float]]:
+        """Returns the question's entry in `nbest_predictions.json`."""
+        from scipy import special
+
+        shares = special.softmax([candidate.score for candidate in self.candidates]).tolist()
+        return [
+            {"text": text, "probability": share, "start_logit": start, "end_logit": end}
+            for (text, start, end, *_), share in zip(self.candidates, shares, strict=True)
+        ]
 
 
 class AnswerTask(Task):
@@ -43,28 +135,70 @@ class AnswerTask(Task):
         """The tokens that the question and the context share."""
         return self.max_seq_length - self.tokenizer.vocabulary.template.special_tokens(2)
 
-    @property
-    def window_sizes(self) -> WindowSizes:
-        query_length = self.settings.get("max_query_length") or max(QUERY_LENGTH, self.room // 2)
-        if query_length >= self.room:  # The question must leave room for the context.
-            query_length = self.room // 2
-        stride = self.settings.get("doc_stride") or min(DOC_STRIDE, self.max_seq_length // 2)
-        return WindowSizes(self.max_seq_length, stride, query_length)
-
-    @property
-    def span_rules(self) -> SpanRules:
-        longest = self.settings.get("max_answer_length") or ANSWER_LENGTH
-        return SpanRules(
-            n_best_size=self.settings.get("n_best_size", N_BEST_SIZE),
-            max_answer_length=min(longest, self.max_seq_length),
-            version_2_with_negative=self.settings.get("version_2_with_negative", False),
-            null_score_diff_threshold=self.settings.get("null_score_diff_threshold", 0.0),
+    @functools.cached_property
+    def rules(self) -> Rules:
+        """The model's settings, with the defaults that suit its length."""
+        stated, length = self.settings.get, self.max_seq_length
+        query_length = stated("max_query_length") or max(QUERY_LENGTH, self.room // 2)
+        return Rules(
+            doc_stride=stated("doc_stride") or min(DOC_STRIDE, length // 2),
+            # The question must leave room for the context.
+            max_query_length=query_length if query_length < self.room else self.room // 2,
+            n_best_size=stated("n_best_size", N_BEST_SIZE),
+            max_answer_length=min(stated("max_answer_length") or ANSWER_LENGTH, length),
+            version_2_with_negative=stated("version_2_with_negative", False),
+            null_score_diff_threshold=stated("null_score_diff_threshold", 0.0),
         )
 
     def encode(self, examples: Sequence[Question], title: str | None = None) -> Encoded:
-        check_pairs(self.config, self.tokenizer)
-        found = encoding.encode_questions(examples, self.tokenizer, self.window_sizes, title)
-        return Encoded(examples, *found)
+        """Makes a sequence of each question with each window of its context.
+
+        Its `targets` are the answer's first and last position, or 0 if the window lacks part of it.
+        """
+        check_pairs(self.config, tokenizer := self.tokenizer)
+        locate = functools.lru_cache(1)(self._locate_tokens)  # A context's questions are adjacent.
+        pairs, targets, windowed, out_of_reach = SequenceList(tokenizer.vocabulary), [], [], 0
+        for number, question in enumerate(examples):
+            ids, characters = locate(question.context)
+            whole_query = tokenizer.encode(question.text)
+            query = whole_query[: self.rules.max_query_length]
+            first, last = _answer_tokens(characters, question.span)
+            windows = self._slide(len(ids), len(query))
+            holding = [window.start <= first <= last < window.end for window in windows]
+            out_of_reach += bool(question.span) and not any(holding)
+            for window, holds in zip(windows, holding, strict=True):
+                pairs.add(number, [query, ids[window.start : window.end]])
+                shift = window.position - window.start
+                targets.append((first + shift, last + shift) if holds else (0, 0))
+            windowed.append(WindowedQuestion(windows, characters, len(query) < len(whole_query)))
+        sequences = pairs.finish(np.array(targets, np.float32))
+        if title:
+            _log.info("%s: %s windows.", title, f"{len(sequences):,}")
+            if cut := sum(question.truncated for question in windowed):
+                _log.warning("%s: --max_query_length cuts %d question(s).", title, cut)
+            if out_of_reach:
+                _log.warning(
+                    f"{title}: no window holds the whole answer to {out_of_reach} question(s). "
+                    "Raise --max_seq_length or lower --doc_stride."
+                )
+            unknown = int(np.sum(sequences.token_ids == tokenizer.vocabulary.unk_id))
+            texts = (text for question in examples for text in (question.text, question.context))
+            warn_if_often_unknown(tokenizer, unknown, len(sequences.token_ids), title, texts)
+        return Encoded(examples, sequences, windowed)
+
+    def _locate_tokens(self, context: str) -> tuple[list[int], np.ndarray]:
+        """Returns the ids, and their spans of characters [tokens, 2]."""
+        tokens = self.tokenizer.tokenize_with_offsets(context)
+        spans = np.array([(token.start, token.end) for token in tokens], np.int32).reshape(-1, 2)
+        return [token.id for token in tokens], spans
+
+    def _slide(self, tokens: int, query_length: int) -> list[Window]:
+        """Lays windows over a context of so many `tokens`, in the room that its question leaves."""
+        position = 1 + query_length + self.tokenizer.vocabulary.template.separators
+        room = self.max_seq_length - position - 1
+        stride = min(room, self.rules.doc_stride)
+        starts = range(0, max(tokens - room, 0) + stride, stride)
+        return [Window(start, min(start + room, tokens), position) for start in starts]
 
     def build_model(self, dtype: str, skip_init: bool = False) -> "BertModel":
         from bert_tf.layers.models import BertReader
@@ -107,10 +241,7 @@ class AnswerTask(Task):
             output["logits"][0, :, : window.sequence_length]
             for output, window in zip(outputs, details.windows, strict=True)
         ]
-        return encoding.rank_answers(example.context, details, logits, self.span_rules)
-
-    def evaluator(self) -> AnswerEvaluator:
-        return AnswerEvaluator(self.span_rules.version_2_with_negative)
+        return rank_answers(example.context, details, logits, self.rules)
 
     # Inputs from users, and results for them.
 
@@ -129,7 +260,80 @@ class AnswerTask(Task):
         fields = dataclasses.asdict(result)
         return {"answer": fields.pop("text"), **fields}
 
-    def exporter(self, runner: Runner) -> "Exporter":
-        from bert_tf.tasks.answer.export import AnswerExporter
 
-        return AnswerExporter(self, runner, self.window_sizes, self.span_rules)
+def _answer_tokens(characters: np.ndarray, span: tuple[int, int] | None) -> tuple[int, int]:
+    """Finds the first and the last token that the answer touches."""
+    if span is None:
+        return -1, -1
+    first = np.searchsorted(characters[:, 1], span[0], "right")
+    return int(first), int(np.searchsorted(characters[:, 0], span[1])) - 1
+
+
+def rank_answers(
+    context: str, question: WindowedQuestion, logits: Sequence[np.ndarray], rules: Rules
+) -> Ranking:
+    """Picks the answer, from the start and end logits [2, sequence length] of each window."""
+    from scipy import special
+
+    def candidate(place: _Place) -> Candidate:
+        number, first, last = place
+        window, start, end = question.windows[number], 0, 0
+        if first:
+            characters = question.characters[window.start :]
+            start = characters[first - window.position, 0]
+            end = characters[last - window.position, 1]
+        text = context[start:end].rstrip()  # The last token may be nothing but space.
+        starts, ends = logits[number]
+        return Candidate(text, float(starts[first]), float(ends[last]), int(start), place)
+
+    places = [*_spans(question.windows, logits, rules)] or _single_tokens(question.windows, logits)
+    spans = list(map(candidate, places))
+    null = min((candidate((n, 0, 0)) for n in range(len(logits))), key=lambda c: c.score)
+    with_null = [null] if rules.version_2_with_negative or not spans else []
+    best: dict[str, Candidate] = {}
+    for each in sorted(spans + with_null, key=lambda c: -c.score):
+        if len(best) < rules.n_best_size:
+            best.setdefault(each.text, each)
+    if with_null:
+        best.setdefault("", null)
+
+    span = max(spans or [null], key=lambda c: c.score)
+    odds = null.score - span.score
+    declines = rules.version_2_with_negative and odds > rules.null_score_diff_threshold
+    text, _, _, offset, (number, first, last) = null if declines else span
+    starts, ends = special.softmax(logits[number], 1)
+    score = float(starts[first] * ends[last])
+    answer = Answer(text, score, offset, offset + len(text), question.truncated)
+    return Ranking(answer, list(best.values()), odds)
+
+
+def _spans(windows: list[Window], logits: Sequence[np.ndarray], rules: Rules) -> Iterator[_Place]:
+    """Yields the spans of the context from one of the best starts to one of the best ends."""
+    homes = _windows_with_most_context(windows)
+    for number, (window, both) in enumerate(zip(windows, logits, strict=True)):
+        best = np.argsort(-both, axis=1, kind="stable")[:, : rules.n_best_size].tolist()
+        inside = window.positions
+        firsts, lasts = ([n for n in row if n in inside] for row in best)
+        firsts = [n for n in firsts if homes[n - window.position + window.start] == number]
+        for first, last in itertools.product(firsts, lasts):
+            if 0 <= last - first < rules.max_answer_length:
+                yield number, first, last
+
+
+def _single_tokens(windows: Sequence[Window], logits: Sequence[np.ndarray]) -> Iterator[_Place]:
+    """Yields each window's best token, for when no best start goes with a best end."""
+    for number, (window, both) in enumerate(zip(windows, logits, strict=True)):
+        if window.positions:
+            best = window.position + int(both[:, window.positions].sum(axis=0).argmax())
+            yield number, best, best
+
+
+def _windows_with_most_context(windows: Sequence[Window]) -> np.ndarray:
+    """Finds for each token of the context the window whose spans may start at it."""
+    homes, best = np.zeros(windows[-1].end, int), np.full(windows[-1].end, -1.0)
+    for number, (start, end, _) in enumerate(windows):
+        tokens = np.arange(start, end)
+        context = np.minimum(tokens - start, end - 1 - tokens) + 0.01 * (end - start)
+        better = context > best[tokens]
+        homes[tokens[better]], best[tokens[better]] = number, context[better]
+    return homes

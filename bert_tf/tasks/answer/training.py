@@ -12,12 +12,14 @@ from bert_tf.base.logs import get_logger
 from bert_tf.base.options import PathName, group, internal, option
 from bert_tf.formats.sources import Rows, data_option, one_source
 from bert_tf.formats.squad import Question, read_questions, without_answers
+from bert_tf.tasks.answer.evaluation import AnswerEvaluator
 from bert_tf.tasks.answer.task import (
     ANSWER_LENGTH,
     DOC_STRIDE,
     N_BEST_SIZE,
     QUERY_LENGTH,
     AnswerTask,
+    Rules,
 )
 from bert_tf.tasks.options import FineTuningOptions, length_option
 from bert_tf.tasks.splits import Sources, Splits
@@ -95,16 +97,9 @@ class AnswerTraining(FineTuning[AnswerTask, AnswerOptions, AnswerDataOptions]):
     task_class, run_options, evaluation_options = AnswerTask, AnswerOptions, AnswerDataOptions
     name, command = "answer", "run_squad"
     summary = "Answer questions about a text."
+    evaluator, exporter = AnswerEvaluator, "bert_tf.tasks.answer.export:AnswerExporter"
     data_flags = {**FineTuning.data_flags, "test": "predict_file"}
-    remembered = (
-        "max_seq_length",
-        "doc_stride",
-        "max_query_length",
-        "n_best_size",
-        "max_answer_length",
-        "version_2_with_negative",
-        "null_score_diff_threshold",
-    )
+    remembered = ("max_seq_length", *Rules._fields)
 
     def read_splits(self, task: AnswerTask, options: AnswerOptions) -> tuple[AnswerTask, Splits]:
         """Reads a run's files. Without a dev file, questions to predict are scored if they can."""
@@ -128,7 +123,7 @@ class AnswerTraining(FineTuning[AnswerTask, AnswerOptions, AnswerDataOptions]):
     def read(
         self, task: AnswerTask, sources: Sources, options: AnswerDataOptions
     ) -> tuple[AnswerTask, Splits]:
-        with_negative, encoding = task.span_rules.version_2_with_negative, options.reading.encoding
+        with_negative, encoding = task.rules.version_2_with_negative, options.reading.encoding
         return task, sources.read(
             lambda source, role: read_questions(source, role == "train", with_negative, encoding)
         )

@@ -1,56 +1,45 @@
 """A classifier or a regressor as a graph."""
 
-import dataclasses
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import tensorflow as tf
 
 from bert_tf.batching.windows import Texts
 from bert_tf.export.exporter import Inputs, Outputs, WholeTextExporter
-from bert_tf.formats.labels import LabelSet
 from bert_tf.layers.heads import merge_rows, merge_rows_to_onnx
-from bert_tf.tasks.classify.encoding import result_row
+from bert_tf.tasks.classify.task import ClassifyTask
 
 if TYPE_CHECKING:
     from bert_tf.layers.onnx_graph import OnnxGraph
 
 
-@dataclasses.dataclass(eq=False)
-class ClassifyExporter(WholeTextExporter):
-    """Exports the labels' logits and probabilities, or a regressor's `score`.
-
-    `row_mask` is that of `merge_rows`, and `pools_windows` that of `classification_of`.
-    """
-
-    labels: LabelSet
-    row_mask: np.ndarray | None
-    pools_windows: bool
+class ClassifyExporter(WholeTextExporter[ClassifyTask]):
+    """Exports the labels' logits and probabilities, or a regressor's `score`."""
 
     @property
     def _is_multi_label(self) -> bool:
-        return self.labels.problem_type == "multi_label"
+        return self.task.problem_type == "multi_label"
 
     def from_ids(self, inputs: Inputs) -> Outputs:
-        logits = merge_rows(self.runner.model(inputs), self.row_mask, self.labels.problem_type)
-        if not self.labels.names:
+        logits = merge_rows(self.runner.model(inputs), self.task.row_mask, self.task.problem_type)
+        if not self.task.labels:
             return {"score": logits[:, 0]}
         activation = tf.sigmoid if self._is_multi_label else tf.nn.softmax
         return {"logits": logits, "probabilities": activation(logits)}
 
     def to_onnx(self, graph: "OnnxGraph") -> None:
         rows = self.runner.model.to_onnx(graph)
-        logits = merge_rows_to_onnx(graph, rows, self.row_mask, self.labels.problem_type)
-        if self.labels.names:
+        logits = merge_rows_to_onnx(graph, rows, self.task.row_mask, self.task.problem_type)
+        if self.task.labels:
             self.add_logits(graph, logits, by="Sigmoid" if self._is_multi_label else "Softmax")
         else:
             graph.output("score", graph.op("Gather", logits, 0, axis=1))
 
     def merge_windows(self, outputs: Outputs, example_index: tf.Tensor) -> Outputs:
-        """The rules of `classification_of`."""
-        if not self.labels.names:
+        """Joins the windows as `ClassifyTask.decode` does."""
+        if not self.task.labels:
             return {"score": tf.math.segment_mean(outputs["score"], example_index)}
-        if self.pools_windows:
+        if self.task.pools_windows:
             centred = outputs["logits"] - tf.reduce_mean(outputs["logits"], 1, keepdims=True)
             largest = tf.math.segment_max(centred, example_index)
             shares = tf.exp(centred - tf.gather(largest, example_index))
@@ -63,8 +52,8 @@ class ClassifyExporter(WholeTextExporter):
 
     def expected(self, probes: list[Texts]) -> list[dict[str, Any]]:
         return [
-            {"probabilities": result_row(each), "truncated": each.truncated}
-            if self.labels.names
+            {"probabilities": list(each.probabilities.values()), "truncated": each.truncated}
+            if self.task.labels
             else {"score": each.score, "truncated": each.truncated}
             for each in self.results(probes)
         ]

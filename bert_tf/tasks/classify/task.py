@@ -16,16 +16,13 @@ from bert_tf.formats.labels import LabelSet
 from bert_tf.objectives.distillation import OutputKind
 from bert_tf.objectives.objective import Objective, Tensors
 from bert_tf.objectives.supervised import BinaryCrossEntropy, CrossEntropy, SquaredError
-from bert_tf.reports.results import Encoded
-from bert_tf.runtime.runner import Runner, Session
-from bert_tf.tasks.classify.encoding import Classification, classification_of, targets_of
-from bert_tf.tasks.classify.evaluation import ClassifyEvaluator
+from bert_tf.reports.results import Encoded, Result
+from bert_tf.runtime.runner import Session
 from bert_tf.tasks.task import Task, as_text_or_pair, label_config
 
 if TYPE_CHECKING:
     import tensorflow as tf
 
-    from bert_tf.export.exporter import Exporter
     from bert_tf.layers.base import BertModel, Mode
 
 _TITLES = {"multi_label": "multi-label classification", "regression": "regression"}
@@ -37,6 +34,21 @@ _ACTIVATIONS: dict[str, Callable[[float], float]] = {
     "ReLU": lambda score: max(score, 0),
     "Softplus": lambda score: np.logaddexp(score, 0),
 }
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Classification(Result):
+    """A text's likeliest `label`, with its probability as `score`. A regressor has only a `score`.
+
+    `labels` has each label that applies: for a multi-label model, those above 0.5.
+    `truncated` says that part of the text was not read.
+    """
+
+    label: str | None
+    score: float
+    labels: tuple[str, ...]
+    probabilities: dict[str, float]
+    truncated: bool
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -98,8 +110,14 @@ class ClassifyTask(Task):
 
     def encode(self, examples: Sequence[LabelledTexts], title: str | None = None) -> Encoded:
         windows, truncated = self.windows([example.texts for example in examples], title)
-        targets = targets_of(examples, self.label_set)[windows.example_index]
+        targets = self.targets(examples)[windows.example_index]
         return Encoded(examples, windows.finish(targets), truncated)
+
+    def targets(self, examples: Sequence[LabelledTexts]) -> np.ndarray:
+        """Returns classes or scores [examples], or 0s and 1s [examples, labels]. None gives 0."""
+        blank = np.zeros(len(self.labels) if self.problem_type == "multi_label" else ())
+        targets = [blank if example.target is None else example.target for example in examples]
+        return np.array(targets, np.float32)
 
     def build_model(self, dtype: str, skip_init: bool = False) -> "BertModel":
         from bert_tf.layers.models import BertClassifier
@@ -130,15 +148,32 @@ class ClassifyTask(Task):
             return super().outputs_of_export(session, examples)
         return {"logits": session.run(examples, ["score"])["score"][:, None]}
 
-    def decode(
-        self, example: LabelledTexts, details: bool, outputs: list[Arrays]
-    ) -> Classification:
+    def decode(self, example: Any, details: bool, outputs: list[Arrays]) -> Classification:
+        """Joins a text's windows: by their mean, or with several labels by each one's highest."""
+        from scipy import special
+
         logits = np.concatenate([window["logits"] for window in outputs])
-        return classification_of(logits, self.label_set, details, self.pools_windows)
+        if self.problem_type == "regression":
+            return Classification(None, float(logits.mean()), (), {}, truncated=details)
+        if self.pools_windows:
+            logits = pool_windows(logits)
+        if self.problem_type == "multi_label":
+            row = special.expit(logits).max(axis=0)
+            applying = np.flatnonzero(row > 0.5)
+        else:
+            row = special.softmax(logits, axis=1).mean(axis=0)
+            applying = row.argmax(keepdims=True)
+        return Classification(
+            label=self.labels[row.argmax()],
+            score=float(row.max()),
+            labels=tuple(self.labels[number] for number in applying),
+            probabilities=dict(zip(self.labels, row.tolist(), strict=True)),
+            truncated=details,
+        )
 
     def relevance(self, logits: np.ndarray, label: str | None) -> float:
-        """A cross-encoder's score for one window: the probability of `label`, or its one output."""
-        result = classification_of(logits, self.label_set, truncated=False)
+        """Scores one window as a cross-encoder: the probability of `label`, or its one output."""
+        result = self.decode(None, False, [{"logits": logits}])
         if label:
             return result.probabilities[label]
         if not (activate := _ACTIVATIONS.get(self.activation.rpartition(".")[2])):
@@ -147,9 +182,6 @@ class ClassifyTask(Task):
                 "gives its scores without it."
             )
         return float(activate(result.score))
-
-    def evaluator(self) -> ClassifyEvaluator:
-        return ClassifyEvaluator(self.label_set, self.metrics)
 
     # Inputs from users.
 
@@ -206,7 +238,13 @@ class ClassifyTask(Task):
         content |= label_config(self.row_labels or self.labels)
         return {**content, "problem_type": f"{self.problem_type}_classification"}
 
-    def exporter(self, runner: Runner) -> "Exporter":
-        from bert_tf.tasks.classify.export import ClassifyExporter
 
-        return ClassifyExporter(self, runner, self.label_set, self.row_mask, self.pools_windows)
+def pool_windows(logits: np.ndarray) -> np.ndarray:
+    """Joins logits [windows, labels] into [1, labels] by log-sum-exp.
+
+    In a mean, the windows that say nothing would drown the one that decides.
+    """
+    if len(logits) == 1:
+        return logits
+    centred = logits - logits.mean(axis=1, keepdims=True)
+    return np.asarray(np.logaddexp.reduce(centred, axis=0, keepdims=True))

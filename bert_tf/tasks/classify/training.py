@@ -31,7 +31,7 @@ from bert_tf.formats.sources import Examples, Source
 from bert_tf.objectives.contrastive import Contrastive, LabelledBatches
 from bert_tf.runtime.runner import Runner
 from bert_tf.tasks import defaults
-from bert_tf.tasks.classify.encoding import targets_of
+from bert_tf.tasks.classify.evaluation import ClassifyEvaluator
 from bert_tf.tasks.classify.task import ClassifyTask
 from bert_tf.tasks.embed.task import EmbedTask
 from bert_tf.tasks.options import FineTuningOptions
@@ -135,6 +135,7 @@ class ClassifyTraining(FineTuning[ClassifyTask, ClassifyOptions, ClassifyDataOpt
     task_class, run_options, evaluation_options = ClassifyTask, ClassifyOptions, ClassifyDataOptions
     name, command = "classify", "run_classifier"
     summary = "Classify or score texts: your own table, or GLUE."
+    evaluator, exporter = ClassifyEvaluator, "bert_tf.tasks.classify.export:ClassifyExporter"
     remembered = ("max_seq_length", "long_text")
 
     def plan_model(self, options: ClassifyOptions, scratch: Path) -> ModelPlan:
@@ -223,8 +224,7 @@ class ClassifyTraining(FineTuning[ClassifyTask, ClassifyOptions, ClassifyDataOpt
             objective = Contrastive(_FEW_SHOT_SCALE, of_first_tokens=True)
             head = LogisticHead(task, sequences, is_balanced)
             return task, TrainingSet(batches, [objective], fit_head=head.fit)
-        targets = targets_of(examples, task.label_set)
-        weights = balanced_weights(targets, task.label_set) if is_balanced else None
+        weights = balanced_weights(task.targets(examples), task.label_set) if is_balanced else None
         return task, TrainingSet(sequences, [task.loss(weights)])
 
     def fit_defaults(

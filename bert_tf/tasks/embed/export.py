@@ -11,6 +11,7 @@ from bert_tf.layers.encoder import row_starts
 from bert_tf.layers.heads import pool, pool_to_onnx, project, project_to_onnx
 from bert_tf.runtime.runner import Runner
 from bert_tf.tasks.embed.task import EmbedTask
+from bert_tf.tasks.task import Task
 
 if TYPE_CHECKING:
     from bert_tf.layers.onnx_graph import OnnxGraph
@@ -18,22 +19,21 @@ if TYPE_CHECKING:
 _PLAIN_POOLINGS = {"mean_embedding": "mean", "cls_embedding": "cls"}
 
 
-class EmbedExporter(WholeTextExporter):
-    """Exports the model's own `embedding` of `size` numbers, and two plain poolings.
+class EmbedExporter(WholeTextExporter[EmbedTask]):
+    """Exports the model's own `embedding`, and two plain poolings.
 
     The first `unpooled_tokens` do not count in the model's own. Texts get its default prompt,
     which ids must already hold.
     """
 
-    def __init__(self, task: Any, runner: Runner) -> None:
+    def __init__(self, task: Task, runner: Runner) -> None:
         """Takes any model, such as a pre-trained one, as its encoder."""
-        task = EmbedTask(task.config, task.tokenizer, task.settings)
-        super().__init__(task, Runner(task, encoder_of(runner.model)))
-        self.pooling, self.size = task.pipeline, task.size
-        self.unpooled_tokens = task.unpooled_tokens
+        embedder = EmbedTask(task.config, task.tokenizer, task.settings)
+        super().__init__(embedder, Runner(embedder, encoder_of(runner.model)))
+        self.pooling = embedder.pipeline
 
     def from_ids(self, inputs: Inputs) -> Outputs:
-        encoder, skipped = self.runner.model, self.unpooled_tokens
+        encoder, skipped = self.runner.model, self.task.unpooled_tokens
         hidden, starts = encoder(inputs)["sequence_output"], row_starts(inputs["input_ids"])
         rows, length = tf.unstack(tf.shape(inputs["input_ids"]))
         text_of = tf.where(tf.cast(inputs["input_mask"], tf.bool), tf.range(rows)[:, None], -1)
@@ -49,8 +49,9 @@ class EmbedExporter(WholeTextExporter):
         graph.output("sequence_output", hidden, "length", hidden_size)
         for name, mode in _PLAIN_POOLINGS.items():
             graph.output(name, pool_to_onnx(graph, [mode], hidden), hidden_size)
-        pooled = pool_to_onnx(graph, self.pooling.pooling, hidden, self.unpooled_tokens)
-        graph.output("embedding", project_to_onnx(graph, encoder, self.pooling, pooled), self.size)
+        pooled = pool_to_onnx(graph, self.pooling.pooling, hidden, self.task.unpooled_tokens)
+        own = project_to_onnx(graph, encoder, self.pooling, pooled)
+        graph.output("embedding", own, self.task.size)
 
     def as_read(self, texts: tuple[tf.Tensor, ...]) -> tuple[tf.Tensor, ...]:
         texts = super().as_read(texts)

@@ -1,8 +1,7 @@
 """Embeddings: the last layer's vectors, pooled into one for each text."""
 
-import pkgutil
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Self, cast
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
@@ -16,13 +15,12 @@ from bert_tf.checkpoints import names
 from bert_tf.checkpoints.sentence_modules import PoolingConfig, default_prompt, with_pooling
 from bert_tf.objectives.objective import Tensors
 from bert_tf.reports.results import Encoded
-from bert_tf.runtime.runner import Runner, Session
+from bert_tf.runtime.runner import Session
 from bert_tf.tasks.task import Tally, Task, as_text, as_text_or_pair
 
 if TYPE_CHECKING:
     import tensorflow as tf
 
-    from bert_tf.export.exporter import Exporter
     from bert_tf.layers.base import BertModel, Mode
 
 _log = get_logger(__name__)
@@ -189,10 +187,6 @@ class EmbedTask(Task):
 
     def as_json(self, result: np.ndarray) -> dict[str, Any]:
         return {"embedding": result.tolist()}
-
-    def exporter(self, runner: Runner) -> "Exporter":
-        make = pkgutil.resolve_name("bert_tf.tasks.embed.export:EmbedExporter")
-        return cast("Exporter", make(self, runner))
 
 
 def _first_marked(examples: Arrays) -> np.ndarray:

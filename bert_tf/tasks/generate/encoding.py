@@ -1,110 +1,22 @@
-"""Turns sources and targets into sequences and packed batches, and runs the search on them."""
+"""Batches of sources with their targets, packed so that both sides fill their rows."""
 
 import dataclasses
 import hashlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
-from bert_tf.base.logs import get_logger
 from bert_tf.batching import packing
 from bert_tf.batching.packing import DECODER_KEYS, Arrays, Shapes, round_up
-from bert_tf.batching.sequences import Sequences, batch_members, count_work
-from bert_tf.batching.windows import LengthRule, make_windows
-from bert_tf.checkpoints.generation_config import GenerationConfig
-from bert_tf.formats.parallel import SourceTargets
-from bert_tf.reports.results import Result
-from bert_tf.runtime.runner import Runner, batches_by_length, map_batches
-from bert_tf.tokenization.unknown_words import warn_if_often_unknown
-from bert_tf.tokenization.wordpiece import Tokenizer
+from bert_tf.batching.sequences import Sequences, batch_members
 
-_log = get_logger(__name__)
-
-_LENGTH_STEP = 16
 # Training compiles kernels for each shape, so sizes come in steps.
 _ROWS_STEP, _LABEL_STEP = 4, 64
 _SHORT_STEPS, _LONG_STEPS = (8, 8), (64, 32)  # For the rows of sources and of targets.
 _SHORT_ROW = 64  # Longer rows are easier to fill evenly, and cost more in attention.
 _LONG_ROW = 128
 _ROOM = 1.1
-SOURCE_KEYS = ("input_ids", "input_mask")
-
-# A step of a search has only one token for each beam, so it takes more sources to fill it.
-_SEARCH_GAIN = 8
-_TOKENS_A_BEAM = 32
-
-
-@dataclasses.dataclass(frozen=True, repr=False)
-class Generation(Result):
-    """A generated `text`, with its log-probability over length ** `length_penalty` as `score`.
-
-    `truncated` says that the source was too long to read whole, and `reached_max_length` that the
-    text was cut off before its end.
-    """
-
-    text: str
-    score: float
-    truncated: bool
-    reached_max_length: bool
-
-
-def encode_sources(
-    examples: Sequence[SourceTargets],
-    tokenizer: Tokenizer,
-    length: int,
-    rule: LengthRule,
-    title: str | None,
-) -> tuple[Sequences, list[bool]]:
-    """The sources as sequences, and for each whether it was cut."""
-    sources = [example.source for example in examples]
-    title = title and f"{title}, sources"
-    return _encode(sources, tokenizer, length, rule, title, f"--max_seq_length={length}")
-
-
-def encode_targets(
-    examples: Sequence[SourceTargets],
-    tokenizer: Tokenizer,
-    ends: tuple[int, int],
-    limit: int,
-    title: str | None,
-) -> Sequences:
-    """All the examples' targets as sequences, each between the two ids of `ends`."""
-    targets = [target for example in examples for target in example.targets]
-    title = title and f"{title}, targets"
-    sequences, _ = _encode(
-        targets, tokenizer, limit + 1, LengthRule("truncate"), title, f"--max_target_length={limit}"
-    )
-    sequences.token_ids[sequences.starts[:-1]] = ends[0]
-    sequences.token_ids[sequences.starts[1:] - 1] = ends[1]
-    counts = [len(example.targets) for example in examples]
-    return dataclasses.replace(sequences, example_index=np.repeat(np.arange(len(counts)), counts))
-
-
-def _encode(
-    texts: Sequence[str],
-    tokenizer: Tokenizer,
-    length: int,
-    rule: LengthRule,
-    title: str | None,
-    limit: str,
-) -> tuple[Sequences, list[bool]]:
-    windows, cut = make_windows([(text,) for text in texts], tokenizer, length, rule)
-    sequences = windows.finish()
-    if title:
-        tokens = len(sequences.token_ids) - 2 * len(texts)
-        _log.info("%s: %d texts, %.1f tokens on average.", title, len(texts), tokens / len(texts))
-        if any(cut):
-            advice = "Raise it. Past the model's positions, raise --max_position_embeddings."
-            _log.warning("%s: %s cuts %d of %d texts. %s", title, limit, sum(cut), len(cut), advice)
-        unknown = np.count_nonzero(sequences.token_ids == tokenizer.vocabulary.unk_id)
-        warn_if_often_unknown(tokenizer, int(unknown), tokens, title, texts)
-    return sequences, cut
-
-
-def roomy_length(targets: Sequences) -> int:
-    """A `max_target_length` that leaves the longest of these targets a quarter to spare."""
-    return round_up(int(1.25 * np.diff(targets.starts).max()), _LENGTH_STEP)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -196,44 +108,3 @@ def _row_lengths(needed: list[int], shapes: Shapes) -> list[int]:
         needed = np.ceil(lengths).astype(int).tolist()
     steps = _LONG_STEPS if needed[0] > _LONG_ROW and not shapes.fixed else _SHORT_STEPS
     return list(map(round_up, needed, steps)) if shapes.for_training else needed
-
-
-def search_sources(
-    runner: Runner,
-    sources: Sequences,
-    rules: GenerationConfig,
-    batch_size: int | None,
-    title: str | None,
-) -> list[Arrays]:
-    """Runs the beam search for each source, in batches of similar lengths."""
-    count_work(len(sources) * rules.num_beams * rules.max_target_length)
-    scalars = {
-        name: np.array(value, np.float32 if isinstance(value, float) else np.int32)
-        for name, value in rules._asdict().items()
-    }
-    costs = (np.diff(sources.starts) + _TOKENS_A_BEAM * rules.num_beams // 4) / _SEARCH_GAIN
-
-    def run_batch(chosen: np.ndarray) -> list[Arrays]:
-        padded = sources.take(chosen)
-        outputs = runner.run_packed({**{key: padded[key] for key in SOURCE_KEYS}, **scalars})
-        return [{name: rows[n] for name, rows in outputs.items()} for n in range(len(chosen))]
-
-    return map_batches(batches_by_length(costs, batch_size), run_batch, title)
-
-
-def target_losses(runner: Runner, pairs: Pairs, batch_size: int | None) -> list[Arrays]:
-    """The loss of every target token, batch by batch."""
-    sources, targets = pairs.sources, pairs.targets
-    lengths = np.diff(sources.starts)[targets.example_index] + np.diff(targets.starts)
-    return [
-        runner.run_packed(pack_pairs(pairs.take(chosen), Shapes()))
-        for chosen in batches_by_length(lengths, batch_size)
-    ]
-
-
-def cut_off_warning(count: int, total: int, max_target_length: int) -> str:
-    return (
-        f"{count} of {total} output(s) were cut off at {max_target_length} tokens. Raise "
-        "--max_target_length (`max_length` in `generate`) or, if they repeat themselves, give "
-        "--no_repeat_ngram_size."
-    )

@@ -15,7 +15,7 @@ from bert_tf.formats.sources import Examples
 from bert_tf.reports.evaluation import Evaluation
 from bert_tf.reports.results import Encoded, Predictions
 from bert_tf.reports.review import Evaluator, write_rows
-from bert_tf.tasks.generate.encoding import Generation, cut_off_warning
+from bert_tf.tasks.generate.task import GenerateTask, Generation
 from bert_tf.tokenization.words import IDEOGRAPHS, UNSPACED, compose
 
 _log = get_logger(__name__)
@@ -29,18 +29,15 @@ _UNSPACED_SHARE, _CHINESE_SHARE = 0.2, 0.95
 _ROUGE_KINDS = {"eval_rouge1": "rouge1", "eval_rouge2": "rouge2", "eval_rouge_l": "rougeL"}
 
 
-@dataclasses.dataclass(frozen=True)
-class GenerateEvaluator(Evaluator):
-    """Evaluates generated texts. `lowercase` is for a model that writes no capitals."""
+class GenerateEvaluator(Evaluator[GenerateTask]):
+    """Evaluates generated texts, ignoring case for a model that writes no capitals."""
 
-    lowercase: bool
-    max_target_length: int
     metric = "eval_chrf"  # Unlike BLEU, it is steady for short outputs and for poor ones.
 
     def score(self, encoded: Encoded, predictions: Predictions, batch_size: int) -> Evaluation:
         texts = [result.text for result in predictions.results]
         targets = [example.targets for example in encoded.examples]
-        evaluation = score_generations(texts, targets, self.lowercase)
+        evaluation = score_generations(texts, targets, self.task.tokenizer.do_lower_case)
         evaluation.scores["eval_loss"] = float(predictions.losses().mean())
         return dataclasses.replace(evaluation, warning=self._warning(predictions.results))
 
@@ -63,7 +60,7 @@ class GenerateEvaluator(Evaluator):
 
     def _warning(self, results: Sequence[Generation]) -> str | None:
         count = sum(result.reached_max_length for result in results)
-        return cut_off_warning(count, len(results), self.max_target_length) if count else None
+        return self.task.cut_off_warning(count, len(results)) if count else None
 
 
 class _Words:
@@ -76,7 +73,7 @@ class _Words:
 def score_generations(
     outputs: Sequence[str], targets: Sequence[Sequence[str]], lowercase: bool
 ) -> Evaluation:
-    """BLEU, chrF and ROUGE, each from 0 to 100. An output may have several targets."""
+    """Computes BLEU, chrF and ROUGE, each from 0 to 100. An output may have several targets."""
     from rouge_score.rouge_scorer import RougeScorer
     from sacrebleu.metrics import BLEU, CHRF
 
@@ -98,7 +95,7 @@ def score_generations(
 
 
 def _bleu_tokenizer(targets: Iterable[str]) -> str:
-    """The name of the sacreBLEU tokenizer that suits the targets' script."""
+    """Names the sacreBLEU tokenizer that suits the targets' script."""
     text = " ".join(targets)
     unspaced = len(_UNSPACED.findall(text))
     if unspaced <= _UNSPACED_SHARE * len(_WORD.findall(text)):

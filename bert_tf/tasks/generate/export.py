@@ -1,30 +1,23 @@
 """An encoder and decoder as a graph, with the beam search inside."""
 
-import dataclasses
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import tensorflow as tf
 
 from bert_tf.base.errors import UserError
-from bert_tf.batching.windows import Texts
-from bert_tf.checkpoints.generation_config import GenerationConfig
 from bert_tf.export.exporter import Inputs, Outputs, WholeTextExporter
 from bert_tf.layers.beam_search import search
-from bert_tf.tokenization.spacing import Detokenizer
+from bert_tf.tasks.generate.task import GenerateTask
 
 if TYPE_CHECKING:
     from bert_tf.layers.onnx_graph import OnnxGraph
 
 
-@dataclasses.dataclass(eq=False)
-class GenerateExporter(WholeTextExporter):
+class GenerateExporter(WholeTextExporter[GenerateTask]):
     """Exports the search's `output_ids`, and for a text the fields of a `Generation`."""
 
-    config: GenerationConfig
-    detokenizer: Detokenizer
-
     def from_ids(self, inputs: Inputs) -> Outputs:
-        return search(self.runner.model, inputs, self.config)
+        return search(self.runner.model, inputs, self.task.rules)
 
     def to_onnx(self, graph: "OnnxGraph") -> None:
         raise UserError(
@@ -34,13 +27,10 @@ class GenerateExporter(WholeTextExporter):
 
     def merge_windows(self, outputs: Outputs, example_index: tf.Tensor) -> Outputs:
         """Spells the ids as `Detokenizer.text` does. A source has only one window."""
-        spellings, outputs = self.detokenizer.spellings, dict(outputs)
+        spellings, outputs = self.task.detokenizer.spellings, dict(outputs)
         ids = outputs.pop("output_ids")
         ids = tf.ragged.boolean_mask(ids, (ids >= 0) & (ids < len(spellings)))
         text = tf.strings.reduce_join(tf.gather(spellings, ids), 1)
-        for pattern, replacement in self.detokenizer.substitutions:
+        for pattern, replacement in self.task.detokenizer.substitutions:
             text = tf.strings.regex_replace(text, pattern, replacement)
         return {**outputs, "text": text}
-
-    def expected(self, probes: list[Texts]) -> list[dict[str, Any]]:
-        return list(map(dataclasses.asdict, self.results(probes)))

@@ -5,35 +5,55 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from bert_tf.base.errors import UserError
 from bert_tf.base.logs import get_logger
 from bert_tf.base.options import Options, option
 from bert_tf.batching.packing import DECODER_KEYS, Arrays, Shapes
+from bert_tf.batching.sequences import Sequences, count_work
+from bert_tf.batching.windows import LengthRule, make_windows
 from bert_tf.checkpoints import names, source
 from bert_tf.checkpoints.generation_config import NO_END, GenerationConfig
 from bert_tf.formats.parallel import SourceTargets
 from bert_tf.objectives.objective import Tensors
 from bert_tf.objectives.supervised import SmoothedCrossEntropy
-from bert_tf.reports.results import Encoded, Predictions
-from bert_tf.runtime.runner import Runner
-from bert_tf.tasks.generate import encoding
-from bert_tf.tasks.generate.encoding import Generation, Pairs
-from bert_tf.tasks.generate.evaluation import GenerateEvaluator, cut_off_warning
+from bert_tf.reports.results import Encoded, Predictions, Result
+from bert_tf.runtime.runner import Runner, batches_by_length, map_batches
+from bert_tf.tasks.generate.encoding import Pairs, pack_pairs
 from bert_tf.tasks.task import Tally, Task, as_text
 from bert_tf.tokenization import spacing
 from bert_tf.tokenization.spacing import Detokenizer
+from bert_tf.tokenization.unknown_words import warn_if_often_unknown
 from bert_tf.tokenization.wordpiece import Tokenizer
 
 if TYPE_CHECKING:
     import tensorflow as tf
 
-    from bert_tf.export.exporter import Exporter
     from bert_tf.layers.base import BertModel, Mode
 
 _log = get_logger(__name__)
 
 _DEFAULT_TARGET_LENGTH = 128
 _MOST_BEAMS = 256
+_SOURCE_KEYS = ("input_ids", "input_mask")
+# A step of a search has only one token for each beam, so it takes more sources to fill it.
+_SEARCH_GAIN = 8
+_TOKENS_A_BEAM = 32
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Generation(Result):
+    """A generated `text`, with its log-probability over length ** `length_penalty` as `score`.
+
+    `truncated` says that the source was too long to read whole, and `reached_max_length` that the
+    text was cut off before its end.
+    """
+
+    text: str
+    score: float
+    truncated: bool
+    reached_max_length: bool
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -97,22 +117,30 @@ class GenerateTask(Task):
         end_id = self.rules.end_id
         return self.tokenizer.vocabulary.sep_id if end_id == NO_END else int(end_id)
 
+    # From examples to results.
+
     def encode(self, examples: Sequence[SourceTargets], title: str | None = None) -> Encoded:
         """Encodes the sources. The `details` say which of them were truncated."""
-        sources, truncated = encoding.encode_sources(
-            examples, self.tokenizer, self.max_seq_length, self.length_rule, title
-        )
-        return Encoded(examples, sources, truncated)
+        texts, length = [example.source for example in examples], self.max_seq_length
+        title, flag = f"{title}, sources" if title else "", f"--max_seq_length={length}"
+        sources, cut = _encode(texts, self.tokenizer, length, self.length_rule, title, flag)
+        return Encoded(examples, sources, cut)
 
     def with_targets(
         self, encoded: Encoded, limit: int | None = None, title: str | None = None
     ) -> Pairs:
         """Encodes the targets too. Without a `limit`, they are cut where the positions end."""
-        positions, ends = self.config.usable_positions, (self.rules.start_id, self.target_end_id)
-        targets = encoding.encode_targets(
-            encoded.examples, self.target_tokenizer, ends, min(limit or positions, positions), title
-        )
-        return Pairs(encoded.sequences, targets)
+        positions = self.config.usable_positions
+        limit = min(limit or positions, positions)
+        texts = [target for example in encoded.examples for target in example.targets]
+        title, flag = f"{title}, targets" if title else "", f"--max_target_length={limit}"
+        rule = LengthRule("truncate")
+        targets, _ = _encode(texts, self.target_tokenizer, limit + 1, rule, title, flag)
+        targets.token_ids[targets.starts[:-1]] = self.rules.start_id
+        targets.token_ids[targets.starts[1:] - 1] = self.target_end_id
+        counts = [len(example.targets) for example in encoded.examples]
+        example_index = np.repeat(np.arange(len(counts)), counts)
+        return Pairs(encoded.sequences, dataclasses.replace(targets, example_index=example_index))
 
     def build_model(self, dtype: str, skip_init: bool = False) -> "BertModel":
         from bert_tf.layers.models import BertSeq2Seq
@@ -120,7 +148,7 @@ class GenerateTask(Task):
         return BertSeq2Seq(self.config, dtype=dtype, skip_init=skip_init)
 
     def pack(self, examples: Arrays, shapes: Shapes) -> Arrays:
-        return encoding.pack_pairs(examples, shapes)
+        return pack_pairs(examples, shapes)
 
     def forward(self, model: Any, batch: Tensors, mode: "Mode") -> dict[str, "tf.Tensor"]:
         """Returns `logits` [target tokens, vocabulary], each given the target's earlier tokens."""
@@ -136,7 +164,7 @@ class GenerateTask(Task):
         if "labels" in batch:
             return {"loss": super().outputs(model, batch, mode)["loss"]}
         rules = GenerationConfig(*(batch[name] for name in GenerationConfig._fields))
-        return search(model, {key: batch[key] for key in encoding.SOURCE_KEYS}, rules)
+        return search(model, {key: batch[key] for key in _SOURCE_KEYS}, rules)
 
     def decode(self, example: SourceTargets, details: bool, outputs: list[Arrays]) -> Generation:
         [found] = outputs
@@ -151,15 +179,37 @@ class GenerateTask(Task):
         title: str | None = None,
     ) -> Predictions:
         """Searches for each source's output. The `outputs` are the losses of any targets."""
-        found = encoding.search_sources(runner, encoded.sequences, self.rules, batch_size, title)
+        found = self.search(runner, encoded.sequences, batch_size, title)
         results = list(map(self.decode, encoded.examples, encoded.details, ([f] for f in found)))
         if not any(example.targets for example in encoded.examples):
             return Predictions(results, [])
-        losses = encoding.target_losses(runner, self.with_targets(encoded), batch_size)
-        return Predictions(results, losses)
+        pairs = self.with_targets(encoded)
+        source_lengths = np.diff(pairs.sources.starts)[pairs.targets.example_index]
+        batches = batches_by_length(source_lengths + np.diff(pairs.targets.starts), batch_size)
+        return Predictions(results, [runner.run_padded(pairs.take(each)) for each in batches])
 
-    def evaluator(self) -> GenerateEvaluator:
-        return GenerateEvaluator(self.tokenizer.do_lower_case, self.rules.max_target_length)
+    def search(
+        self,
+        runner: Runner,
+        sources: Sequences,
+        batch_size: int | None = None,
+        title: str | None = None,
+    ) -> list[Arrays]:
+        """Runs the beam search for each source, in batches of similar lengths."""
+        rules = self.rules
+        count_work(len(sources) * rules.num_beams * rules.max_target_length)
+        scalars = {
+            name: np.array(value, np.float32 if isinstance(value, float) else np.int32)
+            for name, value in rules._asdict().items()
+        }
+        costs = (np.diff(sources.starts) + _TOKENS_A_BEAM * rules.num_beams // 4) / _SEARCH_GAIN
+
+        def run_batch(chosen: np.ndarray) -> list[Arrays]:
+            padded = sources.take(chosen)
+            outputs = runner.run_packed({key: padded[key] for key in _SOURCE_KEYS} | scalars)
+            return [{name: rows[n] for name, rows in outputs.items()} for n in range(len(chosen))]
+
+        return map_batches(batches_by_length(costs, batch_size), run_batch, title)
 
     # Inputs from users, and results for them.
 
@@ -175,8 +225,14 @@ class GenerateTask(Task):
 
     def warn(self, tally: Tally) -> None:
         if tally["cut"]:
-            longest = self.rules.max_target_length
-            _log.warning("%s", cut_off_warning(tally["cut"], tally["examples"], longest))
+            _log.warning("%s", self.cut_off_warning(tally["cut"], tally["examples"]))
+
+    def cut_off_warning(self, count: int, total: int) -> str:
+        return (
+            f"{count} of {total} output(s) were cut off at {self.rules.max_target_length} tokens. "
+            "Raise --max_target_length (`max_length` in `generate`) or, if they repeat themselves, "
+            "give --no_repeat_ngram_size."
+        )
 
     # The stored model.
 
@@ -190,13 +246,25 @@ class GenerateTask(Task):
             source.INPUTS: {**self.settings, **rules._asdict()},
         }
 
-    def exporter(self, runner: Runner) -> "Exporter":
-        from bert_tf.tasks.generate.export import GenerateExporter
 
-        return GenerateExporter(self, runner, self.rules, self.detokenizer)
+def _encode(
+    texts: list[str], tokenizer: Tokenizer, length: int, rule: LengthRule, title: str, flag: str
+) -> tuple[Sequences, list[bool]]:
+    """Makes a sequence of each text. Given a `title`, it logs their size and what `flag` cuts."""
+    windows, cut = make_windows([(text,) for text in texts], tokenizer, length, rule)
+    sequences = windows.finish()
+    if title:
+        tokens = len(sequences.token_ids) - 2 * len(texts)
+        _log.info("%s: %d texts, %.1f tokens on average.", title, len(texts), tokens / len(texts))
+        if any(cut):
+            advice = "Raise it. Past the model's positions, raise --max_position_embeddings."
+            _log.warning("%s: %s cuts %d of %d texts. %s", title, flag, sum(cut), len(cut), advice)
+        unknown = np.count_nonzero(sequences.token_ids == tokenizer.vocabulary.unk_id)
+        warn_if_often_unknown(tokenizer, int(unknown), tokens, title, texts)
+    return sequences, cut
 
 
 @functools.lru_cache(maxsize=8)
 def _for_targets(tokenizer: Tokenizer) -> tuple[Tokenizer, Detokenizer]:
-    """Both go through the whole vocabulary, so the copies of a task share them."""
+    """Makes the targets' tokenizer and its inverse. That is slow, so a task's copies share them."""
     return spacing.for_targets(tokenizer), Detokenizer(tokenizer.vocabulary)

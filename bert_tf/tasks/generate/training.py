@@ -12,6 +12,7 @@ import numpy as np
 from bert_tf.base.errors import UserError
 from bert_tf.base.logs import get_logger
 from bert_tf.base.options import PathName, group, internal, option
+from bert_tf.batching.packing import round_up
 from bert_tf.checkpoints import source
 from bert_tf.checkpoints.generation_config import OTHER_KEYS, GenerationConfig
 from bert_tf.checkpoints.plan import ModelPlan, plan_model
@@ -22,7 +23,8 @@ from bert_tf.formats.parallel import ParallelOptions, SourceTargets
 from bert_tf.formats.sources import Examples, Source, one_source
 from bert_tf.pretraining_data.vocabulary import learn_vocabulary
 from bert_tf.tasks import defaults
-from bert_tf.tasks.generate.encoding import Pairs, roomy_length
+from bert_tf.tasks.generate.encoding import Pairs
+from bert_tf.tasks.generate.evaluation import GenerateEvaluator
 from bert_tf.tasks.generate.task import GenerateTask, GenerationOptions
 from bert_tf.tasks.options import FineTuningOptions
 from bert_tf.tasks.splits import Sources, Splits
@@ -39,6 +41,7 @@ _log = get_logger(__name__)
 # A learnt vocabulary has a token for so many words of the data, within these bounds.
 _WORDS_FOR_A_TOKEN = 100
 _VOCAB_SIZES = (6000, 32_000)
+_LENGTH_STEP = 16
 
 # Examples with their targets, and the name of the sources' column.
 _Labelled = tuple[Examples[SourceTargets], str]
@@ -102,6 +105,7 @@ class GenerateTraining(FineTuning[GenerateTask, GenerateOptions, GenerateDataOpt
     task_class, run_options, evaluation_options = GenerateTask, GenerateOptions, GenerateDataOptions
     name, command = "generate", "run_seq2seq"
     summary = "Translate or summarise: train an encoder with a decoder."
+    evaluator, exporter = GenerateEvaluator, "bert_tf.tasks.generate.export:GenerateExporter"
 
     def prepare(self, options: GenerateOptions, scratch: Path) -> Run:
         if options.do_train and options.train_file and not source.earlier_run(options.folder):
@@ -183,7 +187,8 @@ class GenerateTraining(FineTuning[GenerateTask, GenerateOptions, GenerateDataOpt
         limit = options.data.generation.max_target_length
         pairs = task.with_targets(task.encode(examples, title), limit, "Training data")
         if "max_target_length" not in task.settings:
-            task = task.with_settings(max_target_length=roomy_length(pairs.targets))
+            roomy = int(1.25 * np.diff(pairs.targets.starts).max())  # A quarter to spare.
+            task = task.with_settings(max_target_length=round_up(roomy, _LENGTH_STEP))
         loss = dataclasses.replace(task.objectives[0], label_smoothing=options.label_smoothing)
         initialize = functools.partial(_initialize, pairs.targets.token_ids)
         return task, TrainingSet(pairs, [loss], initialize)

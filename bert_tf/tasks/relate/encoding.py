@@ -1,10 +1,9 @@
-"""Makes a sequence of each pair of spans that may be related, and reads the relations back."""
+"""What a relation model's classes mean, which pairs of spans it reads, and how they are marked."""
 
 import bisect
 import collections
 import dataclasses
 import functools
-import html
 import itertools
 import re
 from array import array
@@ -15,16 +14,12 @@ import numpy as np
 
 from bert_tf.base.errors import UserError, name_some
 from bert_tf.base.logs import get_logger
-from bert_tf.batching.packing import Arrays
-from bert_tf.batching.sequences import SequenceList, Sequences, count_work
+from bert_tf.batching.sequences import count_work
 from bert_tf.checkpoints.names import NUM_MARKERS
 from bert_tf.formats.relations import Passage
 from bert_tf.formats.sources import Examples
 from bert_tf.formats.spans import Link, Span
 from bert_tf.formats.table import plain_name
-from bert_tf.reports.results import Result, highlighted, in_notebook, mark
-from bert_tf.tasks.tag.encoding import Entity
-from bert_tf.tokenization.unknown_words import warn_if_often_unknown
 from bert_tf.tokenization.wordpiece import Tokenizer
 
 _log = get_logger(__name__)
@@ -36,52 +31,6 @@ _LIKELY_NAMES = (*_SURE_NAMES, "other", "na", "none", "keine", "无")
 _DIRECTED = re.compile(r"(.+?)\s*\(\s*e([12])\s*,\s*e[12]\s*\)")
 
 MOST_PAIRS = 100_000
-NO_CLASS = -1  # A pair whose label is not given, or not one of the model's.
-# [CLS] and [SEP], the markers, and a token on either side of each.
-_SHORTEST_SEQUENCE = 2 + 3 * NUM_MARKERS
-
-
-@dataclasses.dataclass(frozen=True, repr=False)
-class Relation(Result):
-    """A relation from `head` to `tail`. `score` is the probability of its `label`."""
-
-    head: Entity
-    tail: Entity
-    label: str
-    score: float
-
-    @property
-    def link(self) -> Link:
-        return Link(self.head.span, self.tail.span, self.label)
-
-
-class Relations(list[Relation]):
-    """A text's relations in the order of their heads. It also has the `text` and its `entities`.
-
-    `distant_pairs` counts the pairs of entities that were too far apart to be read.
-    """
-
-    def __init__(
-        self,
-        relations: Iterable[Relation] = (),
-        text: str = "",
-        entities: Iterable[Entity] = (),
-        distant_pairs: int = 0,
-    ) -> None:
-        super().__init__(relations)
-        self.text, self.entities, self.distant_pairs = text, tuple(entities), distant_pairs
-
-    def _repr_html_(self) -> str:
-        def shown(entity: Entity) -> str:
-            return mark(entity.text, entity.label, [entity.label])
-
-        rows = "".join(
-            f"<tr><td>{shown(each.head)}</td><td>{html.escape(each.label)} →</td>"
-            f"<td>{shown(each.tail)}</td><td>{each.score:.2f}</td></tr>"
-            for each in self
-        )
-        text = highlighted(self.text, [entity.span for entity in self.entities])
-        return in_notebook(text + (f"<table>{rows}</table>" if rows else "<p>No relations.</p>"))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,7 +53,7 @@ class Schema:
 
     @classmethod
     def of_data(cls, train: Examples[Passage], no_relation: str | None) -> Self:
-        """The schema of training data. `no_relation` is the user's label for none, if given."""
+        """Derives it from training data. `no_relation` is the user's label for none, if given."""
         passages, is_export = train.items, train.items[0].marked is None
         links = [link for passage in passages for link in passage.links]
         labels = {link.label for link in links} | {each.label for each in passages if each.label}
@@ -142,7 +91,7 @@ class Schema:
         return [self.no_relation, *relations] if self.no_relation else relations
 
     def link_of(self, name: str, e1: Span, e2: Span) -> Link | None:
-        """What a class says of a pair."""
+        """Returns the relation that a class states for a pair, if any."""
         if name == self.no_relation:
             return None
         if directed := _DIRECTED.fullmatch(name):
@@ -150,7 +99,7 @@ class Schema:
         return Link(e1, e2, name)
 
     def actual_links(self, passage: Passage) -> list[Link]:
-        """The relations that a passage's labels state."""
+        """Lists the relations that a passage's labels state."""
         if passage.label is not None:
             own = self._labels_by_types.get(("", ""))
             if own and _find({passage.label} - own, _LIKELY_NAMES):  # Another file's word for none.
@@ -191,7 +140,7 @@ def without_direction(name: str) -> str:
 
 
 def _find(labels: set[str], names: Sequence[str]) -> str | None:
-    """The label with the earliest of `names`: beside "no_relation", "other" is a relation."""
+    """Finds the label with the earliest of `names`: beside "no_relation", "other" is a relation."""
     by_name = {plain_name(label): label for label in sorted(labels)}
     return next((by_name[name] for name in names if name in by_name), None)
 
@@ -231,7 +180,7 @@ def tokenize_passage(passage: Passage, tokenizer: Tokenizer) -> Tokenized:
 def candidate_pairs(
     passage: Passage, tokens: Tokenized, schema: Schema, distance: int
 ) -> Candidates:
-    """The pairs of spans that are at most `distance` tokens apart, and whose types fit."""
+    """Finds the pairs of spans that are at most `distance` tokens apart, and whose types fit."""
     if passage.marked is not None:
         return Candidates([Pair(*passage.spans)], 0)
     near = list(itertools.islice(_near(sorted(passage.spans), tokens, distance), MOST_PAIRS + 1))
@@ -259,7 +208,7 @@ def _near(spans: Sequence[Span], tokens: Tokenized, distance: int) -> Iterator[P
 
 
 def _count_distant(spans: Sequence[Span], tokens: Tokenized, schema: Schema, distance: int) -> int:
-    """How many pairs of spans are too far apart to be read, though their types may be related."""
+    """Counts the pairs of spans that are too far apart to read, but whose types fit."""
     starts, ends = collections.defaultdict(list), collections.defaultdict(list)
     for span in sorted(spans):
         kind = span.label if schema.signatures else ""
@@ -273,7 +222,7 @@ def _count_distant(spans: Sequence[Span], tokens: Tokenized, schema: Schema, dis
 
 
 def related_distances(passage: Passage, tokenizer: Tokenizer, schema: Schema) -> list[int]:
-    """The tokens between each two related spans. A marked pair is read at any distance."""
+    """Counts the tokens between each two related spans. A marked pair is read at any distance."""
     if passage.marked is not None:
         return []
     tokens = tokenize_passage(passage, tokenizer)
@@ -281,7 +230,7 @@ def related_distances(passage: Passage, tokenizer: Tokenizer, schema: Schema) ->
 
 
 def with_markers(tokens: Tokenized, pair: Pair, first_marker: int, room: int) -> list[int]:
-    """The ids with a marker before and after each span. A long text keeps those nearest to one."""
+    """Puts a marker before and after each span. A long text keeps the ids nearest to one."""
     offsets = (pair.e1.start, pair.e1.end, pair.e2.start, pair.e2.end)
     # Where two markers meet, one span closes before the other opens.
     order = sorted(range(NUM_MARKERS), key=lambda marker: (offsets[marker], marker % 2 == 0))
@@ -296,123 +245,6 @@ def with_markers(tokens: Tokenized, pair: Pair, first_marker: int, room: int) ->
     return list(ids.tolist())
 
 
-@dataclasses.dataclass(frozen=True)
-class PairEncoder:
-    """Turns passages into sequences, and the logits for those into relations."""
-
-    tokenizer: Tokenizer
-    schema: Schema
-    classes: Sequence[str]
-    max_seq_length: int
-    max_distance: int
-
-    def encode(
-        self, passages: Sequence[Passage], title: str | None = None
-    ) -> tuple[Sequences, list[Candidates]]:
-        """A sequence for each pair, and each passage's pairs."""
-        if self.max_seq_length < _SHORTEST_SEQUENCE:
-            raise UserError(
-                f"--max_seq_length must be at least {_SHORTEST_SEQUENCE} for relations."
-            )
-        vocabulary, room = self.tokenizer.vocabulary, self.max_seq_length - 2
-        sequences, by_passage, targets = SequenceList(vocabulary), [], []
-        counts: collections.Counter[str] = collections.Counter()
-        for number, passage in enumerate(passages):
-            tokens = tokenize_passage(passage, self.tokenizer)
-            found = candidate_pairs(passage, tokens, self.schema, self.max_distance)
-            for pair in found.pairs:
-                sequences.add(number, [with_markers(tokens, pair, len(vocabulary), room)])
-            by_passage.append(found)
-            targets += self.targets(passage, found.pairs)
-            counts["tokens"] += len(tokens.ids)
-            counts["unknown"] += int(np.sum(tokens.ids == vocabulary.unk_id))
-            counts["cut"] += len(found.pairs) * (len(tokens.ids) + NUM_MARKERS > room)
-        if title:
-            self._report(title, passages, by_passage, counts["cut"])
-            texts = (passage.text for passage in passages)
-            warn_if_often_unknown(self.tokenizer, counts["unknown"], counts["tokens"], title, texts)
-        return sequences.finish(np.array(targets, np.int32)), by_passage
-
-    def targets(self, passage: Passage, found: Sequence[Pair]) -> list[int]:
-        """Each pair's class: that of the first relation to join it, or else `no_relation`."""
-        numbers = {name: number for number, name in enumerate(self.classes)}
-        if passage.marked is not None:
-            return [numbers.get(passage.label or "", NO_CLASS)]
-        names = {}
-        for head, tail, label in reversed(passage.links):
-            if self.schema.in_text_order and label not in numbers:
-                names[head.bounds, tail.bounds] = f"{label}(e1,e2)"
-                names[tail.bounds, head.bounds] = f"{label}(e2,e1)"
-            else:
-                names[head.bounds, tail.bounds] = label
-        none = self.schema.no_relation or ""
-        return [numbers.get(names.get((e1.bounds, e2.bounds), none), NO_CLASS) for e1, e2 in found]
-
-    def decode(self, passage: Passage, found: Candidates, outputs: list[Arrays]) -> Relations:
-        """A passage's relations, from the outputs for each of its pairs."""
-        text, confidence = passage.text, dict(zip(passage.spans, passage.scores, strict=False))
-        entities = {
-            span: Entity(
-                text[slice(*span.bounds)], span.label, confidence.get(span, 1.0), *span.bounds
-            )
-            for span in sorted(passage.spans)
-        }
-        relations = []
-        for pair, output in zip(found.pairs, outputs, strict=True):
-            name, score = self.likeliest_class(pair, output)
-            if link := self.schema.link_of(name, *pair):
-                head, tail = entities[link.head], entities[link.tail]
-                relations.append(Relation(head, tail, link.label, score))
-        relations.sort(key=lambda relation: relation.link)
-        return Relations(relations, text, entities.values(), found.distant)
-
-    def likeliest_class(self, pair: Pair, output: Arrays) -> tuple[str, float]:
-        """The likeliest of the classes that the pair's types allow, and its probability."""
-        from scipy import special
-
-        allowed = [self.schema.allows(name, *pair) for name in self.classes]
-        probabilities = special.softmax(np.where(allowed, output["logits"][0], -np.inf))
-        return self.classes[probabilities.argmax()], float(probabilities.max())
-
-    def _report(
-        self, title: str, passages: Sequence[Passage], found: Sequence[Candidates], cut: int
-    ) -> None:
-        """Logs the number of pairs, and warns of relations that the model cannot learn."""
-        read, distant = sum(len(each.pairs) for each in found), sum(each.distant for each in found)
-        _log.info("%s: %d texts with %d pairs.", title, len(passages), read)
-        if distant:
-            _log.info("%s: %d pair(s) are too far apart to be read.", title, distant)
-        if cut:
-            _log.info("%s: %d pair(s) are read with only the text nearest to them.", title, cut)
-        unasked = doubled = 0
-        lacking = set()
-        for passage, asked in zip(passages, found, strict=True):
-            facts = as_facts(self.schema.actual_links(passage))
-            joined = {(head, tail) for _, head, tail in facts}
-            doubled += len(facts) - len(joined)
-            ways = {(e1.bounds, e2.bounds) for e1, e2 in asked.pairs}
-            if self.schema.in_text_order:
-                ways |= {way[::-1] for way in ways}
-            unasked += len(joined - ways)
-            lacking |= {label for label, _, _ in facts}
-        lacking -= set(map(without_direction, self.classes))
-        if lacking:
-            _log.warning(
-                f"{title} has relations that the model lacks: {name_some(sorted(lacking))}."
-            )
-        if unasked:
-            _log.warning(
-                f"{title}: {unasked} relation(s) can be neither learnt nor found. Their spans are "
-                f"over --max_distance={self.max_distance} tokens apart, are one and the same, or "
-                "have types that training did not relate."
-            )
-        if doubled:
-            _log.warning(
-                f"{title}: {doubled} relation(s) join a pair that another already joins. A model "
-                "learns and finds one for each pair and direction."
-            )
-
-
 def as_facts(links: Iterable[Link]) -> set[tuple[str, tuple[int, int], tuple[int, int]]]:
-    """What is scored of each relation: its label, and the offsets of its head and its tail."""
+    """Returns what is scored of each relation: its label and its two spans' offsets."""
     return {(label, head.bounds, tail.bounds) for head, tail, label in links}

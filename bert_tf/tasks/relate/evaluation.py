@@ -17,26 +17,24 @@ from bert_tf.reports import review
 from bert_tf.reports.evaluation import Evaluation
 from bert_tf.reports.results import Encoded, Predictions
 from bert_tf.reports.review import Baseline, ErrorTable, Matches, Reviewer
-from bert_tf.tasks.relate.encoding import NO_CLASS, Candidates, PairEncoder, Relations, as_facts
+from bert_tf.tasks.relate.encoding import as_facts
+from bert_tf.tasks.relate.task import NO_CLASS, RelateTask, Relations
 
 _log = get_logger(__name__)
 
 _CHARACTERS_AROUND = 80
 
 
-@dataclasses.dataclass(frozen=True)
-class RelateEvaluator(Reviewer):
+class RelateEvaluator(Reviewer[RelateTask]):
     """Scores as SemEval-2010 Task 8 does: the absence of a relation is never a hit."""
-
-    encoder: PairEncoder
 
     @property
     def metric(self) -> str:
         # A tool's export often has relations with a handful of examples, which would sway a mean.
-        return "eval_micro_f1" if self.encoder.schema.signatures else "eval_macro_f1"
+        return "eval_micro_f1" if self.task.schema.signatures else "eval_macro_f1"
 
     def _match(self, passages: Sequence[Passage], predicted: Iterable[Iterable[Link]]) -> Matches:
-        actual = map(self.encoder.schema.actual_links, passages)
+        actual = map(self.task.schema.actual_links, passages)
         return Matches(map(as_facts, actual), map(as_facts, predicted))
 
     def score(self, encoded: Encoded, predictions: Predictions, batch_size: int) -> Evaluation:
@@ -66,7 +64,7 @@ class RelateEvaluator(Reviewer):
         rows = []
         for index, passage in enumerate(passages):
             [pair] = encoded.details[index].pairs
-            name, score = self.encoder.likeliest_class(pair, found.outputs[index])
+            name, score = self.task.likeliest_class(pair, found.outputs[index])
             identifier = passage.fields.get("id", index + 1)
             rows.append((identifier, passage.marked, name, np.float32(score)))
         names = [name for name in passages[0].fields if name != "id"]
@@ -78,21 +76,20 @@ class RelateEvaluator(Reviewer):
         _log.info("Wrote %d predictions to %s and .txt.", len(rows), path)
 
     def baselines(self, train: Sequence[Passage], dev: Sequence[Passage]) -> list[Baseline]:
-        """A linear model on the TF-IDF of each pair's spans and of the words between them."""
-        sequences, known = self.encoder.encode(train)
-        _, asked = self.encoder.encode(dev)
-        features, dev_features = _features(train, known), _features(dev, asked)
+        """Scores a linear model on the TF-IDF of each pair's spans and the words between them."""
+        known, asked = self.task.encode(train), self.task.encode(dev)
+        features, dev_features = _features(known), _features(asked)
         chosen = review.sample_for_tfidf(features)
-        targets = sequences.targets[chosen]
+        targets = known.sequences.targets[chosen]
         if len(set(targets)) < 2 or not dev_features:
             return []
         numbers = review.predict_by_tfidf(
             [features[n] for n in chosen], targets, dev_features, "single_label"
         )
-        classes, schema = (self.encoder.classes[n] for n in numbers), self.encoder.schema
+        classes, schema = (self.task.labels[n] for n in numbers), self.task.schema
         predicted = [
             [link for pair in pairs if (link := schema.link_of(next(classes), *pair))]
-            for pairs, _ in asked
+            for pairs, _ in asked.details
         ]
         score = self._match(dev, predicted).scores()[self.metric]
         return [Baseline("tfidf", "TF-IDF of the spans and the words between", score)]
@@ -101,14 +98,14 @@ class RelateEvaluator(Reviewer):
         return self._match(dev, map(_links, results)).interval(self.metric)
 
     def errors(self, dev: Examples[Passage], results: Sequence[Relations]) -> ErrorTable:
-        """A row for each pair and direction with a wrong label. A missed one has no confidence."""
+        """Lists each pair and direction with a wrong label. A missed one has no confidence."""
         header = ("line", "text", "head", "tail", "label", "predicted_label", "confidence")
         by_passage = enumerate(map(self._errors_in, dev.items, results))
         return ErrorTable(header, [(index, cells) for index, own in by_passage for cells in own])
 
     def _errors_in(self, passage: Passage, result: Relations) -> Iterator[tuple[Any, ...]]:
-        text, none = passage.text, self.encoder.schema.no_relation or ""
-        facts = sorted(as_facts(self.encoder.schema.actual_links(passage)))
+        text, none = passage.text, self.task.schema.no_relation or ""
+        facts = sorted(as_facts(self.task.schema.actual_links(passage)))
         found = {(each.head.span.bounds, each.tail.span.bounds): each for each in result}
         related = {(head, tail) for _, head, tail in facts}
         for label, head, tail in facts + [(none, *way) for way in found if way not in related]:
@@ -125,8 +122,8 @@ def _links(relations: Relations) -> tuple[Link, ...]:
     return tuple(relation.link for relation in relations)
 
 
-def _features(passages: Sequence[Passage], found: Sequence[Candidates]) -> list[tuple[str, ...]]:
-    """For each pair: its two spans, the text between them, and their types and order."""
+def _features(encoded: Encoded) -> list[tuple[str, ...]]:
+    """Describes each pair: its two spans, the text between them, and their types and order."""
     return [
         (
             each.text[e1.start : e1.end],
@@ -134,6 +131,6 @@ def _features(passages: Sequence[Passage], found: Sequence[Candidates]) -> list[
             each.text[min(e1.end, e2.end) : max(e1.start, e2.start)],
             f"{e1.label} {e2.label} {'forward' if e1 < e2 else 'back'}",
         )
-        for each, own in zip(passages, found, strict=True)
+        for each, own in zip(encoded.examples, encoded.details, strict=True)
         for e1, e2 in own.pairs
     ]

@@ -8,14 +8,11 @@ import tensorflow_text
 from bert_tf.batching.windows import Texts
 from bert_tf.export.exporter import Exporter, Outputs, Signature
 from bert_tf.formats.relations import MARKER, MARKERS
+from bert_tf.tasks.relate.task import RelateTask
 
 
-class RelateExporter(Exporter):
+class RelateExporter(Exporter[RelateTask]):
     """Exports logits for ids with markers, and the signature `relate` for marked texts."""
-
-    @property
-    def _first_marker(self) -> int:
-        return len(self.task.tokenizer.vocabulary)
 
     def text_signatures(self) -> list[Signature]:
         return [self.relate]
@@ -26,7 +23,7 @@ class RelateExporter(Exporter):
         return {"probabilities": probabilities, "label": self.likeliest_label(probabilities)}
 
     def _encode(self, text: tf.Tensor) -> tf.RaggedTensor:
-        """Ids [texts, tokens], with a marker's id in place of each of <e1> to </e2>."""
+        """Makes ids [texts, tokens], with a marker's id in place of each of <e1> to </e2>."""
         parts = tensorflow_text.regex_split(text, MARKER.pattern, MARKER.pattern)
         which = tf.strings.lower(parts.values)[:, None] == tf.constant(MARKERS)
         counts = tf.math.unsorted_segment_sum(
@@ -37,7 +34,7 @@ class RelateExporter(Exporter):
             words = self.tokenizer.encode(tf.where(tf.reduce_any(which, 1), "", parts.values))
         found = tf.where(which)
         markers = tf.RaggedTensor.from_value_rowids(
-            self._first_marker + found[:, 1], found[:, 0], words.nrows()
+            self.task.first_marker + found[:, 1], found[:, 0], words.nrows()
         )
         return parts.with_values(tf.concat([words, markers], 1)).merge_dims(1, 2)
 
@@ -45,7 +42,7 @@ class RelateExporter(Exporter):
         """Cuts a text that is too long as `encoding.with_markers` does."""
         padded = ids.to_tensor()
         length = tf.shape(padded, tf.int64)[1]
-        marked = tf.reshape(tf.where(padded >= self._first_marker)[:, 1], [-1, 1, len(MARKERS)])
+        marked = tf.reshape(tf.where(padded >= self.task.first_marker)[:, 1], [-1, 1, len(MARKERS)])
         distances = tf.reduce_min(tf.abs(tf.range(length)[:, None] - marked), 2)
         is_token = tf.sequence_mask(ids.row_lengths(), length)
         # Of two tokens that are equally near, the earlier stays.

@@ -1,7 +1,9 @@
 """Relation extraction. An example is a text, and each pair of its entities is one sequence."""
 
+import collections
 import dataclasses
 import functools
+import html
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -11,26 +13,72 @@ from bert_tf.base.errors import UserError, name_some
 from bert_tf.base.logs import get_logger
 from bert_tf.batching import packing
 from bert_tf.batching.packing import Arrays, Shapes
+from bert_tf.batching.sequences import SequenceList
 from bert_tf.checkpoints import names
 from bert_tf.checkpoints.names import NUM_MARKERS
 from bert_tf.formats import annotations
 from bert_tf.formats.relations import Passage, from_marked
-from bert_tf.formats.spans import Span, trimmed
+from bert_tf.formats.spans import Link, Span, trimmed
 from bert_tf.objectives.supervised import CrossEntropy
-from bert_tf.reports.results import Encoded
-from bert_tf.runtime.runner import Runner
-from bert_tf.tasks.relate.encoding import NO_CLASS, Candidates, PairEncoder, Relations, Schema
-from bert_tf.tasks.relate.evaluation import RelateEvaluator
-from bert_tf.tasks.tag.encoding import Entity, Tagging
+from bert_tf.reports.results import Encoded, Result, highlighted, in_notebook, mark
+from bert_tf.tasks.relate import encoding
+from bert_tf.tasks.relate.encoding import Candidates, Pair, Schema
+from bert_tf.tasks.tag.task import Entity, Tagging
 from bert_tf.tasks.task import Tally, Task, as_text
+from bert_tf.tokenization.unknown_words import warn_if_often_unknown
 
 if TYPE_CHECKING:
-    from bert_tf.export.exporter import Exporter
     from bert_tf.layers.base import BertModel
 
 _log = get_logger(__name__)
 
 DEFAULT_DISTANCE = 50
+NO_CLASS = -1  # A pair whose label is not given, or not one of the model's.
+# [CLS] and [SEP], the markers, and a token on either side of each.
+_SHORTEST_SEQUENCE = 2 + 3 * NUM_MARKERS
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Relation(Result):
+    """A relation from `head` to `tail`. `score` is the probability of its `label`."""
+
+    head: Entity
+    tail: Entity
+    label: str
+    score: float
+
+    @property
+    def link(self) -> Link:
+        return Link(self.head.span, self.tail.span, self.label)
+
+
+class Relations(list[Relation]):
+    """A text's relations in the order of their heads. It also has the `text` and its `entities`.
+
+    `distant_pairs` counts the pairs of entities that were too far apart to be read.
+    """
+
+    def __init__(
+        self,
+        relations: Iterable[Relation] = (),
+        text: str = "",
+        entities: Iterable[Entity] = (),
+        distant_pairs: int = 0,
+    ) -> None:
+        super().__init__(relations)
+        self.text, self.entities, self.distant_pairs = text, tuple(entities), distant_pairs
+
+    def _repr_html_(self) -> str:
+        def shown(entity: Entity) -> str:
+            return mark(entity.text, entity.label, [entity.label])
+
+        rows = "".join(
+            f"<tr><td>{shown(each.head)}</td><td>{html.escape(each.label)} →</td>"
+            f"<td>{shown(each.tail)}</td><td>{each.score:.2f}</td></tr>"
+            for each in self
+        )
+        text = highlighted(self.text, [entity.span for entity in self.entities])
+        return in_notebook(text + (f"<table>{rows}</table>" if rows else "<p>No relations.</p>"))
 
 
 class RelateTask(Task):
@@ -49,25 +97,101 @@ class RelateTask(Task):
         return DEFAULT_DISTANCE if distance is None else int(distance)
 
     @property
-    def marker_ids(self) -> np.ndarray:
-        """The ids of the tokens around the two entities, which follow the vocabulary."""
-        return len(self.tokenizer.vocabulary) + np.arange(NUM_MARKERS)
+    def first_marker(self) -> int:
+        """The first id of the tokens around the two entities, which follow the vocabulary."""
+        return len(self.tokenizer.vocabulary)
 
-    @functools.cached_property
-    def _encoder(self) -> PairEncoder:
-        return PairEncoder(
-            self.tokenizer, self.schema, self.labels, self.max_seq_length, self.max_distance
-        )
+    @property
+    def marker_ids(self) -> np.ndarray:
+        return self.first_marker + np.arange(NUM_MARKERS)
+
+    # From examples to results.
 
     def encode(self, examples: Sequence[Passage], title: str | None = None) -> Encoded:
+        """Makes a sequence of each pair. The `details` are each passage's `Candidates`."""
+        if self.max_seq_length < _SHORTEST_SEQUENCE:
+            raise UserError(
+                f"--max_seq_length must be at least {_SHORTEST_SEQUENCE} for relations."
+            )
+        vocabulary, room = self.tokenizer.vocabulary, self.max_seq_length - 2
+        sequences, by_passage, targets = SequenceList(vocabulary), [], []
+        counts = collections.Counter[str]()
+        for number, passage in enumerate(examples):
+            tokens = encoding.tokenize_passage(passage, self.tokenizer)
+            found = encoding.candidate_pairs(passage, tokens, self.schema, self.max_distance)
+            for pair in found.pairs:
+                sequences.add(
+                    number, [encoding.with_markers(tokens, pair, self.first_marker, room)]
+                )
+            by_passage.append(found)
+            targets += self._targets(passage, found.pairs)
+            counts["tokens"] += len(tokens.ids)
+            counts["unknown"] += int(np.sum(tokens.ids == vocabulary.unk_id))
+            counts["cut"] += len(found.pairs) * (len(tokens.ids) + NUM_MARKERS > room)
         if title:
             self._warn_of_unknown_types(span.label for each in examples for span in each.spans)
-        return Encoded(examples, *self._encoder.encode(examples, title))
+            self._report(title, examples, by_passage, counts["cut"])
+            texts = (passage.text for passage in examples)
+            warn_if_often_unknown(self.tokenizer, counts["unknown"], counts["tokens"], title, texts)
+        return Encoded(examples, sequences.finish(np.array(targets, np.int32)), by_passage)
+
+    def _targets(self, passage: Passage, found: Sequence[Pair]) -> list[int]:
+        """Finds each pair's class: that of the first relation to join it, or else `no_relation`."""
+        numbers = {name: number for number, name in enumerate(self.labels)}
+        if passage.marked is not None:
+            return [numbers.get(passage.label or "", NO_CLASS)]
+        names = {}
+        for head, tail, label in reversed(passage.links):
+            if self.schema.in_text_order and label not in numbers:
+                names[head.bounds, tail.bounds] = f"{label}(e1,e2)"
+                names[tail.bounds, head.bounds] = f"{label}(e2,e1)"
+            else:
+                names[head.bounds, tail.bounds] = label
+        none = self.schema.no_relation or ""
+        return [numbers.get(names.get((e1.bounds, e2.bounds), none), NO_CLASS) for e1, e2 in found]
+
+    def _report(
+        self, title: str, passages: Sequence[Passage], found: Sequence[Candidates], cut: int
+    ) -> None:
+        """Logs the number of pairs, and warns of relations that the model cannot learn."""
+        read, distant = sum(len(each.pairs) for each in found), sum(each.distant for each in found)
+        _log.info("%s: %d texts with %d pairs.", title, len(passages), read)
+        if distant:
+            _log.info("%s: %d pair(s) are too far apart to be read.", title, distant)
+        if cut:
+            _log.info("%s: %d pair(s) are read with only the text nearest to them.", title, cut)
+        unasked = doubled = 0
+        lacking = set()
+        for passage, asked in zip(passages, found, strict=True):
+            facts = encoding.as_facts(self.schema.actual_links(passage))
+            joined = {(head, tail) for _, head, tail in facts}
+            doubled += len(facts) - len(joined)
+            ways = {(e1.bounds, e2.bounds) for e1, e2 in asked.pairs}
+            if self.schema.in_text_order:
+                ways |= {way[::-1] for way in ways}
+            unasked += len(joined - ways)
+            lacking |= {label for label, _, _ in facts}
+        lacking -= set(map(encoding.without_direction, self.labels))
+        if lacking:
+            _log.warning(
+                f"{title} has relations that the model lacks: {name_some(sorted(lacking))}."
+            )
+        if unasked:
+            _log.warning(
+                f"{title}: {unasked} relation(s) can be neither learnt nor found. Their spans are "
+                f"over --max_distance={self.max_distance} tokens apart, are one and the same, or "
+                "have types that training did not relate."
+            )
+        if doubled:
+            _log.warning(
+                f"{title}: {doubled} relation(s) join a pair that another already joins. A model "
+                "learns and finds one for each pair and direction."
+            )
 
     def build_model(self, dtype: str, skip_init: bool = False) -> "BertModel":
         from bert_tf.layers.models import BertRelationClassifier
 
-        sizes = len(self.labels), int(self.marker_ids[0])
+        sizes = len(self.labels), self.first_marker
         return BertRelationClassifier(self.config, *sizes, dtype=dtype, skip_init=skip_init)
 
     def pack(self, examples: Arrays, shapes: Shapes) -> Arrays:
@@ -83,10 +207,27 @@ class RelateTask(Task):
         }
 
     def decode(self, example: Passage, details: Candidates, outputs: list[Arrays]) -> Relations:
-        return self._encoder.decode(example, details, outputs)
+        text, confidence = example.text, dict(zip(example.spans, example.scores, strict=False))
+        entities = {}
+        for span in sorted(example.spans):
+            start, end, label = span
+            entities[span] = Entity(text[start:end], label, confidence.get(span, 1.0), start, end)
+        relations = []
+        for pair, output in zip(details.pairs, outputs, strict=True):
+            name, score = self.likeliest_class(pair, output)
+            if link := self.schema.link_of(name, *pair):
+                head, tail = entities[link.head], entities[link.tail]
+                relations.append(Relation(head, tail, link.label, score))
+        relations.sort(key=lambda relation: relation.link)
+        return Relations(relations, text, entities.values(), details.distant)
 
-    def evaluator(self) -> RelateEvaluator:
-        return RelateEvaluator(self._encoder)
+    def likeliest_class(self, pair: Pair, output: Arrays) -> tuple[str, float]:
+        """Returns the likeliest class that the pair's types allow, and its probability."""
+        from scipy import special
+
+        allowed = [self.schema.allows(name, *pair) for name in self.labels]
+        probabilities = special.softmax(np.where(allowed, output["logits"][0], -np.inf))
+        return self.labels[probabilities.argmax()], float(probabilities.max())
 
     # Inputs from users, and results for them.
 
@@ -132,15 +273,8 @@ class RelateTask(Task):
             "distant_pairs": result.distant_pairs,
         }
 
-    # The stored model.
-
     def head_config(self) -> dict[str, Any]:
         return {**super().head_config(), "bert_tf_marker_ids": self.marker_ids.tolist()}
-
-    def exporter(self, runner: Runner) -> "Exporter":
-        from bert_tf.tasks.relate.export import RelateExporter
-
-        return RelateExporter(self, runner)
 
 
 def _passage_of(text: str, entities: Any, name: str) -> Passage:

@@ -11,6 +11,7 @@ from bert_tf.checkpoints.plan import ModelPlan, plan_model
 from bert_tf.formats.relations import Passage, RelationDataOptions, read_passages
 from bert_tf.tasks.options import FineTuningOptions
 from bert_tf.tasks.relate.encoding import Schema, related_distances
+from bert_tf.tasks.relate.evaluation import RelateEvaluator
 from bert_tf.tasks.relate.task import DEFAULT_DISTANCE, RelateTask
 from bert_tf.tasks.splits import Sources, Splits
 from bert_tf.tasks.training import FineTuning, TrainingSet
@@ -51,6 +52,7 @@ class RelateTraining(FineTuning[RelateTask, RelateOptions, RelateDataOptions]):
     task_class, run_options, evaluation_options = RelateTask, RelateOptions, RelateDataOptions
     name, command = "relate", "run_relations"
     summary = "Find the relations between a text's entities, or the roles in its events."
+    evaluator, exporter = RelateEvaluator, "bert_tf.tasks.relate.export:RelateExporter"
     remembered = ("max_seq_length", "max_distance")
 
     def plan_model(self, options: RelateOptions, scratch: Path) -> ModelPlan:

@@ -14,11 +14,11 @@ from bert_tf.base.logs import get_logger
 from bert_tf.formats.annotation_tools import with_unit, write_for_correcting
 from bert_tf.formats.sentences import Sentence
 from bert_tf.formats.sources import Examples
-from bert_tf.formats.spans import Annotation, Layout, Span, marks_spans, normalized_tags
+from bert_tf.formats.spans import Annotation, Span, normalized_tags
 from bert_tf.reports.evaluation import Breakdown, Evaluation
 from bert_tf.reports.results import Encoded, Predictions
 from bert_tf.reports.review import Baseline, ErrorTable, Fact, Matches, Reviewer
-from bert_tf.tasks.tag.encoding import Tagging
+from bert_tf.tasks.tag.task import Tagging, TagTask
 
 _log = get_logger(__name__)
 
@@ -28,21 +28,18 @@ _BREAKS_TO_SPACES = str.maketrans("\t\n\r", "   ")
 _Tags = Sequence[Sequence[str]]  # For each word of each sentence.
 
 
-@dataclasses.dataclass(frozen=True)
-class TagEvaluator(Reviewer):
-    """Evaluates a model with these `tags`. `layout` is that of the export it was trained on."""
-
-    tags: Sequence[str]
-    layout: Layout | None = None
+class TagEvaluator(Reviewer[TagTask]):
+    """Scores whole entities by F1 if the tags mark any, and else each word by accuracy."""
 
     @property
     def metric(self) -> str:
-        return "eval_f1" if marks_spans(self.tags) else "eval_accuracy"
+        return "eval_f1" if self.task.marks_spans else "eval_accuracy"
 
     def score(self, encoded: Encoded, predictions: Predictions, batch_size: int) -> Evaluation:
         predicted = self._predicted(predictions.results)
-        evaluation = score_tags(encoded.examples, predicted, marks_spans(self.tags))
-        is_known = np.array([tag in self.tags for each in encoded.examples for tag in each.tags])
+        evaluation = score_tags(encoded.examples, predicted, self.task.marks_spans)
+        known = self.task.labels
+        is_known = np.array([tag in known for each in encoded.examples for tag in each.tags])
         evaluation.scores["eval_loss"] = predictions.mean_loss(is_known)
         return evaluation
 
@@ -64,11 +61,11 @@ class TagEvaluator(Reviewer):
         files.write_text(folder / "predictions.conll", "".join(columns))
         files.write_text(folder / "predictions.jsonl", "".join(objects))
         _log.info("Wrote %d sentences to %s and .jsonl.", len(data), folder / "predictions.conll")
-        if layout := annotations[0].layout or (self.layout and with_unit(self.layout)):
+        if layout := annotations[0].layout or (self.task.layout and with_unit(self.task.layout)):
             write_for_correcting(folder, annotations, layout)
 
     def baselines(self, train: Sequence[Sentence], dev: Sequence[Sentence]) -> list[Baseline]:
-        """Each word's most frequent tag. An unseen word gets the most frequent tag of all."""
+        """Gives each word its most frequent tag, and an unseen word the most frequent of all."""
         by_word: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
         for sentence in train:
             for word, tag in zip(sentence.words, sentence.tags, strict=True):
@@ -78,15 +75,15 @@ class TagEvaluator(Reviewer):
             [by_word.get(word, overall).most_common(1)[0][0] for word in sentence.words]
             for sentence in dev
         ]
-        score = score_tags(dev, predicted, marks_spans(self.tags)).scores[self.metric]
+        score = score_tags(dev, predicted, self.task.marks_spans).scores[self.metric]
         return [Baseline("frequent_tag", "each word's most frequent tag", score)]
 
     def interval(self, dev: Sequence[Sentence], results: Sequence[Tagging]) -> tuple[float, float]:
-        match = _match_spans if marks_spans(self.tags) else _match_words
+        match = _match_spans if self.task.marks_spans else _match_words
         return match(dev, self._predicted(results)).interval("eval_micro_f1")
 
     def errors(self, dev: Examples[Sentence], results: Sequence[Tagging]) -> ErrorTable:
-        """A row for each word with a wrong tag."""
+        """Lists each word with a wrong tag."""
         rows = []
         for index, predicted in enumerate(self._predicted(results)):
             sentence = dev.items[index]
@@ -99,12 +96,12 @@ class TagEvaluator(Reviewer):
         return ErrorTable(("line", "text", "word", "label", "predicted_label", "confidence"), rows)
 
     def _predicted(self, results: Sequence[Tagging]) -> list[list[str]]:
-        """Each sentence's tags. Tags such as B-PER are in IOB2, like those that were read."""
-        return [normalized_tags([word.tag for word in each.words], self.tags) for each in results]
+        """Lists each sentence's tags. Tags such as B-PER are in IOB2, like those that were read."""
+        return [normalized_tags([w.tag for w in each.words], self.task.labels) for each in results]
 
 
 def score_tags(sentences: Sequence[Sentence], predicted: _Tags, as_spans: bool) -> Evaluation:
-    """The accuracy of the words' tags and, `as_spans`, the CoNLL scorer's F1 of whole spans."""
+    """Computes the words' accuracy and, `as_spans`, the CoNLL scorer's F1 of whole spans."""
     pairs = [
         pair
         for sentence, tags in zip(sentences, predicted, strict=True)
@@ -131,7 +128,7 @@ def _as_facts(spans: Iterable[Span]) -> set[Fact]:
 
 
 def _match_words(sentences: Sequence[Sentence], predicted: _Tags) -> Matches:
-    """Matches whose F1 is the accuracy, since every word has one tag on either side."""
+    """Matches the words. Their F1 is the accuracy, since each has one tag on either side."""
 
     def facts(tags: Sequence[str]) -> set[Fact]:
         return {("word", number, tag) for number, tag in enumerate(tags)}

@@ -1,6 +1,5 @@
 """A tagger as a graph, with its words and windows as TensorFlow operations."""
 
-import dataclasses
 from typing import TYPE_CHECKING, Any
 
 import tensorflow as tf
@@ -10,7 +9,7 @@ from bert_tf.batching.packing import Arrays
 from bert_tf.batching.windows import Texts
 from bert_tf.export.exporter import Exporter, Outputs, Signature
 from bert_tf.export.graph_text import Located, cut
-from bert_tf.formats.sentences import Splitting
+from bert_tf.tasks.tag.task import TagTask
 from bert_tf.tokenization.words import UNSPACED
 
 if TYPE_CHECKING:
@@ -21,18 +20,14 @@ _LACKS_A_SPACE = r"\p{Ll}\.\p{Lu}"
 _HAS_UNSPACED = f"(?s).*[{UNSPACED}].*"
 
 
-@dataclasses.dataclass(eq=False)
-class TagExporter(Exporter):
+class TagExporter(Exporter[TagTask]):
     """Exports logits for each token, and the signature `tag` with a tag for each word."""
-
-    splitting: Splitting
-    window_length: int
 
     def to_onnx(self, graph: "OnnxGraph") -> None:
         self.add_logits(graph, self.runner.model.to_onnx(graph), "length")
 
     def text_signatures(self) -> list[Signature]:
-        if self.splitting.splits_words:
+        if self.task.splitting.splits_words:
             raise UserError(
                 "This tagger splits words, which a graph's tokenizer cannot do. Give --inputs=ids "
                 "or --format=onnx, or train it with --widen_spans."
@@ -41,11 +36,12 @@ class TagExporter(Exporter):
 
     def tag(self, text: tf.Tensor) -> Outputs:
         found = self.tokenizer.locate(text)
-        if self.splitting.joins_words:
+        if self.task.splitting.joins_words:
             found = _with_joined_words(found)
-        if self.splitting.tags_unspaced_pieces:
+        if self.task.splitting.tags_unspaced_pieces:
             found = _with_unspaced_pieces(found)
-        windows, places = _word_windows(found.ids, self.task.max_seq_length, self.window_length)
+        lengths = self.task.max_seq_length, self.task.window_length
+        windows, places = _word_windows(found.ids, *lengths)
         probabilities = tf.gather_nd(self.run_windows([windows])["probabilities"], places)
         starts, ends = found.word_spans()
         earlier_texts = tf.gather(found.characters.row_starts(), found.ids.value_rowids())
@@ -110,7 +106,7 @@ def _with_unspaced_pieces(found: Located) -> Located:
 def _word_windows(
     ids: tf.RaggedTensor, max_seq_length: int, window_length: int
 ) -> tuple[tf.RaggedTensor, tf.Tensor]:
-    """Makes the windows of `encode_words` from ids [texts, words, pieces].
+    """Makes the windows of `TagTask.encode` from ids [texts, words, pieces].
 
     Also returns [words, 2]: each word's window, and the place of its first piece in it.
     """

@@ -14,6 +14,7 @@ from bert_tf.formats.spans import OUTSIDE, has_prefixes
 from bert_tf.formats.tagging import TaggedDataOptions, read_sentences
 from bert_tf.tasks.options import FineTuningOptions, length_option
 from bert_tf.tasks.splits import Role, Sources, Splits
+from bert_tf.tasks.tag.evaluation import TagEvaluator
 from bert_tf.tasks.tag.task import TagTask
 from bert_tf.tasks.training import FineTuning
 from bert_tf.training.options import EvaluationOptions
@@ -46,6 +47,7 @@ class TagTraining(FineTuning[TagTask, TagOptions, TagDataOptions]):
     task_class, run_options, evaluation_options = TagTask, TagOptions, TagDataOptions
     name, command = "tag", "run_tagging"
     summary = "Tag words: entities, parts of speech and the like."
+    evaluator, exporter = TagEvaluator, "bert_tf.tasks.tag.export:TagExporter"
     remembered = ("max_seq_length", "document_context", "label_column")
 
     def start(

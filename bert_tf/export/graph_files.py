@@ -1,19 +1,25 @@
-"""Writes a SavedModel for TensorFlow Serving, loads it back and checks each signature."""
+"""Writes a graph as a SavedModel or as an ONNX file, loads it back and checks its outputs."""
 
 import inspect
+import math
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from bert_tf.base.errors import UserError
 from bert_tf.batching.packing import Arrays
 from bert_tf.batching.windows import Texts
 from bert_tf.checkpoints import google
+from bert_tf.checkpoints.source import ONNX_FILE
 from bert_tf.export.exporter import Comparison, Exporter, Outputs, Signature
+from bert_tf.runtime.runner import GRAPH_NAME, Session
+
+_LARGEST_ONNX_BYTES = 2_100_000_000  # One protocol buffer.
 
 
-def export(exporter: Exporter, folder: Path, from_text: bool) -> Comparison:
+def write_saved_model(exporter: Exporter[Any], folder: Path, from_text: bool) -> Comparison:
     """Writes the signature `ids` and, `from_text`, the task's own and `tokenize`."""
 
     def ids(input_ids: tf.Tensor, input_mask: tf.Tensor, segment_ids: tf.Tensor) -> Outputs:
@@ -56,7 +62,7 @@ def _trace(function: Signature, shape: list[None], dtype: tf.DType) -> Any:
 
 
 def _run(loaded: Any, function: Signature, probes: list[Texts]) -> list[Arrays]:
-    """Each probe's outputs from the signature that `function` became, unpadded and decoded."""
+    """Runs the signature that `function` became. Returns each probe's outputs, unpadded."""
     columns = zip(inspect.signature(function).parameters, zip(*probes, strict=True), strict=True)
     outputs = loaded.signatures[function.__name__](**{key: tf.constant(c) for key, c in columns})
     arrays = {}
@@ -71,3 +77,27 @@ def _run(loaded: Any, function: Signature, probes: list[Texts]) -> list[Arrays]:
         }
         for n in range(len(probes))
     ]
+
+
+def write_onnx(exporter: Exporter[Any], folder: Path, int8: bool) -> Comparison:
+    """Writes `model.onnx`. The float32 graph must pass the check even if int8 is wanted."""
+    import onnx  # It is an optional package.
+
+    from bert_tf.layers.onnx_graph import Int8Graph, OnnxGraph
+
+    if 4 * exporter.runner.model.count_params() > _LARGEST_ONNX_BYTES:
+        raise UserError("The model is over 2 GB, the limit of an ONNX file. Use saved_model.")
+    path, template = folder / ONNX_FILE, exporter.task.tokenizer.vocabulary.template
+    has_segments = exporter.task.config.type_vocab_size > 1 and bool(template.second_segment_id)
+
+    def write(kind: type[OnnxGraph]) -> Comparison:
+        graph = kind(GRAPH_NAME, has_segments)
+        exporter.to_onnx(graph)
+        onnx.save(graph.build(), path)
+        del graph  # It holds a copy of the weights, and the session is about to load another.
+        onnx.checker.check_model(path)
+        session = Session(path)
+        return exporter.compare_ids(lambda batch: session.run(batch, session.outputs))
+
+    comparison = write(OnnxGraph).checked()
+    return write(Int8Graph).checked(math.inf) if int8 else comparison  # No bound suits all models.
