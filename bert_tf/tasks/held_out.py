@@ -42,9 +42,13 @@ class HeldOut:
             for suffix, examples in data.test.items()
         }
         self._predicted: dict[str, Predictions] = {}
-        self.metric, self.score = evaluator.metric, math.nan
+        self.score = math.nan
         self.results: dict[str, list[Any]] = {}
         self.dev_size = sum(len(encoded.sequences) for encoded in self._dev.values())
+
+    @property
+    def metric(self) -> str:
+        return self.evaluator.metric
 
     @property
     def fingerprint(self) -> str:
