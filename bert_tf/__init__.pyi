@@ -32,20 +32,20 @@ from .layers.models import BertReader as BertReader
 from .layers.models import BertSeq2Seq as BertSeq2Seq
 from .layers.models import BertTagger as BertTagger
 from .pretraining_data.corpus import CorpusSummary
-from .pretraining_data.summary import RecordsSummary
+from .pretraining_data.making import RecordsSummary
 from .pretraining_data.vocabulary import VocabSummary
 from .reports.results import Hit as Hit
-from .tasks.answer.encoding import Answer as Answer
-from .tasks.classify.encoding import Classification as Classification
+from .tasks.answer.task import Answer as Answer
+from .tasks.classify.task import Classification as Classification
 from .tasks.embed.task import Pooling
-from .tasks.generate.encoding import Generation as Generation
+from .tasks.generate.task import Generation as Generation
 from .tasks.pretrain.task import USUAL_TOP_K
 from .tasks.pretrain.task import Filling as Filling
-from .tasks.relate.encoding import Relation as Relation
-from .tasks.relate.encoding import Relations as Relations
-from .tasks.tag.encoding import Entity as Entity
-from .tasks.tag.encoding import Tagging as Tagging
-from .tasks.tag.encoding import Word as Word
+from .tasks.relate.task import Relation as Relation
+from .tasks.relate.task import Relations as Relations
+from .tasks.tag.task import Entity as Entity
+from .tasks.tag.task import Tagging as Tagging
+from .tasks.tag.task import Word as Word
 from .tokenization.vocabulary import Vocabulary as Vocabulary
 from .tokenization.wordpiece import Token as Token
 from .tokenization.wordpiece import Tokenizer as Tokenizer

@@ -18,7 +18,6 @@ from bert_tf.inference.loading import InferenceModel, model_option
 from bert_tf.inference.model import LoadedModel, given_model
 from bert_tf.reports.attention import Attention, draw_heat_maps, is_our_page, write_page
 from bert_tf.runtime.runner import without_tf32
-from bert_tf.tasks.generate.encoding import search_sources
 from bert_tf.tasks.generate.task import GenerateTask
 
 _log = logs.get_logger(__name__)
@@ -100,7 +99,7 @@ def cross_attention(model: InferenceModel, texts: Sequence[str]) -> Attention:
     if len(texts) == 2:
         ids = [*task.target_tokenizer.encode(texts[1]), task.target_end_id]
     else:
-        [found] = search_sources(model.runner, source, task.rules, None, None)
+        [found] = task.search(model.runner, source)
         ids = [int(n) for n in found["output_ids"] if n >= 0]
         texts = [*texts, task.detokenizer.text(ids)]
         ids += [] if found["reached_max_length"] else [task.target_end_id]

@@ -36,10 +36,11 @@ from bert_tf.reports.evaluation import format_scores
 from bert_tf.runtime.runner import USUAL_BATCH_SIZE, Runner
 from bert_tf.tasks import defaults, registry, splits
 from bert_tf.tasks.embed.task import EmbedTask
+from bert_tf.tasks.held_out import HeldOut
 from bert_tf.tasks.options import AnyDataOptions, FineTuningOptions
 from bert_tf.tasks.splits import Sources, Splits
 from bert_tf.tasks.task import Task
-from bert_tf.tasks.training import FineTuning, HeldOut, TrainingSet, describe_run
+from bert_tf.tasks.training import FineTuning, TrainingSet, describe_run
 from bert_tf.tokenization.tokenizer_files import read_vocabulary
 from bert_tf.training import run_folder
 

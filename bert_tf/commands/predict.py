@@ -28,8 +28,8 @@ from bert_tf.inference.model import LoadedModel, given_model
 from bert_tf.tasks import registry
 from bert_tf.tasks.embed.task import EmbedTask, Pooling
 from bert_tf.tasks.pretrain.task import USUAL_TOP_K
-from bert_tf.tasks.relate.encoding import Relations
-from bert_tf.tasks.tag.encoding import Tagging
+from bert_tf.tasks.relate.task import Relations
+from bert_tf.tasks.tag.task import Tagging
 from bert_tf.tasks.task import Tally
 
 _log = logs.get_logger(__name__)

@@ -11,8 +11,7 @@ from bert_tf.base.errors import UserError, name_some
 from bert_tf.formats.classification import LabelledTexts
 from bert_tf.reports.results import Result, in_notebook
 from bert_tf.runtime.runner import Runner
-from bert_tf.tasks.classify.encoding import pool_windows
-from bert_tf.tasks.classify.task import ClassifyTask
+from bert_tf.tasks.classify.task import ClassifyTask, pool_windows
 
 # Orange and blue, which people with any colour vision tell apart.
 _FOR, _AGAINST = (255, 150, 40), (90, 160, 255)

@@ -25,15 +25,13 @@ from bert_tf.reports import evaluation
 from bert_tf.reports.results import Hit
 from bert_tf.runtime.runner import Runner
 from bert_tf.tasks import registry
-from bert_tf.tasks.answer.encoding import Answer
-from bert_tf.tasks.classify.encoding import Classification
-from bert_tf.tasks.classify.task import ClassifyTask
+from bert_tf.tasks.answer.task import Answer
+from bert_tf.tasks.classify.task import Classification, ClassifyTask
 from bert_tf.tasks.embed.task import Pooling
-from bert_tf.tasks.generate.encoding import Generation
-from bert_tf.tasks.generate.task import GenerationOptions
+from bert_tf.tasks.generate.task import Generation, GenerationOptions
 from bert_tf.tasks.pretrain.task import USUAL_TOP_K, Filling
-from bert_tf.tasks.relate.encoding import Relations
-from bert_tf.tasks.tag.encoding import Entity, Tagging
+from bert_tf.tasks.relate.task import Relations
+from bert_tf.tasks.tag.task import Entity, Tagging
 from bert_tf.tasks.task import Tally, Task, as_text
 
 if TYPE_CHECKING:

@@ -11,7 +11,6 @@ import bert_tf
 from bert_tf import UserError
 from bert_tf.batching.windows import make_windows
 from bert_tf.formats.squad import Question
-from bert_tf.tasks.answer.encoding import WindowSizes, encode_questions
 from tests.support import ORACLE, TRANSFORMERS, read_records
 
 FAMILIES = ("DistilBert", "Roberta", "XLMRoberta")
@@ -109,7 +108,7 @@ def test_a_fine_tuned_model_stays_in_its_family(family, task, head, tmp_path):
         question = Question(
             id="0", text="who is cold?", context=CONTEXT, answers=("The tea",), span=(38, 45)
         )
-        sequences, _ = encode_questions([question], model.tokenizer, WindowSizes(64, 32, 16))
+        sequences = model._model.task.with_settings(max_seq_length=64).encode([question]).sequences
         first, last = sequences.targets[0].astype(int)
         assert (
             "".join(map(model.tokenizer.spell, sequences.token_ids[first : last + 1])) == "Thetea"

@@ -15,7 +15,6 @@ from bert_tf.export.graph_text import GraphTokenizer
 from bert_tf.formats import spans
 from bert_tf.formats.sentences import Sentence, Splitting, as_running_text, split_text
 from bert_tf.tasks.tag import export
-from bert_tf.tasks.tag.encoding import encode_words, tagging_of
 from bert_tf.tasks.tag.task import TagTask
 from bert_tf.tokenization.tokenizer_files import Casing, load_tokenizer
 from bert_tf.tokenization.vocabulary import SPECIAL_TOKENS
@@ -24,6 +23,7 @@ from tests.support import INPUTS, TRANSFORMERS
 FAULTS = INPUTS / "faults"
 PUBLISHED = TRANSFORMERS / "RobertaForTokenClassification"
 TAGS = ("O", "B-PER", "I-PER", "B-LOC", "I-LOC")
+CONFIG = bert_tf.BertConfig(vocab_size=8)
 BY_PIECES = Splitting(tags_unspaced_pieces=True)
 LETTERS = "アキラさんはかสมชายอู่ทีกรุงเพab한"
 PIECES = [*LETTERS, "北", "京", "さん", "ชาย", "ab"]
@@ -61,7 +61,8 @@ def test_words_in_thai_keep_their_entities_with_a_byte_level_tokenizer():
     sentence = Sentence(["มาลี", "ไป", "น่าน"], ["B-PER", "O", "B-LOC"])
     learnt = as_running_text(sentence, TAGS, tokenizer, BY_PIECES)
     logits = np.eye(len(TAGS))[list(map(TAGS.index, learnt.tags))]
-    tagging = tagging_of(split_text("มาลีไปน่าน", tokenizer, BY_PIECES), logits, TAGS, True)
+    split = split_text("มาลีไปน่าน", tokenizer, BY_PIECES)
+    tagging = TagTask(CONFIG, tokenizer, labels=TAGS).decode(None, split, [{"logits": logits}])
     assert entities(tagging) == [("มาลี", "PER"), ("น่าน", "LOC")]
 
 
@@ -101,7 +102,8 @@ def test_the_graph_splits_and_windows_as_python_does(lower):
     assert words == [split.text[start:end] for split in splits for start, end in split.spans]
 
     sentences = [Sentence([], running_text=text) for text in texts]
-    sequences, _ = encode_words(sentences, TAGS, tokenizer, 24, False, None, BY_PIECES, 12)
+    settings = {"max_seq_length": 24, "window_length": 12, **vars(BY_PIECES)}
+    sequences = TagTask(CONFIG, tokenizer, settings, TAGS).encode(sentences).sequences
     windows = np.split(sequences.token_ids, sequences.starts[1:-1])
     assert export._word_windows(found.ids, 24, 12)[0].to_list() == [
         w[1:-1].tolist() for w in windows

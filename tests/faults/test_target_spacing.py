@@ -7,15 +7,16 @@ import random
 import pytest
 import tokenizers
 
-from bert_tf import Tokenizer, Vocabulary
+from bert_tf import BertConfig, Tokenizer, Vocabulary
 from bert_tf.formats.parallel import SourceTargets
 from bert_tf.formats.sources import Examples
 from bert_tf.reports.results import Predictions
-from bert_tf.tasks.generate.encoding import Generation
 from bert_tf.tasks.generate.evaluation import GenerateEvaluator
+from bert_tf.tasks.generate.task import GenerateTask, Generation
 from bert_tf.tokenization import spacing
 from bert_tf.tokenization.spacing import Detokenizer
 from bert_tf.tokenization.tokenizer_files import definition_of
+from bert_tf.tokenization.vocabulary import SPECIAL_TOKENS
 from tests.support import INPUTS, ORACLE
 
 LINES = (INPUTS / "faults/spacing.tsv").read_text("utf-8").splitlines()[1:]
@@ -72,7 +73,8 @@ def test_usual_spacing_takes_no_tokens(cased):
 def test_each_prediction_keeps_to_its_line(tmp_path):
     results = [Generation(text, 0.0, False, False) for text in ("two\nlines", "one")]
     examples = Examples(tmp_path, [SourceTargets("a"), SourceTargets("b")])
-    evaluator = GenerateEvaluator(False, 8)
+    tokenizer = Tokenizer(Vocabulary(SPECIAL_TOKENS))
+    evaluator = GenerateEvaluator(GenerateTask(BertConfig(8, decoder_layers=1), tokenizer))
     evaluator.write_predictions(tmp_path, "", examples, None, Predictions(results, []))
     assert (tmp_path / "predictions.txt").read_text() == "two lines\none\n"
     assert "two\nlines" in (tmp_path / "predictions.csv").read_text()

@@ -15,8 +15,8 @@ from bert_tf.formats import spans
 from bert_tf.formats.sentences import SplitText
 from bert_tf.formats.tagging import TaggedDataOptions, read_sentences
 from bert_tf.tasks.splits import Splits
-from bert_tf.tasks.tag.encoding import tagging_of
-from bert_tf.tasks.tag.evaluation import score_tags
+from bert_tf.tasks.tag.evaluation import TagEvaluator, score_tags
+from bert_tf.tasks.tag.export import TagExporter
 from bert_tf.tasks.tag.task import TagTask
 from bert_tf.tasks.tag.training import TagOptions, TagTraining
 from tests.support import INPUTS, MODEL
@@ -110,7 +110,8 @@ def test_every_spelling_gives_entities(spelling):
     labels = tuple(dict.fromkeys(tags))
     split = SplitText("Al Bo in Ur", [], [(0, 2), (3, 5), (6, 8), (9, 11)])
     logits = np.eye(len(labels))[[labels.index(tag) for tag in tags]]
-    found = tagging_of(split, logits, labels, spans.marks_spans(labels)).entities
+    task = TagTask(bert_tf.BertConfig(vocab_size=8), None, labels=labels)
+    found = task.decode(None, split, [{"logits": logits}]).entities
     assert [(each.text, each.label.upper()) for each in found] == [("Al Bo", "PER"), ("Ur", "LOC")]
 
 
@@ -127,7 +128,7 @@ def test_tags_without_prefixes_are_kept_and_scored_as_entities(tmp_path):
         {"train_file": train.source, "output_dir": tmp_path, **MODEL}
     )
     task, _ = TagTraining().build_label_map(task, Splits(train), options)
-    assert task.labels == ("LOC", "O", "PER") and task.evaluator().metric == "eval_f1"
+    assert task.labels == ("LOC", "O", "PER") and TagEvaluator(task).metric == "eval_f1"
     first = train.items[0]
     assert first.tags == ["PER", "PER", "O", "O", "LOC", "O"]
     half_a_name = ["PER", "O", "O", "O", "LOC", "O"]
@@ -280,7 +281,7 @@ def test_a_published_tagger_gets_the_parts_of_joined_words_in_every_form(toy, tm
     bert_tf.load(folder, max_seq_length=16).export(tmp_path / "copy", "huggingface")
     model = bert_tf.load(tmp_path / "copy")
     assert [word.text for word in model.tag("ex-pilot").words] == ["ex", "-", "pilot"]
-    in_graph = model._model.task.exporter(model._model.runner).tag(tf.constant(["ex-pilot"]))
+    in_graph = TagExporter(model._model.task, model._model.runner).tag(tf.constant(["ex-pilot"]))
     assert in_graph["words"].numpy().tolist() == [[b"ex", b"-", b"pilot"]]
 
 

@@ -5,18 +5,24 @@ from pathlib import Path
 
 import numpy as np
 
-from bert_tf import Tokenizer, Vocabulary
+from bert_tf import BertConfig, Tokenizer, Vocabulary
 from bert_tf.batching.packing import IGNORE_INDEX
 from bert_tf.batching.windows import make_windows
 from bert_tf.formats.sentences import Sentence, with_documents
 from bert_tf.formats.squad import Question
 from bert_tf.formats.tagging import TaggedDataOptions, read_sentences
-from bert_tf.tasks.answer.encoding import WindowSizes, encode_questions
-from bert_tf.tasks.tag.encoding import encode_words
+from bert_tf.tasks.answer.task import AnswerTask
+from bert_tf.tasks.tag.task import TagTask
 
 PLAIN = 400
 TOKENS = [*map(str, range(PLAIN)), "##x", "[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 TOKENIZER = Tokenizer(Vocabulary(TOKENS))
+CONFIG = BertConfig(len(TOKENS))
+
+
+def encode_words(sentences, tags, length, document_context):
+    settings = {"max_seq_length": length, "document_context": document_context}
+    return TagTask(CONFIG, TOKENIZER, settings, tuple(tags)).encode(sentences).sequences
 
 
 def text(count, start=0):
@@ -61,7 +67,7 @@ def test_every_word_is_tagged_once_on_its_first_piece():
             words = [f"{place}{'x' * rng.choice([0, 0, 1, 9])}" for place in places]
             sentences.append(Sentence(words, list(map(str, places)), [], document=number // 3))
         limit, context = rng.randint(4, 50), rng.random() < 0.5
-        found, _ = encode_words(with_documents(sentences), TOKENS, TOKENIZER, limit, context)
+        found = encode_words(with_documents(sentences), TOKENS, limit, context)
         read = found.token_targets != IGNORE_INDEX
         assert (
             found.token_targets[read].tolist() == found.token_ids[read].tolist() == [*range(count)]
@@ -73,7 +79,7 @@ def test_every_word_is_tagged_once_on_its_first_piece():
 
 def test_document_context_lies_on_both_sides():
     sentences = [Sentence(text(4, start).split(), [], [], 0) for start in (0, 4, 8)]
-    found, _ = encode_words(with_documents(sentences), (), TOKENIZER, 10, True)
+    found = encode_words(with_documents(sentences), (), 10, True)
     assert numbers_in(found) == [[*range(8)], [*range(2, 10)], [*range(4, 12)]]
 
 
@@ -81,7 +87,7 @@ def test_a_held_out_or_sampled_sentence_keeps_its_true_neighbours(tmp_path):
     blocks = ["".join(f"{n} O\n" for n in range(start, start + 4)) for start in range(100, 124, 4)]
     (tmp_path / "tags").write_text("\n".join([*blocks[:4], "-DOCSTART- O\n", *blocks[4:]]))
     share = read_sentences(tmp_path / "tags", TaggedDataOptions(), labelled=True).take([1, 3, 4])
-    found, _ = encode_words(share.items, ["O"], TOKENIZER, 10, True)
+    found = encode_words(share.items, ["O"], 10, True)
     assert numbers_in(found) == [[*range(start, start + 8)] for start in (102, 108, 116)]
     tagged = found.token_ids[found.token_targets != IGNORE_INDEX].tolist()
     assert tagged == [*range(104, 108), *range(112, 120)]
@@ -92,7 +98,8 @@ def test_a_window_points_at_the_whole_answer_or_at_cls():
     question = Question(
         "q", "7", context, ("112 113 114",), (context.index("112"), context.index(" 115"))
     )
-    sequences, _ = encode_questions([question], TOKENIZER, WindowSizes(14, 4, 2))
+    settings = {"max_seq_length": 14, "doc_stride": 4, "max_query_length": 2}
+    sequences = AnswerTask(CONFIG, TOKENIZER, settings).encode([question]).sequences
     batch = sequences.take(np.arange(len(sequences)))
     pointed = np.take_along_axis(batch["input_ids"], batch["targets"].astype(int), axis=1).tolist()
     none = [TOKENS.index("[CLS]")] * 2
