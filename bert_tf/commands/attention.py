@@ -9,11 +9,10 @@ import numpy as np
 
 from bert_tf.base import files, logs
 from bert_tf.base.errors import UserError
-from bert_tf.base.options import REQUIRED, Options, PathName, group, option
+from bert_tf.base.options import REQUIRED, Numbers, Options, PathName, group, option, read_numbers
 from bert_tf.batching.sequences import SequenceList, Sequences
 from bert_tf.batching.windows import check_pairs
 from bert_tf.checkpoints.model_files import ModelFileOptions
-from bert_tf.inference.arguments import Numbers, read_numbers
 from bert_tf.inference.loading import InferenceModel, model_option
 from bert_tf.inference.model import LoadedModel, given_model
 from bert_tf.reports.attention import Attention, draw_heat_maps, is_our_page, write_page

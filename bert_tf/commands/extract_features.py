@@ -11,12 +11,11 @@ from more_itertools import chunked
 
 from bert_tf.base import decoding, files, guard, logs
 from bert_tf.base.errors import UserError
-from bert_tf.base.options import REQUIRED, Options, PathName, group, option
+from bert_tf.base.options import REQUIRED, Numbers, Options, PathName, group, option, read_numbers
 from bert_tf.batching import packing
 from bert_tf.batching.packing import Arrays, Shapes
 from bert_tf.batching.windows import Texts, check_pairs, make_windows
 from bert_tf.checkpoints.model_files import ModelFileOptions
-from bert_tf.inference.arguments import Numbers, read_numbers
 from bert_tf.inference.loading import InferenceModel, model_option
 from bert_tf.inference.model import LoadedModel, given_model
 from bert_tf.runtime.runner import Runner
@@ -25,6 +24,7 @@ if TYPE_CHECKING:
     import tensorflow as tf
 
     from bert_tf.layers.base import Mode
+
 
 _log = logs.get_logger(__name__)
 
