@@ -41,7 +41,7 @@ _CLASS_ENDINGS = {
 def read_config(folder: Path) -> dict[str, Any]:
     """Reads and checks an adapter's config, which is empty if the folder has no adapter."""
     path = folder / CONFIG_FILE
-    content = files.read_json(path) if path.exists() else {}
+    content = files.read_json(path, missing_ok=True)
     if content.get("init_lora_weights") in _PLAIN_INITIALIZATIONS:
         del content["init_lora_weights"]
     return _KEYS.check(content, path)
@@ -94,6 +94,7 @@ def merged(
 
 
 def _scale(config: Mapping[str, Any], module: str, rank: int) -> float:
+    """What a module's low-rank update is multiplied by."""
     patterns = (config.get("alpha_pattern") or {}).items()
     own = (alpha for pattern, alpha in patterns if re.fullmatch(rf"(.*\.)?({pattern})", module))
     alpha = float(next(own, config.get("lora_alpha", 8)))

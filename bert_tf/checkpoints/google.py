@@ -36,28 +36,27 @@ def read(prefix: Path, wanted: Callable[[str], bool] = lambda name: True) -> Wei
 
 def write(prefix: Path, tensors: Mapping[str, Any]) -> None:
     """Writes a checkpoint. The index file comes last: the checkpoint exists once that does."""
+
+    def save(draft: Path) -> None:
+        with writing(prefix), tf.device("CPU:0"):
+            tf.raw_ops.SaveV2(
+                prefix=str(draft),
+                tensor_names=list(tensors),
+                shape_and_slices=[""] * len(tensors),
+                tensors=list(tensors.values()),
+            )
+
     index = files.with_ending(prefix, ".index")
     if files.is_remote(prefix):  # TensorFlow keeps that order itself.
         index.unlink(missing_ok=True)
-        _save(prefix, tensors, prefix)
+        save(prefix)
         return
     with files.scratch_folder(prefix) as scratch:
-        draft = scratch / prefix.name
-        _save(draft, tensors, prefix)
+        save(draft := scratch / prefix.name)
         index.unlink(missing_ok=True)
         for suffix in (_DATA_SUFFIX, ".index"):
             files.flush_to_disk(files.with_ending(draft, suffix))
             os.replace(f"{draft}{suffix}", f"{prefix}{suffix}")
-
-
-def _save(prefix: Path, tensors: Mapping[str, Any], name_in_errors: Path) -> None:
-    with writing(name_in_errors), tf.device("CPU:0"):
-        tf.raw_ops.SaveV2(
-            prefix=str(prefix),
-            tensor_names=list(tensors),
-            shape_and_slices=[""] * len(tensors),
-            tensors=list(tensors.values()),
-        )
 
 
 def remove(prefix: Path) -> None:
@@ -76,7 +75,7 @@ def write_listing(folder: Path, prefixes: list[Path]) -> None:
 
 @contextlib.contextmanager
 def without_wildcards(path: Path) -> Iterator[Path]:
-    """Another name for a checkpoint's prefix or a local folder, if its own looks like a glob.
+    """Yields a name for a checkpoint's prefix or a local folder that does not look like a glob.
 
     TensorFlow looks for a checkpoint by globbing its path, and then opens that path as it stands,
     so escaping does not help.

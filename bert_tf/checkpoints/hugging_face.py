@@ -91,11 +91,14 @@ def write(
 ) -> None:
     """Writes a model's folder. `head_config` is the rest of `config.json`: its class and labels."""
     content = {**hugging_face_json(config), **head_config}
+    settings = content.get(source.INPUTS, {})
     if tokenizer:
         content.setdefault("pad_token_id", tokenizer.vocabulary.pad_id)
         content[source.VOCAB_TOKENS] = len(tokenizer.vocabulary)
-        save_tokenizer(tokenizer, folder, _model_max_length(content, config))
-    settings = content.get(source.INPUTS, {})
+        # transformers cuts texts at this length, so a run does not impose its windows' size.
+        limits = {} if names.STEP_NAME in content else settings
+        length = min(limits.get("max_seq_length", math.inf), config.usable_positions)
+        save_tokenizer(tokenizer, folder, int(length))
     if sentence_modules.SETTING in settings:
         content[source.INPUTS] = _write_sentence_modules(folder, settings, weights, config)
     if sentence_modules.CROSS_ENCODER in settings:
@@ -116,12 +119,6 @@ def write(
     if config.decoder_layers:
         stored = _with_prefix(stored, "bert.", "encoder.")
     _write_file(stored, folder / hub.WEIGHTS_FILE)
-
-
-def _model_max_length(content: Mapping[str, Any], config: BertConfig) -> int:
-    """The length at which transformers cuts texts. A run does not impose its windows' size."""
-    settings = {} if names.STEP_NAME in content else content.get(source.INPUTS, {})
-    return int(min(settings.get("max_seq_length", math.inf), config.usable_positions))
 
 
 def _write_sentence_modules(

@@ -124,9 +124,8 @@ def from_hugging_face(stored: Weights, family: Family, heads: Sequence[Head]) ->
             ours = _translate(name, table) or name
             weights[ours] = _transposed_if_kernel(ours, stored[name])
     for copy, name in _TIED.items():
-        if copy in weights and np.array_equal(
-            weights.setdefault(name, weights[copy]), weights[copy]
-        ):
+        array = weights.get(copy)
+        if array is not None and np.array_equal(weights.setdefault(name, array), array):
             del weights[copy]
     return weights
 

@@ -65,6 +65,7 @@ def execute(run: Run) -> dict[str, float]:
 
 
 def _train(run: Run, cluster: "Cluster | None") -> RunState | None:
+    """Trains, if the run asks for that, and returns the state that it ends in."""
     if cluster is None or run.batches is None:
         return None
     from bert_tf.layers.kernels import releasing_gradients
@@ -126,13 +127,10 @@ def _review(run: Run, state: RunState, scores: Scores) -> None:
         final = {n: scores[n] for n in scores if not n.startswith(("initial_", "global_step"))}
         plots.draw_progress(folder, run.baselines(), {0: state.initial_scores, state.step: final})
     lines = evaluation.read_metrics(folder)
-    has_ended = state.step >= run.num_train_steps or state.is_out_of(
-        options.early_stopping_patience
-    )
+    stopped_early = state.is_out_of(options.early_stopping_patience)
+    has_ended = stopped_early or state.step >= run.num_train_steps
     if run.review and has_ended and (scores or lines):
         run.review(scores or (state.best.scores if state.best else lines[-1]), lines)
     if not options.is_temporary:
-        written = [
-            f"{name} ({role})" for name, role in _REPORTS.items() if (folder / name).exists()
-        ]
+        written = [f"{name} ({_REPORTS[name]})" for name in _REPORTS if (folder / name).exists()]
         _log.info("Also in %s: %s.", folder, ", ".join(written))

@@ -55,13 +55,6 @@ BERT = Family(
     model_type="bert",
     title="BERT",
     class_prefix="Bert",
-    has_segments=True,
-    skips_positions=False,
-    norm_placement="post",
-    shares_layers=False,
-    pooler_activation="tanh",
-    has_pooler=True,
-    has_next_sentence=True,
     weight_prefix="bert",
     weight_names=encoder_names("bert") | MASKED_LM_NAMES | NEXT_SENTENCE_NAMES | _DECODER,
 )

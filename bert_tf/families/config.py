@@ -63,11 +63,11 @@ ARCHITECTURE = {
 
 @dataclasses.dataclass(frozen=True)
 class BertConfig:
-    """The fields of `bert_config.json`; `hidden_act` is one of `ACTIVATIONS`.
+    """A model's architecture: the fields of `bert_config.json`, and a few of our own.
 
-    `model_type` names the family. The first token has position `position_offset`.
-    `position_embeddings` is "learned" or "sinusoidal". A decoder has the encoder's sizes, and with
-    `shares_embeddings` its table of words.
+    `model_type` names the family, and `hidden_act` is one of `ACTIVATIONS`. The first token has
+    position `position_offset`. `position_embeddings` is "learned" or "sinusoidal". A decoder has
+    the encoder's sizes, and with `shares_embeddings` its word embeddings.
     """
 
     vocab_size: int
@@ -137,13 +137,17 @@ class BertConfig:
         """How many of the encoder's layers have weights of their own."""
         return 1 if self.family.shares_layers else self.num_hidden_layers
 
+    @property
+    def is_pre_norm(self) -> bool:
+        return self.family.norm_placement == "pre"
+
     def takes_segment(self, segment_id: int) -> bool:
         """Whether the model can be given this segment id. A family without segments ignores it."""
         return segment_id < self.type_vocab_size or not self.family.has_segments
 
     def with_averaging_layer(self) -> "BertConfig":
         """The config with one more layer, in which `--few_shot` averages the tokens into [CLS]."""
-        if self.family.shares_layers or self.family.norm_placement != "post":
+        if self.family.shares_layers or self.is_pre_norm:
             raise UserError(
                 f"--few_shot adds a post-norm layer of its own, which {self.family.title} has no "
                 "place for. Leave it out, or start from a model of another family."
@@ -168,9 +172,9 @@ class BertConfig:
         )
         try:
             if is_encoder_decoder(content):
-                config = _of_both_halves(content)
+                config = _read_encoder_decoder(content)
             else:
-                config = cls(**_read_fields(content, hugging_face))
+                config = _read_encoder(content, hugging_face)
             _check_memory(config)
         except UserError as error:
             raise UserError(f"{path}: {error.shell_message}") from None
@@ -179,6 +183,7 @@ class BertConfig:
 
 
 def family_of(model_type: object) -> Family:
+    """Looks up the family that a `config.json` names, and refuses one that we do not have."""
     if not isinstance(model_type, str) or model_type not in FAMILIES:
         raise UserError(
             f"model_type is {model_type!r}; the supported ones are {', '.join(FAMILIES)}."
@@ -201,6 +206,7 @@ def is_encoder_decoder(content: Mapping[str, Any]) -> bool:
     return content.get("model_type") == "encoder-decoder"
 
 
+_FIELDS = [field.name for field in dataclasses.fields(BertConfig)]
 _KEYS = KnownKeys(
     honoured="""gelu_approximate pad_token_id architectures id2label num_labels problem_type
     finetuning_task tokenizer_class encoder decoder add_cross_attention tie_word_embeddings
@@ -240,9 +246,8 @@ def may_have_stray_keys(content: dict[str, Any]) -> bool:
 
 def _check_keys(content: dict[str, Any], path: object, has_strays: bool) -> None:
     """Refuses the keys of a config file that we would pass over although they may matter."""
-    fields = [field.name for field in dataclasses.fields(BertConfig)]
-    fields += [key for family in FAMILIES.values() for key in family.config_keys.values() if key]
-    keys = dataclasses.replace(_KEYS, honoured=" ".join([_KEYS.honoured, *fields]))
+    of_families = [key for each in FAMILIES.values() for key in each.config_keys.values() if key]
+    keys = dataclasses.replace(_KEYS, honoured=" ".join([_KEYS.honoured, *_FIELDS, *of_families]))
     parts = [content]
     if is_encoder_decoder(content):
         parts += [content["encoder"], {**content["decoder"], "is_decoder": False}]
@@ -264,18 +269,15 @@ def _check_memory(config: BertConfig) -> None:
         )
 
 
-def _of_both_halves(content: dict[str, Any]) -> BertConfig:
+def _read_encoder_decoder(content: dict[str, Any]) -> BertConfig:
     """Reads an `EncoderDecoderModel`'s config, whose halves must be alike but for their depth."""
-    halves = content.get("encoder"), content.get("decoder")
-    if not (isinstance(halves[0], dict) and isinstance(halves[1], dict)):
+    halves: list[Any] = [content.get("encoder"), content.get("decoder")]
+    if not all(isinstance(half, dict) for half in halves):
         raise UserError("an encoder-decoder needs the configs of its encoder and its decoder.")
     for key in ("is_decoder", "add_cross_attention", "tie_word_embeddings"):
         if not halves[1].get(key, key == "tie_word_embeddings"):
             raise UserError(f"the decoder's {key} is false; only true is supported.")
-    encoder, decoder = (
-        BertConfig(**_read_fields(content[half], hugging_face=True))
-        for half in ("encoder", "decoder")
-    )
+    encoder, decoder = (_read_encoder(half, hugging_face=True) for half in halves)
     alike = {"model_type", *ARCHITECTURE, "hidden_act", "layer_norm_eps"} - {"num_hidden_layers"}
     if differing := sorted(n for n in alike if getattr(encoder, n) != getattr(decoder, n)):
         raise UserError(
@@ -289,8 +291,8 @@ def _of_both_halves(content: dict[str, Any]) -> BertConfig:
     )
 
 
-def _read_fields(content: dict[str, Any], hugging_face: bool) -> dict[str, Any]:
-    """A config file's content as the arguments of `BertConfig`."""
+def _read_encoder(content: dict[str, Any], hugging_face: bool) -> BertConfig:
+    """Reads a config file's content, in Hugging Face's spelling or else in Google's."""
     content = _in_bert_spelling(content)
     if "vocab_size" not in content:
         raise UserError("vocab_size is missing.")
@@ -298,17 +300,17 @@ def _read_fields(content: dict[str, Any], hugging_face: bool) -> dict[str, Any]:
     activation = str(content.get("hidden_act", "gelu")).lower()
     if activation not in activations:
         raise UserError(f"hidden_act must be one of {', '.join(activations)}, not {activation!r}.")
-    known = {field.name for field in dataclasses.fields(BertConfig)}
-    fields = {name: value for name, value in content.items() if name in known}
+    fields = {name: content[name] for name in _FIELDS if name in content}
     fields["hidden_act"] = activations[activation]
     if not hugging_face:
         fields.setdefault("type_vocab_size", 16)  # What the original builds without the key.
         if activation == "gelu" and content.get("gelu_approximate") is False:
             fields["hidden_act"] = "gelu_erf"
-    return fields
+    return BertConfig(**fields)
 
 
 def _in_bert_spelling(content: dict[str, Any]) -> dict[str, Any]:
+    """Renames a family's own keys to BERT's, and fills in its defaults."""
     family = family_of(content.get("model_type", "bert"))
     spelt = {**family.config_defaults}
     spelt |= {key: value for key, value in content.items() if key not in family.config_keys}

@@ -69,7 +69,7 @@ class TokenDense(keras.layers.Dense):
         return kernels.activate(self.product(inputs), self.bias, name=activation, fuse=fuse)
 
     def product(self, inputs: tf.Tensor) -> tf.Tensor:
-        """One plain matrix product. oneDNN has slower code for a batched one, or with a bias."""
+        """Multiplies by the kernel. oneDNN is slower for a batched product, or one with a bias."""
         outputs = tf.matmul(tf.reshape(inputs, [-1, inputs.shape[-1]]), self.kernel)
         return tf.reshape(outputs, [*leading_sizes(inputs), self.units])
 
@@ -86,7 +86,7 @@ class BertLayer(keras.layers.Layer):
     """A layer whose weights follow from its config, so that it is built when it is made.
 
     `build_layers` makes them with `part`, `dense` and `weight`, which also name them for
-    checkpoints. With `skip_init` they start at zero, to be loaded: drawing Base takes seconds.
+    checkpoints. `skip_init` leaves weights that will be loaded at zero, which saves seconds.
 
     Users' `.keras` files find a weight by the names of the attributes and classes that lead to it,
     and a seed's initial weights depend on the order in which they are made. Change neither.
@@ -134,7 +134,7 @@ class BertLayer(keras.layers.Layer):
         return variable
 
     def initializer(self) -> keras.Initializer:
-        """A new one for each weight, since weights that share an initialiser start out equal."""
+        """Makes a weight's own initialiser. Weights that shared one would start out equal."""
         # Made in either case: it takes a seed, and later weights must not depend on `skip_init`.
         drawn = keras.initializers.TruncatedNormal(stddev=self.config.initializer_range)
         return keras.initializers.Zeros() if self._skip_init else drawn

@@ -67,6 +67,7 @@ class SelfAttention(BertLayer):
         )
 
     def project_kv(self, hidden: tf.Tensor) -> KeyValue:
+        """Makes the keys and values of the tokens [rows, length, hidden] that are attended to."""
         return self._split_heads(self.key, hidden), self._split_heads(self.value, hidden)
 
     def _split_heads(self, projection: TokenDense, hidden: tf.Tensor) -> tf.Tensor:
@@ -75,7 +76,7 @@ class SelfAttention(BertLayer):
         return tf.transpose(tf.reshape(projection.call(hidden), shape), [0, 2, 1, 3])
 
     def to_onnx(self, graph: OnnxGraph, hidden: str) -> str:
-        """One product gives the query, the key and the value."""
+        """Adds attention to the graph, with one product for the query, the key and the value."""
         heads, size = self.config.num_attention_heads, self.config.hidden_size
         joined = graph.dense(hidden, self.query, self.key, self.value)
         joined = graph.op("Reshape", joined, [0, 0, 3 * heads, size // heads])
@@ -85,9 +86,8 @@ class SelfAttention(BertLayer):
             for start in range(0, 3 * heads, heads)
         )
         key = graph.op("Transpose", key, perm=[0, 1, 3, 2])  # Runtimes fold it into the product.
-        scores = graph.op(
-            "Mul", graph.op("MatMul", query, key), np.float32((size // heads) ** -0.5)
-        )
+        scale = np.float32((size // heads) ** -0.5)
+        scores = graph.op("Mul", graph.op("MatMul", query, key), scale)
         probabilities = graph.op("Softmax", graph.op("Add", scores, graph.attention_bias))
         context = graph.op("Transpose", graph.op("MatMul", probabilities, value), perm=[0, 2, 1, 3])
         return graph.op("Reshape", context, [0, 0, size])
@@ -103,7 +103,7 @@ class Residual(BertLayer):
     """
 
     def __init__(self, config: BertConfig, input_size: int, **kwargs: Any) -> None:
-        self.input_size, self.is_pre_norm = input_size, config.family.norm_placement == "pre"
+        self.input_size = input_size
         super().__init__(config, **kwargs)
 
     def build_layers(self) -> None:
@@ -112,7 +112,7 @@ class Residual(BertLayer):
         self.add_dropout()
 
     def sublayer_input(self, hidden: tf.Tensor, mode: Mode = INFERENCE) -> tf.Tensor:
-        return self.normalize(hidden, mode.fuse) if self.is_pre_norm else hidden
+        return self.normalize(hidden, mode.fuse) if self.config.is_pre_norm else hidden
 
     def call(
         self,
@@ -123,7 +123,7 @@ class Residual(BertLayer):
     ) -> tf.Tensor:
         terms = self.projection.product(update), self.projection.bias, residual
         seed, rate = self.dropout_seed(training, mode), self.config.hidden_dropout_prob
-        if self.is_pre_norm:
+        if self.config.is_pre_norm:
             return kernels.add_residual(*terms, seed, rate=rate, fuse=mode.fuse)
         epsilon = self.config.layer_norm_eps
         return kernels.add_and_normalize(
@@ -131,11 +131,11 @@ class Residual(BertLayer):
         )
 
     def sublayer_input_to_onnx(self, graph: OnnxGraph, hidden: str) -> str:
-        return self.normalize_to_onnx(graph, hidden) if self.is_pre_norm else hidden
+        return self.normalize_to_onnx(graph, hidden) if self.config.is_pre_norm else hidden
 
     def to_onnx(self, graph: OnnxGraph, update: str, residual: str) -> str:
         total = graph.op("Add", graph.dense(update, self.projection), residual)
-        return total if self.is_pre_norm else self.normalize_to_onnx(graph, total)
+        return total if self.config.is_pre_norm else self.normalize_to_onnx(graph, total)
 
 
 class Block(BertLayer):
@@ -191,7 +191,7 @@ class EncoderBlock(Block):
         return self.attention.probabilities(inputs, key, attention_mask)
 
     def to_onnx(self, graph: OnnxGraph, hidden: str, only_cls: bool) -> str:
-        """With `only_cls` the result is [rows, 1, hidden]."""
+        """Adds the layer to the graph. With `only_cls` the result is [rows, 1, hidden]."""
         inputs = self.attention_output.sublayer_input_to_onnx(graph, hidden)
         context = self.attention.to_onnx(graph, inputs)
         if only_cls:

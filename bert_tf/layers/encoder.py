@@ -41,11 +41,9 @@ class Embeddings(BertLayer):
             self.segment_embeddings = table("token_type_embeddings", config.type_vocab_size)
         if config.position_embeddings == "sinusoidal":
             waves = sinusoids(config.max_position_embeddings, config.hidden_size)
+            constant = keras.initializers.Constant(waves)
             self.position_embeddings = self.weight(
-                "position_embeddings",
-                waves.shape,
-                keras.initializers.Constant(waves),
-                trainable=False,
+                "position_embeddings", waves.shape, constant, trainable=False
             )
         else:
             self.position_embeddings = table("position_embeddings", config.max_position_embeddings)
@@ -81,14 +79,10 @@ class Embeddings(BertLayer):
         if self.config.position_offset:
             position_ids += self.config.position_offset
         total += tf.gather(self.position_embeddings.value, position_ids)
-        hidden = kernels.normalize_and_drop(
-            total,
-            self.gamma,
-            self.beta,
-            self.dropout_seed(training, mode),
-            rate=self.config.hidden_dropout_prob,
-            epsilon=self.config.layer_norm_eps,
-            fuse=mode.fuse,
+        seed, rate = self.dropout_seed(training, mode), self.config.hidden_dropout_prob
+        epsilon = self.config.layer_norm_eps
+        hidden = kernels.normalize(
+            total, self.gamma, self.beta, seed, epsilon=epsilon, rate=rate, fuse=mode.fuse
         )
         return tf.cast(hidden, self.compute_dtype)
 
@@ -137,13 +131,9 @@ class BertEncoder(BertModel):
             part(EncoderBlock, f"layer_{number}", f"bert/encoder/layer_{number}/")
             for number in range(self.config.distinct_layers)
         ]
-        if self._ends_with_norm:
+        if self.config.is_pre_norm:
             self.add_layer_norm("bert/encoder/")
         self.pooler: Pooler = self.part(Pooler, "pooler", names.POOLER)
-
-    @property
-    def _ends_with_norm(self) -> bool:
-        return self.config.family.norm_placement == "pre"
 
     def _stack(self) -> list[EncoderBlock]:
         """The block at each depth. A shared one stands here several times."""
@@ -183,7 +173,7 @@ class BertEncoder(BertModel):
                 block, mode.child(depth), attention_mask=attention_mask, positions=wanted
             )
             states.append(run(states[-1]))
-        if self._ends_with_norm:
+        if self.config.is_pre_norm:
             states[-1] = self.normalize(states[-1], mode.fuse)
         return states
 
@@ -204,13 +194,12 @@ class BertEncoder(BertModel):
         ]
 
     def to_onnx(self, graph: OnnxGraph, only_cls: bool = False) -> str:
-        """The `sequence_output`, or with `only_cls` its first column [rows, 1, hidden]."""
+        """Adds the `sequence_output`, or with `only_cls` its first column [rows, 1, hidden]."""
         hidden = self.embeddings.to_onnx(graph)
         for depth, block in enumerate(self._stack(), 1):
-            hidden = block.to_onnx(
-                graph, hidden, only_cls and depth == self.config.num_hidden_layers
-            )
-        return self.normalize_to_onnx(graph, hidden) if self._ends_with_norm else hidden
+            is_last = depth == self.config.num_hidden_layers
+            hidden = block.to_onnx(graph, hidden, only_cls and is_last)
+        return self.normalize_to_onnx(graph, hidden) if self.config.is_pre_norm else hidden
 
     def named_weights(self) -> dict[str, Any]:
         # The pooler goes before the blocks: stored fingerprints hash the weights in this order.
@@ -220,7 +209,7 @@ class BertEncoder(BertModel):
 
 @serializable
 class DenseEncoder(BertEncoder):
-    """An encoder that also holds the dense layers after its pooling, from `sizes[0]` onwards."""
+    """An encoder with the dense layers that follow pooling. `sizes` starts with their input's."""
 
     saved_arguments = ("sizes",)
 

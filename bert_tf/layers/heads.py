@@ -72,10 +72,8 @@ class MaskedLMHead(BertLayer):
         self.bias = self.weight("output_bias", (words,), "zeros", dtype=None, autocast=True)
 
     def call(self, tokens: tf.Tensor, word_embeddings: tf.Tensor) -> tf.Tensor:
-        hidden = self.normalize(
-            self.transform.activated(tokens, self.config.hidden_act, fuse=False)
-        )
-        logits = tf.matmul(hidden, word_embeddings, transpose_b=True)
+        hidden = self.transform.activated(tokens, self.config.hidden_act, fuse=False)
+        logits = tf.matmul(self.normalize(hidden), word_embeddings, transpose_b=True)
         # Added straight to the product, the bias would be fused into a slower one.
         return tf.squeeze(tf.expand_dims(logits, 0) + self.bias, 0)
 
@@ -136,7 +134,7 @@ def pool(
 
 
 def pool_to_onnx(graph: OnnxGraph, modes: Sequence[str], hidden: str, skipped: int = 0) -> str:
-    """The first `skipped` tokens of each row do not count."""
+    """Adds `pool` to the graph, for one text a row. The first `skipped` tokens do not count."""
     is_token = graph.op("Unsqueeze", graph.is_token, [2])
     if skipped:
         ends = [skipped], [np.iinfo(np.int64).max], [1]

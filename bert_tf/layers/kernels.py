@@ -74,7 +74,7 @@ def _scramble(bits: tf.Tensor) -> tf.Tensor:
 
 
 def child_seed(seed: tf.Tensor, number: int) -> tf.Tensor:
-    """A seed of its own for each part of a layer."""
+    """Derives a dropout seed of its own for each part of a layer."""
     return seed * 0x2C9277B5 + (0x9E3779B9 * (number + 1)) % 2**32
 
 
@@ -167,21 +167,18 @@ def add_residual(
 
 
 @fused
-def normalize(values: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, *, epsilon: float) -> tf.Tensor:
-    return tf.cast(_layer_norm(tf.cast(values, tf.float32), gamma, beta, epsilon), values.dtype)
-
-
-@fused
-def normalize_and_drop(
+def normalize(
     values: tf.Tensor,
     gamma: tf.Tensor,
     beta: tf.Tensor,
-    seed: tf.Tensor | None,
+    seed: tf.Tensor | None = None,
     *,
-    rate: float,
     epsilon: float,
+    rate: float = 0,
 ) -> tf.Tensor:
-    return dropout(_layer_norm(values, gamma, beta, epsilon), seed, rate)
+    """dropout(LayerNorm(values)), computed in float32."""
+    normalized = _layer_norm(tf.cast(values, tf.float32), gamma, beta, epsilon)
+    return tf.cast(dropout(normalized, seed, rate), values.dtype)
 
 
 @fused

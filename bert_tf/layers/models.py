@@ -9,8 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from bert_tf.checkpoints import names
-from bert_tf.checkpoints.names import NUM_MARKERS
+from bert_tf.checkpoints.names import DECODER, NEXT_SENTENCE, NUM_MARKERS
 from bert_tf.families.config import BertConfig
 from bert_tf.layers.base import INFERENCE, BertLayer, BertModel, Mode, serializable
 from bert_tf.layers.blocks import DecoderBlock, gather_tokens
@@ -48,7 +47,7 @@ class BertPretrainer(TaskModel):
         self.next_sentence = self.part(
             ClassificationHead,
             "next_sentence",
-            names.NEXT_SENTENCE,
+            NEXT_SENTENCE,
             num_labels=2,
             dropout_prob=0.0,
             initializer_range=self.config.initializer_range,
@@ -99,6 +98,7 @@ class LabellingModel(TaskModel):
         return self.output_layer.to_onnx(graph, self.vectors_to_onnx(graph))
 
     def vectors(self, inputs: Tensors, mode: Mode) -> tf.Tensor:
+        """Runs the encoder, and picks the vectors to label."""
         raise NotImplementedError
 
     def vectors_to_onnx(self, graph: OnnxGraph) -> str:
@@ -224,8 +224,8 @@ class BertSeq2Seq(TaskModel):
         if not self.config.decoder_layers:
             raise ValueError("BertSeq2Seq needs a config with decoder_layers of 1 or more.")
         super().build_layers()
-        self.decoder: Decoder = self.part(Decoder, "decoder", names.DECODER)
-        self.masked_lm = self.part(MaskedLMHead, "masked_lm", f"{names.DECODER}cls/predictions/")
+        self.decoder: Decoder = self.part(Decoder, "decoder", DECODER)
+        self.masked_lm = self.part(MaskedLMHead, "masked_lm", f"{DECODER}cls/predictions/")
 
     @property
     def target_embeddings(self) -> keras.Variable:
@@ -242,10 +242,8 @@ class BertSeq2Seq(TaskModel):
     ) -> tf.Tensor:
         source = self.encoder(inputs, mode=mode.child(0))["sequence_output"]
         ids, position_ids = inputs["decoder_input_ids"], inputs.get("decoder_position_ids")
-        hidden, masks = (
-            self.embed_target(ids, position_ids, training, mode.child(1)),
-            _masks(inputs),
-        )
+        hidden = self.embed_target(ids, position_ids, training, mode.child(1))
+        masks = _decoder_masks(inputs)
         for number, block in enumerate(self.decoder.blocks, 2):
             hidden = self.encoder.bind_block(block, mode.child(number), **masks)(hidden, source)
         return self.logits(hidden if positions is None else gather_tokens(hidden, positions))
@@ -267,7 +265,7 @@ class BertSeq2Seq(TaskModel):
 
     def cross_attention_weights(self, inputs: Tensors) -> list[tf.Tensor]:
         """For each decoder block, its attention to the source: [rows, heads, targets, sources]."""
-        source, masks = self.encoder(inputs)["sequence_output"], _masks(inputs)
+        source, masks = self.encoder(inputs)["sequence_output"], _decoder_masks(inputs)
         hidden = self.embed_target(inputs["decoder_input_ids"], inputs.get("decoder_position_ids"))
         weights = []
         for block in self.decoder.blocks:
@@ -276,8 +274,8 @@ class BertSeq2Seq(TaskModel):
         return weights
 
 
-def _masks(inputs: Tensors) -> dict[str, tf.Tensor]:
-    """The decoder's masks: a token sees its own source, itself and its example's earlier tokens."""
+def _decoder_masks(inputs: Tensors) -> dict[str, tf.Tensor]:
+    """Lets a target token see its own source, itself, and its own example's earlier tokens."""
     targets = example_numbers(inputs, "decoder_")
     columns = tf.cumsum(tf.ones_like(targets[0]))
     return {

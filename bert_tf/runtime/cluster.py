@@ -34,7 +34,7 @@ _ONLY_AT_THE_START = "must be set up before TensorFlow does anything else. Start
 
 
 class Cluster:
-    """Connects to the devices and workers, which must precede TensorFlow's first operation."""
+    """The devices and workers of a run. Make it before TensorFlow's first operation."""
 
     def __init__(self, options: DeviceOptions) -> None:
         self.options, self.is_chief = options, options.is_chief
@@ -48,9 +48,11 @@ class Cluster:
         self._has_workers = joined is not None
         self.replicas: int = self.strategy.num_replicas_in_sync
         self.policy = choose_policy(options.precision, options.on_tpu)
-        self._has_accelerator = options.on_tpu or bool(_gpus())
+        has_accelerator = options.on_tpu or bool(_gpus())
+        # The bytes that CPU replicas share. Other devices report it when they run out.
+        self.memory_limit = None if has_accelerator else _host_memory()
         self.compiles_whole_steps = options.compile == "whole_step" or (
-            options.compile == "auto" and self._has_accelerator and options.num_cpu_replicas == 1
+            options.compile == "auto" and has_accelerator and options.num_cpu_replicas == 1
         )
         self._gather = tf.function(self._gather_rows, autograph=False)
 
@@ -62,11 +64,6 @@ class Cluster:
         gpus = _gpus()[: self.replicas] if self.options.num_cpu_replicas == 1 else []
         details = map(tf.config.experimental.get_device_details, gpus)
         return ", ".join(sorted({each.get("device_name", "GPU") for each in details})) or "CPU"
-
-    @property
-    def memory_limit(self) -> int | None:
-        """The bytes that CPU replicas share. None for devices that report running out."""
-        return None if self._has_accelerator else _host_memory()
 
     def share(self, *numbers: int) -> np.ndarray:
         """Waits for all workers, and returns everyone's numbers as [replicas, numbers]."""
@@ -119,7 +116,7 @@ def _gpus() -> list[tf.config.PhysicalDevice]:
 
 @functools.cache
 def _compile_something() -> None:
-    """Gets the first device's and the first compilation's log lines over with. C++ writes them."""
+    """Runs a first compilation, whose log lines from C++ the caller can then silence."""
     tf.function(tf.square, jit_compile=True, autograph=False)(tf.constant(1.0))
 
 
@@ -141,10 +138,9 @@ def _choose_strategy(options: DeviceOptions) -> tf.distribute.Strategy:
 def split_cpu(parts: int) -> None:
     """Makes so many logical devices of the CPU."""
     cpu = tf.config.list_physical_devices("CPU")[0]
+    logical_devices = [tf.config.LogicalDeviceConfiguration()] * parts
     try:
-        tf.config.set_logical_device_configuration(
-            cpu, [tf.config.LogicalDeviceConfiguration()] * parts
-        )
+        tf.config.set_logical_device_configuration(cpu, logical_devices)
     except RuntimeError:
         raise UserError(f"--num_cpu_replicas={parts} {_ONLY_AT_THE_START}") from None
 
@@ -209,8 +205,8 @@ def _has_native_bfloat16() -> bool:
     return False
 
 
-@functools.cache
 def _host_memory() -> int | None:
+    """The bytes of this machine's memory, or its container's limit if that is lower."""
     limits = []
     with contextlib.suppress(AttributeError, ValueError):
         limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))

@@ -61,7 +61,7 @@ class DeviceOptions(Options):
 
     @property
     def worker(self) -> Worker | None:
-        """None unless several processes train together."""
+        """This process's place in TF_CONFIG, or None unless several train together."""
         if self.on_tpu or self.distribution_strategy not in ("auto", "multi_worker"):
             return None
         return _read_tf_config()

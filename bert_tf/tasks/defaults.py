@@ -81,6 +81,7 @@ def fit_contrastive(
 
 
 def fit_few_shot(options: _Options, config: BertConfig, train_size: int) -> _Options:
+    """Fits `--few_shot`, whose few examples need many passes."""
     return fit_contrastive(options, config, train_size, is_embedder=True, most_epochs=50)
 
 

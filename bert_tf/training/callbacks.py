@@ -46,6 +46,7 @@ class CurrentWeights:
 
     def __init__(self, run: Run, train_step: TrainStep) -> None:
         self._run, self.train_step = run, train_step
+        self.variables = train_step.model.named_variables()
         self._runner: Runner | None = None
         self._head_fitted_at: int | None = None
 
@@ -55,9 +56,8 @@ class CurrentWeights:
             task = self._run.task
             with seeded_initializers():
                 self._runner = Runner(task, task.build_model("float32", skip_init=True))
-        copies = self._runner.model.named_variables()
-        for name, weight in self.train_step.model.named_variables().items():
-            copies[name].assign(weight.numpy())
+        for name, copy in self._runner.model.named_variables().items():
+            copy.assign(self.variables[name].numpy())
         return self._runner
 
     def free_copy(self) -> None:
@@ -66,9 +66,8 @@ class CurrentWeights:
     def fit_head(self, step: int) -> None:
         """Brings up to date a head that gradients do not train."""
         if self._run.fit_head and self._head_fitted_at != step:
-            variables = self.train_step.model.named_variables()
             for name, weight in self._run.fit_head(self.runner().model).items():
-                variables[name].assign(weight)
+                self.variables[name].assign(weight)
             self._head_fitted_at = step
 
 
@@ -132,9 +131,8 @@ class Evaluate(Callback):
             return "which cannot pick a model"
         best.evaluations_since += 1
         # On few rows a score soon stops changing while the model still learns: the loss decides.
-        wins_tie = (
-            "eval_loss" not in new.scores or new.scores["eval_loss"] < best.scores["eval_loss"]
-        )
+        loss = new.scores.get("eval_loss")
+        wins_tie = loss is None or loss < best.scores["eval_loss"]
         if new.scores[metric] == best.scores[metric] and wins_tie:
             best.step, best.scores = new.step, new.scores
             return "as good as the best so far"
@@ -154,11 +152,9 @@ class LogMetrics(Callback):
             files.write_text(self._path, "".join(json.dumps(line) + "\n" for line in kept))
         self._board = tf.summary.create_file_writer(str(self.folder))
         cleanup.callback(self._close_board)
-        self._bar = cleanup.enter_context(
-            progress_bar(
-                "Training", initial=step, total=self.run.last_step, unit="step", leave=True
-            )
-        )
+        total = self.run.last_step
+        self._bar = progress_bar("Training", initial=step, total=total, unit="step", leave=True)
+        cleanup.callback(self._bar.close)
         self._start_line()
 
     def _start_line(self) -> None:
@@ -256,8 +252,7 @@ class SaveModel(Callback):
     def _save(self) -> None:
         task, plan, state = self.run.task, self.run.plan, self.state
         self.weights.fit_head(state.step)
-        variables = self.weights.train_step.model.named_variables()
-        weights = {name: _as_array(name, weight.value) for name, weight in variables.items()}
+        weights = {name: _as_array(name, v.value) for name, v in self.weights.variables.items()}
         extras: dict[str, Any] = {**task.head_config(), names.STEP_NAME: state.step}
         if state.is_best:
             extras[source.BEST_OF_RUN] = True

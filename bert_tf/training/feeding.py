@@ -50,8 +50,8 @@ class Feeder:
 
     def steps(self, first_step: int, examples_seen: int) -> Generator[list[Step], None, None]:
         """Yields the steps that the devices run at once. A thread makes the next meanwhile."""
-        buckets = self.choose_buckets() if self._cluster.compiles_whole_steps else None
-        packed = map(buckets.pack if buckets else self._pack_freely, self.batches(examples_seen))
+        pack = self.choose_buckets().pack if self._cluster.compiles_whole_steps else self._pack
+        packed = map(pack, self.batches(examples_seen))
         made = ([self._step(n, next(packed)) for n in span] for span in self._spans(first_step))
         with ThreadPoolExecutor(1) as pool:
             ahead = pool.submit(next, made, None)
@@ -67,7 +67,7 @@ class Feeder:
         return map(self._split, self._objectives.batches(batches, examples_seen))
 
     def choose_buckets(self) -> "ShapeBuckets":
-        """Samples the run's first batches, wherever it resumes: a shape decides the dropout."""
+        """Fits shapes to the run's first batches, even on resuming: a shape decides the dropout."""
         count = max(_SAMPLE_EXAMPLES // self._run.options.train_batch_size, _LEAST_SAMPLE_BATCHES)
         sample = itertools.islice(self.batches(0), count)
         return ShapeBuckets(self._objectives, sample, self._run.max_seq_length)
@@ -76,7 +76,7 @@ class Feeder:
         split = {key: np.array_split(batch[key], self._num_micro_batches) for key in batch}
         return [{key: split[key][n] for key in split} for n in range(self._num_micro_batches)]
 
-    def _pack_freely(self, batch: MicroBatches) -> list[Arrays]:
+    def _pack(self, batch: MicroBatches) -> list[Arrays]:
         shapes = Shapes(few=True, trimmed=self._run.plan.config.hidden_size >= _WORTH_TRIMMING)
         return [self._objectives.pack(examples, shapes) for examples in batch]
 
@@ -168,4 +168,5 @@ def _rows_needed(lengths: list[list[int]], row_length: int) -> float:
 
 
 def _lengths(batch: MicroBatches) -> list[list[int]]:
+    """The number of tokens in each example of each micro-batch."""
     return [np.count_nonzero(examples["input_mask"], axis=1).tolist() for examples in batch]

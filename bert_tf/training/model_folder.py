@@ -93,7 +93,7 @@ def _is_saved_by_us(folder: Path) -> bool:
 
 
 def _ledger_of(folder: Path) -> Ledger:
-    """In a folder from before ledgers, a card that says more than ours do is the user's."""
+    """Returns the list of our files. Where none is stored, an edited card counts as the user's."""
     unlisted, card = _model_files(folder) if _is_saved_by_us(folder) else [], _card(folder)
     unlisted = [path for path in unlisted if not any(map(path.match, guard.OTHER_FORMATS))]
     if card in unlisted and not model_card.looks_unedited(card.read_text("utf-8", "replace")):

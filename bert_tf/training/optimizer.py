@@ -28,7 +28,8 @@ def _update(
     correction: tf.Tensor,
     condition: tf.Tensor | None = None,
 ) -> None:
-    decay = WEIGHT_DECAY if len(weight.shape) > 1 else 0.0  # Biases and norms do not decay.
+    """Updates one weight and its moments, or where `condition` is false leaves them as they are."""
+    decay = WEIGHT_DECAY if len(weight.shape) > 1 else 0.0  # Only matrices: no bias, and no norm.
     gradient = gradient * gradient_factor
     first = BETA_1 * first_moment + (1 - BETA_1) * gradient
     second = BETA_2 * second_moment + (1 - BETA_2) * tf.square(gradient)
@@ -46,7 +47,7 @@ _compiled_update = tf.function(_update, jit_compile=True, autograph=False)
 
 
 class AdamWeightDecay:
-    """Holds weights and their moments as `variables`, by their names in a checkpoint.
+    """The optimiser. `variables` has the weights and their moments, by their names in checkpoints.
 
     Make it in the strategy's scope. An update takes three scalar `factors`: the gradients' own,
     which clips and unscales them, the learning rate, and the bias correction.

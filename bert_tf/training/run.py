@@ -69,11 +69,11 @@ class DevSet(Protocol):
 
     @property
     def metric(self) -> str:
-        """The first set's score that picks the best model. A loss is better when lower."""
+        """Names the first set's score that picks the best model. A loss is better when lower."""
 
     @property
     def fingerprint(self) -> str:
-        """Scores can be compared only while this stays the same."""
+        """Hashes the examples. Scores can be compared only while it stays the same."""
 
     def evaluate(self, runner: Runner, /) -> dict[str, Evaluation]:
         """Scores each set, and returns them by the suffix of their results."""

@@ -64,7 +64,10 @@ class InitialScores:
 
 @dataclasses.dataclass
 class RunState:
-    """`model.ckpt-STEP.json`. `identity` must stay the same on resuming; `settings` may change."""
+    """All that a run resumes from but its tensors. It is stored as `model.ckpt-STEP.json`.
+
+    `identity` must stay the same on resuming, and `settings` may change.
+    """
 
     identity: dict[str, Any]
     settings: dict[str, Any]
@@ -106,6 +109,7 @@ class RunState:
         return self.best is not None and self.best.step == self.step
 
     def is_out_of(self, patience: int | None) -> bool:
+        """Whether to stop early, since so many evaluations in a row were no better."""
         return bool(patience and self.best and self.best.evaluations_since >= patience)
 
 
@@ -239,7 +243,7 @@ def _description(folder: Path, plan: ModelPlan) -> dict[Path, str]:
 
 
 def _mean_the_same(draft: Path, path: Path) -> bool:
-    """A user may keep the run's vocabulary or config in its folder, spelt otherwise."""
+    """Whether the folder has this file already, perhaps as the user's own and spelt otherwise."""
     if not path.is_file():
         return False
     if path.read_bytes() == draft.read_bytes():

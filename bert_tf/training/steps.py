@@ -66,6 +66,7 @@ class TrainStep:
         self, objectives: Objectives, model: BertModel, strategy: tf.distribute.Strategy
     ) -> None:
         self._objectives, self.model, self._strategy = objectives, model, strategy
+        # A shared layer stands here once, so its summed gradient is applied once.
         variables = model.named_variables()
         variables |= objectives.build_layers(model.config, model.dtype_policy.name)
         self._weights = {name: v.value for name, v in variables.items() if v.trainable}

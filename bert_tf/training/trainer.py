@@ -128,6 +128,7 @@ class Trainer:
     # Before the first step.
 
     def _fresh_state(self) -> RunState:
+        """Describes the run as it would be stored at step 0."""
         run, config = self.run, self.run.plan.config
         assert run.batches is not None
         identity = run_folder.identity(run.task, run.plan, self.folder)
@@ -144,7 +145,7 @@ class Trainer:
         return RunState(identity, settings, run.task.head_config())
 
     def _check_that_workers_agree(self) -> None:
-        """Workers with other options would train a wrong model in silence, or wait for ever."""
+        """Refuses workers that differ. They would train a wrong model, or wait for ever."""
         run, cluster = self.run, self.cluster
         facts = {
             "data": self.state.identity.get("data"),
@@ -162,6 +163,7 @@ class Trainer:
             raise UserError(f"The workers differ in {listed}. Give all the same options and files.")
 
     def _build_train_step(self) -> TrainStep:
+        """Builds the model and its optimiser on the devices, with the seed's initial weights."""
         run, cluster = self.run, self.cluster
         will_load = bool(run.plan.init or source.numbered_checkpoints(self.folder))
         with cluster.strategy.scope(), seeded_initializers(self.options.random_seed):
@@ -209,27 +211,25 @@ class Trainer:
 
     def _resume(self, state: RunState) -> None:
         """Takes over a restored state, but for scores that cannot be compared with later ones."""
-        self.state, dev_set = state, self.run.dev_set
+        self.state, dev_set, best = state, self.run.dev_set, state.best
         if self.train_step.loss_scale and state.loss_scale:
             self.train_step.loss_scale = LossScale(**state.loss_scale)
         if state.initial and not (dev_set and dev_set.fingerprint == state.initial.fingerprint):
             state.initial = None
-        criterion = None
-        if dev_set and self.options.eval_every_steps:
-            criterion = (dev_set.metric, dev_set.fingerprint)
-        best = state.best
-        if (
-            best
-            and state.step < self.run.last_step
-            and (best.metric, best.fingerprint) != criterion
-        ):
-            state.best = None
-            if self.cluster.is_chief and source.finished_model_step(self.folder) == best.step:
-                folder = self.folder / source.MODEL_FOLDER
-                if not (copy := files.with_ending(folder, f"-{best.step}")).exists():
-                    model_folder.copy(folder, copy)
-                why = "evaluates on other data" if criterion else "has no --eval_every_steps"
-                _log.info("This run %s, so the best model so far stays as %s.", why, copy)
+        if best is None or state.step >= self.run.last_step:
+            return
+        if not (dev_set and self.options.eval_every_steps):
+            self._retire_best(best.step, "has no --eval_every_steps")
+        elif (best.metric, best.fingerprint) != (dev_set.metric, dev_set.fingerprint):
+            self._retire_best(best.step, "evaluates on other data")
+
+    def _retire_best(self, step: int, why: str) -> None:
+        """Forgets the best evaluation, and keeps its model as `model-STEP`."""
+        self.state.best, folder = None, self.folder / source.MODEL_FOLDER
+        if self.cluster.is_chief and source.finished_model_step(self.folder) == step:
+            if not (copy := files.with_ending(folder, f"-{step}")).exists():
+                model_folder.copy(folder, copy)
+            _log.info("This run %s, so the best model so far stays as %s.", why, copy)
 
     def _announce(self) -> bool:
         """Logs what the run will do, and returns whether it has any step left."""

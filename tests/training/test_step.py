@@ -10,6 +10,7 @@ from bert_tf.batching.packing import Shapes
 from bert_tf.formats.labels import LabelSet
 from bert_tf.objectives.objective import Objectives
 from bert_tf.tasks.classify.task import ClassifyTask
+from bert_tf.training.optimizer import WEIGHT_DECAY, AdamWeightDecay
 from bert_tf.training.steps import LossScale, Step, TrainStep
 from tests.support import read_metrics, with_all_that_is_random
 
@@ -30,6 +31,21 @@ def train_step(policy, replicas=1, kind=TrainStep):
     keras.utils.set_random_seed(0)
     with strategy.scope():
         return kind(REGRESSION, TASK.build_model(policy), strategy)
+
+
+def test_the_optimizer_holds_each_of_the_models_own_variables_once():
+    each = train_step("float32")
+    held = [v for name, v in each.optimizer.variables.items() if "/adam_" not in name]
+    assert sorted(map(id, held)) == sorted(id(weight.value) for weight in each.model.weights)
+
+
+def test_matrices_decay_and_vectors_do_not_whatever_their_names():
+    matrix, vector = tf.Variable(tf.ones([2, 2])), tf.Variable(tf.ones([2]))
+    weights = {"LayerNorm/bias": matrix, "rms_norm/scale": vector}
+    no_gradients = {name: tf.zeros_like(weight) for name, weight in weights.items()}
+    AdamWeightDecay(weights, tf.distribute.get_strategy()).apply(no_gradients, *tf.ones(3))
+    np.testing.assert_allclose(matrix, 1 - WEIGHT_DECAY)
+    np.testing.assert_array_equal(vector, 1)
 
 
 def test_recomputed_activations_repeat_the_dropout():
