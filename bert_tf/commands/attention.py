@@ -117,12 +117,12 @@ def self_attention(model: InferenceModel, texts: Sequence[str]) -> Attention:
 def cross_attention(model: InferenceModel, texts: Sequence[str]) -> Attention:
     """Measures what each target token attends to in the source. A missing target is generated."""
     source, source_tokens = encode(model, texts[:1])
-    seq2seq, task = model.keras("show attention").model, model.task
-    assert isinstance(task, GenerateTask)
+    seq2seq = model.keras("show attention").model
+    task, runner = model.serving(GenerateTask)
     if len(texts) == 2:
         ids = [*task.target_tokenizer.encode(texts[1]), task.target_end_id]
     else:
-        [found] = task.search(model.runner, source)
+        [found] = task.search(runner, source)
         ids = [int(n) for n in found["output_ids"] if n >= 0]
         texts = [*texts, task.detokenizer.text(ids)]
         ids += [] if found["reached_max_length"] else [task.target_end_id]
