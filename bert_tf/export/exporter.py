@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -39,6 +39,8 @@ _PROBES = (
 
 class ExportedTask(Protocol):
     """The part of a `Task` that exporters use."""
+
+    by_token: ClassVar[bool]
 
     @property
     def config(self) -> BertConfig: ...
@@ -111,8 +113,9 @@ class Exporter(abc.ABC, Generic[_TaskT]):
     def likeliest_label(self, probabilities: tf.Tensor) -> tf.Tensor:
         return tf.gather(tf.constant(self.task.labels), tf.argmax(probabilities, -1))
 
-    def add_logits(self, graph: "OnnxGraph", logits: str, *axes: str, by: str = "Softmax") -> None:
-        """Outputs `logits` [batch, *axes, labels], and the probabilities that `by` gives."""
+    def add_logits(self, graph: "OnnxGraph", logits: str, by: str = "Softmax") -> None:
+        """Outputs `logits` for each sequence or token, and the probabilities that `by` gives."""
+        axes = ["length"] if self.task.by_token else []
         graph.output("logits", logits, *axes, len(self.task.labels))
         graph.output("probabilities", graph.op(by, logits), *axes, len(self.task.labels))
 

@@ -38,13 +38,13 @@ class Located(NamedTuple):
     ends: tf.Tensor
 
     def word_spans(self) -> tuple[tf.Tensor, tf.Tensor]:
-        """Where each word of the whole batch starts and ends."""
+        """Finds where each word of the whole batch starts and ends."""
         words = self.ids.values
         first, last = words.row_starts(), words.row_limits() - 1
         return tf.gather(self.starts, first), tf.gather(self.ends, last)
 
     def slices(self, starts: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:
-        """The strings between offsets, which count along the whole batch."""
+        """Cuts out the strings between offsets, which count along the whole batch."""
         return tf.strings.reduce_join(cut(self.characters.values, starts, ends), axis=1)
 
 
@@ -65,14 +65,14 @@ class GraphTokenizer(tf.Module):
         )
 
     def encode(self, texts: tf.Tensor) -> tf.RaggedTensor:
-        """Strings [texts] to ids [texts, tokens]."""
+        """Tokenizes strings [texts] into ids [texts, tokens]."""
         texts = _mended(texts)
         if self._compose:
             texts = tensorflow_text.normalize_utf8(texts, "NFC")
         return self._pieces(self._words(texts))[0].merge_dims(1, 2)
 
     def locate(self, texts: tf.Tensor) -> Located:
-        """Strings [texts] to ids, with the characters that each came from."""
+        """Tokenizes strings [texts], and finds the characters that each id came from."""
         texts = _mended(texts)
         if not self._compose:
             return self._locate(texts)
@@ -118,7 +118,7 @@ class GraphTokenizer(tf.Module):
         return tf.strings.split(spaced)
 
     def _pieces(self, words: tf.RaggedTensor) -> tuple[tf.RaggedTensor, tf.RaggedTensor]:
-        """The ids, and the byte of its word at which each piece starts."""
+        """Returns the ids, and the byte of its word at which each piece starts."""
         # WordPiece's limit is in bytes, and the original's in characters.
         too_long = tf.strings.length(words.values, unit="UTF8_CHAR") > LONGEST_WORD
         guarded = tf.where(too_long, "x" * (_LONGEST_WORD_BYTES + 1), words.values)
@@ -131,7 +131,7 @@ def _mended(texts: tf.Tensor) -> tf.Tensor:
 
 
 def _composed(characters: tf.RaggedTensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """The texts in NFC, and where each of their characters came from, as in `composed_origins`."""
+    """Composes the texts to NFC, and traces each character back as `composed_origins` does."""
     flat, text_of = characters.values, characters.value_rowids()
     is_first = tf.range(tf.size(flat, tf.int64)) == tf.gather(characters.row_starts(), text_of)
     opens = is_first | ~tf.strings.regex_full_match(flat, _MAY_JOIN)
@@ -167,7 +167,7 @@ def _count_up_to(ascending: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
 
 
 def as_inputs(vocabulary: Vocabulary, segments: Sequence[tf.RaggedTensor]) -> dict[str, tf.Tensor]:
-    """Ids [windows, tokens] for each segment, to the model's padded inputs."""
+    """Makes the model's padded inputs of each segment's ids [windows, tokens]."""
     column = tf.ones([segments[0].nrows(), 1], tf.int64)
     parts = [column * vocabulary.cls_id]
     for segment in segments:
@@ -181,7 +181,7 @@ def as_inputs(vocabulary: Vocabulary, segments: Sequence[tf.RaggedTensor]) -> di
 
 
 def in_batches(function: Callable[[_Tensors], _Tensors], windows: _Tensors) -> dict[str, tf.Tensor]:
-    """`function` of a few windows at a time, so that its memory does not grow with their number.
+    """Applies `function` to a few windows at a time, so that its memory stays bounded.
 
     Its inputs and outputs have a row for each window. The first input is [windows, length].
     """
@@ -210,14 +210,14 @@ def in_batches(function: Callable[[_Tensors], _Tensors], windows: _Tensors) -> d
 
 
 def equally_many(first: tf.Tensor, second: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Both inputs, once the graph has checked that their sizes agree."""
+    """Returns both inputs, once the graph has checked that their sizes agree."""
     message = "Both inputs need the same number of texts."
     with tf.control_dependencies([tf.assert_equal(tf.size(first), tf.size(second), message)]):
         return tf.identity(first), tf.identity(second)
 
 
 def cut(values: tf.Tensor, starts: tf.Tensor, ends: tf.Tensor) -> tf.RaggedTensor:
-    """A row `values[start:end]` for each start and end."""
+    """Makes a row `values[start:end]` for each start and end."""
     return tf.gather(values, tf.ragged.range(starts, ends))
 
 
@@ -228,7 +228,7 @@ def divide_up(number: tf.Tensor, divisor: tf.Tensor) -> tf.Tensor:
 def text_windows(
     texts: Sequence[tf.RaggedTensor], room: int, rule: LengthRule
 ) -> tuple[list[tf.RaggedTensor], tf.Tensor, tf.Tensor]:
-    """`LengthRule.fit`: the windows' segments, their examples, and which examples lost tokens."""
+    """Does `LengthRule.fit`. Returns the segments, their examples, and which examples were cut."""
     repeated = rule.repeated_tokens(room)
     prompts, texts = texts[0][:, :repeated], [texts[0][:, repeated:], *texts[1:]]
     lengths = tf.stack([text.row_lengths() for text in texts])

@@ -22,14 +22,13 @@ from bert_tf.reports import model_card
 from bert_tf.runtime.runner import without_tf32
 from bert_tf.tasks import registry
 from bert_tf.tasks.options import AnyDataOptions
-from bert_tf.tasks.pretrain.task import PretrainTask
 from bert_tf.tasks.task import label_config
+from bert_tf.tasks.training import FineTuning
 from bert_tf.tokenization.tokenizer_files import save_tokenizer
 from bert_tf.training import model_folder
 
 if TYPE_CHECKING:
     from bert_tf.export.exporter import Comparison
-
 
 _log = get_logger(__name__)
 
@@ -155,10 +154,11 @@ def _score(model: InferenceModel, options: FormatOptions) -> dict[str, float]:
     """Computes the task's main metric on each dev file."""
     if not options.dev_file:
         return {}
-    if isinstance(model.task, PretrainTask):
+    training = registry.training_of(model.task)
+    if not isinstance(training, FineTuning):
         raise UserError("--dev_file needs a model that is fine-tuned, or made for embeddings.")
-    taken = registry.training_of(model.task).evaluation_options
-    by_set = model.evaluate(options.dev_file, options.for_task(taken, model.task.title))
+    arguments = options.for_task(training.evaluation_options, model.task.title)
+    by_set = model.evaluate(options.dev_file, arguments)
     return {f"{each.metric}{n}": each.scores[str(each.metric)] for n, each in by_set.items()}
 
 

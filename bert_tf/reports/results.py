@@ -30,11 +30,11 @@ class Predictions(NamedTuple):
     outputs: list[Arrays]
 
     def losses(self) -> np.ndarray:
-        """The loss of every sequence, or of every token that has one, in their order."""
+        """Returns the loss of every sequence, or of every token that has one, in their order."""
         return np.concatenate([np.zeros(0, np.float32), *(each["loss"] for each in self.outputs)])
 
     def mean_loss(self, has_target: np.ndarray) -> float:
-        """The mean of the `losses` that have a target. It is 0 if none has."""
+        """Averages the `losses` that have a target. It is 0 if none has."""
         return float(self.losses()[has_target].sum() / max(has_target.sum(), 1))
 
 
@@ -75,7 +75,7 @@ def in_notebook(content: str) -> str:
 
 
 def highlighted(text: str, spans: Sequence[Span]) -> str:
-    """The text as HTML, with each span coloured and labelled. Of two spans, the later colours."""
+    """Shows a text as HTML, with each span labelled. Where spans overlap, the later colours."""
     bounds = sorted({0, len(text), *(offset for span in spans for offset in span.bounds)})
     waiting, parts = sorted(spans, reverse=True), []
     inside: list[Span] = []
@@ -90,7 +90,7 @@ def highlighted(text: str, spans: Sequence[Span]) -> str:
 
 
 def mark(text: str, coloured_as: str, labels: Sequence[str]) -> str:
-    """HTML for `text` in the colour of the label `coloured_as`, followed by `labels`."""
+    """Shows `text` as HTML in the colour of the label `coloured_as`, followed by `labels`."""
     hue = zlib.crc32(coloured_as.encode()) % 360
     style = f"color: black; background: hsl({hue} 85% 85%); padding: 0.15em 0"
     shown = "".join(f" <small><b>{html.escape(label)}</b></small>" for label in labels if label)

@@ -152,7 +152,7 @@ class Matches:
                     self._counts[example, numbers[label], kind] += 1
 
     def scores(self, examples: np.ndarray | slice = slice(None)) -> dict[str, float]:
-        """Precision, recall and F1. The macro mean is over the labels that actually occur."""
+        """Computes precision, recall and F1. The macro mean is over the labels that occur."""
         totals = self._counts[examples].sum(axis=0)
         precision, recall, micro = precision_recall_f1(*totals.sum(axis=0))
         by_label = [precision_recall_f1(*row)[2] for row in totals if row[2]]
@@ -195,7 +195,7 @@ def predict_by_tfidf(
 
 
 def _terms(texts: tuple[str, ...]) -> list[str]:
-    """Each text's words, pairs of words, and character 3-grams and 4-grams."""
+    """Lists each text's words, pairs of words, and character 3-grams and 4-grams."""
     terms = ["^"]  # Even an empty text has a term.
     for number, text in enumerate(texts):
         words = [word for word in _SPLITTER.words(text) if not is_punctuation(word[0])]

@@ -117,7 +117,7 @@ def _possible_suffixes(path: Path) -> list[str]:
 
 
 def text_key(texts: Iterable[str]) -> str:
-    """What equal examples have in common, whatever their case, spacing or the order of a pair."""
+    """Makes a key that equal examples share, whatever their case, spacing or a pair's order."""
     folded = (unicodedata.normalize("NFKC", text).casefold() for text in texts)
     return "\t".join(sorted("".join(text.split()) for text in folded))
 
@@ -149,7 +149,7 @@ def stored_plan(
 
 
 def _fingerprints(splitter: Splitter, examples: Examples[Any]) -> dict[str, str]:
-    """Models store these hashes, so the `repr` of a stratum must never change."""
+    """Hashes the labels and the texts. Models store these, so a stratum's `repr` must stay."""
     strata = list(map(splitter.stratum, examples.items))
     facts = {"labels": strata, "texts": text_keys(splitter, examples)}
     return {name: hashlib.sha256(repr(v).encode()).hexdigest()[:16] for name, v in facts.items()}

@@ -265,7 +265,7 @@ def describe_run(
     training_set: TrainingSet | None,
     held_out: HeldOut,
 ) -> Run:
-    """Puts together what the trainer gets."""
+    """Puts together what the trainer gets, and warns of a run that is too short to learn."""
     run = Run(command=command, task=task, plan=plan, options=options)
     if held_out.data.dev:
         run = dataclasses.replace(run, dev_set=held_out)
@@ -304,7 +304,7 @@ def sample_for_length(items: Sequence[Any]) -> Sequence[Any]:
 
 
 def _kind_of_defaults(options: FineTuningOptions) -> str:
-    """A resumed run keeps its kind. One that the original began has no state to say so."""
+    """Chooses fitted defaults for a new run. One that the original began has no state to keep."""
     if begun := options.begun_run():
         return str(begun.settings["defaults"])
     is_originals = options.do_train and source.numbered_checkpoints(options.folder)

@@ -124,6 +124,8 @@ class Ranking(NamedTuple):
 
 
 class AnswerTask(Task):
+    """Decodes a `Ranking` of candidates. A loaded model's user gets only its `Answer`."""
+
     method, title = "answer", "question answering"
     head, unused_weights = names.READER, (names.POOLER,)
     text_fields = ("question", "context")

@@ -94,6 +94,8 @@ class AnswerOptions(FineTuningOptions):
 
 
 class AnswerTraining(FineTuning[AnswerTask, AnswerOptions, AnswerDataOptions]):
+    """Trains as the original does: nothing is held out, and its defaults stay."""
+
     task_class, run_options, evaluation_options = AnswerTask, AnswerOptions, AnswerDataOptions
     name, command = "answer", "run_squad"
     summary = "Answer questions about a text."

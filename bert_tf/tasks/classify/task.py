@@ -53,7 +53,7 @@ class Classification(Result):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class ClassifyTask(Task):
-    """A regressor has no `labels`. Until the labels are settled there is no `problem_type`."""
+    """Classifies by `labels`, or scores without any. `problem_type` is empty until settled."""
 
     problem_type: str = ""
     # In place of the usual ones: a benchmark has its own, and a stored model states its title.

@@ -132,6 +132,8 @@ class ClassifyOptions(FineTuningOptions):
 
 
 class ClassifyTraining(FineTuning[ClassifyTask, ClassifyOptions, ClassifyDataOptions]):
+    """Trains on tables, or on a benchmark's files with its own labels and metrics."""
+
     task_class, run_options, evaluation_options = ClassifyTask, ClassifyOptions, ClassifyDataOptions
     name, command = "classify", "run_classifier"
     summary = "Classify or score texts: your own table, or GLUE."

@@ -76,6 +76,7 @@ def pack_pairs(examples: Arrays, shapes: Shapes) -> Arrays:
 
 
 def _row_count(source_lengths: np.ndarray, shapes: Shapes) -> int:
+    """Chooses how many rows to spread the examples over."""
     if shapes.fixed:
         return shapes.fixed.rows
     longest, total = int(source_lengths.max()), int(source_lengths.sum())
@@ -101,6 +102,7 @@ def _even_rows(lengths: np.ndarray, count: int) -> tuple[list[list[int]], list[i
 
 
 def _row_lengths(needed: list[int], shapes: Shapes) -> list[int]:
+    """Rounds up the lengths of the sources' and the targets' rows, to few distinct shapes."""
     if fixed := shapes.fixed:  # Roomy enough for most batches. For the others, both grow.
         lengths = np.array([fixed.row_length, fixed.slots / fixed.rows]) * _ROOM
         while (lengths < needed).any():

@@ -76,6 +76,8 @@ class GenerationOptions(Options):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class GenerateTask(Task):
+    """Learns each target token from those before it, and predicts by beam search."""
+
     method, title = "generate", "text generation"
     head, unused_weights = names.GENERATOR, (names.POOLER,)
     text_fields, default_long_text = ("source",), "truncate"

@@ -102,6 +102,8 @@ class GenerateOptions(FineTuningOptions):
 
 
 class GenerateTraining(FineTuning[GenerateTask, GenerateOptions, GenerateDataOptions]):
+    """Trains on sources with their targets. A new run's vocabulary grows to spell them."""
+
     task_class, run_options, evaluation_options = GenerateTask, GenerateOptions, GenerateDataOptions
     name, command = "generate", "run_seq2seq"
     summary = "Translate or summarise: train an encoder with a decoder."
@@ -159,13 +161,10 @@ class GenerateTraining(FineTuning[GenerateTask, GenerateOptions, GenerateDataOpt
         if sources.train:
             train, column = options.read_early or _read_training_file(sources.train, options)
             task = task.with_settings(text_columns=[column])
-        data = Splits(
-            train, _read_dev(sources, options.dev_target_file, "dev_target_file", reading)
-        )
+        dev, test = _read_dev(sources, options.dev_target_file, "dev_target_file", reading), {}
         if sources.test:
-            test = parallel.read_sources(sources.test, reading, task.text_columns[0])
-            data = data.replace(test={"": test})
-        return task.with_settings(**options.data.generation.arguments()), data
+            test[""] = parallel.read_sources(sources.test, reading, task.text_columns[0])
+        return task.with_settings(**options.data.generation.arguments()), Splits(train, dev, test)
 
     def read(
         self, task: GenerateTask, sources: Sources, options: GenerateDataOptions

@@ -82,6 +82,8 @@ class Relations(list[Relation]):
 
 
 class RelateTask(Task):
+    """Marks one pair's spans in each sequence, and classifies the markers' vectors."""
+
     method, title = "relate", "relation extraction"
     head, unused_weights = names.RELATIONS, (names.POOLER,)
     extra_inputs = ("marker_positions",)

@@ -49,6 +49,8 @@ class RelateOptions(FineTuningOptions):
 
 
 class RelateTraining(FineTuning[RelateTask, RelateOptions, RelateDataOptions]):
+    """Trains on each pair of spans that may be related. An unlinked pair is a negative."""
+
     task_class, run_options, evaluation_options = RelateTask, RelateOptions, RelateDataOptions
     name, command = "relate", "run_relations"
     summary = "Find the relations between a text's entities, or the roles in its events."

@@ -1,6 +1,6 @@
 """A tagger as a graph, with its words and windows as TensorFlow operations."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import tensorflow as tf
 
@@ -12,9 +12,6 @@ from bert_tf.export.graph_text import Located, cut
 from bert_tf.tasks.tag.task import TagTask
 from bert_tf.tokenization.words import UNSPACED
 
-if TYPE_CHECKING:
-    from bert_tf.layers.onnx_graph import OnnxGraph
-
 _INNER_MARK = r"[\p{Lu}\p{Ll}\p{Nd}\p{Mn}]([-.&][\p{Lu}\p{Ll}\p{Nd}]|['’]\p{Lu})"
 _LACKS_A_SPACE = r"\p{Ll}\.\p{Lu}"
 _HAS_UNSPACED = f"(?s).*[{UNSPACED}].*"
@@ -22,9 +19,6 @@ _HAS_UNSPACED = f"(?s).*[{UNSPACED}].*"
 
 class TagExporter(Exporter[TagTask]):
     """Exports logits for each token, and the signature `tag` with a tag for each word."""
-
-    def to_onnx(self, graph: "OnnxGraph") -> None:
-        self.add_logits(graph, self.runner.model.to_onnx(graph), "length")
 
     def text_signatures(self) -> list[Signature]:
         if self.task.splitting.splits_words:

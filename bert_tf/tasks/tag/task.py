@@ -83,6 +83,8 @@ class Tagging(Result):
 
 
 class TagTask(Task):
+    """Tags words with its `labels`. The `details` say how each text was split into words."""
+
     method, title = "tag", "tagging"
     head, unused_weights = names.TAGGER, (names.POOLER,)
     by_token, extra_inputs = True, ("word_positions",)

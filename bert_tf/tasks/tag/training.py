@@ -44,6 +44,8 @@ class TagOptions(FineTuningOptions):
 
 
 class TagTraining(FineTuning[TagTask, TagOptions, TagDataOptions]):
+    """Trains on sentences. Character spans become tags once the splitting of words is settled."""
+
     task_class, run_options, evaluation_options = TagTask, TagOptions, TagDataOptions
     name, command = "tag", "run_tagging"
     summary = "Tag words: entities, parts of speech and the like."
