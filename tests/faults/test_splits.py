@@ -161,7 +161,7 @@ def test_a_student_learns_nothing_that_it_is_judged_on(caplog, trained, tmp_path
         flags |= {"teacher": trained, "output_dir": tmp_path, "unlabelled_file": texts}
         options = DistillOptions.from_arguments(flags).as_begun()
         data = read_transfer_set(task, task.settings, options)
-        judged = data.compared or data.labelled.dev[""].items
+        judged = data.compared
         learnt = np.split(data.train.token_ids, data.train.starts[1:-1])
         unseen = task.encode(judged).sequences
         for ids in np.split(unseen.token_ids, unseen.starts[1:-1]):
