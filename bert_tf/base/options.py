@@ -26,6 +26,8 @@ from bert_tf.base.errors import UserError
 PathName = str | os.PathLike[str]
 # Names, globs or folders: in a list, or in one string and joined by commas.
 Patterns = PathName | Sequence[PathName]
+# Numbers of layers or heads: in a list, or in one string and joined by commas.
+Numbers = str | int | Sequence[int]
 
 REQUIRED: Any = dataclasses.MISSING
 
@@ -278,12 +280,6 @@ def seed_option() -> Any:
 
 def workers_option() -> Any:
     return option(None, "The number of worker processes. By default one for each core.", minimum=1)
-
-
-# JOINED: Reads a choice of layers or heads.
-
-# Numbers of layers or heads: in a list, or in one string and joined by commas.
-Numbers = str | int | Sequence[int]
 
 
 def read_numbers(given: Numbers | None, flag: str, count: int) -> list[int]:

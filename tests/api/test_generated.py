@@ -3,6 +3,7 @@
 import re
 import runpy
 
+import jedi
 import pytest
 from mypy import api as mypy
 
@@ -66,7 +67,6 @@ def test_mypy_rejects_just_the_wrong_calls(monkeypatch, tmp_path):
     ],
 )
 def test_jedi_completes_arguments_and_results(typed, offered, monkeypatch, tmp_path):
-    jedi = pytest.importorskip("jedi")
     monkeypatch.setattr(jedi.settings, "cache_directory", str(tmp_path))
     script = jedi.Script(
         f"import bert_tf\nmodel = bert_tf.load('a')\n{typed}",
