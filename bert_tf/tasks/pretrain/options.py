@@ -129,7 +129,7 @@ class PretrainOptions(RunOptions):
         return self
 
     def with_recipe(self, hidden_size: int, from_scratch: bool) -> Self:
-        """Fills in the recipe's defaults. docs/pretraining.md has what each of them buys."""
+        """Fills in the recipe's defaults. docs/results.md has what each of them buys."""
         if self.pretraining.recipe == "original":
             return self
         options = self.with_defaults(
