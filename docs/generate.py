@@ -19,8 +19,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 import bert_tf
-from bert_tf.base.options import Option, PathName
-from bert_tf.cli.main import IGNORED_FLAGS, Command, all_commands
+from bert_tf.base.options import IGNORED_FLAGS, Option, PathName
+from bert_tf.cli.main import Command, all_commands
 from bert_tf.formats.sources import Data, Rows
 from bert_tf.inference.loading import LoadOptions
 from bert_tf.inference.model import LoadedModel
@@ -116,7 +116,7 @@ def reference() -> str:
         "## Ignored flags",
         "Commands that train, and `extract_features`, accept these flags of the original's "
         f"scripts: {ignored}. They have no effect, except that `--use_tpu` and `--master` choose a "
-        "TPU for training. The Python functions do not take those that have no effect.",
+        "TPU for training.",
     ]
     return "\n\n".join(parts) + "\n"
 

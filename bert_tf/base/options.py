@@ -17,11 +17,12 @@ import reprlib
 import types
 import typing
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
 from bert_tf.base.errors import UserError
+from bert_tf.base.logs import get_logger
 
 PathName = str | os.PathLike[str]
 # Names, globs or folders: in a list, or in one string and joined by commas.
@@ -30,6 +31,16 @@ Patterns = PathName | Sequence[PathName]
 Numbers = str | int | Sequence[int]
 
 REQUIRED: Any = dataclasses.MISSING
+# Flags of the original's scripts that have no effect here, with their types.
+IGNORED_FLAGS = {
+    "use_tpu": bool,
+    "master": str,
+    "num_tpu_cores": int,
+    "use_one_hot_embeddings": bool,
+    "verbose_logging": bool,
+}
+
+_log = get_logger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -156,6 +167,8 @@ class Options:
     """
 
     given: frozenset[str] = internal(frozenset())
+    # These are accepted and dropped, unless the class has a flag of that name.
+    ignored_flags: ClassVar[Mapping[str, type]] = {}
 
     @classmethod
     @functools.cache
@@ -180,6 +193,9 @@ class Options:
     def from_arguments(cls, arguments: Mapping[str, Any], /, **more: Any) -> Self:
         """Checks every name and value, and then the whole. None counts as not given."""
         flags, arguments = cls.describe(), {**arguments, **more}
+        for name in cls.ignored_flags.keys() - flags.keys():
+            if arguments.pop(name, None) and name == "use_tpu":
+                _log.warning("--use_tpu has no effect: this command runs on this machine.")
         _check_names(arguments, list(flags))
         values = {
             name: flags[name].checked(value)

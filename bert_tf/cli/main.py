@@ -44,15 +44,6 @@ from bert_tf.training.options import RunOptions
 
 _log = logs.get_logger(__name__)
 
-# Flags of the original's scripts that have no effect here, with their types. A command that trains
-# or extracts features accepts them, unless it has a flag of that name.
-IGNORED_FLAGS = {
-    "use_tpu": bool,
-    "master": str,
-    "num_tpu_cores": int,
-    "use_one_hot_embeddings": bool,
-    "verbose_logging": bool,
-}
 _DEFINE_FLAG: dict[type, Any] = {
     bool: flags.DEFINE_boolean,
     int: flags.DEFINE_integer,
@@ -268,8 +259,7 @@ def parse_flags(command: str, arguments: Sequence[str]) -> Options:
         name: option.alternatives[0] if len(option.alternatives) == 1 else str
         for name, option in options_class.describe().items()
     }
-    ignores = command.startswith("run_") or command in ("adapt", "distill", "extract_features")
-    for name, kind in ((IGNORED_FLAGS if ignores else {}) | known).items():
+    for name, kind in {**options_class.ignored_flags, **known}.items():
         define = _DEFINE_FLAG.get(kind, flags.DEFINE_string)
         define(name, None, "", flag_values=values, module_name="bert-tf")
     expanded, for_beam = ["bert-tf", *_expand_flagfiles(arguments, ())], []
@@ -288,9 +278,7 @@ def parse_flags(command: str, arguments: Sequence[str]) -> Options:
             f"{left_over[0]!r} belongs to no flag. Write --flag=value, with several files "
             "joined by commas and globs in quotes."
         )
-    given = {name: values[name].value for name in known if values[name].present}
-    if "use_tpu" in values and "use_tpu" not in known and values.use_tpu:
-        _log.warning("--use_tpu has no effect: this command runs on this machine.")
+    given = {name: values[name].value for name in values if values[name].present}
     if for_beam:
         given["beam_arguments"] = [*shlex.split(given.get("beam_arguments", "")), *for_beam]
     return options_class.from_arguments(given)

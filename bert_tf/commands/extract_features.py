@@ -11,7 +11,16 @@ from more_itertools import chunked
 
 from bert_tf.base import decoding, files, guard, logs
 from bert_tf.base.errors import UserError
-from bert_tf.base.options import REQUIRED, Numbers, Options, PathName, group, option, read_numbers
+from bert_tf.base.options import (
+    IGNORED_FLAGS,
+    REQUIRED,
+    Numbers,
+    Options,
+    PathName,
+    group,
+    option,
+    read_numbers,
+)
 from bert_tf.batching import packing
 from bert_tf.batching.packing import Arrays, Shapes
 from bert_tf.batching.windows import Texts, check_pairs, make_windows
@@ -31,6 +40,8 @@ _log = logs.get_logger(__name__)
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FeatureOptions(Options):
+    ignored_flags = IGNORED_FLAGS
+
     input_file: PathName = option(REQUIRED, "A text a line, or a pair separated by ' ||| '.")
     output_file: PathName = guard.output_option(REQUIRED, "The JSON Lines to write.")
     init_checkpoint: PathName | LoadedModel = model_option()

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, Self
 from bert_tf.base import files, guard, startup
 from bert_tf.base.errors import UserError
 from bert_tf.base.options import (
+    IGNORED_FLAGS,
     REQUIRED,
     Option,
     Options,
@@ -66,6 +67,8 @@ def _check_output_dir(options: "RunOptions", flag: str) -> None:
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RunOptions(Options):
     """What every training command takes: the batch, the rate, and when to evaluate and save."""
+
+    ignored_flags = IGNORED_FLAGS
 
     output_dir: PathName = option(
         REQUIRED,

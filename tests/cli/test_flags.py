@@ -6,7 +6,8 @@ import sys
 import pytest
 
 from bert_tf import UserError
-from bert_tf.cli.main import IGNORED_FLAGS, parse_flags
+from bert_tf.base.options import IGNORED_FLAGS
+from bert_tf.cli.main import parse_flags
 from tests.support import ROOT
 
 RUN = """bert_config_file=x output_dir=x init_checkpoint=x do_train=True do_eval=true
