@@ -28,7 +28,7 @@ _TEXT = (
 
 def write_all(data: Path, work: Path) -> dict[str, float]:
     """Returns the operations in a timed step of each workload, in billions."""
-    from bert_tf.pretraining_data.reading import Records, index_shards
+    from bert_tf.pretraining_data.reading import PretrainingRecords, index_shards
 
     tokenizer, operations = load_tokenizer(find_vocab_file(BASE), Casing()), {}
     for name, workload in TRAINING.items():
@@ -45,7 +45,7 @@ def write_all(data: Path, work: Path) -> dict[str, float]:
             _write(work / f"{name}.sorted.json", list(_sorted(sequences, workload)))
         else:
             _write_records(work / "wiki.tfrecord", work / name, workload)
-            records = Records(index_shards([work / name], work), "input_file")
+            records = PretrainingRecords(index_shards([work / name], work), "input_file")
             stream = records.once(BATCH, workload.batches)
         chosen = list(itertools.islice(stream, workload.batches))
         _write(work / f"{name}.json", chosen)

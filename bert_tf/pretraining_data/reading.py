@@ -32,6 +32,7 @@ from bert_tf.tokenization.wordpiece import Tokenizer
 if TYPE_CHECKING:
     from scipy import sparse
 
+
 _BLOCK_RECORDS = 128
 _FRAME_BYTES = 16  # A TFRecord is a length and its checksum, the data, and the data's checksum.
 _SCAN_RECORDS = 32 * _BLOCK_RECORDS
@@ -215,7 +216,7 @@ def _parser(length: int, predictions: int) -> Callable[[Any], Arrays]:
 # Batches.
 
 
-class Records:
+class PretrainingRecords:
     """The records of some indexed files. A batch has their features, each [records, size]."""
 
     def __init__(self, shards: Sequence[ShardIndex], flag: str) -> None:

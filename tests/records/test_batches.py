@@ -13,7 +13,7 @@ from tests.support import ORACLE, numbered_corpus, read_records
 
 
 def open_records(*paths):
-    return reading.Records(reading.index_shards(paths, paths[0].parent), "input_file")
+    return reading.PretrainingRecords(reading.index_shards(paths, paths[0].parent), "input_file")
 
 
 def take(batches, count):

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from bert_tf.base import files
 from bert_tf.base.remote import RemotePath
-from bert_tf.pretraining_data.reading import Records, index_shards
+from bert_tf.pretraining_data.reading import PretrainingRecords, index_shards
 from tests.support import ORACLE
 
 COMMAND = "create_pretraining_data"
@@ -21,7 +21,7 @@ def test_a_pass_fetches_each_byte_about_once(run, tmp_path):
     run(COMMAND, {**CORPUS, "output_file": local, "dupe_factor": 300, "num_workers": 1})
     # It goes through TensorFlow's file systems, and the kernel counts what they read.
     remote = RemotePath(f"file://localhost{local}")
-    records = Records(index_shards([remote], tmp_path), "input_file")
+    records = PretrainingRecords(index_shards([remote], tmp_path), "input_file")
     next(records.once(1, 1))
     before = psutil.Process().io_counters().read_chars
     assert sum(len(batch["input_ids"]) for batch in records.once(500, 10**6)) == len(records)

@@ -11,7 +11,7 @@ import pytest
 
 from bert_tf.checkpoints import google, source
 from bert_tf.cli.main import main
-from bert_tf.pretraining_data.reading import Records
+from bert_tf.pretraining_data.reading import PretrainingRecords
 from tests.support import (
     CLASSIFIER,
     MODEL,
@@ -116,9 +116,11 @@ def test_a_classifier_in_float16_goes_on_with_its_loss_scale(copy_of, run, tmp_p
 def test_resuming_at_step_a_million_reads_nothing_that_came_before(monkeypatch, run, tmp_path):
     tensors = read_checkpoint(ORACLE / "trained/bert_model.ckpt")
     google.write(tmp_path / "model.ckpt-1000000", {**tensors, "global_step": np.int64(10**6)})
-    read_block, blocks = Records._read_block, []
+    read_block, blocks = PretrainingRecords._read_block, []
     monkeypatch.setattr(
-        Records, "_read_block", lambda *given: blocks.append(given[1]) or read_block(*given)
+        PretrainingRecords,
+        "_read_block",
+        lambda *given: blocks.append(given[1]) or read_block(*given),
     )
     flags = {"output_dir": tmp_path, "num_train_steps": 10**6 + 1, "shuffle": True}
     assert "steps 1000001 to" in run("run_pretraining", {**TRAJECTORY, **flags})

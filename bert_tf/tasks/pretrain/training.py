@@ -21,7 +21,7 @@ from bert_tf.objectives.masked_lm import MaskedLM, frequency_baseline, log_frequ
 from bert_tf.objectives.next_sentence import NextSentence, has_next_sentence
 from bert_tf.objectives.objective import Objective, Objectives
 from bert_tf.pretraining_data import from_texts, masking, reading
-from bert_tf.pretraining_data.reading import Records
+from bert_tf.pretraining_data.reading import PretrainingRecords
 from bert_tf.pretraining_data.shards import common_notes, is_held_out
 from bert_tf.reports.evaluation import Evaluation
 from bert_tf.runtime.runner import Runner
@@ -119,7 +119,7 @@ def _objectives(masked_lm: MaskedLM, nsp_weight: float) -> list[Objective]:
 
 
 def _masker(
-    recipe: RecipeOptions, plan: ModelPlan, records: Records, paths: Sequence[Path]
+    recipe: RecipeOptions, plan: ModelPlan, records: PretrainingRecords, paths: Sequence[Path]
 ) -> masking.Masker:
     """Settles dynamic masking: as the options say, or else as the records were made."""
     if plan.tokenizer is None:
@@ -205,10 +205,10 @@ class _RecordFiles:
         self.to_evaluate = (named or held_out or inputs) if options.evaluates else []
         self.in_use = self.to_train + self.to_evaluate
 
-    def open(self, plan: ModelPlan, options: PretrainOptions) -> list[Records | None]:
+    def open(self, plan: ModelPlan, options: PretrainOptions) -> list[PretrainingRecords | None]:
         """Returns the records to train on, and those to evaluate on. Each file is checked once."""
 
-        def open_files(paths: list[Path], flag: str) -> Records:
+        def open_files(paths: list[Path], flag: str) -> PretrainingRecords:
             records = _open(paths, flag, plan, options.evaluation.nsp_weight, options.folder)
             records.check_lengths(options.max_seq_length, options.max_predictions_per_seq)
             return records
@@ -266,9 +266,9 @@ def _find_model_and_records(
 
 def _open(
     paths: Sequence[Path], flag: str, plan: ModelPlan, nsp_weight: float, cache: Path
-) -> Records:
+) -> PretrainingRecords:
     """Reads the records once, and checks that they suit the model and its objectives."""
-    records = Records(reading.index_shards(paths, cache), flag)
+    records = PretrainingRecords(reading.index_shards(paths, cache), flag)
     first = records.shards[0].path
     plan.check_length(records.max_seq_length, f"The max_seq_length of {first}")
     records.check_ids(plan.config)
@@ -292,7 +292,7 @@ class _HeldOutRecords:
     def __init__(
         self,
         task: PretrainTask,
-        records: Records,
+        records: PretrainingRecords,
         counts: np.ndarray,
         options: PretrainEvaluationOptions,
     ) -> None:
