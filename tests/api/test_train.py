@@ -14,9 +14,10 @@ import bert_tf
 from bert_tf import UserError
 from bert_tf.formats.sources import as_rows_or_paths
 from bert_tf.formats.squad import read_questions
+from tests.one_layer import ONE_LAYER
 from tests.support import INPUTS, MODEL, ORACLE, assert_same_bits, read_results
 
-SHORT = {**MODEL, "num_train_steps": 3, "train_batch_size": 4, "precision": "float32"}
+SHORT = {**ONE_LAYER, "num_train_steps": 3, "train_batch_size": 4, "precision": "float32"}
 with (INPUTS / "reviews.csv").open(encoding="utf-8", newline="") as file:
     REVIEWS = list(csv.DictReader(file))
 SENTENCES = [
@@ -54,7 +55,7 @@ class Feature:
 def classifier():
     table = pandas.DataFrame(REVIEWS).set_axis(["remark", "verdict"], axis=1)
     table["label"] = ["x", "y"] * 4
-    options = {**SHORT, "init_checkpoint": ORACLE / "init", "eval_every_steps": 2}
+    options = {**SHORT, **MODEL, "init_checkpoint": ORACLE / "init", "eval_every_steps": 2}
     return bert_tf.train("classify", table, label_column="verdict", **options), table
 
 
@@ -76,6 +77,8 @@ def test_the_function_and_the_command_give_the_same_bits(
     (data_flag, path), *others = flags.items()
     dev_flag = "dev_file" if rows else "eval_file"
     options = {**SHORT, **dict(others), "learning_rate": 1e-3}
+    if task != "classify":  # One task shows that both choose the same steps to evaluate at.
+        options["eval_every_steps"] = 0
     in_shell = {**options, data_flag: path, dev_flag: path, "do_train": True, "do_eval": True}
     run(command, {**in_shell, "output_dir": "command"})
     data = pandas.DataFrame(rows) if rows else path
@@ -113,7 +116,7 @@ def test_a_frame_with_a_column_named_features_is_no_dataset():
 def test_a_datasets_class_numbers_keep_their_meaning():
     numbered = [{**row, "label": ["good", "bad"].index(row["label"])} for row in REVIEWS]
     dataset = Dataset(numbered, label=Feature(names=["good", "bad"]))
-    model = bert_tf.train("classify", dataset, dev=dataset, **SHORT)
+    model = bert_tf.train("classify", dataset, dev=dataset, eval_every_steps=0, **SHORT)
     assert model.labels == ("good", "bad") and model.evaluate(numbered) == model.scores
 
 

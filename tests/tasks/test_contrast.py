@@ -13,6 +13,7 @@ from bert_tf import UserError
 from bert_tf.formats.sources import Rows
 from bert_tf.objectives.contrastive import NEGATIVE, POSITIVE, cosent_loss, ranking_loss
 from bert_tf.tasks.embed.training import EmbedOptions, EmbedTraining
+from tests.one_layer import write_pretrained
 from tests.support import ORACLE, TRANSFORMERS, read_checkpoint, read_metrics
 
 WORDS = [w for w in (ORACLE / "vocab.txt").read_text().split() if w.isalpha() and len(w) > 3][:48]
@@ -25,6 +26,11 @@ DATA = {
     "scored": [{**row, "score": n / 2} for n, row in enumerate(PAIRS)],
     "labelled": LABELLED,
 }
+
+
+@pytest.fixture(scope="module")
+def bert(tmp_path_factory):
+    return write_pretrained(tmp_path_factory.mktemp("start") / "bert")
 
 
 def first_batch(rows, toy, tmp_path, **options):
@@ -75,14 +81,14 @@ def train_on(kind, start, folder, **options):
 
 
 @pytest.fixture(scope="module")
-def trained(toy, tmp_path_factory):
+def trained(bert, tmp_path_factory):
     """The model and the folder of a run on each kind of data, which keeps its second step."""
 
     @functools.cache
     def train(kind):
         folder = tmp_path_factory.mktemp(kind)
         saving = {"save_checkpoints_steps": 2, "keep_checkpoint_max": 0}
-        return train_on(kind, toy("pretrained"), folder, dev=DATA[kind], **saving), folder
+        return train_on(kind, bert, folder, dev=DATA[kind], **saving), folder
 
     return train
 
@@ -106,8 +112,8 @@ def test_each_kind_of_data_teaches_the_model(kind, trained):
         ("labelled", {"num_cpu_replicas": 2, "compile": "whole_step"}),
     ],
 )
-def test_the_update_does_not_depend_on_how_a_batch_is_split(kind, split, toy, trained, tmp_path):
-    train_on(kind, toy("pretrained"), tmp_path, dev_fraction=0, stop_at_step=2, **split)
+def test_the_update_does_not_depend_on_how_a_batch_is_split(kind, split, bert, trained, tmp_path):
+    train_on(kind, bert, tmp_path, dev_fraction=0, stop_at_step=2, **split)
     folders = trained(kind)[1], tmp_path
     whole, parts = ([x for x in read_metrics(each) if "gradient_norm" in x] for each in folders)
     for name in ("loss", "gradient_norm"):
@@ -142,16 +148,14 @@ def test_texts_that_share_a_label_are_not_negatives(toy, tmp_path):
     np.testing.assert_array_equal(batch["targets"] == NEGATIVE, is_other[:, None] != is_other)
 
 
-def test_judged_queries_are_scored_against_the_whole_corpus(toy, run, tmp_path):
+def test_judged_queries_are_scored_against_the_whole_corpus(bert, run, tmp_path):
     (tmp_path / "corpus.txt").write_text("".join(f"{word}\n" for word in WORDS))
     (tmp_path / "queries.txt").write_text("".join(f"{word} sea\n" for word in WORDS[:8]))
     (tmp_path / "qrels.tsv").write_text("".join(f"{n}\t{n + 9}\t1\n" for n in range(1, 9)))
     texts = {"corpus": tmp_path / "corpus.txt", "queries": tmp_path / "queries.txt"}
     texts["line_ids"] = True
     qrels, options = tmp_path / "qrels.tsv", {"output_dir": tmp_path / "run", "num_train_steps": 2}
-    model = bert_tf.train(
-        "embed", qrels, dev=qrels, init_checkpoint=toy("pretrained"), **texts, **options
-    )
+    model = bert_tf.train("embed", qrels, dev=qrels, init_checkpoint=bert, **texts, **options)
     flags = {"model": tmp_path / "run", "qrels": qrels, "vectors_file": tmp_path / "vectors.npy"}
     assert f"ndcg_at_10 = {model.scores['eval_ndcg_at_10']:.4f}" in run(
         "search", {**flags, **texts}
@@ -178,9 +182,9 @@ def test_data_that_cannot_teach_is_refused(rows, options, message, toy, tmp_path
 
 
 @pytest.mark.parametrize("start, classes", [("pretrained", "abc"), ("DistilBertModel", "ab")])
-def test_few_shot_makes_a_classifier_like_any_other(start, classes, toy, tmp_path):
+def test_few_shot_makes_a_classifier_like_any_other(start, classes, bert, tmp_path):
     rows = [row for row in LABELLED if row["label"] in classes]
-    start = toy(start) if start == "pretrained" else TRANSFORMERS / start
+    start = bert if start == "pretrained" else TRANSFORMERS / start
     options = {"output_dir": tmp_path / "run", "num_train_steps": 40, "learning_rate": 3e-3}
     model = bert_tf.train("classify", rows, init_checkpoint=start, few_shot=True, **options)
     assert model.config.num_hidden_layers == bert_tf.load(start).config.num_hidden_layers + 1
@@ -199,8 +203,8 @@ def test_few_shot_refuses_pairs(toy):
         bert_tf.train("classify", rows, init_checkpoint=toy("pretrained"), few_shot=True)
 
 
-def test_the_added_block_puts_the_mean_into_cls(toy):
+def test_the_added_block_puts_the_mean_into_cls(bert):
     options = {"few_shot": True, "num_train_steps": 1, "learning_rate": 0}
-    model = bert_tf.train("classify", LABELLED, init_checkpoint=toy("pretrained"), **options)
-    mean = bert_tf.load(toy("pretrained")).embed("the cold sea", pooling="mean")
+    model = bert_tf.train("classify", LABELLED, init_checkpoint=bert, **options)
+    mean = bert_tf.load(bert).embed("the cold sea", pooling="mean")
     assert np.corrcoef(model.embed("the cold sea", pooling="cls"), mean)[0, 1] > 0.999

@@ -79,7 +79,7 @@ def test_it_learns_a_language_on_which_the_usual_start_stalls(run, tmp_path):
 
 
 def test_it_resumes_bit_for_bit_and_is_the_same_on_two_replicas(run, tmp_path):
-    config = config_with(tmp_path, hidden_dropout_prob=0.1)
+    config = config_with(tmp_path, hidden_dropout_prob=0.1, num_hidden_layers=1)
     flags = {**FAST, "bert_config_file": config, "log_steps": 1}
     whole, split = tmp_path / "whole", tmp_path / "split"
     run("run_pretraining", {**flags, "output_dir": whole, "save_checkpoints_steps": 8})

@@ -4,13 +4,15 @@ import shutil
 import pytest
 
 from bert_tf import BertConfig
+from bert_tf.commands import running
 from bert_tf.families.config import SIZES
 from bert_tf.tasks import defaults
-from bert_tf.tasks.classify.training import ClassifyOptions
+from bert_tf.tasks.classify.training import ClassifyOptions, ClassifyTraining
 from bert_tf.training.run_folder import stored_state
-from tests.support import CLASSIFIER, INPUTS, MODEL, assert_same_bits, read_metrics
+from tests.one_layer import ONE_LAYER
+from tests.support import CLASSIFIER, INPUTS, MODEL, assert_same_bits, config_with, read_metrics
 
-REVIEWS = {**MODEL, "train_file": INPUTS / "reviews.csv", "dev_fraction": 0.25}
+REVIEWS = {**ONE_LAYER, "train_file": INPUTS / "reviews.csv", "dev_fraction": 0.25}
 
 
 def fitted(size, train_size, dev_size=100, **given):
@@ -65,12 +67,11 @@ def test_the_length_holds_nearly_all_texts(long, limit):
 
 
 def test_a_run_keeps_its_choices_and_its_flags_repeat_it(run, tmp_path):
-    config = json.loads(MODEL["bert_config_file"].read_text()) | {"max_position_embeddings": 200}
-    (tmp_path / "config.json").write_text(json.dumps(config))
+    config = config_with(tmp_path, max_position_embeddings=200, num_hidden_layers=1)
     rows = [f"{'the ' * 150}{n},{n % 2}\n" for n in range(10)]
     (tmp_path / "long.csv").write_text("text,label\n" + "".join(rows))
     first, second = tmp_path / "first", tmp_path / "second"
-    flags = {**MODEL, "bert_config_file": tmp_path / "config.json", "num_train_steps": 3}
+    flags = {**MODEL, "bert_config_file": config, "num_train_steps": 3}
     said = run(
         "run_classifier", {**flags, "train_file": tmp_path / "long.csv", "output_dir": first}
     )
@@ -84,12 +85,15 @@ def test_a_run_keeps_its_choices_and_its_flags_repeat_it(run, tmp_path):
     assert_same_bits(first / "model.ckpt-3", second / "model.ckpt-3")
 
 
-def test_a_benchmark_keeps_the_originals_defaults(run, tmp_path):
+def test_a_benchmark_keeps_the_originals_defaults(caplog, tmp_path):
     flags = {**CLASSIFIER, "do_train": True, "do_eval": True, "num_train_steps": 1}
-    assert "Chosen" not in run("run_classifier", {**flags, "output_dir": tmp_path})
-    kept = read_flags(tmp_path)
-    assert (kept["learning_rate"], kept["adam_bias_correction"]) == ("5e-05", "false")
-    assert "eval_every_steps" not in kept
+    options = ClassifyOptions.from_arguments({**flags, "output_dir": tmp_path})
+    caplog.set_level("INFO")
+    with running.prepared(ClassifyTraining().prepare, options) as run:
+        kept = run.options
+    assert caplog.text and "Chosen" not in caplog.text
+    assert (kept.learning_rate, kept.adam_bias_correction) == (5e-5, False)
+    assert kept.eval_every_steps is None
 
 
 def test_a_run_from_before_fitted_defaults_goes_on_with_its_own_and_with_its_split(run, tmp_path):

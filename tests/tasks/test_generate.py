@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from bert_tf.cli.main import main
 from bert_tf.families.config import sinusoids
 from bert_tf.tasks.generate.training import GenerateOptions, GenerateTraining
 from bert_tf.tokenization import spacing
+from tests.one_layer import write_pretrained
 from tests.support import (
     INPUTS,
     MODEL,
@@ -144,10 +146,11 @@ def test_attention_goes_from_the_target_to_the_source(model, tmp_path):
     assert data["layers"] == 1 and picture.stat().st_size > 1000
 
 
-def test_its_encoder_starts_another_task(translator):
+def test_its_encoder_starts_another_task(model, translator):
     rows = [{"text": text, "label": str(n % 2)} for n, text in enumerate(SOURCES)]
-    model = bert_tf.train("classify", rows, init_checkpoint=translator, num_train_steps=1)
-    assert model.config == dataclasses.replace(bert_tf.load(translator).config, decoder_layers=0)
+    options = {"init_checkpoint": translator, "num_train_steps": 1, "dev_fraction": 0}
+    classifier = bert_tf.train("classify", rows, **options)
+    assert classifier.config == dataclasses.replace(model.config, decoder_layers=0)
 
 
 def train(folder, start, **options):
@@ -173,10 +176,15 @@ def test_both_halves_start_from_a_bert(tmp_path):
 
 
 @pytest.fixture(scope="module")
-def unsplit(toy, tmp_path_factory):
+def bert(tmp_path_factory):
+    return write_pretrained(tmp_path_factory.mktemp("start") / "bert")
+
+
+@pytest.fixture(scope="module")
+def unsplit(bert, tmp_path_factory):
     """The metrics of a run on one replica."""
     folder = tmp_path_factory.mktemp("whole")
-    train(folder, toy("pretrained"), decoder_layers=1)
+    train(folder, bert)
     return read_metrics(folder)
 
 
@@ -187,18 +195,20 @@ def unsplit(toy, tmp_path_factory):
         {"num_cpu_replicas": 2, "compile": "whole_step"},
     ],
 )
-def test_the_update_does_not_depend_on_how_a_batch_is_split(split, toy, unsplit, tmp_path):
-    train(tmp_path, toy("pretrained"), decoder_layers=1, **split)
+def test_the_update_does_not_depend_on_how_a_batch_is_split(split, bert, unsplit, tmp_path):
+    train(tmp_path, bert, **split)
     whole, parts = unsplit, read_metrics(tmp_path)
     for name in ("loss", "gradient_norm"):
         assert [line[name] for line in parts] == pytest.approx([line[name] for line in whole], 1e-4)
 
 
-def test_a_run_resumes_bit_for_bit(toy, tmp_path):
+def test_a_run_resumes_bit_for_bit(bert, tmp_path):
     options = {"dropout": 0.2, "num_train_steps": 4}
-    train(tmp_path / "whole", toy("pretrained"), decoder_layers=1, **options)
-    train(tmp_path / "paused", toy("pretrained"), decoder_layers=1, stop_at_step=2, **options)
+    train(tmp_path / "whole", bert, save_checkpoints_steps=2, **options)
+    later = shutil.ignore_patterns("model", "model.ckpt-4.*", "metrics.jsonl")
+    shutil.copytree(tmp_path / "whole", tmp_path / "paused", ignore=later)
     train(tmp_path / "paused", None, **options)
+    assert [line["step"] for line in read_metrics(tmp_path / "paused")] == [3, 4]
     assert_same_bits(tmp_path / "whole/model.ckpt-4", tmp_path / "paused/model.ckpt-4")
 
 

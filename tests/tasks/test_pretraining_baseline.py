@@ -7,6 +7,7 @@ import pytest
 
 from bert_tf.reports import plots
 from bert_tf.tokenization.vocabulary import Vocabulary
+from tests.one_layer import ONE_LAYER
 from tests.support import ORACLE, TRAJECTORY, read_records, read_results
 
 FLAGS = {**TRAJECTORY, "do_eval": True, "num_train_steps": 2, "num_warmup_steps": 0}
@@ -50,7 +51,8 @@ def test_continued_training_is_scored_before_and_after(monkeypatch, run, tmp_pat
 
 
 def test_a_run_that_ends_at_the_line_names_the_way_out(run, tmp_path):
-    flags = {**FLAGS, "init_checkpoint": None, "output_dir": tmp_path, "max_eval_steps": 1}
+    flags = {**FLAGS, **ONE_LAYER, "init_checkpoint": None}
+    flags |= {"output_dir": tmp_path, "max_eval_steps": 1}
     paused = run("run_pretraining", {**flags, "stop_at_step": 1})
     assert "too few for a new model" in paused and "has learnt little" not in paused
     said = run("run_pretraining", flags)

@@ -25,7 +25,8 @@ from bert_tf.tasks.options import FineTuningOptions
 from bert_tf.tasks.task import Task
 from bert_tf.tasks.training import FineTuning
 from bert_tf.training.options import EvaluationOptions
-from tests.support import MODEL, read_results
+from tests.one_layer import ONE_LAYER
+from tests.support import read_results
 
 
 @dataclasses.dataclass
@@ -90,7 +91,7 @@ def test_it_trains_saves_loads_and_predicts(run, tmp_path):
     rng = random.Random(0)
     rows = [{"text": " ".join(["the"] * rng.randint(1, 3))} for _ in range(100)]
     options = {"num_train_steps": 120, "learning_rate": 2e-3, "precision": "float32"}
-    model = bert_tf.train("count", rows, dev=rows, **MODEL, **options)
+    model = bert_tf.train("count", rows, dev=rows, eval_every_steps=0, **ONE_LAYER, **options)
     assert model.scores["eval_loss"] < 0.05
     model.save(tmp_path / "counter")
     assert "counter.weight" in safetensors.numpy.load_file(tmp_path / "counter/model.safetensors")
