@@ -4,7 +4,17 @@ import random
 
 import numpy as np
 
-from tests.support import MODEL, ORACLE, read_checkpoint
+from tests.support import (
+    INPUTS,
+    MODEL,
+    ORACLE,
+    config_with,
+    read_checkpoint,
+    with_all_that_is_random,
+)
+
+# For a run from random weights whose depth does not matter. Each layer takes time to trace.
+ONE_LAYER = {**MODEL, "bert_config_file": INPUTS / "one-layer-config.json"}
 
 TAGS = ("O", "B-PER", "I-PER", "B-LOC", "I-LOC")
 _SEQUENCES = {"architectures": ["BertForSequenceClassification"]}
@@ -99,6 +109,14 @@ def write_toy_model(kind, folder):
     tokenizer = Tokenizer(Vocabulary.from_file(MODEL["vocab_file"]))
     hugging_face.write(folder, weights, heads, config, tokenizer, head_config)
     return folder
+
+
+def one_random_layer(folder):
+    """Flags that pre-train one new layer with dropout, shuffling and dynamic masking."""
+    flags = with_all_that_is_random(folder)
+    dropout = {"hidden_dropout_prob": 0.1, "attention_probs_dropout_prob": 0.1}
+    config = config_with(folder, num_hidden_layers=1, **dropout)
+    return {**flags, "bert_config_file": config, "init_checkpoint": None}
 
 
 def random_texts(count, most_words, seed=0):

@@ -122,7 +122,7 @@ def test_a_fine_tuned_model_stays_in_its_family(family, task, head, tmp_path):
 def test_roberta_goes_on_pretraining_in_its_own_ids(run, refusal, tmp_path):
     start, records = TRANSFORMERS / "RobertaForMaskedLM", tmp_path / "records"
     flags = {"input_file": ORACLE / "corpus.txt", "output_file": records, "vocab_file": start}
-    flags |= {"max_seq_length": 64, "dupe_factor": 1, "do_whole_word_mask": True}
+    flags |= {"max_seq_length": 64, "dupe_factor": 1, "do_whole_word_mask": True, "num_workers": 1}
     assert "--sentence_pairs" in refusal(
         "create_pretraining_data", {**flags, "sentence_pairs": True}
     )

@@ -7,6 +7,7 @@ import pyarrow.parquet
 import pytest
 
 from tests.support import INPUTS, ORACLE
+from tests.toy_models import ONE_LAYER
 
 
 @pytest.fixture
@@ -89,6 +90,6 @@ def test_the_way_out_for_a_text_a_line_works(prepare, run, refusal, tmp_path):
     prepare(text, document_boundary="line")
     run("create_pretraining_data", {**records, "sentence_pairs": False})
     flags = {"input_file": tmp_path / "records", "eval_file": tmp_path / "records.eval"}
-    flags |= {"bert_config_file": ORACLE / "bert_config.json", "output_dir": tmp_path / "run"}
+    flags |= {"bert_config_file": ONE_LAYER["bert_config_file"], "output_dir": tmp_path / "run"}
     flags |= {"do_train": True, "do_eval": True, "num_train_steps": 1, "train_batch_size": 8}
     assert "masked_lm_loss" in run("run_pretraining", {**flags, "nsp_weight": 0})

@@ -63,12 +63,12 @@ def test_a_copy_states_the_same(name, tmp_path):
     )
 
 
-def test_a_loaded_model_and_its_export_follow_them(tmp_path):
+def test_a_loaded_model_follows_them_and_its_copy_keeps_them(tmp_path):
     case = CASES["repetition_penalty, beams"]
     stated = {"generation": {**case["generation"], "top_k": 7}}
     model = bert_tf.load(folder_with(stated, tmp_path))
     assert_same_outputs(model, model.generate(EXPECTED["sources"]), case)
-    model.export(tmp_path / "copy", "huggingface")
+    model.save(tmp_path / "copy")
     saved = json.loads((tmp_path / "copy/generation_config.json").read_text())
     assert (saved["repetition_penalty"], saved["top_k"]) == (2, 7)
 

@@ -13,9 +13,10 @@ from bert_tf.base import files, guard
 from bert_tf.cli.main import all_commands, main
 from bert_tf.training import model_folder, run_folder
 from tests.support import INPUTS, MODEL, ORACLE, as_flags
+from tests.toy_models import ONE_LAYER
 
 MOOD = INPUTS / "faults/mood.csv"
-FLAGS = {**MODEL, "train_file": MOOD, "train_batch_size": 4, "precision": "float32"}
+FLAGS = {**ONE_LAYER, "train_file": MOOD, "train_batch_size": 4, "precision": "float32"}
 FLAGS |= {"eval_every_steps": 0, "num_train_steps": 1, "keep_checkpoint_max": 1}
 RECORDS = {"input_file": ORACLE / "corpus.txt", "vocab_file": ORACLE / "vocab.txt"}
 RECORDS |= {"dupe_factor": 1, "num_workers": 1}

@@ -16,11 +16,12 @@ from bert_tf.commands import running
 from bert_tf.tasks import registry, splits
 from bert_tf.tasks.splits import grouped_split, stratified_split, text_key
 from tests.support import INPUTS, MODEL, as_flags, read_checkpoint, read_results
+from tests.toy_models import ONE_LAYER
 
 DUP = INPUTS / "faults/dup.csv"
 DUP_ROWS = list(csv.DictReader(DUP.read_text().splitlines()))
 SHORT = {"num_train_steps": 2, "train_batch_size": 4, "precision": "float32"}
-FLAGS = {**MODEL, **SHORT, "train_file": DUP, "eval_every_steps": 0}
+FLAGS = {**ONE_LAYER, **SHORT, "train_file": DUP, "eval_every_steps": 0}
 
 
 @pytest.fixture(scope="module")
@@ -232,7 +233,7 @@ def test_copies_of_a_document_stay_on_one_side_of_the_records(tmp_path):
 )
 def test_a_run_of_embeddings_goes_on_as_it_began(command, flags, run, toy, tmp_path):
     flags = {**flags, **SHORT, "train_file": INPUTS / "faults/mood.csv", "output_dir": tmp_path}
-    flags |= {"init_checkpoint": toy("pretrained"), "eval_every_steps": 0}
+    flags |= {"init_checkpoint": toy("pretrained"), "dev_fraction": 0}
     run(command, flags)
     assert "Nothing to train" in run(command, {"flagfile": tmp_path / "run.flags"})
     assert "Nothing to train" in run(command, flags)

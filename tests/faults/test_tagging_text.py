@@ -44,7 +44,7 @@ def test_words_in_japanese_teach_a_tagger_for_running_text(tmp_path):
         output_dir=tmp_path,
         learning_rate=5e-3,
         num_train_epochs=50,
-        eval_every_steps=0,
+        dev_fraction=0,
     )
     running = (FAULTS / "japanese-running.txt").read_text("utf-8").strip()
     words = ["アキラ", "さん", "は", "パリ", "に", "住んで", "います", "。"]

@@ -8,6 +8,8 @@ from tests.support import (
     assert_follows_the_original,
     assert_same_results,
     read_checkpoint,
+    read_metrics,
+    read_results,
 )
 
 
@@ -15,7 +17,6 @@ from tests.support import (
     "flags",
     [
         {},
-        {"gradient_accumulation_steps": 2},
         {"gradient_accumulation_steps": 3},
         {"gradient_accumulation_steps": 2, "recompute_activations": True, "num_cpu_replicas": 2},
         {"compile": "whole_step"},
@@ -28,11 +29,16 @@ def test_twenty_steps(flags, run, tmp_path):
     assert_follows_the_original(tmp_path)
 
 
-def test_twenty_steps_on_two_replicas(run, tmp_path):
+def test_twenty_steps_on_two_replicas_with_evaluations_between_them(run, tmp_path):
     flags = {"output_dir": tmp_path, "num_cpu_replicas": 2, "do_eval": True, "max_eval_steps": 8}
+    flags |= {"eval_file": ORACLE / "records.tfrecord", "eval_every_steps": 8}
     assert "on 2 device(s)" in run("run_pretraining", {**TRAJECTORY, **flags})
     assert_follows_the_original(tmp_path)
     assert_same_results(tmp_path, ORACLE / "expected/pretraining_eval_results.txt")
+    evaluated = [line for line in read_metrics(tmp_path) if "eval_loss" in line]
+    assert [line["step"] for line in evaluated] == [8, 16, 20]
+    expected = read_results(ORACLE / "expected/pretraining_eval_results.txt")
+    assert evaluated[-1]["eval_loss"] == pytest.approx(expected["loss"], abs=1e-4)
 
 
 def test_pretraining_evaluation(run, tmp_path):

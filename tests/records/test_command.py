@@ -20,31 +20,35 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in folder.glob("records*")}
 
 
-def test_only_the_seed_decides_the_records(run, tmp_path):
-    corpus, _ = numbered_corpus(tmp_path, 200, files=3)
-    common = {**corpus, "dupe_factor": 80, "num_shards": 3, "eval_fraction": 0.1}
-    ways = {
-        "one": {"num_workers": 1},
-        "three": {"num_workers": 3},
-        "seed": {"num_workers": 1, "random_seed": 1},
-    }
+@pytest.fixture(scope="module")
+def by_one_worker(tmp_path_factory):
+    """The flags of a run on two languages, and all that it said."""
+    folder = tmp_path_factory.mktemp("one_worker")
+    corpus, _ = numbered_corpus(folder, 200, files=3)
+    flags = {**corpus, "dupe_factor": 80, "num_shards": 3, "eval_fraction": 0.1}
+    flags |= {"input_file": f"{folder}/corpus0.txt,{folder}/corpus[12].txt"}
+    flags |= {"sampling_exponent": 0.7, "output_file": folder / "out/records"}
+    return flags, finish(start(COMMAND, {**flags, "num_workers": 1}))
+
+
+def test_only_the_seed_decides_the_records(by_one_worker, run, tmp_path):
+    flags, _ = by_one_worker
+    ways = {"three": {"num_workers": 3}, "seed": {"num_workers": 1, "random_seed": 1}}
     for name, way in ways.items():
-        run(COMMAND, {**common, **way, "output_file": tmp_path / name / "records"})
-    assert len(contents(tmp_path / "one")) == 4
-    assert contents(tmp_path / "one") == contents(tmp_path / "three") != contents(tmp_path / "seed")
+        run(COMMAND, {**flags, **way, "output_file": tmp_path / name / "records"})
+    expected = contents(flags["output_file"].parent)
+    assert len(expected) == 4
+    assert expected == contents(tmp_path / "three") != contents(tmp_path / "seed")
 
 
-def test_beam_gives_the_local_records(run, tmp_path):
+def test_beam_gives_the_local_records(by_one_worker, tmp_path):
     pytest.importorskip("apache_beam")
-    corpus, _ = numbered_corpus(tmp_path, 200, files=3)
-    common = {**corpus, "dupe_factor": 80, "num_shards": 3, "eval_fraction": 0.1}
-    common |= {"input_file": f"{tmp_path}/corpus0.txt,{tmp_path}/corpus[12].txt"}
-    common |= {"sampling_exponent": 0.7}
-    local = run(COMMAND, {**common, "output_file": tmp_path / "local/records", "num_workers": 1})
-    beam = {"runner": "beam", "direct_num_workers": 2, "output_file": tmp_path / "beam/records"}
-    said = finish(start(COMMAND, {**common, **beam}))
-    assert contents(tmp_path / "beam") == contents(tmp_path / "local") != {}
-    assert sorted(said.splitlines()) == sorted(local.replace("/local/", "/beam/").splitlines())
+    flags, local = by_one_worker
+    folder = flags["output_file"].parent
+    beam = {"runner": "beam", "direct_num_workers": 2, "output_file": tmp_path / "records"}
+    said = finish(start(COMMAND, {**flags, **beam})).replace(str(tmp_path), str(folder))
+    assert contents(tmp_path) == contents(folder) != {}
+    assert sorted(said.splitlines()) == sorted(local.splitlines())
 
 
 def test_beam_reports_bad_input_in_one_line(flags, tmp_path):

@@ -127,6 +127,7 @@ def test_adapting_trains_the_added_tokens(toy, tmp_path):
         num_train_steps=1,
         max_seq_length=32,
         do_eval=False,
+        num_workers=1,
     )
     assert model.tokenizer.tokenize("Zylotrex, the sea") == ["zylotrex", ",", "the sea"]
     bias = safetensors.numpy.load_file(tmp_path / "run/model/model.safetensors")[

@@ -12,7 +12,8 @@ from bert_tf import Tokenizer, Vocabulary
 from bert_tf.checkpoints.plan import ModelOptions, plan_model
 from bert_tf.tokenization import words
 from bert_tf.tokenization.tokenizer_files import Casing, load_tokenizer
-from tests.support import MODEL, read_records
+from tests.support import read_records
+from tests.toy_models import ONE_LAYER
 
 WHOLE, IN_PARTS = "Zürich", "Zu\u0308rich"
 SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
@@ -80,7 +81,7 @@ def test_it_follows_records_into_every_later_model(refusal, run, tmp_path, toy):
     run("create_pretraining_data", making, "--normalize_nfc")
     assert tokens.index("[UNK]") not in read_records(tmp_path / "records")["masked_lm_ids"]
 
-    flags = {"input_file": tmp_path / "records", "bert_config_file": MODEL["bert_config_file"]}
+    flags = {"input_file": tmp_path / "records", "bert_config_file": ONE_LAYER["bert_config_file"]}
     flags |= {"output_dir": tmp_path / "base", "num_train_steps": 1, "train_batch_size": 2}
     run("run_pretraining", flags, "--do_train")
     assert "--normalize_nfc=true" in (tmp_path / "base/run.flags").read_text()

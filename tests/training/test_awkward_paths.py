@@ -9,6 +9,7 @@ import bert_tf
 from bert_tf.base import files
 from bert_tf.checkpoints import google
 from tests.support import MODEL, ORACLE, TRAJECTORY
+from tests.toy_models import ONE_LAYER
 
 ODD_NAMES = ["run [v2]", "what?", "a*b", "back\\slash"]
 
@@ -22,7 +23,8 @@ def test_a_run_resumes_from_records_in_its_own_odd_folder(run, tmp_path):
     folder = tmp_path / "run [v2], final?*"
     folder.mkdir()
     shutil.copy(ORACLE / "records.tfrecord", folder)
-    flags = {**TRAJECTORY, "output_dir": folder, "input_file": folder / "records.tf*"}
+    flags = {**TRAJECTORY, **ONE_LAYER, "init_checkpoint": None}
+    flags |= {"output_dir": folder, "input_file": folder / "records.tf*"}
     run("run_pretraining", {**flags, "stop_at_step": 1})
     said = run("run_pretraining", {"flagfile": folder / "run.flags", "stop_at_step": 1})
     assert f"Resuming from {folder}/model.ckpt-1," in said and "damaged" not in said

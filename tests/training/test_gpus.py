@@ -15,6 +15,7 @@ from bert_tf.runtime.runner import Runner, without_tf32
 from bert_tf.training.callbacks import Evaluate
 from bert_tf.training.steps import CompiledTrainStep, Step
 from tests.support import TRAJECTORY
+from tests.toy_models import ONE_LAYER
 from tests.training.test_step import part, train_step
 
 GPU = tf.config.PhysicalDevice("/physical_device:GPU:0", "GPU")
@@ -78,7 +79,8 @@ def settings_of_the_process():
 def test_a_deterministic_run_has_no_tf32_and_puts_the_process_back(monkeypatch, run, tmp_path):
     before, during = settings_of_the_process(), []
     monkeypatch.setattr(Evaluate, "on_updates", lambda *_: during.append(settings_of_the_process()))
-    flags = {**TRAJECTORY, "output_dir": tmp_path, "stop_at_step": 1, "deterministic": True}
+    flags = {**TRAJECTORY, **ONE_LAYER, "init_checkpoint": None}
+    flags |= {"output_dir": tmp_path, "stop_at_step": 1, "deterministic": True}
     try:
         assert "1 device(s) (CPU)" in run("run_pretraining", flags)
         assert config.is_op_determinism_enabled()

@@ -1,5 +1,6 @@
 """However a run is interrupted, it ends with the same bits."""
 
+import multiprocessing
 import os
 import random
 import shutil
@@ -21,10 +22,9 @@ from tests.support import (
     assert_same_bits,
     read_checkpoint,
     read_metrics,
-    start,
     wait_until,
-    with_all_that_is_random,
 )
+from tests.toy_models import ONE_LAYER, one_random_layer
 
 KILLS = int(os.environ.get("BERT_TF_KILLS", 3))
 STEPS = 30 * KILLS
@@ -33,7 +33,7 @@ STEPS = 30 * KILLS
 @pytest.fixture(scope="module")
 def left_alone(tmp_path_factory):
     folder = tmp_path_factory.mktemp("left_alone")
-    flags = {**with_all_that_is_random(folder), "output_dir": folder, "num_train_steps": STEPS}
+    flags = {**one_random_layer(folder), "output_dir": folder, "num_train_steps": STEPS}
     flags |= {"eval_file": ORACLE / "records_whole_word.tfrecord", "max_eval_steps": 1}
     flags |= {"eval_every_steps": 7}
     assert main(["run_pretraining", *as_flags(flags)]) == 0
@@ -52,8 +52,13 @@ def start_and_let_it_save(flags):
     def newest():
         return max(source.numbered_checkpoints(flags["output_dir"]), default=0)
 
-    before, process = newest(), start("run_pretraining", flags)
-    wait_until(lambda: newest() > before, process)
+    # Each process is a fork of one that has imported TensorFlow and done nothing else.
+    forks = multiprocessing.get_context("forkserver")
+    forks.set_forkserver_preload(["keras"])
+    before = newest()
+    process = forks.Process(target=main, args=[["run_pretraining", *as_flags(flags)]], daemon=True)
+    process.start()
+    wait_until(lambda: newest() > before or not process.is_alive())
     return process
 
 
@@ -65,12 +70,12 @@ def test_killed_at_random_moments(left_alone, run, tmp_path):
         if draft := ("", ".model.ckpt-*.partial", ".model.partial")[kill % 3]:
             deadline = time.monotonic() + 0.3  # A better model may be long in coming.
             wait_until(
-                lambda d=draft, end=deadline: any(tmp_path.glob(d)) or time.monotonic() > end,
-                process,
+                lambda d=draft, end=deadline: any(tmp_path.glob(d)) or time.monotonic() > end
             )
         time.sleep(rng.uniform(0, 0.004 if draft else 0.2))
         process.kill()
-        assert process.wait() == -signal.SIGKILL
+        process.join()
+        assert process.exitcode == -signal.SIGKILL
     assert "Resuming" in run("run_pretraining", flags)
     assert_same_ending(tmp_path, left_alone)
     assert not list(tmp_path.glob(".*.partial")) and len(list(tmp_path.glob("model.ckpt*"))) == 15
@@ -95,8 +100,8 @@ def test_a_signal_saves_the_step_that_it_meets(left_alone, monkeypatch, run, tmp
 
 
 def test_a_classifier_in_float16_goes_on_with_its_loss_scale(copy_of, run, tmp_path):
-    whole = {**CLASSIFIER, "do_train": True, "num_train_steps": 6, "precision": "float16"}
-    whole |= {"save_checkpoints_steps": 4, "output_dir": tmp_path / "whole"}
+    whole = {**CLASSIFIER, **ONE_LAYER, "do_train": True, "num_train_steps": 6}
+    whole |= {"precision": "float16", "save_checkpoints_steps": 4, "output_dir": tmp_path / "whole"}
     run("run_classifier", whole)
     split = copy_of(whole)
     shutil.rmtree(split["output_dir"] / "model")

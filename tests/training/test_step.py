@@ -12,9 +12,10 @@ from bert_tf.objectives.objective import Objectives
 from bert_tf.tasks.classify.task import ClassifyTask
 from bert_tf.training.optimizer import WEIGHT_DECAY, AdamWeightDecay
 from bert_tf.training.steps import LossScale, Step, TrainStep
-from tests.support import read_metrics, with_all_that_is_random
+from tests.support import read_metrics
+from tests.toy_models import one_random_layer
 
-CONFIG = BertConfig(50, 16, 2, 2, 24, max_position_embeddings=64)
+CONFIG = BertConfig(50, 16, 1, 2, 24, max_position_embeddings=64)
 TASK = ClassifyTask(CONFIG, None).with_labels(LabelSet("regression", ()))
 REGRESSION = Objectives(TASK, TASK.objectives)
 
@@ -25,12 +26,12 @@ def part(target):
     return REGRESSION.pack({**examples, "targets": np.float32([target] * 2)}, Shapes(few=True))
 
 
-def train_step(policy, replicas=1, kind=TrainStep):
+def train_step(policy, replicas=1, kind=TrainStep, task=TASK):
     devices = ["CPU:0", "CPU:1"][:replicas]
     strategy = tf.distribute.MirroredStrategy(devices, tf.distribute.ReductionToOneDevice())
     keras.utils.set_random_seed(0)
     with strategy.scope():
-        return kind(REGRESSION, TASK.build_model(policy), strategy)
+        return kind(REGRESSION, task.build_model(policy), strategy)
 
 
 def test_the_optimizer_holds_each_of_the_models_own_variables_once():
@@ -50,8 +51,10 @@ def test_matrices_decay_and_vectors_do_not_whatever_their_names():
 
 def test_recomputed_activations_repeat_the_dropout():
     step, found = Step([part(1)], np.uint32([5]), learning_rate=0), []
+    # Each of the two layers must be recomputed with its own masks.
+    task = dataclasses.replace(TASK, config=dataclasses.replace(CONFIG, num_hidden_layers=2))
     for recompute in (False, True):
-        each = train_step("float32")
+        each = train_step("float32", task=task)
         each.model.encoder.recompute_activations = recompute
         found.append(each.gradients(step)[0])
     assert found[0].keys() == found[1].keys()
@@ -95,7 +98,7 @@ def test_replicas_draw_different_dropout_masks(monkeypatch, run, tmp_path):
     monkeypatch.setattr(TrainStep, "inputs", alike)
     monkeypatch.setattr(TrainStep, "_all_reduce", watched)
     flags = {"output_dir": tmp_path / "run", "num_cpu_replicas": 2, "stop_at_step": 3}
-    run("run_pretraining", {**with_all_that_is_random(tmp_path), **flags})
+    run("run_pretraining", {**one_random_layer(tmp_path), **flags})
     assert len(losses) == len(read_metrics(tmp_path / "run")) == 3
     assert all(first != second for first, second in losses)
 

@@ -8,6 +8,7 @@ import tensorflow as tf
 from bert_tf.runtime import cluster
 from bert_tf.training.steps import CompiledTrainStep
 from tests.support import CLASSIFIER, TRAJECTORY, assert_ends_as_the_original, read_metrics
+from tests.toy_models import ONE_LAYER
 
 TPU = {"use_tpu": True, "tpu_name": "mine", "tpu_zone": "zone", "gcp_project": "project"}
 
@@ -52,7 +53,7 @@ class WhollyCompiled(tf.distribute.OneDeviceStrategy):
 
 def test_a_whole_step_compiles(monkeypatch, run, tmp_path):
     use_as_tpu(WhollyCompiled("CPU:0"), monkeypatch)
-    flags = {**CLASSIFIER, "do_train": True, "num_train_steps": 3, "log_steps": 1}
+    flags = {**CLASSIFIER, **ONE_LAYER, "do_train": True, "num_train_steps": 3, "log_steps": 1}
     flags |= {"gradient_accumulation_steps": 2, "learning_rate": 1e-3}
     said = run("run_classifier", {**flags, **TPU, "output_dir": tmp_path / "tpu"})
     assert "mixed_bfloat16" in said

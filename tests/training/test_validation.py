@@ -17,14 +17,14 @@ from tests.support import (
     ORACLE,
     TRAJECTORY,
     as_flags,
-    assert_follows_the_original,
     assert_same_bits,
     read_checkpoint,
     read_metrics,
     read_results,
 )
+from tests.toy_models import ONE_LAYER
 
-FLAGS = {**CLASSIFIER, "do_train": True, "do_eval": True, "precision": "float32"}
+FLAGS = {**CLASSIFIER, **ONE_LAYER, "do_train": True, "do_eval": True, "precision": "float32"}
 FLAGS |= {"num_train_steps": 200, "learning_rate": 2e-3, "train_batch_size": 8}
 FLAGS |= {"eval_every_steps": 5, "early_stopping_patience": 3, "keep_checkpoint_max": 0}
 
@@ -92,12 +92,6 @@ def test_the_card_and_the_curves(stopped_early):
     assert model_card._as_text("<b>a|b</b> [x](y)") == r"&lt;b&gt;a\|b&lt;/b&gt; \[x\](y)"
 
 
-def test_evaluating_leaves_pretraining_as_it_was(refusal, run, tmp_path):
-    flags = {**TRAJECTORY, "output_dir": tmp_path, "eval_every_steps": 8, "num_cpu_replicas": 2}
+def test_evaluating_while_pretraining_needs_an_eval_file(refusal, tmp_path):
+    flags = {**TRAJECTORY, "output_dir": tmp_path, "eval_every_steps": 8}
     assert "--eval_file" in refusal("run_pretraining", flags)
-    run("run_pretraining", {**flags, "eval_file": ORACLE / "records.tfrecord", "max_eval_steps": 8})
-    assert_follows_the_original(tmp_path)
-    evaluated = [line for line in read_metrics(tmp_path) if "eval_loss" in line]
-    assert [line["step"] for line in evaluated] == [8, 16, 20]
-    expected = read_results(ORACLE / "expected/pretraining_eval_results.txt")
-    assert evaluated[-1]["eval_loss"] == pytest.approx(expected["loss"], abs=1e-4)

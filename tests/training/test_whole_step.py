@@ -9,7 +9,8 @@ import pytest
 
 from bert_tf.training.feeding import MOST_SHAPES, ShapeBuckets
 from bert_tf.training.steps import CompiledTrainStep, LossScale, Step
-from tests.support import MODEL, assert_same_bits, with_all_that_is_random
+from tests.support import MODEL, assert_same_bits
+from tests.toy_models import one_random_layer
 from tests.training.test_step import REGRESSION, part, train_step
 
 
@@ -17,15 +18,15 @@ def values_of(each):
     return {name: variable.numpy() for name, variable in each.optimizer.variables.items()}
 
 
-def test_it_resumes_bit_for_bit_from_a_checkpoint_of_the_other_path(
-    finished, copy_of, run, tmp_path
-):
-    whole = {**copy_of(finished), **with_all_that_is_random(tmp_path), "compile": "whole_step"}
-    whole |= {"num_train_steps": 24, "save_checkpoints_steps": 3, "log_steps": 100}
-    assert "steps 21 to 24" in run("run_pretraining", whole)
-    split = copy_of(whole, step=21, name="split")
-    assert "steps 22 to 24" in run("run_pretraining", split)
-    assert_same_bits(*(flags["output_dir"] / "model.ckpt-24" for flags in (whole, split)))
+def test_it_resumes_bit_for_bit_from_a_checkpoint_of_the_other_path(copy_of, run, tmp_path):
+    flags = {**one_random_layer(tmp_path), "output_dir": tmp_path / "whole", "log_steps": 100}
+    flags |= {"num_train_steps": 6, "save_checkpoints_steps": 3}
+    run("run_pretraining", {**flags, "compile": "kernels", "stop_at_step": 2})
+    whole = {**flags, "compile": "whole_step"}
+    assert "steps 3 to 6" in run("run_pretraining", whole)
+    split = copy_of(whole, step=3)
+    assert "steps 4 to 6" in run("run_pretraining", split)
+    assert_same_bits(*(each["output_dir"] / "model.ckpt-6" for each in (whole, split)))
 
 
 def test_neither_a_nan_nor_the_steps_on_their_way_after_it_change_a_weight():
