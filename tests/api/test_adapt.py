@@ -1,10 +1,12 @@
 import json
 import random
+import shutil
 
 import pytest
 
 import bert_tf
 from bert_tf.checkpoints import source
+from tests.one_layer import write_pretrained
 from tests.support import ORACLE, assert_same_bits, read_results
 
 SENTENCES = [line for line in (ORACLE / "corpus.txt").read_text("utf-8").splitlines() if line]
@@ -18,16 +20,21 @@ def write_texts(path, count, sentences, between):
 
 
 @pytest.fixture
-def flags(tmp_path, toy):
+def flags(tmp_path):
     flags = {"input_file": write_texts(tmp_path / "articles.txt", 20, 8, "\n\n")}
-    flags |= {"init_checkpoint": toy("pretrained"), "output_dir": tmp_path / "run"}
+    flags |= {
+        "init_checkpoint": write_pretrained(tmp_path / "bert"),
+        "output_dir": tmp_path / "run",
+    }
     return {**flags, "precision": "float32", "num_workers": 1, "train_batch_size": 8}
 
 
 def test_it_keeps_its_records_and_resumes(flags, refusal, run, tmp_path):
     flags["num_train_steps"] = 5
-    run("adapt", {**flags, "output_dir": tmp_path / "whole"})
-    run("adapt", {**flags, "stop_at_step": 3})
+    run("adapt", {**flags, "save_checkpoints_steps": 3})
+    (tmp_path / "run").rename(tmp_path / "whole")
+    later = shutil.ignore_patterns("model", "model.ckpt-[45].*", "eval_results.txt")
+    shutil.copytree(tmp_path / "whole", tmp_path / "run", ignore=later)
     said = run("adapt", flags)
     assert "Using the records in" in said and "steps 4 to 5" in said
     assert_same_bits(tmp_path / "whole/model.ckpt-5", tmp_path / "run/model.ckpt-5")

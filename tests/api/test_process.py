@@ -5,7 +5,8 @@ import re
 import subprocess
 import sys
 
-from tests.support import INPUTS, MODEL, ORACLE, ROOT
+from tests.one_layer import ONE_LAYER
+from tests.support import INPUTS, ORACLE, ROOT
 
 VARIABLES = ("TF_CPP_MIN_LOG_LEVEL", "TF_ENABLE_ONEDNN_OPTS", "KERAS_BACKEND", "PYTHONPATH")
 SCRIPT = f"""
@@ -33,13 +34,13 @@ def forbidden(*arguments):
 os.dup2 = logging.disable = forbidden
 before = state()
 bert_tf.create_pretraining_data(
-    "{ORACLE}/corpus.txt", "records", "{MODEL["vocab_file"]}", num_workers=2
+    "{ORACLE}/corpus.txt", "records", "{ONE_LAYER["vocab_file"]}", num_workers=2
 )
 model = bert_tf.train(
     "classify",
     "{INPUTS}/reviews.csv",
-    bert_config_file="{MODEL["bert_config_file"]}",
-    vocab_file="{MODEL["vocab_file"]}",
+    bert_config_file="{ONE_LAYER["bert_config_file"]}",
+    vocab_file="{ONE_LAYER["vocab_file"]}",
 )
 model.evaluate("{INPUTS}/reviews.csv")
 model.export("graph", inputs="ids")

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from tests.support import MODEL, ORACLE, finish, read_results, start
+from tests.one_layer import ONE_LAYER
+from tests.support import ORACLE, finish, read_results, start
 
 SENTENCES = [line for line in (ORACLE / "corpus.txt").read_text("utf-8").splitlines() if line][:16]
 
@@ -28,7 +29,8 @@ def write_table(path, rows):
 
 @pytest.fixture
 def flags(tmp_path):
-    flags = {**MODEL, "data_dir": tmp_path, "output_dir": tmp_path / "out", "max_seq_length": 64}
+    flags = {**ONE_LAYER, "data_dir": tmp_path, "output_dir": tmp_path / "out"}
+    flags["max_seq_length"] = 64
     flags |= {"train_batch_size": 16, "num_train_steps": 60, "learning_rate": 2e-3}
     return {**flags, "do_train": True, "do_eval": True, "do_predict": True, "precision": "float32"}
 

@@ -15,6 +15,7 @@ from bert_tf.objectives.masked_lm import MaskedLM
 from bert_tf.objectives.objective import LossTerm, Objective, Objectives
 from bert_tf.tasks.pretrain.options import PretrainOptions
 from bert_tf.tasks.pretrain.training import PretrainTraining
+from tests.one_layer import ONE_LAYER
 from tests.support import TRAJECTORY, assert_same_bits, read_checkpoint, read_metrics
 
 STEPS = 40
@@ -47,6 +48,7 @@ class BlankedWord(Objective):
 
 def pretrain(folder, **flags):
     flags = {**TRAJECTORY, "num_train_steps": STEPS, "learning_rate": 5e-3, **flags}
+    flags |= {**ONE_LAYER, "init_checkpoint": None}
     options = PretrainOptions.from_arguments(flags, output_dir=folder, nsp_weight=0)
     with running.prepared(PretrainTraining().prepare, options) as run:
         running.execute(dataclasses.replace(run, objectives=[*run.objectives, BlankedWord()]))

@@ -18,6 +18,7 @@ from bert_tf.tasks.classify.task import ClassifyTask
 from bert_tf.tasks.held_out import is_undertrained
 from bert_tf.tasks.tag.evaluation import TagEvaluator
 from bert_tf.tasks.tag.task import TagTask
+from tests.one_layer import ONE_LAYER
 from tests.support import INPUTS, MODEL, read_results
 
 CONFIG = bert_tf.BertConfig(vocab_size=8)
@@ -87,7 +88,7 @@ def test_a_poor_run_warns_and_names_its_held_out_rows_though_no_picture_can_be_d
     monkeypatch.setattr(plots, "draw_matrix", fail)
     table = write_table(tmp_path / "table.csv", 200)
     flags = {"train_file": table, "num_train_steps": 4, "learning_rate": 1e-4}
-    said = run("run_classifier", {**FLAGS, **flags, "output_dir": tmp_path})
+    said = run("run_classifier", {**FLAGS, **ONE_LAYER, **flags, "output_dir": tmp_path})
     assert "undertrained" in said and "Try --num_train_steps=8 or --learning_rate=0.0002" in said
     assert "loses to TF-IDF" in said and said.count("the same prediction") <= 1
     assert said.count("could not be drawn: no fonts") == 2
@@ -155,7 +156,7 @@ def test_a_taggers_mistakes_name_their_lines_and_an_odd_file_name_stays_text(run
     table.write_text("".join(f"{n} O\nwater B-SEA\n\ntown B-LAND\n{n} O\n\n" for n in "abcdefghij"))
     odd = shutil.copy(table, tmp_path / "dev $x_$ <b>.conll")
     flags = {"train_file": table, "dev_file": f"{table},{odd}", "num_train_steps": 2}
-    said = run("run_tagging", {**FLAGS, **flags, "output_dir": tmp_path})
+    said = run("run_tagging", {**FLAGS, **ONE_LAYER, **flags, "output_dir": tmp_path})
     assert "each word's most frequent tag 1.000" in said
 
     assert "could not be drawn" not in said and (tmp_path / "learning_curves.png").exists()
