@@ -119,6 +119,24 @@ def one_random_layer(folder):
     return {**flags, "bert_config_file": config, "init_checkpoint": None}
 
 
+def write_one_layer_model(folder):
+    """Writes the oracle's pre-trained model without its second layer."""
+    from bert_tf import BertConfig, Tokenizer, Vocabulary
+    from bert_tf.checkpoints import hugging_face, names
+
+    heads = [names.PRETRAINING]
+    weights = {
+        name: array
+        for name, array in read_checkpoint(ORACLE / "trained/bert_model.ckpt").items()
+        if names.is_known(name, heads) and "/layer_1/" not in name
+    }
+    config = BertConfig.from_file(ONE_LAYER["bert_config_file"])
+    tokenizer = Tokenizer(Vocabulary.from_file(ONE_LAYER["vocab_file"]))
+    head_config = {"architectures": ["BertForPreTraining"]}
+    hugging_face.write(folder, weights, heads, config, tokenizer, head_config)
+    return folder
+
+
 def random_texts(count, most_words, seed=0):
     """English, German and Chinese words, some with odd characters stuck to them."""
     rng = random.Random(seed)

@@ -6,8 +6,8 @@ import pytest
 
 import bert_tf
 from bert_tf.checkpoints import source
-from tests.one_layer import write_pretrained
 from tests.support import ORACLE, assert_same_bits, read_results
+from tests.toy_models import write_one_layer_model
 
 SENTENCES = [line for line in (ORACLE / "corpus.txt").read_text("utf-8").splitlines() if line]
 
@@ -23,7 +23,7 @@ def write_texts(path, count, sentences, between):
 def flags(tmp_path):
     flags = {"input_file": write_texts(tmp_path / "articles.txt", 20, 8, "\n\n")}
     flags |= {
-        "init_checkpoint": write_pretrained(tmp_path / "bert"),
+        "init_checkpoint": write_one_layer_model(tmp_path / "bert"),
         "output_dir": tmp_path / "run",
     }
     return {**flags, "precision": "float32", "num_workers": 1, "train_batch_size": 8}

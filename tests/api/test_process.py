@@ -5,8 +5,8 @@ import re
 import subprocess
 import sys
 
-from tests.one_layer import ONE_LAYER
 from tests.support import INPUTS, ORACLE, ROOT
+from tests.toy_models import ONE_LAYER
 
 VARIABLES = ("TF_CPP_MIN_LOG_LEVEL", "TF_ENABLE_ONEDNN_OPTS", "KERAS_BACKEND", "PYTHONPATH")
 SCRIPT = f"""

@@ -14,8 +14,8 @@ import bert_tf
 from bert_tf import UserError
 from bert_tf.formats.sources import as_rows_or_paths
 from bert_tf.formats.squad import read_questions
-from tests.one_layer import ONE_LAYER
 from tests.support import INPUTS, MODEL, ORACLE, assert_same_bits, read_results
+from tests.toy_models import ONE_LAYER
 
 SHORT = {**ONE_LAYER, "num_train_steps": 3, "train_batch_size": 4, "precision": "float32"}
 with (INPUTS / "reviews.csv").open(encoding="utf-8", newline="") as file:

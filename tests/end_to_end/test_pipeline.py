@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from tests.one_layer import ONE_LAYER
 from tests.support import ORACLE, finish, read_results, start
+from tests.toy_models import ONE_LAYER
 
 SENTENCES = [line for line in (ORACLE / "corpus.txt").read_text("utf-8").splitlines() if line][:16]
 

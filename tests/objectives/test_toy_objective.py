@@ -15,8 +15,8 @@ from bert_tf.objectives.masked_lm import MaskedLM
 from bert_tf.objectives.objective import LossTerm, Objective, Objectives
 from bert_tf.tasks.pretrain.options import PretrainOptions
 from bert_tf.tasks.pretrain.training import PretrainTraining
-from tests.one_layer import ONE_LAYER
 from tests.support import TRAJECTORY, assert_same_bits, read_checkpoint, read_metrics
+from tests.toy_models import ONE_LAYER
 
 STEPS = 40
 

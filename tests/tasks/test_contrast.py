@@ -13,8 +13,8 @@ from bert_tf import UserError
 from bert_tf.formats.sources import Rows
 from bert_tf.objectives.contrastive import NEGATIVE, POSITIVE, cosent_loss, ranking_loss
 from bert_tf.tasks.embed.training import EmbedOptions, EmbedTraining
-from tests.one_layer import write_pretrained
 from tests.support import ORACLE, TRANSFORMERS, read_checkpoint, read_metrics
+from tests.toy_models import write_one_layer_model
 
 WORDS = [w for w in (ORACLE / "vocab.txt").read_text().split() if w.isalpha() and len(w) > 3][:48]
 PAIRS = [{"query": a, "positive": f"{b} {c}"} for a, b, c in np.reshape(WORDS, (-1, 3)).tolist()]
@@ -30,7 +30,7 @@ DATA = {
 
 @pytest.fixture(scope="module")
 def bert(tmp_path_factory):
-    return write_pretrained(tmp_path_factory.mktemp("start") / "bert")
+    return write_one_layer_model(tmp_path_factory.mktemp("start") / "bert")
 
 
 def first_batch(rows, toy, tmp_path, **options):

@@ -9,8 +9,8 @@ from bert_tf.families.config import SIZES
 from bert_tf.tasks import defaults
 from bert_tf.tasks.classify.training import ClassifyOptions, ClassifyTraining
 from bert_tf.training.run_folder import stored_state
-from tests.one_layer import ONE_LAYER
 from tests.support import CLASSIFIER, INPUTS, MODEL, assert_same_bits, config_with, read_metrics
+from tests.toy_models import ONE_LAYER
 
 REVIEWS = {**ONE_LAYER, "train_file": INPUTS / "reviews.csv", "dev_fraction": 0.25}
 

@@ -16,7 +16,6 @@ from bert_tf.cli.main import main
 from bert_tf.families.config import sinusoids
 from bert_tf.tasks.generate.training import GenerateOptions, GenerateTraining
 from bert_tf.tokenization import spacing
-from tests.one_layer import write_pretrained
 from tests.support import (
     INPUTS,
     MODEL,
@@ -28,6 +27,7 @@ from tests.support import (
     read_metrics,
     read_results,
 )
+from tests.toy_models import write_one_layer_model
 
 THINGS = {"tea": "Tee", "dog": "Hund", "train": "Zug", "day": "Tag"}
 STATES = {"cold": "kalt", "nice": "schön", "old": "alt"}
@@ -177,7 +177,7 @@ def test_both_halves_start_from_a_bert(tmp_path):
 
 @pytest.fixture(scope="module")
 def bert(tmp_path_factory):
-    return write_pretrained(tmp_path_factory.mktemp("start") / "bert")
+    return write_one_layer_model(tmp_path_factory.mktemp("start") / "bert")
 
 
 @pytest.fixture(scope="module")

@@ -7,8 +7,8 @@ import pytest
 
 from bert_tf.reports import plots
 from bert_tf.tokenization.vocabulary import Vocabulary
-from tests.one_layer import ONE_LAYER
 from tests.support import ORACLE, TRAJECTORY, read_records, read_results
+from tests.toy_models import ONE_LAYER
 
 FLAGS = {**TRAJECTORY, "do_eval": True, "num_train_steps": 2, "num_warmup_steps": 0}
 

@@ -18,8 +18,8 @@ from bert_tf.tasks.classify.task import ClassifyTask
 from bert_tf.tasks.held_out import is_undertrained
 from bert_tf.tasks.tag.evaluation import TagEvaluator
 from bert_tf.tasks.tag.task import TagTask
-from tests.one_layer import ONE_LAYER
 from tests.support import INPUTS, MODEL, read_results
+from tests.toy_models import ONE_LAYER
 
 CONFIG = bert_tf.BertConfig(vocab_size=8)
 FLAGS = {**MODEL, "precision": "float32"}

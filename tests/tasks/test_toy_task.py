@@ -25,8 +25,8 @@ from bert_tf.tasks.options import FineTuningOptions
 from bert_tf.tasks.task import Task
 from bert_tf.tasks.training import FineTuning
 from bert_tf.training.options import EvaluationOptions
-from tests.one_layer import ONE_LAYER
 from tests.support import read_results
+from tests.toy_models import ONE_LAYER
 
 
 @dataclasses.dataclass
