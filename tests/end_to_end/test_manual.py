@@ -1,5 +1,6 @@
 """Runs the manual's commands as they are written, with a tiny model and a few steps."""
 
+import csv
 import json
 import random
 import re
@@ -8,22 +9,33 @@ import shlex
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from fastapi.testclient import TestClient
 
 import bert_tf
-from tests.support import INPUTS, ORACLE, ROOT
+from bert_tf.cli.main import all_commands
+from tests.support import INPUTS, ORACLE, ROOT, read_results
 
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
+TWO_STEPS = ["--num_train_steps=2", "--precision=float32", "--eval_every_steps=0"]
 TINY = {
-    "adapt": ["--num_train_steps=2", "--precision=float32", "--num_workers=1"],
-    "prepare_corpus": [],
+    "adapt": [*TWO_STEPS, "--num_workers=1"],
     "create_pretraining_data": ["--max_seq_length=64", "--num_workers=1"],
-    "run_pretraining": ["--num_train_steps=2", "--num_warmup_steps=1", "--precision=float32"],
-    "run_classifier": ["--precision=float32"],
-    "run_seq2seq": ["--num_train_steps=1", "--precision=float32", "--eval_every_steps=0"],
-    "distill": ["--num_train_steps=2", "--precision=float32"],
-    "run_embedding": ["--num_train_steps=2", "--precision=float32"],
-}
+    "run_pretraining": [*TWO_STEPS, "--num_warmup_steps=1"],
+    "serve": ["--port=0"],
+} | dict.fromkeys(
+    [
+        "run_classifier",
+        "run_tagging",
+        "run_relations",
+        "run_squad",
+        "run_seq2seq",
+        "run_embedding",
+        "distill",
+    ],
+    TWO_STEPS,
+)
 SENTENCES = ["Die Fähre fährt früh.", "Das Brot ist schön.", "Es regnet am 3. Mai.", "Wir warten."]
 
 
@@ -32,15 +44,16 @@ def follow(capsys, monkeypatch, run, tmp_path, toy):
     monkeypatch.chdir(tmp_path)
 
     def follow_page(page, languages=("sh", "python"), containing=""):
+        """Returns what each of its commands and Python blocks has printed."""
         text, printed = (ROOT / page).read_text("utf-8"), []
-        text = text.replace("$MODEL", str(toy("pretrained")))
-        text = text.replace("sentence-transformers/all-MiniLM-L6-v2", str(toy("pretrained")))
-        text = text.replace("=google/bert_uncased_L-2_H-128_A-2", f"={toy('pretrained')}")
+        encoders = r"\$MODEL|sentence-transformers/all-MiniLM-L6-v2|google/bert_\S+A-2"
+        text = re.sub(encoders, str(toy("pretrained")), text)
+        text = text.replace("distilbert/distilbert-base-cased-distilled-squad", str(toy("reader")))
         for language, block in re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL):
             if language not in languages or containing not in block:
                 continue
             if language == "python":
-                exec(re.sub(r"google/bert_\S+A-2", str(toy("pretrained")), block), {})
+                exec(block, {})
                 printed.append(capsys.readouterr().out)
                 continue
             for line in block.replace("\\\n", "").splitlines():
@@ -50,10 +63,15 @@ def follow(capsys, monkeypatch, run, tmp_path, toy):
                     continue
                 assert program == "bert-tf" or (ROOT / arguments[0]).exists()
                 command = Path(arguments[0]).stem
-                run(command, {}, *arguments[1:], *TINY.get(command, []))
+                printed.append(run(command, {}, *arguments[1:], *TINY.get(command, [])))
         return printed
 
     return follow_page
+
+
+def sample_file(page):
+    """The first block of text on a page, which shows the file that its commands read."""
+    return re.search(r"```text\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)[1]
 
 
 def write_texts(folder):
@@ -61,6 +79,27 @@ def write_texts(folder):
     folder.mkdir()
     for number in range(60):
         (folder / f"{number}.txt").write_text(" ".join(rng.sample(lines, 4)), "utf-8")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_its_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.S)
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.M)
+            anchors = [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+            assert anchor in anchors, f"{target}#{anchor}"
+
+
+def test_its_commands_have_the_flags_that_it_gives_them():
+    text = "".join(page.read_text("utf-8") for page in PAGES).replace("\\\n", "")
+    lines = re.findall(r"^(?:\$ | *)bert-tf (\w+) (--.*)", text, re.M)
+    assert len(lines) > 50
+    for command, flags in lines:
+        known = {*all_commands()[command].options.describe(), "flagfile"}
+        assert set(re.findall(r"(?<!\S)--(\w+)", flags)) <= known, command
 
 
 def test_the_readme(follow):
@@ -72,15 +111,24 @@ def test_the_readme(follow):
         Path(name).write_bytes((INPUTS / "reviews.csv").read_bytes())
     [printed] = follow("README.md", ["python"])
     *_, scores, label, explained = printed.splitlines()
-    assert "eval_accuracy" in scores and label in ("good", "bad") and "bread" in explained
-    follow("README.md", ["sh"], containing="bert-tf adapt")
-    assert Path("classifier/predictions.csv").exists()
+    expected = bert_tf.load("reviews").classify("Fresh bread, and on time.")
+    assert "eval_accuracy" in scores and label == expected.label and "bread" in explained
+    _, log = follow("README.md", ["sh"], containing="bert-tf adapt")
+    assert "Warm start from adapted" in log
+    with open("classifier/predictions.csv", encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.DictReader(file))
+    results = bert_tf.load("classifier").classify([row["text"] for row in rows])
+    written = [float(row["probability_good"]) for row in rows]
+    expected = [each.probabilities["good"] for each in results]
+    assert rows and written == pytest.approx(expected, abs=1e-4)
 
 
 def test_the_readmes_separate_steps(follow):
     write_texts(Path("my_texts"))
     follow("README.md", ["sh"], containing="bert-tf prepare_corpus")
-    assert Path("by_hand/model/model.safetensors").exists()
+    scores = read_results(Path("by_hand/eval_results.txt"))
+    assert scores["global_step"] == 2
+    assert scores["masked_lm_loss"] != scores["initial_masked_lm_loss"]
 
 
 def test_training_from_python(follow):
@@ -94,10 +142,10 @@ def test_the_tutorial(follow):
     Path("texte").mkdir()
     for number in range(12):
         Path(f"texte/{number}.txt").write_text(" ".join(rng.choices(SENTENCES, k=9)), "cp1252")
-    table = re.search(r"```text\n(.*?)```", (ROOT / "docs/tutorial.md").read_text("utf-8"), re.S)[1]
+    table = sample_file("docs/tutorial.md")
     header, *rows = table.splitlines()
     Path("tickets.csv").write_bytes("\r\n".join([header, *rows * 6]).encode("cp1252"))
-    [printed] = follow("docs/tutorial.md")
+    *_, printed, _, _ = follow("docs/tutorial.md")
     assert re.fullmatch(r"(Abrechnung|Technik) \d+%\n", printed)
     predictions = Path("predictions.jsonl").read_bytes().splitlines()
     assert [json.loads(line)["text"] for line in predictions[:1]] == [rows[0].split(";")[0]]
@@ -110,31 +158,73 @@ def test_the_encoder_in_a_model_of_ones_own(follow):
     assert second < first
 
 
-def test_embeddings_and_search(follow, monkeypatch):
+def test_the_guide_to_classifying(follow):
+    header, *rows = sample_file("docs/guides/classify.md").splitlines()
+    numbered = (f"{number} {row}" for number in range(10) for row in rows)
+    Path("reviews.csv").write_text("\n".join([header, *numbered]))
+    log, printed, explained = follow("docs/guides/classify.md")
+    assert "the text in column 0 (text)" in log and "Baselines on the same examples" in log
+    assert re.fullmatch(r"((good|bad) [01]\.\d\d\n){2}", printed)
+    assert re.search(r"\d +2 +6 +slow", explained)
+
+
+def test_the_guide_to_tagging(follow):
+    for name in ("eng.train", "eng.testa"):
+        Path(name).write_text("\n".join([sample_file("docs/guides/tag.md")] * 4))
+    log, _ = follow("docs/guides/tag.md")
+    assert "5 tags: O, B-LOC, I-LOC, B-PER, I-PER" in log and "eval_f1 is" in log
+
+
+def test_the_guide_to_relations(follow):
+    header, *rows = sample_file("docs/guides/relate.md").splitlines()
+    numbered = (f"{number} {row}" for number in range(10) for row in rows)
+    Path("TRAIN_FILE.TXT").write_text("\n".join([header, *numbered]))
+    log, _ = follow("docs/guides/relate.md")
+    assert "'Other' means that two spans are not related" in log and "eval_macro_f1 is" in log
+
+
+def test_the_guide_to_answering(follow):
+    row = re.search(r'\{"question.*', (ROOT / "docs/guides/answer.md").read_text("utf-8"))[0]
+    for name in ("train.jsonl", "dev.jsonl"):
+        Path(name).write_text(row)
+    printed, log = follow("docs/guides/answer.md")
+    assert len(printed.splitlines()) == 2 and "eval_exact_match = " in log
+
+
+def test_the_guide_to_searching(follow, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(Path("cache").absolute()))
+    Path("help.txt").write_text(sample_file("docs/guides/search.md"))
+    pairs = (f"{text} {n}?,{n} {text}\n" for n in range(5) for text in SENTENCES)
+    Path("pairs.csv").write_text("query,positive\n" + "".join(pairs), "utf-8")
+    hits, printed, log = follow("docs/guides/search.md")
+    assert len(re.findall(r"^0\.\d{4}  [1-4]  \w", hits, re.M)) == 2
+    assert "ferry" in printed and "bread" in printed
+    assert "initial_eval_ndcg_at_10 = " in log
+
+
+def test_scoring_a_search(follow, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(Path("cache").absolute()))
     rows = [json.dumps({"_id": n, "text": text}) + "\n" for n, text in enumerate(SENTENCES)]
     for name in ("corpus.jsonl", "queries.jsonl"):
         Path(name).write_text("".join(rows))
     Path("qrels.tsv").write_text("1\t1\t1\n")
-    pairs = (
-        f"{first},{second}\n" for first, second in zip(SENTENCES, SENTENCES[::-1], strict=True)
-    )
-    Path("pairs.csv").write_text("query,positive\n" + "".join(pairs), "utf-8")
-    [printed] = follow("docs/embeddings.md", ["python"], containing="model.search")
-    assert "ferry" in printed and "bread" in printed
     follow("docs/embeddings.md", ["sh"], containing="bert-tf search")
-    follow("docs/embeddings.md", ["sh"], containing="run_embedding")
     assert json.loads(Path("hits.jsonl").read_text("utf-8"))["hits"][0]["id"] == "1"
-    assert Path("embedder/model/modules.json").exists()
 
 
-def test_translation_and_summaries(follow):
-    for name in ("train.en", "train.de"):
+def test_the_guide_to_translating(follow):
+    for name in ("train.en", "train.de", "val.en", "val.de"):
         Path(name).write_text("\n".join(SENTENCES), "utf-8")
-    rows = [json.dumps({"abstract": text, "title": text[:8]}) + "\n" for text in SENTENCES]
-    Path("papers.jsonl").write_text("".join(rows))
-    assert len(follow("docs/generating.md")) == 1
-    assert all(Path(name, "eval_signatures.txt").exists() for name in ("translator", "titles"))
+    log, printed = follow("docs/guides/generate.md")
+    assert "Learning a vocabulary" in log and "eval_bleu = " in log and printed.count("\n") == 1
+
+
+def test_the_guide_to_adapting(follow):
+    lines = (ORACLE / "corpus.txt").read_text("utf-8").split("\n")
+    Path("reviews.txt").write_text("\n".join(filter(None, lines)), "utf-8")
+    log, fillings = follow("docs/guides/pretrain.md")
+    assert "each line is a document" in log and "initial_masked_lm_loss = " in log
+    assert len(re.findall(r"^0\.\d{4}  \S+$", fillings, re.M)) == 3
 
 
 def test_from_a_teacher_to_a_service(follow, monkeypatch, toy):
@@ -142,18 +232,25 @@ def test_from_a_teacher_to_a_service(follow, monkeypatch, toy):
 
     def ask_once(server, sockets):
         with TestClient(server.config.app) as client:
-            answers.extend(client.post("/predict", json=[{"text": "Fresh bread."}]).json())
+            answers.extend(client.post("/predict", json=SENTENCES).json())
 
     monkeypatch.setattr("uvicorn.Server.run", ask_once)
-    monkeypatch.setitem(TINY, "serve", ["--port=0"])
     monkeypatch.setitem(TINY, "export", ["--max_score_loss=2"])  # The toy's score is noise.
+    monkeypatch.setitem(TINY, "distill", [*TWO_STEPS, "--student_layers=1"])
     shutil.copytree(toy("regressor"), "reviews")
-    for name in ("train.csv", "dev.csv"):
+    for name in ("reviews.csv", "dev.csv"):
         rows = (f"{text},{n}\n" for n, text in enumerate(SENTENCES))
         Path(name).write_text("text,score\n" + "".join(rows), "utf-8")
     Path("texts.txt").write_text("\n".join(SENTENCES), "utf-8")
-    follow("docs/deploying.md", ["sh"])
-    assert answers[0]["score"] == bert_tf.load("student-onnx").classify("Fresh bread.").score
+    follow("docs/guides/deploy.md", ["sh"])
+
+    served = np.array([answer["score"] for answer in answers])
+    student, teacher = (
+        np.array([result.score for result in bert_tf.load(name).classify(SENTENCES)])
+        for name in ("student", "reviews")
+    )
+    # The service runs the student, and its int8 rounding is small beside what distilling changed.
+    assert 0 < abs(served - student).max() < abs(teacher - student).max() / 4
 
 
 def test_the_example_script(capsys, monkeypatch, tmp_path):
