@@ -27,11 +27,17 @@ FAST = {**MODEL, "input_file": ORACLE / "records.tfrecord", "do_train": True, "r
 FAST |= {"train_batch_size": 8, "num_train_steps": 10, "precision": "float32"}
 
 
-@pytest.mark.parametrize("size", ["tiny", "mini", "small", "base", "large"])
-def test_two_heads_start_on_the_neighbours_at_length_512(size):
+@pytest.mark.parametrize(
+    ("size", "family"),
+    [
+        *((size, "bert") for size in ("tiny", "mini", "small", "base", "large")),
+        ("tiny", "distilbert"),
+    ],
+)
+def test_two_heads_start_on_the_neighbours_at_length_512(size, family):
     width = SIZES[size][1]
     with seeded_initializers(0):
-        model = BertPretrainer(BertConfig(100, width, 1, width // 64, 8))
+        model = BertPretrainer(BertConfig(100, width, 1, width // 64, 8, model_type=family))
     initialization.attend_to_neighbours(model, np.zeros(100))
     ids = np.random.default_rng(0).integers(0, 100, (1, 512))
     [[weights]] = np.array(model.encoder.attention_weights({"input_ids": ids}))

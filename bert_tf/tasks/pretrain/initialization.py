@@ -57,7 +57,9 @@ def attend_to_neighbours(model: Any, log_frequencies: np.ndarray) -> None:
     embeddings.position_embeddings.assign(positions)
 
     # A wave's squared length after LayerNorm, which is its product with itself in attention.
-    tables = words, positions, embeddings.segment_embeddings.numpy()
+    tables = [words, positions]
+    if config.family.has_segments:
+        tables.append(embeddings.segment_embeddings.numpy())
     variance = sum(np.mean(table**2) for table in tables)
     gain = math.sqrt(_NEIGHBOUR_LOGIT * math.sqrt(head_size) * variance / _WAVE_NORM**2)
     heads = min(len(_OFFSETS), config.num_attention_heads)
