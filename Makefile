@@ -7,8 +7,15 @@ PEER ?= .venv-peer
 demo: .venv/installed
 	$(BIN)/bert-tf demo
 
+# TensorFlow never frees what it has compiled, so the suite runs in three parts with fresh workers.
+PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadfile
+FIRST := tests/tasks tests/extraction tests/objectives tests/api
+SECOND := tests/faults tests/compatibility tests/deployment tests/export tests/modeling tests/text
+
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile
+	$(PYTEST) $(FIRST)
+	$(PYTEST) $(SECOND)
+	$(PYTEST) $(addprefix --ignore=,$(FIRST) $(SECOND))
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -12,7 +12,7 @@ _PUBLIC = {
     "commands.attention": ["plot_attention"],
     "commands.distill": ["distill"],
     "commands.extract_features": ["extract_features"],
-    "commands.pipeline": ["create_pretraining_data", "prepare_corpus", "train_vocab"],
+    "commands.corpus_steps": ["create_pretraining_data", "prepare_corpus", "train_vocab"],
     "commands.predict": ["predict"],
     "commands.train": ["train"],
     "families.config": ["BertConfig"],

@@ -1,4 +1,4 @@
-"""What a family of models states: its assembly, its config keys and the names of its weights.
+"""What a family of models states: its architecture, its config keys and the names of its weights.
 
 To add a family, copy `distilbert.py`, and list the new `Family` in `config.FAMILIES`.
 """
@@ -24,7 +24,7 @@ class Family:
     title: str  # For people.
     class_prefix: str  # "Bert" in "BertModel".
 
-    # The assembly. Each default is as in BERT.
+    # The architecture. Each default is as in BERT.
     has_segments: bool = True
     skips_positions: bool = False  # Positions count from one above the padding token's id.
     norm_placement: Literal["post", "pre"] = "post"  # "pre" adds "bert/encoder/LayerNorm" on top.
@@ -39,8 +39,9 @@ class Family:
     config_defaults: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     weight_prefix: str  # "bert" in "bert.pooler". An encoder without a head is stored without it.
-    weight_names: WeightNames  # A head that is not among them is spelt as in BERT.
-    classifier_names: WeightNames = dataclasses.field(default_factory=dict)  # Win in a classifier.
+    weight_names: WeightNames  # Heads that are missing here keep BERT's names.
+    # These override `weight_names` in a sequence classifier.
+    classifier_names: WeightNames = dataclasses.field(default_factory=dict)
 
     def architecture(self, bert_class: str) -> str:
         """The family's class in transformers that does the job of this one of BERT's."""

@@ -1,1 +1,1 @@
-"""What training minimises, a file for each objective."""
+"""What training minimises: the losses of pre-training, fine-tuning and distilling."""

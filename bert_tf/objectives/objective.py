@@ -3,7 +3,7 @@
 A task says how to run its model. An objective says what that run should achieve, and a batch
 passes through its methods in this order:
 
-    prepare   the whole batch, still padded, is changed: the masked LM draws its masks here
+    prepare   a training batch, still padded, is changed: --dynamic_masking draws its masks here
     pack      each replica's part is packed by the task, and the objective adds its targets
     losses    the model runs, and the objective gives a loss for each target
     metrics   on held-out data, it also says which targets the model got right

@@ -7,7 +7,6 @@ from bert_tf.base.logs import get_logger
 from bert_tf.checkpoints import names
 from bert_tf.checkpoints.sentence_modules import PoolingConfig
 from bert_tf.checkpoints.source import INPUTS, ModelSource
-from bert_tf.families.family import UNTIED_WORDS
 from bert_tf.tasks.answer.training import AnswerTraining
 from bert_tf.tasks.classify.training import ClassifyTraining
 from bert_tf.tasks.embed.task import EmbedTask
@@ -61,10 +60,7 @@ def task_of(model: ModelSource, weights: names.Weights) -> type[Task]:
         return EmbedTask
     kinds = (task.unsupported_head(config, weights) for task in by_method().values())
     if not (unsupported := next(filter(None, kinds), None)):
-        task = _task_of_head(model, weights)
-        if task is not PretrainTask or UNTIED_WORDS not in weights:
-            return task
-        unsupported = "untied word embeddings"
+        return _task_of_head(model, weights)
     _log.warning("%s: a head with %s is not supported; only embed is.", model.name, unsupported)
     return EmbedTask
 

@@ -44,7 +44,10 @@ Tally = collections.Counter[Any]
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Task(abc.ABC):
-    """One model's task. A subclass needs only `encode`, `build_model` and `decode`.
+    """One model's task: how it encodes examples, runs its model and decodes the outputs.
+
+    A subclass gives `method`, `title`, `head`, `encode`, `build_model` and `decode`, and
+    `objectives` if it is to be trained.
 
     `settings` say how texts become sequences, and are saved with the model. Only pre-training from
     records can do without a tokenizer.

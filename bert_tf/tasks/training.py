@@ -47,7 +47,7 @@ class Training(abc.ABC, Generic[TaskT, RunOptionsT, DataOptionsT]):
     run_options: type[RunOptionsT]
     # The part of those that says how labelled data is read and scored.
     evaluation_options: type[DataOptionsT]
-    # What `bert_tf.train` calls it, and what the command line does.
+    # Its name in `bert_tf.train`, its name on the command line, and its line in --help.
     name: ClassVar[str]
     command: ClassVar[str]
     summary: ClassVar[str]
@@ -81,7 +81,10 @@ class TrainingSet:
 
 
 class FineTuning(Training[TaskT, OptionsT, DataOptionsT]):
-    """Trains on labelled examples. A subclass needs only an `evaluator`, `read` and `texts_of`."""
+    """Trains on labelled examples.
+
+    A subclass gives the attributes of a `Training`, an `evaluator`, `read` and `texts_of`.
+    """
 
     data_flags = {"data": "train_file", "dev": "dev_file", "test": "test_file"}
     # The options that become the task's settings, and so the model's defaults in later use.

@@ -1,4 +1,4 @@
-"""The original's Adam: no bias correction, and weight decay apart from the gradient."""
+"""The original's Adam: weight decay apart from the gradient, and bias correction only if asked."""
 
 import math
 from collections.abc import Mapping

@@ -14,6 +14,7 @@ from bert_tf.batching.sequences import SequenceList, count_work
 from bert_tf.batching.windows import Texts
 from bert_tf.checkpoints import names
 from bert_tf.checkpoints.source import ModelSource
+from bert_tf.families.family import UNTIED_WORDS
 from bert_tf.objectives.masked_lm import MaskedLM
 from bert_tf.objectives.next_sentence import NextSentence
 from bert_tf.objectives.objective import Objectives, Tensors
@@ -153,7 +154,7 @@ class PretrainTask(Task):
 
     @classmethod
     def unsupported_head(cls, head_config: Mapping[str, Any], weights: names.Weights) -> str | None:
-        is_untied = "cls.predictions.decoder.weight" in weights
+        is_untied = UNTIED_WORDS in weights
         return "an output layer apart from the embeddings" if is_untied else None
 
     def with_head(self, model: ModelSource, weights: names.Weights | None) -> Self:
