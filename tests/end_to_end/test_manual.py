@@ -74,6 +74,11 @@ def sample_file(page):
     return re.search(r"```text\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)[1]
 
 
+def read_column(path, name):
+    with open(path, encoding="utf-8-sig", newline="") as file:
+        return [row[name] for row in csv.DictReader(file)]
+
+
 def write_texts(folder):
     rng, lines = random.Random(0), (ORACLE / "corpus.txt").read_text("utf-8").split("\n")
     folder.mkdir()
@@ -115,12 +120,10 @@ def test_the_readme(follow):
     assert "eval_accuracy" in scores and label == expected.label and "bread" in explained
     _, log = follow("README.md", ["sh"], containing="bert-tf adapt")
     assert "Warm start from adapted" in log
-    with open("classifier/predictions.csv", encoding="utf-8-sig", newline="") as file:
-        rows = list(csv.DictReader(file))
-    results = bert_tf.load("classifier").classify([row["text"] for row in rows])
-    written = [float(row["probability_good"]) for row in rows]
-    expected = [each.probabilities["good"] for each in results]
-    assert rows and written == pytest.approx(expected, abs=1e-4)
+    texts = read_column("new_reviews.csv", "text")
+    expected = [each.probabilities["good"] for each in bert_tf.load("classifier").classify(texts)]
+    written = list(map(float, read_column("classifier/predictions.csv", "probability_good")))
+    assert written == pytest.approx(expected, abs=1e-5)
 
 
 def test_the_readmes_separate_steps(follow):
