@@ -8,6 +8,7 @@ import pytest
 from bert_tf import UserError
 from bert_tf.base.options import IGNORED_FLAGS
 from bert_tf.cli.main import parse_flags
+from bert_tf.training.options import RunOptions
 from tests.support import ROOT
 
 RUN = """bert_config_file=x output_dir=x init_checkpoint=x do_train=True do_eval=true
@@ -64,6 +65,11 @@ def test_only_the_originals_commands_ignore_its_inert_flags(caplog):
     assert "`use_tpu` has no effect" in caplog.text
     with pytest.raises(UserError, match="Unknown command line flag 'num_tpu_cores'"):
         parse("predict", "model=x num_tpu_cores=8")
+
+
+def test_python_calls_ignore_the_inert_flags_too():
+    options = RunOptions.from_arguments({"output_dir": "x", "num_tpu_cores": 8})
+    assert options.given == {"output_dir"}
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("configs/*.flags")), ids=lambda path: path.name)
