@@ -43,5 +43,5 @@ benchmark: .venv/installed-dev $(PEER)/bin/python
 	touch $@
 
 .venv/installed-dev: .venv/installed
-	$(BIN)/pip install --quiet --editable '.[beam,onnx,parquet,serve,dev]'
+	$(BIN)/pip install --quiet --editable '.[beam,openvino,parquet,serve,dev]'
 	touch $@

@@ -13,6 +13,7 @@ from tests.toy_models import write_toy_model
 take_over_the_process()
 os.environ["CUDA_VISIBLE_DEVICES"] = ""  # The tolerances are for a CPU.
 os.environ.pop("TF_CONFIG", None)
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Some tests import ONNX Runtime themselves.
 # Tiny models spend their time compiling. `XLA_FLAGS= make test` optimises as users' runs do.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 

@@ -3,17 +3,16 @@
 import argparse
 import collections
 import shutil
-import statistics
 import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.speed.stopwatch import Watched, watch
-from benchmarks.speed.workloads import BASE, LENGTH, ONNX_FILES, TRAINING
+from benchmarks.speed.stopwatch import Watched, spread, watch
+from benchmarks.speed.workloads import BASE, LENGTH, TRAINING
 
 _COMMAND = (sys.executable, "-m", "bert_tf")
 _OURS = (sys.executable, "-m", "benchmarks.speed.ours")
-_PARTS = (*TRAINING, "predict", "onnx", "flags")
+_PARTS = (*TRAINING, "flags")
 
 
 class Benchmark:
@@ -36,14 +35,14 @@ class Benchmark:
         if part in TRAINING:
             self._compare_training(part)
         else:
-            getattr(self, f"_{part}")()
+            self._flags()
 
     def _note(self, title: str, **sides: float) -> None:
         print(title, {side: round(value, 3) for side, value in sides.items()}, file=sys.stderr)
         for side, value in sides.items():
             self.figures[title].setdefault(side, []).append(value)
 
-    def _train(self, name: str, length: int = LENGTH, *last_flags: str) -> Watched:
+    def _train(self, name: str, length: int = LENGTH) -> Watched:
         workload, folder = TRAINING[name], self._work / "run"
         shutil.rmtree(folder, ignore_errors=True)
         flags = ["run_pretraining", f"--input_file={self._work / name}"]
@@ -57,14 +56,13 @@ class Benchmark:
             f"--stop_at_step={2 * workload.batches}",
             "--log_steps=1",
         ]
-        return watch(*_COMMAND, *flags, *last_flags, f"--output_dir={folder}")
+        return watch(*_COMMAND, *flags, f"--output_dir={folder}")
 
     def _train_peer(self, name: str, batches: str) -> dict[str, Watched]:
         workload = TRAINING[name]
         model = BASE if workload.task else self._work / f"{workload.size}.config.json"
         command = (
             *self._peer,
-            "train",
             model,
             self._work / batches,
             f"--precision={self.precision}",
@@ -102,61 +100,10 @@ class Benchmark:
         peaks = {side: run.peak_gigabytes for side, run in runs.items()}
         self._note(f"{workload.title}, peak GB", **peaks)
 
-    def _classifier(self) -> Path:
-        """BERT-Base after one update. How well it classifies does not change its speed."""
-        folder = self._work / "classifier"
-        if not folder.exists():
-            self._train("sst2", LENGTH, "--stop_at_step=1")
-            watch(
-                *_COMMAND,
-                "export",
-                f"--model={self._work}/run",
-                "--format=huggingface",
-                f"--output_dir={folder}",
-            )
-            config = folder / "config.json"  # Let it take pairs too.
-            config.write_text(config.read_text().replace('"text_columns"', '"unused"'))
-        return folder
-
-    def _predict(self) -> None:
-        for precision in dict.fromkeys(("float32", self.precision)):
-            given = (
-                "predict",
-                self._classifier(),
-                self._work / "predict.json",
-                f"--precision={precision}",
-            )
-            ours, peer = watch(*_OURS, *given).figures, watch(*self._peer, *given).figures
-            self._note(
-                f"Predicting 128 MRPC pairs in {precision}, s",
-                ours=ours["pairs"],
-                peer=peer["pairs"],
-            )
-            self._note(
-                f"One text in {precision}, ms", ours=1e3 * ours["text"], peer=1e3 * peer["text"]
-            )
-
-    def _onnx(self) -> None:
-        files = {side: self._work / name for side, name in ONNX_FILES.items()}
-        if not files["ours"].exists():
-            flags = ("--format=onnx", "--quantize=int8", f"--output_dir={files['ours'].parent}")
-            watch(*_COMMAND, "export", f"--model={self._classifier()}", *flags)
-            watch(*self._peer, "quantize", self._classifier(), files["peer"])
-        times = watch(*_OURS, "onnx", self._work, self._work / "predict.json").figures
-        self._note("One text in int8 ONNX, ms", **{side: 1e3 * times[side] for side in files})
-
     def _flags(self) -> None:
         for flag in ("--help", "--no_such_flag"):
             seconds = watch(*_COMMAND, "run_classifier", flag, statuses=(0, 1)).seconds
             self._note(f"run_classifier {flag}, s", ours=seconds)
-
-
-def _spread(values: list[float]) -> str:
-    return (
-        f"{statistics.median(values):.3g} ({min(values):.3g} to {max(values):.3g})"
-        if values
-        else ""
-    )
 
 
 def main() -> None:
@@ -182,7 +129,7 @@ def main() -> None:
         columns = [sides["ours"]]
         for peer in (sides.get("peer", []), sides.get("compiled", [])):
             columns += [peer, [a / b for a, b in zip(peer, sides["ours"], strict=False)]]
-        print(f"| {title} | {' | '.join(map(_spread, columns))} |")
+        print(f"| {title} | {' | '.join(map(spread, columns))} |")
 
 
 if __name__ == "__main__":

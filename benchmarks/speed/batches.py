@@ -19,12 +19,6 @@ from bert_tf.formats import classification
 from bert_tf.formats.classification import LabelledTexts
 from bert_tf.tokenization.tokenizer_files import Casing, load_tokenizer
 
-_PREDICTED_PAIRS = 128
-_TEXT = (
-    "The film starts slowly, but its very last hour is as tense and as moving as anything "
-    "made this year."
-)
-
 
 def write_all(data: Path, work: Path) -> dict[str, float]:
     """Returns the operations in a timed step of each workload, in billions."""
@@ -50,12 +44,6 @@ def write_all(data: Path, work: Path) -> dict[str, float]:
         chosen = list(itertools.islice(stream, workload.batches))
         _write(work / f"{name}.json", chosen)
         operations[name] = float(np.mean([_operations(each, config) for each in chosen])) / 1e9
-
-    ids = [tokenizer.vocabulary.cls_id, *tokenizer.encode(_TEXT), tokenizer.vocabulary.sep_id]
-    assert len(ids) == 24, len(ids)
-    dev = _read(data / "glue/MRPC", "MRPC", training=False)
-    pairs = [each.texts for each in dev[:_PREDICTED_PAIRS]]
-    (work / "predict.json").write_text(json.dumps({"text": _TEXT, "ids": ids, "pairs": pairs}))
     return operations
 
 

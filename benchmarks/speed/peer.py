@@ -2,12 +2,9 @@
 
 import argparse
 import json
-import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 import transformers
 
@@ -44,72 +41,13 @@ def train(arguments: argparse.Namespace) -> None:
         print(f"Step {step} of {len(batches)}: loss {loss.item():.4f}", flush=True)
 
 
-def seconds(call: Callable[[], object], repeats: int) -> float:
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return float(np.median(times))
-
-
-@torch.inference_mode()
-def predict(arguments: argparse.Namespace) -> None:
-    data = json.loads(arguments.data.read_text())
-    tokenizer = transformers.AutoTokenizer.from_pretrained(arguments.model)
-    model = transformers.BertForSequenceClassification.from_pretrained(
-        arguments.model, attn_implementation="sdpa", dtype=getattr(torch, arguments.precision)
-    )
-
-    def one() -> object:
-        return model(**tokenizer(data["text"], return_tensors="pt")).logits.softmax(-1)
-
-    def all_pairs() -> None:
-        encoded = [tokenizer(*pair, truncation=True, max_length=128) for pair in data["pairs"]]
-        encoded.sort(key=lambda example: len(example["input_ids"]))
-        for start in range(0, len(encoded), 32):
-            batch = tokenizer.pad(encoded[start : start + 32], return_tensors="pt")
-            model(**batch).logits.softmax(-1)
-
-    seconds(one, 5)
-    print(json.dumps({"text": seconds(one, 100), "pairs": seconds(all_pairs, 3)}))
-
-
-def quantize(arguments: argparse.Namespace) -> None:
-    """As ONNX Runtime's guide has it: export, fuse for BERT, and quantise dynamically."""
-    from onnxruntime.quantization import quantize_dynamic
-    from onnxruntime.transformers.optimizer import optimize_model
-
-    model = transformers.BertForSequenceClassification.from_pretrained(
-        arguments.model, attn_implementation="eager"
-    )
-    names, ids = (
-        ["input_ids", "attention_mask", "token_type_ids"],
-        torch.ones(2, 24, dtype=torch.long),
-    )
-    plain = arguments.data.with_suffix(".float32.onnx")
-    torch.onnx.export(
-        *(model, (ids, ids.clone(), 0 * ids), plain),
-        input_names=names,
-        dynamic_axes={name: {0: "batch", 1: "length"} for name in names},
-        dynamo=False,
-    )
-    sizes = model.config.num_attention_heads, model.config.hidden_size
-    optimize_model(str(plain), "bert", *sizes).save_model_to_file(str(plain))
-    quantize_dynamic(plain, arguments.data, extra_options={"DefaultTensorType": 1})
-    plain.unlink()
-
-
 def main() -> None:
-    actions = {action.__name__: action for action in (train, predict, quantize)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("action", choices=actions)
     parser.add_argument("model")
     parser.add_argument("data", type=Path)
     parser.add_argument("--precision", default="float32")
     parser.add_argument("--compile", action="store_true")
-    arguments = parser.parse_args()
-    actions[arguments.action](arguments)
+    train(parser.parse_args())
 
 
 if __name__ == "__main__":

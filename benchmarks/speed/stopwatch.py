@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import statistics
 import subprocess
 import sys
 import time
@@ -37,3 +38,10 @@ def watch(*parts: object, statuses: Sequence[int] = (0,)) -> Watched:
     if os.waitstatus_to_exitcode(status) not in statuses:
         sys.exit(f"{' '.join(command)} failed:\n{''.join(lines[-30:])}")
     return Watched(time.perf_counter() - start, arrivals, usage.ru_maxrss * 1024 / 1e9, figures)
+
+
+def spread(values: Sequence[float]) -> str:
+    """Spells the median and the range of some rounds."""
+    if not values:
+        return ""
+    return f"{statistics.median(values):.3g} ({min(values):.3g} to {max(values):.3g})"

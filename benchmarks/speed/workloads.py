@@ -4,7 +4,6 @@ import dataclasses
 
 BASE = "google-bert/bert-base-uncased"
 BATCH, LENGTH, SEED = 32, 128, 12345
-ONNX_FILES = {"ours": "int8/model.onnx", "peer": "peer.onnx"}
 
 
 @dataclasses.dataclass(frozen=True)

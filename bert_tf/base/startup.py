@@ -14,7 +14,7 @@ import shutil
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 
 from bert_tf.base.errors import UserError
 from bert_tf.base.logs import get_logger
@@ -59,9 +59,7 @@ def import_tensorflow() -> None:
         if _PREFERS_ONEDNN and _ONEDNN not in os.environ:
             os.environ[_ONEDNN] = "1"
             restore.callback(os.environ.pop, _ONEDNN)
-        for name in _UNUSED_BY_KERAS - sys.modules.keys() if _is_command else ():
-            sys.modules[name] = None  # type: ignore[assignment]  # Its import then fails.
-            restore.callback(sys.modules.pop, name)
+        restore.enter_context(hiding_modules(_UNUSED_BY_KERAS if _is_command else set()))
         import keras
         import tensorflow  # noqa: F401
     if keras.backend.backend() != "tensorflow":
@@ -86,8 +84,7 @@ def set_up_gpus() -> None:
 
     with quietly():
         gpus = tf.config.list_physical_devices("GPU")
-    are_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    if not gpus and not are_hidden and shutil.which("nvidia-smi"):
+    if not gpus and _has_nvidia_driver():
         _log.warning(
             "This machine has an NVIDIA driver, but TensorFlow sees no GPU and will use the CPU. "
             "Install CUDA's libraries with: pip install 'tensorflow[and-cuda]'"
@@ -95,6 +92,34 @@ def set_up_gpus() -> None:
     for gpu in gpus if _is_command else ():
         with contextlib.suppress(RuntimeError, ValueError):  # The GPU may have started already.
             tf.config.experimental.set_memory_growth(gpu, True)
+
+
+def has_gpu() -> bool:
+    """Tells whether TensorFlow would use a GPU. With no sign of one, it is not imported to ask."""
+    if "tensorflow" not in sys.modules and not _has_nvidia_driver():
+        return False
+    import_tensorflow()
+    import tensorflow as tf
+
+    set_up_gpus()
+    return bool(tf.config.get_visible_devices("GPU"))
+
+
+def _has_nvidia_driver() -> bool:
+    are_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    return not are_hidden and bool(shutil.which("nvidia-smi"))
+
+
+@contextlib.contextmanager
+def hiding_modules(names: Set[str]) -> Iterator[None]:
+    """Makes the import of these modules fail meanwhile, unless they have been imported."""
+    hidden = names - sys.modules.keys()
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        for name in hidden:
+            del sys.modules[name]
 
 
 @contextlib.contextmanager

@@ -8,6 +8,7 @@ import numpy as np
 Arrays = dict[str, np.ndarray]
 
 IGNORE_INDEX = -1  # In `token_targets`, a token that no head looks at.
+PADDING_LOGIT = np.float32(-1e9)  # Keeps an answer from starting or ending in the padding.
 KEYS = ("input_ids", "segment_ids", "input_mask", "position_ids", "cls_positions")
 DECODER_KEYS = ("decoder_input_ids", "decoder_input_mask", "decoder_position_ids")
 
@@ -28,16 +29,18 @@ class FixedShape:
 
 @dataclasses.dataclass(frozen=True)
 class Shapes:
-    """How freely a batch may be shaped: at will, in `few` ways, or in one `fixed` way.
+    """How freely a batch may be shaped: at will, in `few` ways, in one `fixed` way, or `flat`.
 
     `trimmed` shortens the rows of `few` shapes as far as their number allows. That halves the
     padding, for about three times as many shapes. Untrimmed rows come in multiples of `rows_step`.
+    A `flat` batch is one row without any padding, for an inference engine.
     """
 
     few: bool = False
     trimmed: bool = False
     fixed: FixedShape | None = None
     rows_step: int = 1
+    flat: bool = False
 
     @property
     def for_training(self) -> bool:
@@ -83,6 +86,8 @@ def _best_layout(lengths: list[int], shapes: Shapes) -> tuple[int, list[list[int
     if fixed := shapes.fixed:
         rows = fill_rows(lengths, fixed.row_length)
         return fixed.row_length, rows + [[]] * (fixed.rows - len(rows))
+    if shapes.flat:
+        return sum(lengths), [list(range(len(lengths)))]
     longest = max(lengths)
     if shapes.few:
         length = round_up(longest, _TRAINING_ROW_STEP)
@@ -143,6 +148,15 @@ def marked_tokens(examples: Arrays, batch: Arrays) -> tuple[np.ndarray, np.ndarr
     example_index, places = np.nonzero(examples["token_targets"] != IGNORE_INDEX)
     positions = batch["cls_positions"][example_index] + places
     return example_index.astype(np.int32), positions.astype(np.int32)
+
+
+def token_grid(examples: Arrays, batch: Arrays, width: int | None = None) -> Arrays:
+    """Says where each example's tokens lie in the packed `batch`, as [examples, width]."""
+    lengths = examples["input_mask"].sum(axis=1)
+    offsets = np.arange(width or lengths.max())
+    is_token = offsets < lengths[:, None]
+    positions = np.where(is_token, batch["cls_positions"][:, None] + offsets, 0)
+    return {"token_positions": positions.astype(np.int32), "is_token": is_token}
 
 
 def in_slots(values: np.ndarray, size: int, dtype: type) -> np.ndarray:

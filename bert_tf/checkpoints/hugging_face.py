@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (teaches NumPy the bfloat16 that some files are stored in)
 import numpy as np
 import safetensors
 import safetensors.numpy
@@ -73,9 +72,12 @@ def _read_dense_layers(folder: Path) -> names.Weights:
 
 def _read_file(path: Path) -> names.Weights:
     try:
-        if files.is_remote(path):
+        if files.is_remote(path):  # TensorFlow reads it, and has imported ml_dtypes.
             return safetensors.numpy.load(path.read_bytes())
-        return safetensors.numpy.load_file(path)
+        with safetensors.safe_open(path, "np") as file:
+            if any(file.get_slice(name).get_dtype() == "BF16" for name in file.offset_keys()):
+                import ml_dtypes  # noqa: F401  (it teaches NumPy that type, and takes a second)
+            return dict(file.get_tensors())
     except (safetensors.SafetensorError, FileNotFoundError) as error:
         raise UserError(f"{path} is damaged or missing ({error}).") from None
 

@@ -4,14 +4,16 @@ A warm start also resizes them: for new tokens, positions or labels, other layer
 """
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from bert_tf.base import startup
 from bert_tf.base.errors import UserError, name_some
 from bert_tf.base.logs import get_logger
-from bert_tf.checkpoints import google, hugging_face, names
+from bert_tf.checkpoints import hugging_face, names
 from bert_tf.checkpoints.plan import ModelPlan
 from bert_tf.checkpoints.source import ModelSource
 from bert_tf.families.config import BertConfig, sinusoids
@@ -30,7 +32,7 @@ def read_weights(source: ModelSource, known_heads: Sequence[names.Head]) -> name
         return not (names.is_training_state(name) or name.startswith(names.OBJECTIVES))
 
     if source.prefix:
-        return google.read(source.prefix, is_of_model)
+        return _read_google(source.prefix, is_of_model)
     # In transformers several heads are called "classifier": only the config tells them apart.
     config = source.head_config()
     named_first = sorted(known_heads, key=lambda head: not head.is_named_by(config))
@@ -40,18 +42,25 @@ def read_weights(source: ModelSource, known_heads: Sequence[names.Head]) -> name
 def stored_step(source: ModelSource) -> int:
     """How many updates made these weights, or 0 if they do not say."""
     if source.prefix:
-        found = google.read(source.prefix, lambda name: name == names.STEP_NAME)
+        found = _read_google(source.prefix, lambda name: name == names.STEP_NAME)
         return int(found.get(names.STEP_NAME, 0))
     return int(source.head_config().get(names.STEP_NAME, 0))
 
 
-def check_fit(variables: Mapping[str, Any], weights: names.Weights, origin: str) -> None:
-    """Raises unless `weights` has an array of the right shape for each variable."""
-    missing = [name for name in variables if name not in weights]
+def _read_google(prefix: Path, wanted: Callable[[str], bool]) -> names.Weights:
+    startup.import_tensorflow()
+    from bert_tf.checkpoints import google
+
+    return google.read(prefix, wanted)
+
+
+def check_weights(shapes: Mapping[str, Sequence[int]], weights: names.Weights, origin: str) -> None:
+    """Raises unless `weights` has a finite array of each of these names and shapes."""
+    missing = [name for name in shapes if name not in weights]
     misshapen = [
-        f"{name} is {list(weights[name].shape)}, not {list(variable.shape)}"
-        for name, variable in variables.items()
-        if name in weights and weights[name].shape != tuple(variable.shape)
+        f"{name} is {list(weights[name].shape)}, not {list(shape)}"
+        for name, shape in shapes.items()
+        if name in weights and weights[name].shape != tuple(shape)
     ]
     problems = [f"it lacks {name_some(missing)}"] if missing else []
     problems += [name_some(misshapen)] if misshapen else []
@@ -60,14 +69,15 @@ def check_fit(variables: Mapping[str, Any], weights: names.Weights, origin: str)
             f"{origin} does not fit this model: {'; '.join(problems)}. "
             "Check that the config, the task and the checkpoint belong together."
         )
+    for name in shapes:
+        if not np.isfinite(weights[name]).all():
+            raise UserError(f"{origin}: {name} holds NaN or infinity. Use another checkpoint.")
 
 
 def assign(variables: Mapping[str, Any], weights: names.Weights, origin: str) -> None:
     """Sets each variable to its array, which must be there, fit, and be finite."""
-    check_fit(variables, weights, origin)
+    check_weights({name: variable.shape for name, variable in variables.items()}, weights, origin)
     for name, variable in variables.items():
-        if not np.isfinite(weights[name]).all():
-            raise UserError(f"{origin}: {name} holds NaN or infinity. Use another checkpoint.")
         variable.assign(weights[name].astype(np.float32, copy=False))
 
 

@@ -108,7 +108,7 @@ def draw_attention(options: AttentionOptions) -> tuple[Path, Path]:
 def self_attention(model: InferenceModel, texts: Sequence[str]) -> Attention:
     """Measures what each token of a text or pair attends to in the encoder."""
     sequence, tokens = encode(model, texts)
-    encoder = model.keras("show attention").encoder
+    encoder = model.weights("show attention").encoder
     with without_tf32():
         weights = encoder.attention_weights(sequence.take(np.arange(1)))
     return Attention(texts, tokens, tokens, np.concatenate(weights).astype(np.float32))
@@ -117,7 +117,7 @@ def self_attention(model: InferenceModel, texts: Sequence[str]) -> Attention:
 def cross_attention(model: InferenceModel, texts: Sequence[str]) -> Attention:
     """Measures what each target token attends to in the source. A missing target is generated."""
     source, source_tokens = encode(model, texts[:1])
-    seq2seq = model.keras("show attention").model
+    seq2seq = model.weights("show attention").model
     task, runner = model.serving(GenerateTask)
     if len(texts) == 2:
         ids = [*task.target_tokenizer.encode(texts[1]), task.target_end_id]

@@ -33,7 +33,7 @@ from bert_tf.inference.loading import InferenceModel, open_model
 from bert_tf.inference.model import LoadedModel
 from bert_tf.objectives.distillation import Distillation, OutputKind
 from bert_tf.reports.evaluation import format_scores
-from bert_tf.runtime.runner import USUAL_BATCH_SIZE, Runner
+from bert_tf.runtime.runner import USUAL_BATCH_SIZE
 from bert_tf.tasks import defaults, registry, splits
 from bert_tf.tasks.embed.task import EmbedTask
 from bert_tf.tasks.held_out import HeldOut
@@ -155,7 +155,7 @@ def run_distillation(options: DistillOptions) -> tuple[InferenceModel, _Scores, 
     task, is_chief = data.task, options.devices.is_chief
 
     # A folder that holds another run is refused before the teacher's outputs are written to it.
-    both = data.train.fingerprint + teacher.keras("teach").checksum()
+    both = data.train.fingerprint + teacher.weights("teach").checksum()
     fingerprint = hashlib.sha256(both.encode()).hexdigest()[:16]
     identity = run_folder.identity(task, plan, folder) | {"data": fingerprint}
     run_folder.check_identity(folder, identity)
@@ -171,7 +171,7 @@ def run_distillation(options: DistillOptions) -> tuple[InferenceModel, _Scores, 
     student = InferenceModel(files_of_student).load()
     if not (is_chief and data.compared):
         return student, scores, {}
-    figures = _compare(objective, data, teacher.runner, student.runner)
+    figures = _compare(objective, data, teacher, student)
     rounded = {name: round(value, 6) for name, value in figures.items()}
     with run_folder.held(options):
         files.write_text(folder / "comparison.txt", format_scores(rounded))
@@ -395,15 +395,15 @@ def _hold_out(
 
 
 def _compare(
-    objective: Distillation, data: TransferSet, teacher: Runner, student: Runner
+    objective: Distillation, data: TransferSet, teacher: InferenceModel, student: InferenceModel
 ) -> _Scores:
     """Measures each model's score, size and speed from texts to results, and their agreement."""
     task, figures, outputs = data.scorer, {}, []
-    for role, runner in (("teacher", teacher), ("student", student)):
-        started = time.perf_counter()
+    for role, model in (("teacher", teacher), ("student", student)):
+        runner, started = model.runner, time.perf_counter()
         encoded = task.encode(data.compared)
         seconds = time.perf_counter() - started
-        # Tracing the graph is not timed.
+        # Warming up is not timed.
         first = np.arange(min(len(encoded.sequences), _WARM_UP_SEQUENCES))
         runner.run_padded(encoded.sequences.take(first))
         started = time.perf_counter()
@@ -414,7 +414,7 @@ def _compare(
             evaluator = data.held_out.evaluator
             scores = evaluator.score(encoded, predictions, USUAL_BATCH_SIZE).scores
             figures[f"{role}_{evaluator.metric}"] = scores[evaluator.metric]
-        figures[f"{role}_weights"] = runner.model.count_params()
+        figures[f"{role}_weights"] = model.weights("be compared").model.count_params()
         figures[f"{role}_examples_per_second"] = len(data.compared) / seconds
         outputs.append(objective.as_rows(predictions.outputs, encoded.sequences))
     return {"agreement": objective.agreement(*outputs), **figures}

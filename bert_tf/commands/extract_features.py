@@ -111,7 +111,7 @@ def _features(
     model: InferenceModel, examples: Iterable[Texts], layers: list[int], options: FeatureOptions
 ) -> Iterator[tuple[list[dict[str, Any]], bool]]:
     """Yields each example's tokens with their vectors, and whether the example was cut."""
-    runner = Runner(_LayerOutputs(layers), model.keras("show its layers").encoder)
+    runner = Runner(_LayerOutputs(layers), model.weights("show its layers").encoder)
     tokens = model.tokenizer.vocabulary.tokens
 
     def describe(token_id: int, vectors: np.ndarray) -> dict[str, Any]:

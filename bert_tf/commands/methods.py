@@ -85,7 +85,7 @@ def fill_mask(options: FillMaskOptions) -> Iterator[str]:
 class ExportOptions(Options):
     model: PathName = model_option()
     target: FormatOptions = group(FormatOptions)
-    loading: LoadOptions = group(LoadOptions, without=("precision",))
+    loading: LoadOptions = group(LoadOptions, without=("precision", "engine"))
 
 
 def export(options: ExportOptions) -> ExportSummary:

@@ -165,7 +165,9 @@ class RecordPipeline:
 
     def __init__(self, options: PredictionOptions) -> None:
         model = given_model(options.model, "model", options.loading)
-        self.tagger = given_model(options.tagger, "tagger") if options.tagger else None
+        is_loaded = isinstance(options.tagger, LoadedModel)
+        on_engine = None if is_loaded else LoadOptions(engine=options.loading.engine)
+        self.tagger = given_model(options.tagger, "tagger", on_engine) if options.tagger else None
         self.columns, self._offsets = ColumnNames.of(options), options.offsets
 
         method = (options.task or model.task.method).lower()

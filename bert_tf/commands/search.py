@@ -134,7 +134,8 @@ def _load_reranker(options: SearchOptions) -> CrossEncoder | None:
     if not options.reranker:
         return None
     loading = options.loading
-    shared = {"long_text": loading.settings.long_text, "precision": loading.precision}
+    shared: dict[str, object] = {"precision": loading.precision, "engine": loading.engine}
+    shared |= {"long_text": loading.settings.long_text}
     model = open_model(options.reranker, "reranker", LoadOptions.from_arguments(shared))
     if model.task.method != "classify" or len(model.task.text_columns or ()) == 1:
         raise UserError(f"--reranker: {model.name} does not classify or score pairs of texts.")
@@ -147,7 +148,7 @@ def _index(
     """Reads the corpus's stored vectors, and first embeds whatever has not been stored yet."""
     task = searcher.for_vectors
     origin = stored_vectors.Origin(
-        model.engine.fingerprint(task),
+        model.runners.fingerprint(task),
         corpus.fingerprint,
         task.prompt,
         (len(corpus), task.size),

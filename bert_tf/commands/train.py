@@ -62,7 +62,7 @@ def train(
         if isinstance(init_checkpoint, LoadedModel):
             checked.check_outputs()
             kept = keep_initial_model(init_checkpoint, checked.folder, Path(temporary))
-            frozen = init_checkpoint._model.keras("be trained").frozen_weights()
+            frozen = init_checkpoint._model.weights("be trained").frozen_weights()
             checked = checked.replace(init_checkpoint=kept, frozen_weights=frozen)
         return train_model(training, checked)
 

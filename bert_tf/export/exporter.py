@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -15,12 +15,10 @@ from bert_tf.batching.windows import LengthRule, Texts
 from bert_tf.export import graph_text
 from bert_tf.export.graph_text import GraphTokenizer
 from bert_tf.families.config import BertConfig
+from bert_tf.onnx_graphs.graph import PaddedGraph
 from bert_tf.reports.results import Encoded
 from bert_tf.runtime.runner import Runner
 from bert_tf.tokenization.wordpiece import Tokenizer
-
-if TYPE_CHECKING:
-    from bert_tf.layers.onnx_graph import OnnxGraph
 
 Inputs = Mapping[str, tf.Tensor]
 Outputs = dict[str, tf.Tensor]
@@ -79,9 +77,9 @@ class Exporter(abc.ABC, Generic[_TaskT]):
         logits = self.runner.model(inputs)
         return {"logits": logits, "probabilities": tf.nn.softmax(logits)}
 
-    def to_onnx(self, graph: "OnnxGraph") -> None:
+    @abc.abstractmethod
+    def to_onnx(self, graph: PaddedGraph) -> None:
         """Adds the model to `graph`, with the outputs of `from_ids`."""
-        self.add_logits(graph, self.runner.model.to_onnx(graph))
 
     @abc.abstractmethod
     def text_signatures(self) -> list[Signature]:
@@ -113,11 +111,12 @@ class Exporter(abc.ABC, Generic[_TaskT]):
     def likeliest_label(self, probabilities: tf.Tensor) -> tf.Tensor:
         return tf.gather(tf.constant(self.task.labels), tf.argmax(probabilities, -1))
 
-    def add_logits(self, graph: "OnnxGraph", logits: str, by: str = "Softmax") -> None:
+    def add_logits(self, graph: PaddedGraph, logits: str, by: str = "Softmax") -> None:
         """Outputs `logits` for each sequence or token, and the probabilities that `by` gives."""
-        axes = ["length"] if self.task.by_token else []
-        graph.output("logits", logits, *axes, len(self.task.labels))
-        graph.output("probabilities", graph.op(by, logits), *axes, len(self.task.labels))
+        axes = ("batch", "length") if self.task.by_token else ("batch",)
+        shape = (*axes, len(self.task.labels))
+        graph.output("logits", logits, shape)
+        graph.output("probabilities", graph.op(by, logits), shape)
 
     # The check.
 

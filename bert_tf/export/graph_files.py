@@ -6,15 +6,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import tensorflow as tf
 
 from bert_tf.base.errors import UserError
 from bert_tf.batching.packing import Arrays
 from bert_tf.batching.windows import Texts
 from bert_tf.checkpoints import google
+from bert_tf.checkpoints.names import Weights
 from bert_tf.checkpoints.source import ONNX_FILE
 from bert_tf.export.exporter import Comparison, Exporter, Outputs, Signature
-from bert_tf.runtime.runner import GRAPH_NAME, Session
+from bert_tf.onnx_graphs.graph import PaddedGraph
+from bert_tf.runtime.sessions import ExportSession
 
 _LARGEST_ONNX_BYTES = 2_100_000_000  # One protocol buffer.
 
@@ -79,25 +82,20 @@ def _run(loaded: Any, function: Signature, probes: list[Texts]) -> list[Arrays]:
     ]
 
 
-def write_onnx(exporter: Exporter[Any], folder: Path, int8: bool) -> Comparison:
+def write_onnx(exporter: Exporter[Any], weights: Weights, folder: Path, int8: bool) -> Comparison:
     """Writes `model.onnx`. The float32 graph must pass the check even if int8 is wanted."""
-    import onnx  # It is an optional package.
-
-    from bert_tf.layers.onnx_graph import Int8Graph, OnnxGraph
-
     if 4 * exporter.runner.model.count_params() > _LARGEST_ONNX_BYTES:
         raise UserError("The model is over 2 GB, the limit of an ONNX file. Use saved_model.")
     path, template = folder / ONNX_FILE, exporter.task.tokenizer.vocabulary.template
     has_segments = exporter.task.config.type_vocab_size > 1 and bool(template.second_segment_id)
 
-    def write(kind: type[OnnxGraph]) -> Comparison:
-        graph = kind(GRAPH_NAME, has_segments)
+    def write(quantized: bool) -> Comparison:
+        graph = PaddedGraph(exporter.task.config, weights, quantized, has_segments)
         exporter.to_onnx(graph)
-        onnx.save(graph.build(), path)
-        del graph  # It holds a copy of the weights, and the session is about to load another.
+        onnx.save(graph.build_whole(), path)
         onnx.checker.check_model(path)
-        session = Session(path)
+        session = ExportSession(path)
         return exporter.compare_ids(lambda batch: session.run(batch, session.outputs))
 
-    comparison = write(OnnxGraph).checked()
-    return write(Int8Graph).checked(math.inf) if int8 else comparison  # No bound suits all models.
+    comparison = write(quantized=False).checked()
+    return write(quantized=True).checked(math.inf) if int8 else comparison  # No bound suits all.

@@ -1,7 +1,6 @@
 """Writes a loaded model to a folder: as it was stored, or for another program."""
 
 import dataclasses
-import importlib.util
 import os
 import pkgutil
 from pathlib import Path
@@ -9,17 +8,17 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from bert_tf.base import files, guard, logs
+from bert_tf.base import files, guard, logs, startup
 from bert_tf.base.errors import UserError
 from bert_tf.base.logs import get_logger
 from bert_tf.base.options import REQUIRED, PathName, Patterns, option
 from bert_tf.checkpoints import hugging_face, names, source
 from bert_tf.families.config import google_json, hugging_face_json
 from bert_tf.formats.sources import Rows, data_option
-from bert_tf.inference.engines import KerasEngine
 from bert_tf.inference.loading import InferenceModel, open_model
+from bert_tf.inference.weights import ModelWeights
 from bert_tf.reports import model_card
-from bert_tf.runtime.runner import without_tf32
+from bert_tf.runtime.runner import Runner, without_tf32
 from bert_tf.tasks import registry
 from bert_tf.tasks.options import AnyDataOptions
 from bert_tf.tasks.task import label_config
@@ -76,8 +75,6 @@ class FormatOptions(AnyDataOptions):
         takes_inputs = self.format == "saved_model" or (is_onnx and self.inputs == "ids")
         if "inputs" in self.given and not takes_inputs:
             raise UserError(f"--inputs={self.inputs} needs --format=saved_model.")
-        if is_onnx and not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
-            raise UserError("--format=onnx needs two more packages: pip install onnx onnxruntime")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -110,28 +107,29 @@ class ExportSummary:
 
 def save(model: InferenceModel, output_dir: PathName) -> Path:
     """Writes the model, as it is now, as a Hugging Face folder with its model card."""
-    engine = model.keras("be saved or trained")
+    weights = model.weights("be saved or trained")
     if not isinstance(output_dir, str | os.PathLike) or not os.fspath(output_dir):
         raise UserError(f"--output_dir must be a path, not {output_dir!r}.")
     folder = files.named_path(output_dir)
-    card = engine.card or model_card.heading(model.task.title, None, "Saved")
-    if engine.card and engine.changed_weights():
+    card = weights.card or model_card.heading(model.task.title, None, "Saved")
+    if weights.card and weights.changed_weights():
         card = model_card.with_changed_weights(card)
     with model_folder.saving(folder) as draft:
-        _write_hugging_face(engine, engine.weights(), draft, card)
+        _write_hugging_face(weights, weights.arrays(), draft, card)
     return folder
 
 
 def export(model: InferenceModel, options: FormatOptions) -> ExportSummary:
     """Writes the model to a draft, which becomes the folder only if it passes its checks."""
-    engine = model.keras("be exported again")
+    weights = model.weights("be exported again")
     if options.is_graph and model.precision != "float32":
         raise UserError("Only a model in float32 can be exported as a graph. Load it so.")
     write = _write_graph if options.is_graph else _write_weights
+    startup.start_tensorflow()
     before = _score(model, options)
     with files.filling(options.folder) as draft:
         with without_tf32():
-            comparison = write(engine, draft, options)
+            comparison = write(weights, draft, options)
         scores = _score_beside(before, draft, options) if before else {}
         size = sum(path.stat().st_size for path in draft.rglob("*") if path.is_file())
     if options.format in ("saved_model", "google") and {"[", "\\"} & set(str(options.folder)):
@@ -178,11 +176,11 @@ def _score_beside(
     return {name: (before[name], after[name]) for name in before}
 
 
-def _write_graph(engine: KerasEngine, folder: Path, options: FormatOptions) -> "Comparison":
+def _write_graph(weights: ModelWeights, folder: Path, options: FormatOptions) -> "Comparison":
     """Writes a SavedModel or an ONNX file, with the tokenizer, labels and length that it needs."""
     from bert_tf.export import graph_files
 
-    task = engine.task
+    task = weights.task
     takes_text = options.format == "saved_model" and options.inputs == "text"
     if takes_text and (task.tokenizer.vocabulary.added or not task.tokenizer.is_wordpiece):
         raise UserError(
@@ -193,13 +191,14 @@ def _write_graph(engine: KerasEngine, folder: Path, options: FormatOptions) -> "
         raise UserError(
             f"A model for {task.title} cannot be exported as a graph. Give --format=huggingface."
         )
-    exporter = pkgutil.resolve_name(name)(task, engine.runner(task))
+    exporter = pkgutil.resolve_name(name)(task, Runner(task, weights.model))
     if options.format == "onnx":
-        comparison = graph_files.write_onnx(exporter, folder, int8=options.quantize == "int8")
+        int8 = options.quantize == "int8"
+        comparison = graph_files.write_onnx(exporter, weights.arrays(), folder, int8)
     else:
         comparison = graph_files.write_saved_model(exporter, folder, from_text=takes_text)
         folder /= "assets.extra"
-    config = {**hugging_face_json(task.config), **engine.head_config()}
+    config = {**hugging_face_json(task.config), **weights.head_config()}
     if task.labels:  # A graph has one output for a label that several rows share.
         config |= label_config(task.labels)
     save_tokenizer(task.tokenizer, folder, task.max_seq_length)
@@ -207,23 +206,23 @@ def _write_graph(engine: KerasEngine, folder: Path, options: FormatOptions) -> "
     return comparison
 
 
-def _write_weights(engine: KerasEngine, folder: Path, options: FormatOptions) -> "Comparison":
+def _write_weights(weights: ModelWeights, folder: Path, options: FormatOptions) -> "Comparison":
     """Writes Google's or Hugging Face's format, which must read back without any difference."""
     from bert_tf.export.exporter import Comparison
 
-    weights = names.stored_part(engine.weights(), engine.task.config.family, engine.head_config())
+    arrays = names.stored_part(weights.arrays(), weights.task.config.family, weights.head_config())
     write = _write_google if options.format == "google" else _write_hugging_face
-    write(engine, weights, folder)
-    again = open_model(folder, "output_dir").keras("be compared")
-    comparison, read_back = Comparison(), again.weights()
-    comparison.add(_facts(engine), _facts(again))
-    comparison.add(weights, {name: read_back.get(name, ()) for name in weights})
+    write(weights, arrays, folder)
+    again = open_model(folder, "output_dir").weights("be compared")
+    comparison, read_back = Comparison(), again.arrays()
+    comparison.add(_facts(weights), _facts(again))
+    comparison.add(arrays, {name: read_back.get(name, ()) for name in arrays})
     return comparison.checked(tolerance=0)
 
 
-def _facts(engine: KerasEngine) -> dict[str, str]:
+def _facts(weights: ModelWeights) -> dict[str, str]:
     """Lists what a copy must share with its source, besides the weights."""
-    task = engine.task
+    task = weights.task
     return {
         "the config": repr(task.config),
         "the head": repr((task.method, task.labels, task.head_config().get("problem_type"))),
@@ -232,26 +231,26 @@ def _facts(engine: KerasEngine) -> dict[str, str]:
 
 
 def _write_hugging_face(
-    engine: KerasEngine, weights: names.Weights, folder: Path, card: str | None = None
+    weights: ModelWeights, arrays: names.Weights, folder: Path, card: str | None = None
 ) -> None:
-    task, heads = engine.task, registry.known_heads()
-    head_config = engine.head_config()
-    hugging_face.write(folder, weights, heads, task.config, task.tokenizer, head_config, card)
-    for name, content in engine.unread_files.items():
+    task, heads = weights.task, registry.known_heads()
+    head_config = weights.head_config()
+    hugging_face.write(folder, arrays, heads, task.config, task.tokenizer, head_config, card)
+    for name, content in weights.unread_files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
 
 
-def _write_google(engine: KerasEngine, weights: names.Weights, folder: Path) -> None:
+def _write_google(weights: ModelWeights, arrays: names.Weights, folder: Path) -> None:
     from bert_tf.checkpoints import google
 
-    config, tokenizer, head = engine.task.config, engine.task.tokenizer, engine.head_config()
+    config, tokenizer, head = weights.task.config, weights.task.tokenizer, weights.head_config()
     if config.model_type != "bert" or not tokenizer.is_wordpiece:
         raise UserError(
             "Google's format holds only BERT with a WordPiece vocabulary. Give "
             "--format=huggingface or --format=onnx."
         )
-    prefix, tensors = folder / "bert_model.ckpt", dict[str, Any](weights)
+    prefix, tensors = folder / "bert_model.ckpt", dict[str, Any](arrays)
     if step := head.get(names.STEP_NAME):
         tensors[names.STEP_NAME] = np.int64(step)
     google.write(prefix, tensors)

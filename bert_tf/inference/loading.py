@@ -1,22 +1,24 @@
-"""Opens a stored model to predict with. All but its weights is checked without TensorFlow."""
+"""Opens a stored model to predict with. All else is checked before its weights are read."""
 
 import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import Any, Literal, NoReturn, Self, TypeVar, cast
+from typing import Any, NoReturn, Self, TypeVar, cast
 
 from bert_tf.base.errors import UserError
 from bert_tf.base.options import REQUIRED, Options, PathName, Patterns, group, option
 from bert_tf.batching.windows import LongText
 from bert_tf.checkpoints.model_files import ModelFileOptions, ModelFiles, find_model
 from bert_tf.formats.sources import Rows
-from bert_tf.inference.engines import KerasEngine, OnnxEngine
+from bert_tf.inference.engines import Engine, ExportRunners, Precision, Runners, installed_engines
+from bert_tf.inference.weights import ModelWeights
 from bert_tf.reports.evaluation import Evaluation
-from bert_tf.runtime.runner import Runner
+from bert_tf.runtime.runner import EngineRunner, Runner
 from bert_tf.tasks import registry
 from bert_tf.tasks.embed.task import EmbedTask
 from bert_tf.tasks.generate.task import GenerationOptions
 from bert_tf.tasks.task import Task
+from bert_tf.tasks.training import FineTuning
 
 _TaskT = TypeVar("_TaskT", bound=Task)
 
@@ -61,51 +63,60 @@ class SettingOptions(Options):
 class LoadOptions(Options):
     """How a model is loaded."""
 
-    precision: Literal["float32", "bfloat16"] = option(
+    precision: Precision = option(
         "float32",
-        "The number format to compute in. bfloat16 is less exact, and faster only on hardware "
-        "that has instructions for it.",
+        "The number format to compute in. int8 is faster, and a little less exact. So is bfloat16, "
+        "on hardware that has instructions for it.",
+    )
+    engine: Engine = option(
+        "auto",
+        "What runs the model. auto takes TensorFlow on a GPU, and on a CPU the fastest that is "
+        "installed.",
     )
     settings: SettingOptions = group(SettingOptions)
     files: ModelFileOptions = group(ModelFileOptions)
 
 
 class InferenceModel:
-    """A stored model that predicts. Its weights are read when its `engine` is first needed.
+    """A stored model that predicts. Its weights are read when its `runners` are first needed.
 
     Every model serves the task of its head, and embeds.
     """
 
-    def __init__(self, files: ModelFiles, precision: str = "float32") -> None:
-        if files.source.is_onnx and precision != "float32":
-            raise UserError(f"--precision has no effect on {files.source.name}, an ONNX export.")
-        self.files, self.precision = files, precision
+    def __init__(
+        self, files: ModelFiles, precision: Precision = "float32", engine: Engine = "auto"
+    ) -> None:
+        self.files, self.precision, self._engine = files, precision, engine
         self.name, self.config, self.tokenizer = files.source.name, files.config, files.tokenizer
+        if files.source.is_onnx and precision != "float32":
+            raise UserError(f"--precision has no effect on {self.name}, an ONNX export.")
+        if files.source.is_onnx and engine not in ("auto", ExportRunners.engine):
+            raise UserError(f"--engine={engine} cannot run {self.name}, an ONNX export.")
 
     @functools.cached_property
-    def engine(self) -> KerasEngine | OnnxEngine:
+    def runners(self) -> Runners | ExportRunners:
         if self.files.source.is_onnx:
-            return OnnxEngine(self.files)
-        return KerasEngine(self.files, self.precision)
+            return ExportRunners(self.files)
+        return Runners(self.files, self._engine, self.precision)
 
     def load(self) -> Self:
         """Reads the weights now, as is needed before their files are removed."""
-        _ = self.engine
+        _ = self.runners
         return self
 
     @property
     def task(self) -> Task:
-        return self.engine.task
+        return self.runners.task
 
     @property
     def runner(self) -> Runner:
-        return self.engine.runner(self.task)
+        return self.runners.runner(self.task)
 
-    def keras(self, purpose: str) -> KerasEngine:
-        """Returns the engine that has the layers. For an export, the error names the `purpose`."""
-        if not isinstance(self.engine, KerasEngine):
+    def weights(self, purpose: str) -> ModelWeights:
+        """Returns the weights and layers. An export has none, and its error names the `purpose`."""
+        if not isinstance(self.runners, Runners):
             self._refuse_as_export(purpose)
-        return self.engine
+        return self.runners.weights
 
     def serving(self, task_class: type[_TaskT]) -> tuple[_TaskT, Runner]:
         """Returns the model's task of this class with its runner, or says that it has none."""
@@ -125,7 +136,7 @@ class InferenceModel:
         if self.files.source.is_onnx and self.task.method != EmbedTask.method:
             self._refuse_as_export("give vectors")
         task = EmbedTask(self.config, self.tokenizer, {**self.task.settings, "pooling": pooling})
-        return task, self.engine.runner(task)
+        return task, self.runners.runner(task)
 
     def evaluate(
         self, data: Patterns | Rows, arguments: Mapping[str, Any]
@@ -133,8 +144,12 @@ class InferenceModel:
         """Scores the model on each set of labelled `data`, which `arguments` say how to read."""
         training = registry.training_of(self.task)
         options = training.evaluation_options.from_arguments(arguments)
-        by_set = training.evaluate(self.task, self.runner, data, options)
-        if self.files.source.is_onnx:  # The graph computes no loss.
+        runner = self.runners.runner(self.task, with_losses=True)
+        has_losses = not isinstance(runner, EngineRunner)
+        if not (has_losses or isinstance(training, FineTuning)):
+            raise UserError("A pre-trained model's scores are losses, which int8 does not compute.")
+        by_set = training.evaluate(self.task, runner, data, options)
+        if not has_losses:
             for evaluation in by_set.values():
                 evaluation.scores.pop("loss", None)
                 evaluation.scores.pop("eval_loss", None)
@@ -153,6 +168,7 @@ def open_model(
     """Finds a model by its name or folder. `flag` is the option that gave the name, if one did."""
     if not isinstance(options, LoadOptions):
         options = LoadOptions(files=options or ModelFileOptions())
+    installed_engines(options.engine, options.precision)  # Before anything is downloaded.
     files = find_model(name, flag, options.files)
     length, positions = options.settings.max_seq_length, files.config.usable_positions
     if length is not None and not _SHORTEST_SEQUENCE <= length <= positions:
@@ -161,4 +177,5 @@ def open_model(
             f"{positions} tokens."
         )
     settings = {**files.settings, **options.settings.arguments()}
-    return InferenceModel(dataclasses.replace(files, settings=settings), options.precision)
+    files = dataclasses.replace(files, settings=settings)
+    return InferenceModel(files, options.precision, options.engine)

@@ -87,14 +87,19 @@ class LoadedModel:
         return f"<LoadedModel {self._model.name!r}: {'; '.join(facts)}>"
 
     @property
+    def engine(self) -> str:
+        """What predicts: "onnxruntime", "openvino" or "tensorflow"."""
+        return self._model.runners.engine
+
+    @property
     def keras_model(self) -> "keras.Model":
         """The whole Keras model. If you train it, predictions and `save` use the new weights."""
-        return self._model.keras("show its layers").watch_for_changes().model
+        return self._model.weights("show its layers").watch_for_changes().model
 
     @property
     def encoder(self) -> "BertEncoder":
         """The Keras model without its head, to build on."""
-        return self._model.keras("show its layers").watch_for_changes().encoder
+        return self._model.weights("show its layers").watch_for_changes().encoder
 
     def predict(self, inputs: Any) -> Any:
         """Does the model's own `task`, whichever that is. A reader takes (question, context)."""
@@ -235,7 +240,7 @@ class LoadedModel:
         with logs.showing_progress():
             by_set = self._model.evaluate(as_rows_or_paths(data, "data"), options)
             evaluation.log_remarks(by_set)
-        return evaluation.as_reported(evaluation.all_scores(by_set), self._model.engine.step)
+        return evaluation.as_reported(evaluation.all_scores(by_set), self._model.runners.step)
 
     def save(self, output_dir: PathName) -> Path:
         """Writes what a run's `model/` holds, with the weights as they are now.

@@ -15,7 +15,6 @@ from bert_tf.base.errors import name_some
 from bert_tf.checkpoints import names
 from bert_tf.families.config import BertConfig
 from bert_tf.layers import kernels
-from bert_tf.layers.onnx_graph import OnnxGraph
 
 serializable = keras.saving.register_keras_serializable(package="bert_tf")
 
@@ -148,10 +147,6 @@ class BertLayer(keras.layers.Layer):
     def normalize(self, hidden: tf.Tensor, fuse: bool = False) -> tf.Tensor:
         epsilon = self.config.layer_norm_eps
         return kernels.normalize(hidden, self.gamma, self.beta, epsilon=epsilon, fuse=fuse)
-
-    def normalize_to_onnx(self, graph: OnnxGraph, hidden: str) -> str:
-        weights, epsilon = (self.gamma.numpy(), self.beta.numpy()), self.config.layer_norm_eps
-        return graph.op("LayerNormalization", hidden, *weights, epsilon=float(epsilon))
 
     def add_dropout(self) -> None:
         """Makes the generator for `dropout_seed`."""

@@ -1,18 +1,15 @@
 """The encoder's and the decoder's layers, from attention, feed-forward and post- or pre-norm.
 
-Beside each `call` stands `to_onnx`, which adds the same arithmetic to an ONNX graph. Keras hands
-`training` down to the layers that have dropout; see `Mode` for `mode`.
+Keras hands `training` down to the layers that have dropout; see `Mode` for `mode`.
 """
 
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from bert_tf.families.config import BertConfig
 from bert_tf.layers import kernels
 from bert_tf.layers.base import INFERENCE, BertLayer, Mode, TokenDense, leading_sizes, serializable
-from bert_tf.layers.onnx_graph import OnnxGraph
 
 # Attention's keys and values, each [rows, heads, length, head size].
 KeyValue = tuple[tf.Tensor, tf.Tensor]
@@ -75,23 +72,6 @@ class SelfAttention(BertLayer):
         shape = [*leading_sizes(hidden), heads, self.config.hidden_size // heads]
         return tf.transpose(tf.reshape(projection.call(hidden), shape), [0, 2, 1, 3])
 
-    def to_onnx(self, graph: OnnxGraph, hidden: str) -> str:
-        """Adds attention to the graph, with one product for the query, the key and the value."""
-        heads, size = self.config.num_attention_heads, self.config.hidden_size
-        joined = graph.dense(hidden, self.query, self.key, self.value)
-        joined = graph.op("Reshape", joined, [0, 0, 3 * heads, size // heads])
-        joined = graph.op("Transpose", joined, perm=[0, 2, 1, 3])
-        query, key, value = (
-            graph.op("Slice", joined, [start], [start + heads], [1])
-            for start in range(0, 3 * heads, heads)
-        )
-        key = graph.op("Transpose", key, perm=[0, 1, 3, 2])  # Runtimes fold it into the product.
-        scale = np.float32((size // heads) ** -0.5)
-        scores = graph.op("Mul", graph.op("MatMul", query, key), scale)
-        probabilities = graph.op("Softmax", graph.op("Add", scores, graph.attention_bias))
-        context = graph.op("Transpose", graph.op("MatMul", probabilities, value), perm=[0, 2, 1, 3])
-        return graph.op("Reshape", context, [0, 0, size])
-
 
 class Residual(BertLayer):
     """Joins a sublayer f to the residual stream, with the norm where the family places it.
@@ -130,13 +110,6 @@ class Residual(BertLayer):
             *terms, self.gamma, self.beta, seed, rate=rate, epsilon=epsilon, fuse=mode.fuse
         )
 
-    def sublayer_input_to_onnx(self, graph: OnnxGraph, hidden: str) -> str:
-        return self.normalize_to_onnx(graph, hidden) if self.config.is_pre_norm else hidden
-
-    def to_onnx(self, graph: OnnxGraph, update: str, residual: str) -> str:
-        total = graph.op("Add", graph.dense(update, self.projection), residual)
-        return total if self.config.is_pre_norm else self.normalize_to_onnx(graph, total)
-
 
 class Block(BertLayer):
     """Self-attention and a feed-forward layer, which the encoder and the decoder both have."""
@@ -154,11 +127,6 @@ class Block(BertLayer):
         inputs = self.feed_forward_output.sublayer_input(hidden, mode)
         wide = self.intermediate.activated(inputs, self.config.hidden_act, mode.fuse)
         return self.feed_forward_output(wide, hidden, mode=mode)
-
-    def feed_forward_to_onnx(self, graph: OnnxGraph, hidden: str) -> str:
-        inputs = self.feed_forward_output.sublayer_input_to_onnx(graph, hidden)
-        wide = graph.activation(self.config.hidden_act, graph.dense(inputs, self.intermediate))
-        return self.feed_forward_output.to_onnx(graph, wide, hidden)
 
 
 @serializable
@@ -189,15 +157,6 @@ class EncoderBlock(Block):
         inputs = self.attention_output.sublayer_input(hidden)
         key, _ = self.attention.project_kv(inputs)
         return self.attention.probabilities(inputs, key, attention_mask)
-
-    def to_onnx(self, graph: OnnxGraph, hidden: str, only_cls: bool) -> str:
-        """Adds the layer to the graph. With `only_cls` the result is [rows, 1, hidden]."""
-        inputs = self.attention_output.sublayer_input_to_onnx(graph, hidden)
-        context = self.attention.to_onnx(graph, inputs)
-        if only_cls:
-            context, hidden = (graph.op("Gather", each, [0], axis=1) for each in (context, hidden))
-        hidden = self.attention_output.to_onnx(graph, context, hidden)
-        return self.feed_forward_to_onnx(graph, hidden)
 
 
 @serializable

@@ -18,7 +18,6 @@ from bert_tf.families.config import BertConfig, sinusoids
 from bert_tf.layers import kernels
 from bert_tf.layers.base import INFERENCE, BertLayer, BertModel, Mode, serializable
 from bert_tf.layers.blocks import EncoderBlock, gather_tokens
-from bert_tf.layers.onnx_graph import OnnxGraph
 
 Tensors = Mapping[str, tf.Tensor]
 
@@ -86,16 +85,6 @@ class Embeddings(BertLayer):
         )
         return tf.cast(hidden, self.compute_dtype)
 
-    def to_onnx(self, graph: OnnxGraph) -> str:
-        length = graph.op("Gather", graph.op("Shape", graph.input_ids), 1)
-        table = self.position_embeddings.numpy()[self.config.position_offset :]
-        positions = graph.op("Gather", table, graph.op("Range", 0, length, 1))
-        total = graph.op("Add", graph.word_vectors(self.word_embeddings.numpy()), positions)
-        if self.config.family.has_segments:
-            segments = graph.op("Gather", self.segment_embeddings.numpy(), graph.segment_ids)
-            total = graph.op("Add", total, segments)
-        return self.normalize_to_onnx(graph, total)
-
 
 @serializable
 class Pooler(BertLayer):
@@ -107,10 +96,6 @@ class Pooler(BertLayer):
     def call(self, first_tokens: tf.Tensor) -> tf.Tensor:
         activation = kernels.ACTIVATIONS[self.config.family.pooler_activation]
         return activation(self.projection(first_tokens))
-
-    def to_onnx(self, graph: OnnxGraph, first_tokens: str) -> str:
-        pooled = graph.exact_dense(first_tokens, self.projection.kernel, self.projection.bias)
-        return graph.activation(self.config.family.pooler_activation, pooled)
 
 
 @serializable
@@ -192,14 +177,6 @@ class BertEncoder(BertModel):
             block.attention_weights(hidden, attention_mask)
             for block, hidden in zip(self._stack(), self.hidden_states(inputs), strict=False)
         ]
-
-    def to_onnx(self, graph: OnnxGraph, only_cls: bool = False) -> str:
-        """Adds the `sequence_output`, or with `only_cls` its first column [rows, 1, hidden]."""
-        hidden = self.embeddings.to_onnx(graph)
-        for depth, block in enumerate(self._stack(), 1):
-            is_last = depth == self.config.num_hidden_layers
-            hidden = block.to_onnx(graph, hidden, only_cls and is_last)
-        return self.normalize_to_onnx(graph, hidden) if self.config.is_pre_norm else hidden
 
     def named_weights(self) -> dict[str, Any]:
         # The pooler goes before the blocks: stored fingerprints hash the weights in this order.

@@ -13,9 +13,6 @@ from bert_tf.layers import kernels
 from bert_tf.layers.base import INFERENCE, BertLayer, Mode, serializable
 from bert_tf.layers.blocks import gather_tokens
 from bert_tf.layers.encoder import BertEncoder, Tensors, model_inputs
-from bert_tf.layers.onnx_graph import OnnxGraph
-
-PADDING_LOGIT = -1e9  # Keeps an answer from starting or ending in the padding.
 
 
 @serializable
@@ -57,9 +54,6 @@ class ClassificationHead(BertLayer):
             vectors = kernels.dropout(vectors, seed, self.dropout_prob)
         return tf.matmul(vectors, self.kernel, transpose_b=True) + self.bias
 
-    def to_onnx(self, graph: OnnxGraph, vectors: str) -> str:
-        return graph.exact_dense(vectors, self.kernel.numpy().T, self.bias)
-
 
 @serializable
 class MaskedLMHead(BertLayer):
@@ -88,16 +82,6 @@ def merge_rows(logits: tf.Tensor, row_mask: np.ndarray | None, problem_type: str
         return logits
     merge = tf.reduce_max if problem_type == "multi_label" else tf.reduce_logsumexp
     return merge(logits[:, None, :] + row_mask, -1)
-
-
-def merge_rows_to_onnx(
-    graph: OnnxGraph, logits: str, row_mask: np.ndarray | None, problem_type: str
-) -> str:
-    if row_mask is None:
-        return logits
-    merge = "ReduceMax" if problem_type == "multi_label" else "ReduceLogSumExp"
-    by_label = graph.op("Add", graph.op("Unsqueeze", logits, [1]), row_mask)
-    return graph.op(merge, by_label, [2], keepdims=0)
 
 
 def embed_packed(
@@ -133,27 +117,6 @@ def pool(
     return tf.concat([by_mode[mode]() for mode in modes], -1)
 
 
-def pool_to_onnx(graph: OnnxGraph, modes: Sequence[str], hidden: str, skipped: int = 0) -> str:
-    """Adds `pool` to the graph, for one text a row. The first `skipped` tokens do not count."""
-    is_token = graph.op("Unsqueeze", graph.is_token, [2])
-    if skipped:
-        ends = [skipped], [np.iinfo(np.int64).max], [1]
-        hidden, is_token = (graph.op("Slice", each, *ends) for each in (hidden, is_token))
-
-    def pooled(mode: str) -> str:
-        if mode == "cls":
-            return graph.op("Gather", hidden, 0, axis=1)
-        if mode == "max":
-            tokens = graph.op("Where", is_token, hidden, np.finfo(np.float32).min)
-            return graph.op("ReduceMax", tokens, [1], keepdims=0)
-        weights = graph.as_float(is_token)
-        total = graph.op("ReduceSum", graph.op("Mul", hidden, weights), [1], keepdims=0)
-        count = graph.op("ReduceSum", weights, [1], keepdims=0)
-        return graph.op("Div", total, count if mode == "mean" else graph.op("Sqrt", count))
-
-    return graph.op("Concat", *map(pooled, modes), axis=1)
-
-
 def project(encoder: BertEncoder, pooling: PoolingConfig, vectors: tf.Tensor) -> tf.Tensor:
     """Takes pooled vectors through a `DenseEncoder`'s layers, then normalises and truncates."""
     for number, (_, activation) in enumerate(pooling.dense):
@@ -162,16 +125,3 @@ def project(encoder: BertEncoder, pooling: PoolingConfig, vectors: tf.Tensor) ->
     if pooling.normalize:
         vectors = tf.math.l2_normalize(vectors, -1, 1e-24)
     return vectors[:, : pooling.truncate_dim] if pooling.truncate_dim else vectors
-
-
-def project_to_onnx(
-    graph: OnnxGraph, encoder: BertEncoder, pooling: PoolingConfig, vectors: str
-) -> str:
-    for number, (_, activation) in enumerate(pooling.dense):
-        layer = getattr(encoder, f"dense_{number}")
-        vectors = graph.activation(activation, graph.exact_dense(vectors, layer.kernel, layer.bias))
-    if pooling.normalize:
-        vectors = graph.op("Div", vectors, graph.op("ReduceL2", vectors, [1]))
-    if pooling.truncate_dim:
-        vectors = graph.op("Slice", vectors, [0], [pooling.truncate_dim], [1])
-    return vectors

@@ -6,7 +6,6 @@ They take the encoder's inputs. `positions` of any kind count along all the rows
 from typing import Any, ClassVar
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from bert_tf.checkpoints.names import DECODER, NEXT_SENTENCE, NUM_MARKERS
@@ -22,7 +21,6 @@ from bert_tf.layers.encoder import (
     same_example,
 )
 from bert_tf.layers.heads import ClassificationHead, MaskedLMHead
-from bert_tf.layers.onnx_graph import OnnxGraph
 
 
 class TaskModel(BertModel):
@@ -94,14 +92,8 @@ class LabellingModel(TaskModel):
     ) -> tf.Tensor:
         return self.output_layer(self.vectors(inputs, mode.child(0)), mode=mode.child(1))
 
-    def to_onnx(self, graph: OnnxGraph) -> str:
-        return self.output_layer.to_onnx(graph, self.vectors_to_onnx(graph))
-
     def vectors(self, inputs: Tensors, mode: Mode) -> tf.Tensor:
         """Runs the encoder, and picks the vectors to label."""
-        raise NotImplementedError
-
-    def vectors_to_onnx(self, graph: OnnxGraph) -> str:
         raise NotImplementedError
 
 
@@ -120,10 +112,6 @@ class BertClassifier(LabellingModel):
         no_tokens = tf.zeros([0], tf.int32)
         return self.encoder(inputs, no_tokens, mode=mode)["pooled_output"]
 
-    def vectors_to_onnx(self, graph: OnnxGraph) -> str:
-        first_tokens = graph.op("Gather", self.encoder.to_onnx(graph, only_cls=True), 0, axis=1)
-        return self.encoder.pooler.to_onnx(graph, first_tokens)
-
 
 @serializable
 class BertTagger(LabellingModel):
@@ -133,9 +121,6 @@ class BertTagger(LabellingModel):
 
     def vectors(self, inputs: Tensors, mode: Mode) -> tf.Tensor:
         return self.encoder(inputs, inputs.get("word_positions"), mode=mode)["sequence_output"]
-
-    def vectors_to_onnx(self, graph: OnnxGraph) -> str:
-        return self.encoder.to_onnx(graph)
 
 
 @serializable
@@ -166,12 +151,6 @@ class BertRelationClassifier(LabellingModel):
         markers = self.encoder(inputs, positions, mode=mode)["sequence_output"]
         return tf.reshape(markers, [-1, NUM_MARKERS * self.config.hidden_size])
 
-    def vectors_to_onnx(self, graph: OnnxGraph) -> str:
-        markers = self.first_marker + np.arange(NUM_MARKERS, dtype=np.int64)[:, None]
-        is_marker = graph.op("Equal", graph.op("Unsqueeze", graph.input_ids, [1]), markers)
-        hidden = self.encoder.to_onnx(graph)
-        return graph.op("Flatten", graph.op("MatMul", graph.as_float(is_marker), hidden))
-
 
 @serializable
 class BertReader(TaskModel):
@@ -188,11 +167,6 @@ class BertReader(TaskModel):
     ) -> dict[str, tf.Tensor]:
         logits = self.output_layer(self.encoder(inputs, mode=mode)["sequence_output"])
         return {"start_logits": logits[..., 0], "end_logits": logits[..., 1]}
-
-    def to_onnx(self, graph: OnnxGraph) -> dict[str, str]:
-        logits = self.output_layer.to_onnx(graph, self.encoder.to_onnx(graph))
-        start, end = (graph.op("Gather", logits, side, axis=2) for side in (0, 1))
-        return {"start_logits": start, "end_logits": end}
 
 
 class _EmbeddingsWithoutWords(Embeddings):

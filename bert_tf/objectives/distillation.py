@@ -16,7 +16,7 @@ import numpy as np
 
 from bert_tf.base import files
 from bert_tf.base.logs import get_logger
-from bert_tf.batching.packing import Arrays, Shapes, in_slots
+from bert_tf.batching.packing import PADDING_LOGIT, Arrays, Shapes, in_slots
 from bert_tf.batching.sequences import Sequences, batch_members
 from bert_tf.objectives.objective import ForwardPass, LossTerm, Objective
 from bert_tf.runtime.runner import Runner
@@ -29,8 +29,6 @@ _log = get_logger(__name__)
 # What a model gives: logits of classes that exclude one another, logits of labels that do not, a
 # regressor's score, a reader's logits along its sequence, or an embedding.
 OutputKind = Literal["single_label", "multi_label", "regression", "answer", "vector"]
-
-_PADDING_LOGIT = -1e9
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,7 +48,7 @@ class Distillation(Objective):
             length = batch["is_token"].shape[1]
             padding = [(0, 0), (0, max(length - teacher.shape[1], 0)), (0, 0)]
             teacher = np.pad(teacher[:, :length], padding).swapaxes(1, 2)
-            teacher = np.where(batch["is_token"][:, None], teacher, _PADDING_LOGIT)
+            teacher = np.where(batch["is_token"][:, None], teacher, PADDING_LOGIT)
         elif "word_positions" in batch:  # [words, labels]
             slots, teacher = len(batch["word_positions"]), teacher[examples["is_taught"]]
             weights = in_slots(np.ones(len(teacher)), slots, np.float32)

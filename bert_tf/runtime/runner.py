@@ -1,22 +1,21 @@
-"""Runs a model without dropout, in Keras or in ONNX Runtime: every evaluation and prediction.
+"""Runs a model without dropout, in Keras or in another engine: every evaluation and prediction.
 
 TensorFlow is imported only once a Keras model runs.
 """
 
 import contextlib
-import importlib.util
+import functools
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from bert_tf.base.errors import UserError
 from bert_tf.base.logs import progress_bar
-from bert_tf.base.workers import usable_cores
-from bert_tf.batching.packing import IGNORE_INDEX, Arrays, Shapes
+from bert_tf.batching.packing import IGNORE_INDEX, Arrays, Shapes, token_grid
 from bert_tf.batching.sequences import Sequences, stop_if_abandoned
+from bert_tf.runtime.sessions import ExportSession, Session
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -25,18 +24,9 @@ if TYPE_CHECKING:
 
 USUAL_BATCH_SIZE = 8
 GPU_BATCH_SIZE = 128  # A guess at what keeps a GPU busy, and fits in a small one.
-_ONNX_BATCH_SIZE = 4  # The graph takes padded rows, and a few sorted ones have little padding.
+_EXPORT_BATCH_SIZE = 4  # An export takes padded rows, and a few sorted ones have little padding.
 # Batches are filled by tokens, so that all take about the same work and memory.
 TOKENS_AN_EXAMPLE = 128
-
-GRAPH_NAME = "bert"
-# Our name for each input that an ONNX export may have: transformers', or in early ones our own.
-_OUR_NAMES = {
-    "attention_mask": "input_mask",
-    "token_type_ids": "segment_ids",
-    **{name: name for name in ("input_ids", "input_mask", "segment_ids")},
-}
-_ERRORS_ONLY = 3
 
 _TRACING, _TF32 = threading.Lock(), threading.Lock()
 _tf32_to_restore: list[bool] = []
@@ -164,59 +154,51 @@ def map_batches(
     return [results[number] for number in range(len(results))]
 
 
-class Session:
-    """One of our ONNX files, loaded in ONNX Runtime."""
+class EngineRunner(Runner):
+    """Runs a task's graph in an inference engine, in place of a Keras model."""
 
-    def __init__(self, path: Path) -> None:
-        if not importlib.util.find_spec("onnxruntime"):
-            raise UserError(f"{path} needs one more package to run: pip install onnxruntime")
-        import onnxruntime
+    def __init__(self, forward: Forward, session: Session) -> None:
+        super().__init__(forward, None)
+        self._session = session
 
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = _ERRORS_ONLY
-        options.intra_op_num_threads = usable_cores()
-        # Idle threads would spin, and take the cores from tokenizing and from a server's requests.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        try:
-            self._session = onnxruntime.InferenceSession(
-                path.read_bytes(), options, providers=["CPUExecutionProvider"]
-            )
-        except Exception as error:  # Its errors share no narrower class.
-            raise UserError(f"{path} is damaged ({error}). Export it again.") from None
-        self._inputs = [each.name for each in self._session.get_inputs()]
-        self.outputs = [each.name for each in self._session.get_outputs()]
-        about = self._session.get_modelmeta()
-        # Early int8 exports came from ONNX Runtime's quantiser, which rounds by the range of a
-        # whole batch. Only a sequence that runs alone gets its own result from them.
-        self.rounds_by_batch = about.producer_name == "onnx.quantize"
-        if not (about.graph_name == GRAPH_NAME and set(self._inputs) <= _OUR_NAMES.keys()):
-            raise UserError(
-                f"{path} was not written by bert-tf. Give the model that it was made from."
-            )
+    def batches(self, sequences: Sequences, batch_size: int | None) -> list[np.ndarray]:
+        """Counts padding too, since attention sees every sequence at its batch's longest."""
+        lengths, batches = np.diff(sequences.starts), []
+        left = np.argsort(-lengths, kind="stable")
+        while len(left):
+            count = max((batch_size or USUAL_BATCH_SIZE) * TOKENS_AN_EXAMPLE // lengths[left[0]], 1)
+            batches.append(left[:count])
+            left = left[count:]
+        return batches
 
-    def run(self, examples: Arrays, outputs: list[str]) -> Arrays:
-        feed = {name: examples[_OUR_NAMES[name]].astype(np.int64) for name in self._inputs}
-        return dict(zip(outputs, self._session.run(outputs, feed), strict=True))
+    def run_padded(self, examples: Arrays) -> Arrays:
+        batch = self._forward.pack(examples, Shapes(flat=True))
+        batch |= token_grid(examples, batch)
+        batch["grid_positions"] = np.flatnonzero(batch["is_token"]).astype(np.int32)
+        return self.run_packed(batch)
+
+    def run_packed(self, batch: Arrays) -> Arrays:
+        stop_if_abandoned()
+        outputs = self._session(batch)
+        rows = len(next(iter(outputs.values())))
+        return {**outputs, "loss": np.full(rows, np.nan, np.float32)}  # The graph has none.
 
 
 class ExportedForward(Forward, Protocol):
-    def outputs_of_export(self, session: Session, examples: Arrays) -> Arrays: ...
+    def outputs_of_export(self, session: ExportSession, examples: Arrays) -> Arrays: ...
 
 
-class OnnxRunner(Runner):
-    """Runs an ONNX export in place of a Keras model."""
+class ExportRunner(EngineRunner):
+    """Runs an ONNX export, which takes its sequences padded and not packed."""
 
-    def __init__(self, forward: ExportedForward, session: Session) -> None:
-        super().__init__(forward, None)
-        self._exported, self._session = forward, session
+    def __init__(self, forward: ExportedForward, session: ExportSession) -> None:
+        super().__init__(forward, functools.partial(forward.outputs_of_export, session))
+        self._one_at_a_time = session.rounds_by_batch
 
     def batches(self, sequences: Sequences, batch_size: int | None) -> list[np.ndarray]:
-        if self._session.rounds_by_batch:
+        if self._one_at_a_time:
             return list(np.arange(len(sequences))[:, None])
-        return super().batches(sequences, batch_size or _ONNX_BATCH_SIZE)
+        return super().batches(sequences, batch_size or _EXPORT_BATCH_SIZE)
 
     def run_padded(self, examples: Arrays) -> Arrays:
-        stop_if_abandoned()
-        outputs = self._exported.outputs_of_export(self._session, examples)
-        rows = len(next(iter(outputs.values())))
-        return {**outputs, "loss": np.full(rows, np.nan, np.float32)}  # The graph has none.
+        return self.run_packed(examples)

@@ -80,7 +80,7 @@ class Service:
         )
 
     def warm_up(self) -> None:
-        """Traces the graph, so that the first request is as quick as any."""
+        """Runs the model once, so that the first request is as quick as any."""
         self._predict([_Job([self._reader.input_of(self.sample, 0, "The sample")], self._records)])
 
     def health(self) -> dict[str, Any]:

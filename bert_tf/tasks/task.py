@@ -29,8 +29,10 @@ from bert_tf.families.config import BertConfig
 from bert_tf.formats.spans import Layout
 from bert_tf.objectives.distillation import OutputKind
 from bert_tf.objectives.objective import Objective, Objectives, Tensors
+from bert_tf.onnx_graphs.graph import OnnxGraph
 from bert_tf.reports.results import Encoded, Predictions
-from bert_tf.runtime.runner import Runner, Session
+from bert_tf.runtime.runner import Runner
+from bert_tf.runtime.sessions import ExportSession
 from bert_tf.tokenization.wordpiece import Tokenizer
 
 if TYPE_CHECKING:
@@ -47,7 +49,7 @@ class Task(abc.ABC):
     """One model's task: how it encodes examples, runs its model and decodes the outputs.
 
     A subclass gives `method`, `title`, `head`, `encode`, `build_model` and `decode`, and
-    `objectives` if it is to be trained.
+    `objectives` if it is to be trained. With `to_onnx` it predicts on an inference engine.
 
     `settings` say how texts become sequences, and are saved with the model. Only pre-training from
     records can do without a tokenizer.
@@ -174,7 +176,10 @@ class Task(abc.ABC):
         """Computes what a `Runner` gives for a batch: `forward`, and each loss unreduced."""
         return Objectives(self, self.objectives).outputs(model, batch, mode)
 
-    def outputs_of_export(self, session: Session, examples: Arrays) -> Arrays:
+    def to_onnx(self, graph: OnnxGraph) -> None:  # noqa: B027
+        """Adds `forward` to a graph for an engine. A task that adds nothing runs on TensorFlow."""
+
+    def outputs_of_export(self, session: ExportSession, examples: Arrays) -> Arrays:
         """Runs this task's ONNX file on padded sequences, and returns what `forward` would."""
         logits = session.run(examples, ["logits"])["logits"]
         if self.by_token:

@@ -280,7 +280,8 @@ def restore(folder: Path, variables: Mapping[str, Any], fresh: RunState) -> RunS
         return None
 
     weights = {name: v for name, v in variables.items() if not names.is_training_state(name)}
-    loading.check_fit(weights, tensors, f"{prefix} in --output_dir")
+    shapes = {name: weight.shape for name, weight in weights.items()}
+    loading.check_weights(shapes, tensors, f"{prefix} in --output_dir")
     for name in variables.keys() & tensors.keys():
         variables[name].assign(tensors[name])
     if any(name.endswith(names.MOMENT_SUFFIXES) for name in tensors):

@@ -125,7 +125,7 @@ def test_embeddings_are_the_originals_vectors(loaded):
     text, model = "The harbour opens at five in the morning.", loaded("pretrained")
     np.testing.assert_allclose(model.embed(["Bread.", text])[1], vectors.mean(axis=0), atol=1e-4)
     np.testing.assert_allclose(model.embed(text, "cls"), vectors[0], atol=1e-4)
-    rough = loaded("pretrained", precision="bfloat16").embed(text, "cls")
+    rough = loaded("pretrained", precision="bfloat16", engine="tensorflow").embed(text, "cls")
     assert 1e-4 < np.abs(rough - vectors[0]).max() < 0.2
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import bert_tf
-from bert_tf.layers import onnx_graph
+from bert_tf.onnx_graphs import parts
 from tests.support import MODEL, ORACLE, read_checkpoint
 
 TEXT, OTHER = "The pilot leaves the harbour at five.", "Who leaves?"
@@ -94,7 +94,7 @@ def test_int8_is_smaller_and_close(run, tmp_path, toy):
 
 
 def test_a_wrong_export_is_not_kept(monkeypatch, refusal, tmp_path, toy):
-    monkeypatch.setitem(onnx_graph._ACTIVATIONS, "gelu_tanh", ("Relu", {}))
+    monkeypatch.setitem(parts._ACTIVATIONS, "gelu_tanh", ("Relu", {}))
     flags = {"model": toy("topics"), "format": "onnx", "output_dir": tmp_path / "out"}
     assert "differs from its source" in refusal("export", flags)
     assert list(tmp_path.iterdir()) == []
@@ -105,8 +105,6 @@ def test_refusals(monkeypatch, refusal, tmp_path, toy):
     assert "needs --format=onnx" in refusal("export", {**flags, "quantize": "int8"})
     (tmp_path / "mine").touch()
     assert "is not empty" in refusal("export", flags)
-    monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    assert "pip install onnx onnxruntime" in refusal("export", {**flags, "format": "onnx"})
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 
 import bert_tf
-from bert_tf.runtime.runner import Session
+from bert_tf.runtime.sessions import ExportSession
 from tests.support import ROOT, TRANSFORMERS
 from tests.toy_models import random_texts
 
@@ -47,7 +47,9 @@ def test_a_users_own_session_ignores_the_batch_and_the_padding(kind, level, int8
 
 def test_a_loaded_export_batches_its_texts(int8):
     model = bert_tf.load(int8("DenseEmbedder"))
-    with mock.patch.object(Session, "run", autospec=True, side_effect=Session.run) as run:
+    with mock.patch.object(
+        ExportSession, "run", autospec=True, side_effect=ExportSession.run
+    ) as run:
         together = model.embed(TEXTS)
     assert run.call_count < len(TEXTS) / 2
     np.testing.assert_allclose(together, [model.embed(text) for text in TEXTS], atol=1e-5)

@@ -22,7 +22,7 @@ import bert_tf
 from bert_tf import BertConfig, Tokenizer, Vocabulary
 from bert_tf.batching import sequences
 from bert_tf.checkpoints import hugging_face
-from bert_tf.runtime.runner import Runner
+from bert_tf.runtime.runner import EngineRunner, Runner
 from bert_tf.serving import app, batcher, server
 from bert_tf.serving.service import ServeOptions, Service
 from bert_tf.tasks import registry
@@ -136,7 +136,10 @@ def with_entities(count, label="PER"):
 )
 def test_too_much_work_is_refused_before_the_model_runs(kind, large, small, models):
     with serving(models(kind)) as served:
-        with mock.patch.object(Runner, "run_packed", side_effect=AssertionError):
+        with (
+            mock.patch.object(Runner, "run_packed", side_effect=AssertionError),
+            mock.patch.object(EngineRunner, "run_packed", side_effect=AssertionError),
+        ):
             answer = served.post(large)
         assert answer.status_code == 422 and "--max_tokens=300000" in answer.json()["detail"]
         assert served.post([small]).status_code == 200
@@ -170,7 +173,7 @@ class HeldModel:
 
     def __init__(self, monkeypatch):
         self.thread, self.batches, self.may_go_on = None, 0, threading.Event()
-        run_packed = Runner.run_packed
+        run_packed = EngineRunner.run_packed
 
         def held(runner, batch):
             self.thread = self.thread or threading.current_thread()
@@ -180,7 +183,7 @@ class HeldModel:
                 self.may_go_on.wait(120)
             return outputs
 
-        monkeypatch.setattr(Runner, "run_packed", held)
+        monkeypatch.setattr(EngineRunner, "run_packed", held)
 
 
 def test_others_get_through_beside_a_large_request_which_is_dropped_when_left(loaded, monkeypatch):
@@ -279,15 +282,15 @@ def test_sigterm_does_not_wait_for_a_long_batch(models, tmp_path):
     script = f"""
 import threading
 from bert_tf.cli.main import main
-from bert_tf.runtime.runner import Session
+from bert_tf.runtime.sessions import ExportSession
 
-def run(self, examples, outputs, run=Session.run):
+def run(self, examples, outputs, run=ExportSession.run):
     if threading.current_thread() is not threading.main_thread():
         print("A batch without end", flush=True)
         threading.Event().wait()
     return run(self, examples, outputs)
 
-Session.run = run
+ExportSession.run = run
 main(["serve", "--model={tmp_path / "onnx"}", "--port=0", "--shutdown_seconds=1"])"""
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     process = subprocess.Popen([sys.executable, "-c", script], cwd=ROOT, **pipes)

@@ -188,7 +188,7 @@ def test_a_frozen_layer_stays_frozen_also_on_resuming(run, tmp_path, toy):
     bert_tf.train("classify", DUP, init_checkpoint=model, stop_at_step=1, **options)
     run("run_classifier", {"flagfile": tmp_path / "run.flags", "stop_at_step": 2})
     before, after = (
-        model._model.engine.weights(),
+        model._model.runners.weights.arrays(),
         read_checkpoint(tmp_path / "model.ckpt-2"),
     )
     layers = [name for name in before if "/layer_" in name and name.endswith("kernel")]

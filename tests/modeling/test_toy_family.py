@@ -116,8 +116,10 @@ def test_it_is_saved_in_its_own_words_and_computes_what_they_say(trained):
     np.testing.assert_allclose(logits, by_the_book(weights, ids), atol=1e-5)
 
 
-def test_it_loads_from_either_format(trained):
-    model, run = trained
+def test_it_loads_from_either_format_and_on_any_engine(trained):
+    run = trained[1]
+    model, in_keras = bert_tf.load(run), bert_tf.load(run, engine="tensorflow")
+    np.testing.assert_allclose(probabilities(model), probabilities(in_keras), atol=1e-5)
     for stored in (run / "model", run / "model.ckpt-80"):
         np.testing.assert_array_equal(probabilities(bert_tf.load(stored)), probabilities(model))
 
@@ -131,7 +133,7 @@ def test_it_exports_to_onnx_with_one_copy_of_its_layer(trained, tmp_path):
         probabilities(bert_tf.load(tmp_path)), probabilities(model), atol=1e-5
     )
     shapes = [list(each.dims) for each in onnx.load(tmp_path / "model.onnx").graph.initializer]
-    assert shapes.count([WIDTH, 3 * WIDTH]) == 1
+    assert shapes.count([24, WIDTH]) == 1
 
 
 def test_a_step_updates_the_shared_layer_once(trained):

@@ -57,7 +57,8 @@ def test_workers_with_gpus_ask_for_nccl(gpus, expected, monkeypatch):
 
 
 def test_a_gpu_predicts_in_larger_batches(loaded, monkeypatch):
-    model, texts, counts = loaded("topics"), [f"the river {n} " * 8 for n in range(200)], []
+    model = loaded("topics", engine="tensorflow")
+    texts, counts = [f"the river {n} " * 8 for n in range(200)], []
     for gpus in ([], [GPU]):
         monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind, gpus=gpus: gpus)
         with mock.patch.object(

@@ -1,17 +1,15 @@
 """A reader as a graph, with its windows and its choice of answers as TensorFlow operations."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
 import tensorflow as tf
 
+from bert_tf.batching.packing import PADDING_LOGIT
 from bert_tf.export.exporter import Exporter, Inputs, Outputs, Signature
 from bert_tf.export.graph_text import cut, divide_up, equally_many, in_batches
-from bert_tf.layers.heads import PADDING_LOGIT
+from bert_tf.onnx_graphs import parts
+from bert_tf.onnx_graphs.graph import PaddedGraph
 from bert_tf.tasks.answer.task import AnswerTask, Rules
-
-if TYPE_CHECKING:
-    from bert_tf.layers.onnx_graph import OnnxGraph
 
 # A single token stands in only when no best start goes with a best end.
 _STAND_IN_PENALTY = 1e6
@@ -28,12 +26,13 @@ class AnswerExporter(Exporter[AnswerTask]):
             outputs[name.replace("logits", "probabilities")] = tf.nn.softmax(outputs[name])
         return outputs
 
-    def to_onnx(self, graph: "OnnxGraph") -> None:
-        for name, logits in self.runner.model.to_onnx(graph).items():
-            masked = graph.op("Where", graph.is_token, logits, np.float32(PADDING_LOGIT))
-            probabilities = graph.op("Softmax", masked)
-            graph.output(name, masked, "length")
-            graph.output(name.replace("logits", "probabilities"), probabilities, "length")
+    def to_onnx(self, graph: PaddedGraph) -> None:
+        both = graph.in_rows(parts.output_layer(graph, parts.encoder(graph), self.task.head, 2), 2)
+        for number, side in enumerate(("start", "end")):
+            logits = graph.op("Gather", both, number, axis=2)
+            logits = graph.op("Where", graph.is_token, logits, PADDING_LOGIT)
+            graph.output(f"{side}_logits", logits, ["batch", "length"])
+            graph.output(f"{side}_probabilities", graph.op("Softmax", logits), ["batch", "length"])
 
     def text_signatures(self) -> list[Signature]:
         return [self.answer]

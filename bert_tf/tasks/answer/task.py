@@ -14,15 +14,18 @@ import numpy as np
 
 from bert_tf.base.errors import UserError
 from bert_tf.base.logs import get_logger
-from bert_tf.batching.packing import Arrays, Shapes
+from bert_tf.batching.packing import PADDING_LOGIT, Arrays, Shapes, token_grid
 from bert_tf.batching.sequences import SequenceList
 from bert_tf.batching.windows import check_pairs
 from bert_tf.checkpoints import names
 from bert_tf.formats.squad import Question
 from bert_tf.objectives.objective import Tensors
 from bert_tf.objectives.supervised import SpanCrossEntropy
+from bert_tf.onnx_graphs import parts
+from bert_tf.onnx_graphs.graph import OnnxGraph
 from bert_tf.reports.results import Encoded, Result
-from bert_tf.runtime.runner import Runner, Session
+from bert_tf.runtime.runner import Runner
+from bert_tf.runtime.sessions import ExportSession
 from bert_tf.tasks.task import Tally, Task, as_text_or_pair
 from bert_tf.tokenization.unknown_words import warn_if_often_unknown
 
@@ -35,7 +38,6 @@ _log = get_logger(__name__)
 
 # The original's defaults, which also hold for a model from elsewhere.
 DOC_STRIDE, QUERY_LENGTH, ANSWER_LENGTH, N_BEST_SIZE = 128, 64, 30, 20
-_PADDING_LOGIT = -1e9
 
 # A window's number, and a first and a last position in its sequence. [CLS] stands for no answer.
 _Place = tuple[int, int, int]
@@ -209,15 +211,9 @@ class AnswerTask(Task):
 
     def pack(self, examples: Arrays, shapes: Shapes) -> Arrays:
         """Adds where each sequence's tokens lie in the packed rows: [sequences, length]."""
-        batch, lengths = super().pack(examples, shapes), examples["input_mask"].sum(axis=1)
-        offsets = np.arange(shapes.fixed.max_seq_length if shapes.fixed else lengths.max())
-        is_token = offsets < lengths[:, None]
-        positions = np.where(is_token, batch["cls_positions"][:, None] + offsets, 0)
-        return batch | {
-            "token_positions": positions.astype(np.int32),
-            "is_token": is_token,
-            "targets": examples["targets"].astype(np.int32),
-        }
+        batch = super().pack(examples, shapes)
+        grid = token_grid(examples, batch, shapes.fixed.max_seq_length if shapes.fixed else None)
+        return batch | grid | {"targets": examples["targets"].astype(np.int32)}
 
     def forward(self, model: Any, batch: Tensors, mode: "Mode") -> dict[str, "tf.Tensor"]:
         """Returns `logits` [sequences, 2, length], for the answer's start and for its end."""
@@ -229,10 +225,16 @@ class AnswerTask(Task):
         for name in ("start_logits", "end_logits"):
             # Back to a row for each sequence, so that its softmax has its own tokens and no others.
             logits = tf.gather(tf.reshape(found[name], [-1]), batch["token_positions"])
-            sides.append(tf.where(batch["is_token"], logits, _PADDING_LOGIT))
+            sides.append(tf.where(batch["is_token"], logits, PADDING_LOGIT))
         return {"logits": tf.stack(sides, axis=1)}
 
-    def outputs_of_export(self, session: Session, examples: Arrays) -> Arrays:
+    def to_onnx(self, graph: OnnxGraph) -> None:
+        logits = graph.in_rows(parts.output_layer(graph, parts.encoder(graph), self.head, 2), 2)
+        is_token = graph.op("Unsqueeze", graph.is_token, [2])
+        logits = graph.op("Where", is_token, logits, PADDING_LOGIT)
+        graph.output("logits", graph.op("Transpose", logits, perm=[0, 2, 1]), [None, 2, None])
+
+    def outputs_of_export(self, session: ExportSession, examples: Arrays) -> Arrays:
         sides = session.run(examples, ["start_logits", "end_logits"])
         return {"logits": np.stack(list(sides.values()), axis=1)}
 

@@ -1,16 +1,14 @@
 """A classifier or a regressor as a graph."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import tensorflow as tf
 
 from bert_tf.batching.windows import Texts
 from bert_tf.export.exporter import Inputs, Outputs, WholeTextExporter
-from bert_tf.layers.heads import merge_rows, merge_rows_to_onnx
+from bert_tf.layers.heads import merge_rows
+from bert_tf.onnx_graphs.graph import PaddedGraph
 from bert_tf.tasks.classify.task import ClassifyTask
-
-if TYPE_CHECKING:
-    from bert_tf.layers.onnx_graph import OnnxGraph
 
 
 class ClassifyExporter(WholeTextExporter[ClassifyTask]):
@@ -27,13 +25,12 @@ class ClassifyExporter(WholeTextExporter[ClassifyTask]):
         activation = tf.sigmoid if self._is_multi_label else tf.nn.softmax
         return {"logits": logits, "probabilities": activation(logits)}
 
-    def to_onnx(self, graph: "OnnxGraph") -> None:
-        rows = self.runner.model.to_onnx(graph)
-        logits = merge_rows_to_onnx(graph, rows, self.task.row_mask, self.task.problem_type)
+    def to_onnx(self, graph: PaddedGraph) -> None:
+        logits = self.task.onnx_logits(graph, graph.row_starts())
         if self.task.labels:
             self.add_logits(graph, logits, by="Sigmoid" if self._is_multi_label else "Softmax")
         else:
-            graph.output("score", graph.op("Gather", logits, 0, axis=1))
+            graph.output("score", graph.op("Gather", logits, 0, axis=1), ["batch"])
 
     def merge_windows(self, outputs: Outputs, example_index: tf.Tensor) -> Outputs:
         """Joins the windows as `ClassifyTask.decode` does."""

@@ -16,8 +16,10 @@ from bert_tf.formats.labels import LabelSet
 from bert_tf.objectives.distillation import OutputKind
 from bert_tf.objectives.objective import Objective, Tensors
 from bert_tf.objectives.supervised import BinaryCrossEntropy, CrossEntropy, SquaredError
+from bert_tf.onnx_graphs import parts
+from bert_tf.onnx_graphs.graph import OnnxGraph
 from bert_tf.reports.results import Encoded, Result
-from bert_tf.runtime.runner import Session
+from bert_tf.runtime.sessions import ExportSession
 from bert_tf.tasks.task import Task, as_text_or_pair, label_config
 
 if TYPE_CHECKING:
@@ -106,6 +108,10 @@ class ClassifyTask(Task):
         is_own = np.array(self.labels)[:, None] == np.array(self.row_labels)
         return np.where(is_own, 0, -1e9).astype(np.float32)
 
+    @property
+    def _head_rows(self) -> int:
+        return len(self.row_labels or self.labels) or 1
+
     # From examples to results.
 
     def encode(self, examples: Sequence[LabelledTexts], title: str | None = None) -> Encoded:
@@ -122,14 +128,23 @@ class ClassifyTask(Task):
     def build_model(self, dtype: str, skip_init: bool = False) -> "BertModel":
         from bert_tf.layers.models import BertClassifier
 
-        rows = len(self.row_labels or self.labels) or 1
-        return BertClassifier(self.config, rows, dtype=dtype, skip_init=skip_init)
+        return BertClassifier(self.config, self._head_rows, dtype=dtype, skip_init=skip_init)
 
     def forward(self, model: Any, batch: Tensors, mode: "Mode") -> dict[str, "tf.Tensor"]:
         from bert_tf.layers.heads import merge_rows
 
         logits = super().forward(model, batch, mode)["logits"]
         return {"logits": merge_rows(logits, self.row_mask, self.problem_type)}
+
+    def to_onnx(self, graph: OnnxGraph) -> None:
+        graph.output("logits", self.onnx_logits(graph, graph.input("cls_positions")), [None, None])
+
+    def onnx_logits(self, graph: OnnxGraph, cls_positions: str) -> str:
+        pooled = parts.pooler(graph, parts.encoder(graph, cls_positions))
+        logits = parts.output_layer(graph, pooled, self.head, self._head_rows)
+        if self.row_mask is None:
+            return logits
+        return parts.merge_rows(graph, logits, self.row_mask, self.problem_type)
 
     @property
     def objectives(self) -> Sequence[Objective]:
@@ -143,7 +158,7 @@ class ClassifyTask(Task):
             return BinaryCrossEntropy(class_weights)
         return CrossEntropy(class_weights)
 
-    def outputs_of_export(self, session: Session, examples: Arrays) -> Arrays:
+    def outputs_of_export(self, session: ExportSession, examples: Arrays) -> Arrays:
         if self.labels:
             return super().outputs_of_export(session, examples)
         return {"logits": session.run(examples, ["score"])["score"][:, None]}

@@ -1,6 +1,6 @@
 """An encoder as a graph that gives vectors."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import tensorflow as tf
 
@@ -8,13 +8,12 @@ from bert_tf.batching.windows import Texts
 from bert_tf.checkpoints.names import encoder_of
 from bert_tf.export.exporter import Inputs, Outputs, WholeTextExporter
 from bert_tf.layers.encoder import row_starts
-from bert_tf.layers.heads import pool, pool_to_onnx, project, project_to_onnx
+from bert_tf.layers.heads import pool, project
+from bert_tf.onnx_graphs import parts
+from bert_tf.onnx_graphs.graph import PaddedGraph
 from bert_tf.runtime.runner import Runner
 from bert_tf.tasks.embed.task import EmbedTask
 from bert_tf.tasks.task import Task
-
-if TYPE_CHECKING:
-    from bert_tf.layers.onnx_graph import OnnxGraph
 
 _PLAIN_POOLINGS = {"mean_embedding": "mean", "cls_embedding": "cls"}
 
@@ -43,15 +42,15 @@ class EmbedExporter(WholeTextExporter[EmbedTask]):
         own = project(encoder, self.pooling, pooled)
         return {"sequence_output": hidden, "embedding": own, **plain}
 
-    def to_onnx(self, graph: "OnnxGraph") -> None:
-        encoder, hidden_size = self.runner.model, self.task.config.hidden_size
-        hidden = encoder.to_onnx(graph)
-        graph.output("sequence_output", hidden, "length", hidden_size)
+    def to_onnx(self, graph: PaddedGraph) -> None:
+        size = self.task.config.hidden_size
+        hidden = graph.in_rows(parts.encoder(graph), size)
+        graph.output("sequence_output", hidden, ["batch", "length", size])
         for name, mode in _PLAIN_POOLINGS.items():
-            graph.output(name, pool_to_onnx(graph, [mode], hidden), hidden_size)
-        pooled = pool_to_onnx(graph, self.pooling.pooling, hidden, self.task.unpooled_tokens)
-        own = project_to_onnx(graph, encoder, self.pooling, pooled)
-        graph.output("embedding", own, self.task.size)
+            graph.output(name, parts.pool(graph, [mode], hidden, [0]), ["batch", size])
+        pooled = parts.pool(graph, self.pooling.pooling, hidden, [self.task.unpooled_tokens])
+        own = parts.project(graph, self.pooling, pooled)
+        graph.output("embedding", own, ["batch", self.task.size])
 
     def as_read(self, texts: tuple[tf.Tensor, ...]) -> tuple[tf.Tensor, ...]:
         texts = super().as_read(texts)

@@ -14,8 +14,10 @@ from bert_tf.batching.windows import Texts
 from bert_tf.checkpoints import names
 from bert_tf.checkpoints.sentence_modules import PoolingConfig, default_prompt, with_pooling
 from bert_tf.objectives.objective import Tensors
+from bert_tf.onnx_graphs import parts
+from bert_tf.onnx_graphs.graph import OnnxGraph
 from bert_tf.reports.results import Encoded
-from bert_tf.runtime.runner import Session
+from bert_tf.runtime.sessions import ExportSession
 from bert_tf.tasks.task import Tally, Task, as_text, as_text_or_pair
 
 if TYPE_CHECKING:
@@ -149,7 +151,16 @@ class EmbedTask(Task):
 
         return {"vectors": embed_packed(model, self.pipeline, batch, mode)}
 
-    def outputs_of_export(self, session: Session, examples: Arrays) -> Arrays:
+    def to_onnx(self, graph: OnnxGraph) -> None:
+        if list(self.pipeline.pooling) == ["cls"]:  # The last block can skip the other tokens.
+            pooled = parts.encoder(graph, graph.input("first_pooled"))
+        else:
+            hidden = graph.in_rows(parts.encoder(graph), self.config.hidden_size)
+            skipped = graph.op("Sub", graph.input("first_pooled"), graph.input("cls_positions"))
+            pooled = parts.pool(graph, self.pipeline.pooling, hidden, skipped)
+        graph.output("vectors", parts.project(graph, self.pipeline, pooled), [None, None])
+
+    def outputs_of_export(self, session: ExportSession, examples: Arrays) -> Arrays:
         pooling = self.settings.get("pooling")
         name = f"{pooling or 'mean'}_embedding"  # Early exports have only the plain poolings.
         if not pooling and "embedding" in session.outputs:

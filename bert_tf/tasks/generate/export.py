@@ -1,16 +1,12 @@
 """An encoder and decoder as a graph, with the beam search inside."""
 
-from typing import TYPE_CHECKING
-
 import tensorflow as tf
 
 from bert_tf.base.errors import UserError
 from bert_tf.export.exporter import Inputs, Outputs, WholeTextExporter
 from bert_tf.layers.beam_search import search
+from bert_tf.onnx_graphs.graph import PaddedGraph
 from bert_tf.tasks.generate.task import GenerateTask
-
-if TYPE_CHECKING:
-    from bert_tf.layers.onnx_graph import OnnxGraph
 
 
 class GenerateExporter(WholeTextExporter[GenerateTask]):
@@ -19,7 +15,7 @@ class GenerateExporter(WholeTextExporter[GenerateTask]):
     def from_ids(self, inputs: Inputs) -> Outputs:
         return search(self.runner.model, inputs, self.task.rules)
 
-    def to_onnx(self, graph: "OnnxGraph") -> None:
+    def to_onnx(self, graph: PaddedGraph) -> None:
         raise UserError(
             "An ONNX file cannot hold the search for an output. Give --format=saved_model or "
             "--format=huggingface."

@@ -18,6 +18,8 @@ from bert_tf.families.family import UNTIED_WORDS
 from bert_tf.objectives.masked_lm import MaskedLM
 from bert_tf.objectives.next_sentence import NextSentence
 from bert_tf.objectives.objective import Objectives, Tensors
+from bert_tf.onnx_graphs import parts
+from bert_tf.onnx_graphs.graph import OnnxGraph
 from bert_tf.reports.results import Encoded, Result
 from bert_tf.tasks.task import Task, as_text
 from bert_tf.tokenization.wordpiece import MASK, Token
@@ -114,6 +116,10 @@ class PretrainTask(Task):
         by_targets = {"masked_lm_ids": MaskedLM(), "next_sentence_ids": NextSentence()}
         objectives = [objective for key, objective in by_targets.items() if key in batch]
         return Objectives(self, objectives).outputs(model, batch, mode)
+
+    def to_onnx(self, graph: OnnxGraph) -> None:
+        masks = parts.encoder(graph, graph.input("masked_lm_positions"))
+        graph.output("logits", parts.masked_lm(graph, masks), [None, None])
 
     def decode(self, example: str, details: list[Token], outputs: list[Arrays]) -> list[Filling]:
         from scipy import special

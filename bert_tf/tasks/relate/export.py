@@ -2,17 +2,26 @@
 
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 import tensorflow_text
 
 from bert_tf.batching.windows import Texts
 from bert_tf.export.exporter import Exporter, Outputs, Signature
 from bert_tf.formats.relations import MARKER, MARKERS
+from bert_tf.onnx_graphs.graph import PaddedGraph
 from bert_tf.tasks.relate.task import RelateTask
 
 
 class RelateExporter(Exporter[RelateTask]):
     """Exports logits for ids with markers, and the signature `relate` for marked texts."""
+
+    def to_onnx(self, graph: PaddedGraph) -> None:
+        markers = np.array(self.task.marker_ids, np.int64)
+        is_marker = graph.op("Equal", graph.op("Unsqueeze", graph.input_ids, [2]), markers)
+        columns = graph.op("ArgMax", graph.as_float(is_marker), axis=1, keepdims=0)
+        positions = graph.op("Add", graph.op("Unsqueeze", graph.row_starts(), [1]), columns)
+        self.add_logits(graph, self.task.onnx_logits(graph, graph.op("Reshape", positions, [-1])))
 
     def text_signatures(self) -> list[Signature]:
         return [self.relate]

@@ -20,6 +20,8 @@ from bert_tf.formats import annotations
 from bert_tf.formats.relations import Passage, from_marked
 from bert_tf.formats.spans import Link, Span, trimmed
 from bert_tf.objectives.supervised import CrossEntropy
+from bert_tf.onnx_graphs import parts
+from bert_tf.onnx_graphs.graph import OnnxGraph
 from bert_tf.reports.results import Encoded, Result, highlighted, in_notebook, mark
 from bert_tf.tasks.relate import encoding
 from bert_tf.tasks.relate.encoding import Candidates, Pair, Schema
@@ -207,6 +209,14 @@ class RelateTask(Task):
             "targets": np.maximum(targets, 0).astype(np.int32),
             "weights": (targets != NO_CLASS).astype(np.float32),
         }
+
+    def to_onnx(self, graph: OnnxGraph) -> None:
+        logits = self.onnx_logits(graph, graph.input("marker_positions"))
+        graph.output("logits", logits, [None, None])
+
+    def onnx_logits(self, graph: OnnxGraph, marker_positions: str) -> str:
+        markers = parts.encoder(graph, marker_positions)
+        return parts.output_layer(graph, markers, self.head, len(self.labels), NUM_MARKERS)
 
     def decode(self, example: Passage, details: Candidates, outputs: list[Arrays]) -> Relations:
         text, confidence = example.text, dict(zip(example.spans, example.scores, strict=False))

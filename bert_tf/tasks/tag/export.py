@@ -9,6 +9,8 @@ from bert_tf.batching.packing import Arrays
 from bert_tf.batching.windows import Texts
 from bert_tf.export.exporter import Exporter, Outputs, Signature
 from bert_tf.export.graph_text import Located, cut
+from bert_tf.onnx_graphs import parts
+from bert_tf.onnx_graphs.graph import PaddedGraph
 from bert_tf.tasks.tag.task import TagTask
 from bert_tf.tokenization.words import UNSPACED
 
@@ -19,6 +21,11 @@ _HAS_UNSPACED = f"(?s).*[{UNSPACED}].*"
 
 class TagExporter(Exporter[TagTask]):
     """Exports logits for each token, and the signature `tag` with a tag for each word."""
+
+    def to_onnx(self, graph: PaddedGraph) -> None:
+        count = len(self.task.labels)
+        logits = parts.output_layer(graph, parts.encoder(graph), self.task.head, count)
+        self.add_logits(graph, graph.in_rows(logits, count))
 
     def text_signatures(self) -> list[Signature]:
         if self.task.splitting.splits_words:

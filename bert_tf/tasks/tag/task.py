@@ -25,6 +25,8 @@ from bert_tf.formats.sentences import (
 )
 from bert_tf.formats.spans import OUTSIDE, Span, marks_spans, normalized_tags, spans_of_tags
 from bert_tf.objectives.supervised import CrossEntropy
+from bert_tf.onnx_graphs import parts
+from bert_tf.onnx_graphs.graph import OnnxGraph
 from bert_tf.reports.results import Encoded, Result, highlighted, in_notebook
 from bert_tf.tasks.task import Task, as_text
 from bert_tf.tokenization.unknown_words import warn_if_often_unknown
@@ -118,11 +120,11 @@ class TagTask(Task):
         split = functools.partial(split_words, tokenizer=self.tokenizer, splitting=self.splitting)
         splits, windows = list(map(split, examples)), SequenceList(self.tokenizer.vocabulary)
         for unit, to_tag in _read_together(examples, bool(self.settings.get("document_context"))):
-            parts = [splits[to_tag[n]] if n in to_tag else split(s) for n, s in enumerate(unit)]
-            words = [pieces[:room] for part in parts for pieces in part.pieces]
+            texts = [splits[to_tag[n]] if n in to_tag else split(s) for n, s in enumerate(unit)]
+            words = [pieces[:room] for text in texts for pieces in text.pieces]
             tokens = list(itertools.chain.from_iterable(words))
             starts = np.cumsum([0, *map(len, words)])
-            bounds = np.cumsum([0, *(len(part.pieces) for part in parts)])
+            bounds = np.cumsum([0, *(len(text.pieces) for text in texts)])
             for position, number in to_tag.items():
                 targets = [numbers.get(tag, NO_TARGET) for tag in examples[number].tags]
                 first, last = bounds[position : position + 2]
@@ -161,6 +163,11 @@ class TagTask(Task):
             "targets": packing.in_slots(np.maximum(targets, 0), size, np.int32),
             "weights": packing.in_slots(targets >= 0, size, np.float32),
         }
+
+    def to_onnx(self, graph: OnnxGraph) -> None:
+        words = parts.encoder(graph, graph.input("word_positions"))
+        logits = parts.output_layer(graph, words, self.head, len(self.labels))
+        graph.output("logits", logits, [None, None])
 
     def decode(self, example: Sentence, details: SplitText, outputs: list[Arrays]) -> Tagging:
         """Gives each word its likeliest tag, and joins the words of each entity."""
