@@ -67,7 +67,7 @@ def main() -> None:
     for workload in arguments.only:
         columns = [[times[workload, name] for times in rounds] for name in arguments.sides]
         cells = [f"{statistics.median(x):.1f} ({min(x):.1f} to {max(x):.1f})" for x in columns]
-        print(f"| {WORKLOADS[workload]} | {' | '.join(cells)} |")
+        print(f"| {WORKLOADS[workload].title} | {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":

@@ -4,11 +4,27 @@ import dataclasses
 import gzip
 import json
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-WORKLOADS = {"sst2": "SST-2", "mrpc": "MRPC", "wikipedia": "Pre-training"}
+
+class Workload(NamedTuple):
+    """`data` is a GLUE task's folder, "squad" or "wikipedia"."""
+
+    title: str
+    data: str
+    batch: int = 32
+    length: int = 128
+
+
+WORKLOADS = {
+    "sst2": Workload("SST-2", "SST-2"),
+    "mrpc": Workload("MRPC", "MRPC"),
+    "wikipedia": Workload("Pre-training", "wikipedia"),
+    "long": Workload("Pre-training, length 512", "wikipedia", length=512),
+    "large_batch": Workload("Pre-training, a batch of 256", "wikipedia", batch=256),
+}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,7 +11,7 @@ import numpy as np
 from benchmarks.gpu.exchange import WORKLOADS, Lowered, initial_values
 from benchmarks.gpu.setups import feeder_of, prepare
 from benchmarks.speed.batches import for_transformers
-from benchmarks.speed.workloads import BASE, BATCH
+from benchmarks.speed.workloads import BASE
 from bert_tf.base import startup
 from bert_tf.families.config import SIZES, hugging_face_json
 from bert_tf.training.run import Run
@@ -31,6 +31,7 @@ def lower(run: Run, precision: str, count: int) -> Lowered:
     policy = "float32" if precision == "float32" else f"mixed_{precision}"
     compiled = CompiledTrainStep(objectives, task.build_model(policy, skip_init=True), strategy)
     reference = TrainStep(objectives, task.build_model("float32", skip_init=True), strategy)
+    reference.model.encoder.recompute_activations = True  # So that the large batches fit.
     variables = {**compiled.optimizer.variables, "is_sound": compiled.is_sound}
     shapes = {name: list(variable.shape) for name, variable in variables.items()}
     for name, value in initial_values(shapes).items():
@@ -53,9 +54,9 @@ def lower(run: Run, precision: str, count: int) -> Lowered:
         config=hugging_face_json(task.config),
         precision=precision,
         variable_shapes=shapes,
-        gradients=[_stablehlo(gradients, batch) for batch in by_shape.values()],
+        gradients=[stablehlo(gradients, batch) for batch in by_shape.values()],
         gradients_variables=variables_of(graph),
-        update=_stablehlo(update, *update_inputs),
+        update=stablehlo(update, *update_inputs),
         update_variables=update_variables,
         factors=factors.tolist(),
         batches=[
@@ -75,7 +76,7 @@ def _shape_of(batch: dict[str, np.ndarray]) -> tuple[tuple[int, ...], ...]:
     return tuple(array.shape for array in batch.values())
 
 
-def _stablehlo(program: Any, *arguments: Any) -> str:
+def stablehlo(program: Any, *arguments: Any) -> str:
     text: str = program.experimental_get_compiler_ir(*arguments)(stage="stablehlo")
     return text
 
@@ -94,14 +95,8 @@ def main() -> None:
     arguments.folder.mkdir(parents=True, exist_ok=True)
     for name in arguments.only:
         with tempfile.TemporaryDirectory() as work:
-            run = prepare(
-                name,
-                arguments.data,
-                Path(work),
-                bert_size=arguments.bert_size,
-                vocab_file=arguments.vocab_file,
-                train_batch_size=BATCH,
-            )
+            model = {"bert_size": arguments.bert_size, "vocab_file": arguments.vocab_file}
+            run = prepare(WORKLOADS[name], arguments.data, Path(work), **model)
             lowered = lower(run, arguments.precision, arguments.batches)
         lowered.write(arguments.folder / f"{name}.json.gz")
         print(f"{name}: {len(lowered.gradients)} shape(s)", flush=True)

@@ -1,4 +1,4 @@
-"""What `--compile=whole_step` spends on padding, and on the host. It needs no GPU."""
+"""What `--compile=whole_step` spends on padding, program size and the host. It needs no GPU."""
 
 import argparse
 import itertools
@@ -8,25 +8,36 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.gpu.exchange import WORKLOADS, Workload
+from benchmarks.gpu.lower import stablehlo
 from benchmarks.gpu.setups import feeder_of, prepare
-from benchmarks.speed.workloads import BASE, BATCH
+from benchmarks.speed.workloads import BASE
 from bert_tf.base import files, startup
 
-_BATCHES = 2000
+_EXAMPLES = 64_000
 _TIMED_STEPS = 200
 _VOCABULARY = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcdefghijklmnopqrstuvwxyz")
 
 
-def padding(name: str, data: Path, work: Path) -> None:
-    run = prepare(name, data, work, bert_size="base", vocab_file=BASE, train_batch_size=BATCH)
-    feeder, _ = feeder_of(run)
+def padding_and_program(workload: Workload, data: Path, work: Path) -> None:
+    run = prepare(workload, data, work, bert_size="base", vocab_file=BASE)
+    feeder, objectives = feeder_of(run)
     buckets, shapes, real, slots = feeder.choose_buckets(), set(), 0, 0
-    for batch in itertools.islice(feeder.batches(0), _BATCHES):
+    for batch in itertools.islice(feeder.batches(0), _EXAMPLES // workload.batch):
         [packed] = buckets.pack(batch)
         shapes.add(tuple(array.shape for array in packed.values()))
         real += int(np.count_nonzero(packed["input_mask"]))
         slots += packed["input_mask"].size
-    print(f"{name}: {1 - real / slots:.1%} padding, in {len(shapes)} shapes", flush=True)
+    import tensorflow as tf
+
+    from bert_tf.training.steps import CompiledTrainStep, Step
+
+    model = run.task.build_model("mixed_bfloat16", skip_init=True)
+    train_step = CompiledTrainStep(objectives, model, tf.distribute.get_strategy())
+    [inputs] = train_step.inputs(Step([packed], np.ones(1, np.uint32), 1e-5), scale=1.0)
+    text = stablehlo(train_step.programs(inputs)[0], tf.nest.map_structure(tf.constant, inputs))
+    padding = f"{1 - real / slots:.1%} padding, in {len(shapes)} shapes"
+    print(f"{workload.title}: {padding}; a program of {len(text) / 1e6:.2f} MB", flush=True)
 
 
 def host_time(data: Path, work: Path) -> None:
@@ -35,7 +46,7 @@ def host_time(data: Path, work: Path) -> None:
     files.write_json(work / "config.json", {**config, "num_attention_heads": 1})
     files.write_text(work / "vocab.txt", "\n".join(_VOCABULARY))
     flags = {"bert_config_file": work / "config.json", "vocab_file": work / "vocab.txt"}
-    run = prepare("wikipedia", data, work, max_seq_length=16, train_batch_size=1, **flags)
+    run = prepare(Workload("", "wikipedia", batch=1, length=16), data, work, **flags)
     feeder, objectives = feeder_of(run)
     import tensorflow as tf
 
@@ -63,8 +74,9 @@ def main() -> None:
     data = parser.parse_args().data
     startup.take_over_the_process()
     with tempfile.TemporaryDirectory() as work:
-        for name in ("sst2", "mrpc", "squad", "wikipedia"):
-            padding(name, data, Path(work, name))
+        squad = Workload("SQuAD", "squad", length=384)
+        for name, workload in {**WORKLOADS, "squad": squad}.items():
+            padding_and_program(workload, data, Path(work, name))
         host_time(data, Path(work))
 
 

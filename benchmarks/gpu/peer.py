@@ -36,6 +36,7 @@ def main() -> None:
 
     def run_all() -> None:
         for batch in batches:
+            torch.compiler.cudagraph_mark_step_begin()
             with torch.autocast(device, torch.bfloat16, enabled=lowered.precision == "bfloat16"):
                 loss = forward(**batch).loss
             loss.backward()

@@ -89,10 +89,10 @@ def compare(folder: Path, texts: list[str], arguments: argparse.Namespace) -> No
     for side in sides:
         side.close()
         ours, cells = next(each for each in sides if each.precision == side.precision), [side.name]
-        for kind, unit in (("one", 1e3), ("bulk", 1)):
-            cells.append(spread([unit * each[kind] for each in side.rounds]))
+        for call, unit in (("one", 1e3), ("bulk", 1)):
+            cells.append(spread([unit * each[call] for each in side.rounds]))
             cells.append(
-                spread([a[kind] / b[kind] for a, b in zip(side.rounds, ours.rounds, strict=True)])
+                spread([a[call] / b[call] for a, b in zip(side.rounds, ours.rounds, strict=True)])
             )
         cells.append(f"{gigaflops / statistics.median(each['bulk'] for each in side.rounds):.0f}")
         first, own = (np.array(each.rounds[0]["vector"]) for each in (sides[0], side))

@@ -62,6 +62,9 @@ def import_tensorflow() -> None:
         restore.enter_context(hiding_modules(_UNUSED_BY_KERAS if _is_command else set()))
         import keras
         import tensorflow  # noqa: F401
+
+        if _is_command:  # Or each collection would walk through all their modules.
+            gc.freeze()
     if keras.backend.backend() != "tensorflow":
         raise UserError("bert-tf needs Keras on TensorFlow. Set KERAS_BACKEND=tensorflow.")
 

@@ -102,11 +102,8 @@ class Runners:
     def _make_runner(self, task: Task, engine: str) -> Runner:
         if engine == "tensorflow":
             return Runner(task, self.weights.model if task is self.task else self.weights.encoder)
-        int8, fused = (
-            self._precision == "int8",
-            engine == "onnxruntime",
-        )  # OpenVINO fuses by itself.
-        graph = PackedGraph(task.config, self.weights.arrays(), int8, fused)
+        fused = engine == "onnxruntime"  # OpenVINO fuses attention by itself.
+        graph = PackedGraph(task.config, self.weights.arrays(), self._precision == "int8", fused)
         task.to_onnx(graph)
         if engine == "onnxruntime":
             return EngineRunner(task, sessions.in_onnx_runtime(graph))

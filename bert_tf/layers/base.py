@@ -65,11 +65,15 @@ class TokenDense(keras.layers.Dense):
         return self.product(inputs) + self.bias
 
     def activated(self, inputs: tf.Tensor, activation: str, fuse: bool) -> tf.Tensor:
-        return kernels.activate(self.product(inputs), self.bias, name=activation, fuse=fuse)
+        return kernels.activate(self.product(inputs, fuse), self.bias, name=activation, fuse=fuse)
 
-    def product(self, inputs: tf.Tensor) -> tf.Tensor:
+    def product(self, inputs: tf.Tensor, in_update: bool = False) -> tf.Tensor:
         """Multiplies by the kernel. oneDNN is slower for a batched product, or one with a bias."""
-        outputs = tf.matmul(tf.reshape(inputs, [-1, inputs.shape[-1]]), self.kernel)
+        tokens, kernel = (
+            tf.reshape(inputs, [-1, inputs.shape[-1]]),
+            tf.convert_to_tensor(self.kernel),
+        )
+        outputs = (kernels.dense_product if in_update else tf.matmul)(tokens, kernel)
         return tf.reshape(outputs, [*leading_sizes(inputs), self.units])
 
     def named_weights(self) -> dict[str, Any]:

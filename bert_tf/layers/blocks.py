@@ -38,22 +38,24 @@ class SelfAttention(BertLayer):
         mode: Mode = INFERENCE,
         key_value: KeyValue | None = None,
     ) -> tf.Tensor:
-        key, value = key_value or self.project_kv(hidden)
+        if key_value is None and mode.fuse:
+            query, key, value = self._project_jointly(hidden)
+        else:
+            query, (key, value) = self.project_query(hidden), key_value or self.project_kv(hidden)
         seed = self.dropout_seed(training, mode)
-        context = tf.matmul(self.probabilities(hidden, key, attention_mask, seed, mode.fuse), value)
+        context = tf.matmul(self.probabilities(query, key, attention_mask, seed, mode.fuse), value)
         context = tf.transpose(context, [0, 2, 1, 3])
         return tf.reshape(context, [*leading_sizes(hidden), self.config.hidden_size])
 
     def probabilities(
         self,
-        hidden: tf.Tensor,
+        query: tf.Tensor,
         key: tf.Tensor,
         attention_mask: tf.Tensor,
         seed: tf.Tensor | None = None,
         fuse: bool = False,
     ) -> tf.Tensor:
         """How much each query takes from each key: [rows, heads, queries, keys]."""
-        query = self._split_heads(self.query, hidden)
         return kernels.attention_weights(
             tf.matmul(query, key, transpose_b=True),
             attention_mask,
@@ -63,9 +65,23 @@ class SelfAttention(BertLayer):
             fuse=fuse,
         )
 
+    def project_query(self, hidden: tf.Tensor) -> tf.Tensor:
+        return self._split_heads(self.query, hidden)
+
     def project_kv(self, hidden: tf.Tensor) -> KeyValue:
         """Makes the keys and values of the tokens [rows, length, hidden] that are attended to."""
         return self._split_heads(self.key, hidden), self._split_heads(self.value, hidden)
+
+    def _project_jointly(self, hidden: tf.Tensor) -> list[tf.Tensor]:
+        """Makes queries, keys and values in one product. A training batch repays the joining."""
+        size, heads = self.config.hidden_size, self.config.num_attention_heads
+        layers = (self.query, self.key, self.value)
+        kernel = tf.concat([layer.kernel for layer in layers], 1)
+        bias = tf.concat([layer.bias for layer in layers], 0)
+        joined = tf.matmul(tf.reshape(hidden, [-1, size]), kernel)
+        joined = tf.reshape(joined, [*leading_sizes(hidden), 3 * size]) + bias
+        joined = tf.reshape(joined, [*leading_sizes(hidden), 3, heads, size // heads])
+        return list(tf.unstack(tf.transpose(joined, [2, 0, 3, 1, 4])))
 
     def _split_heads(self, projection: TokenDense, hidden: tf.Tensor) -> tf.Tensor:
         heads = self.config.num_attention_heads
@@ -101,7 +117,7 @@ class Residual(BertLayer):
         training: bool | None = None,
         mode: Mode = INFERENCE,
     ) -> tf.Tensor:
-        terms = self.projection.product(update), self.projection.bias, residual
+        terms = self.projection.product(update, mode.fuse), self.projection.bias, residual
         seed, rate = self.dropout_seed(training, mode), self.config.hidden_dropout_prob
         if self.config.is_pre_norm:
             return kernels.add_residual(*terms, seed, rate=rate, fuse=mode.fuse)
@@ -156,7 +172,9 @@ class EncoderBlock(Block):
         """How much each query takes from each key: [rows, heads, queries, keys]."""
         inputs = self.attention_output.sublayer_input(hidden)
         key, _ = self.attention.project_kv(inputs)
-        return self.attention.probabilities(inputs, key, attention_mask)
+        return self.attention.probabilities(
+            self.attention.project_query(inputs), key, attention_mask
+        )
 
 
 @serializable
@@ -215,7 +233,8 @@ class DecoderBlock(Block):
         """How much each token takes from each of the source's: [rows, heads, queries, keys]."""
         hidden = self._self_attend(hidden, attention_mask)
         key, _ = self.cross_attention.project_kv(source)
-        return self.cross_attention.probabilities(hidden, key, source_mask)
+        query = self.cross_attention.project_query(hidden)
+        return self.cross_attention.probabilities(query, key, source_mask)
 
     def _self_attend(
         self,

@@ -66,6 +66,30 @@ def releasing_gradients() -> Iterator[None]:
                 del entries[name]
 
 
+def dense_product(tokens: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    """[tokens, inputs] times [inputs, units], with a faster gradient for a small model's kernels.
+
+    Beside a side of 256 or less, oneDNN multiplies float32 matrices without copying them. It then
+    reads down the columns of the wide one at half its speed, if its rows are a multiple of 4 KiB.
+    """
+    narrow, wide = sorted(kernel.shape)
+    if kernel.dtype != tf.float32 or narrow > 256 or wide % 1024:
+        return tf.matmul(tokens, kernel)
+
+    @tf.custom_gradient
+    def product(tokens: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
+        def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            if kernel.shape[0] == wide:
+                of_kernel = tf.matmul(tf.transpose(tokens), upstream)
+            else:
+                of_kernel = tf.transpose(tf.matmul(tf.transpose(upstream), tokens))
+            return tf.matmul(upstream, kernel, transpose_b=True), of_kernel
+
+        return tf.matmul(tokens, kernel), gradient
+
+    return product(tokens, kernel)
+
+
 def _scramble(bits: tf.Tensor) -> tf.Tensor:
     """MurmurHash3's finaliser: every bit of a uint32 changes every bit of the result."""
     for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
@@ -85,11 +109,12 @@ def dropout(values: tf.Tensor, seed: tf.Tensor | None, rate: float) -> tf.Tensor
     key = _scramble(seed)
     # An odd stride of its own keeps one seed's mask from being a shifted copy of another's.
     stride = tf.bitwise.bitwise_or(_scramble(key + 1), 1)
-    # By row and column, since XLA would store one range over all the values as a constant.
-    shape = tf.shape(values)
-    rows = tf.reshape(tf.range(0, tf.size(values), shape[-1]), shape[:-1])[..., None]
-    row_bits = tf.cast(rows, tf.uint32) * stride + key
-    bits = _scramble(row_bits + tf.cast(tf.range(shape[-1]), tf.uint32) * stride)
+    # This is key + index * stride. XLA stores a range as a constant, so each axis has its own.
+    bits, shape = key, tf.shape(values)
+    for axis in range(values.shape.rank):
+        step = stride * tf.cast(tf.reduce_prod(shape[axis + 1 :]), tf.uint32)
+        bits = bits[..., None] + tf.cast(tf.range(shape[axis]), tf.uint32) * step
+    bits = _scramble(bits)
     return tf.where(bits >= int(rate * 2**32), values / (1 - rate), tf.zeros_like(values))
 
 

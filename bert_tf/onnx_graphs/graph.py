@@ -31,8 +31,8 @@ class OnnxGraph:
     """A graph in which a tensor is known by its node's name. A subclass gives it its inputs.
 
     With `int8`, the blocks' products and the word embeddings are quantised. A `fused` graph is for
-    ONNX Runtime: attention is one operator, and an int8 product is one of that engine's own. `shapes`
-    has each weight that the graph has asked for, in that order.
+    ONNX Runtime: attention is one operator, and an int8 product is one of that engine's own.
+    `shapes` has each weight that the graph has asked for, in that order.
     """
 
     # The ids are of rank 2. The segments and the positions need only broadcast to their shape.

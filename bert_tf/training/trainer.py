@@ -10,6 +10,7 @@ import tensorflow as tf
 from bert_tf.base import files
 from bert_tf.base.errors import StoppedBySignal, UserError, name_some
 from bert_tf.base.logs import get_logger
+from bert_tf.base.startup import collection_paused
 from bert_tf.checkpoints import loading, names, source
 from bert_tf.layers.base import BertModel, seeded_initializers
 from bert_tf.objectives.objective import Objectives
@@ -35,6 +36,7 @@ class Trainer:
     `known_heads` are all that the model it starts from may have.
     """
 
+    @collection_paused()
     def __init__(self, run: Run, cluster: Cluster, known_heads: Sequence[names.Head]) -> None:
         self.run, self.options, self.cluster = run, run.options, cluster
         self.folder = run.options.folder
@@ -98,6 +100,7 @@ class Trainer:
                     _log.info("Stopping early: %d evaluation(s) in a row were no better.", patience)
                     return
 
+    @collection_paused()  # The first one traces.
     def update(self, steps: Sequence[Step]) -> Updates:
         """Runs the steps, and moves `state` past them."""
         self._check_memory(*steps[0].micro_batches[0]["input_ids"].shape)
