@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PEER ?= .venv-peer
+BACKENDS ?= .venv-backends
 
-.PHONY: demo test lint install benchmark
+.PHONY: demo test lint install benchmark benchmark-predicting
 
 demo: .venv/installed
 	$(BIN)/bert-tf demo
@@ -25,17 +26,23 @@ lint: .venv/installed-dev
 
 install: .venv/installed
 
-ifeq ($(filter benchmark,$(MAKECMDGOALS))$(DATA),benchmark)
-$(error Give DATA=folder)
+ifneq ($(filter benchmark%,$(MAKECMDGOALS)),)
+$(if $(DATA),,$(error Give DATA=folder))
 endif
 
 # make benchmark DATA=folder [OPTIONS='--rounds=5 --only sst2']; see docs/performance.md.
 benchmark: .venv/installed-dev $(PEER)/bin/python
 	$(BIN)/python -m benchmarks.speed $(DATA) --peer_python=$(PEER)/bin/python $(OPTIONS)
 
-.venv-peer/bin/python:
-	$(PYTHON) -m venv .venv-peer
-	.venv-peer/bin/pip install --quiet -r benchmarks/speed/peer-requirements.txt || (rm -r .venv-peer; false)
+benchmark-predicting: .venv/installed-dev $(PEER)/bin/python $(BACKENDS)/bin/python
+	$(BIN)/python -m benchmarks.predicting $(DATA) --peer_python=$(PEER)/bin/python \
+	  --backend_python=$(BACKENDS)/bin/python $(OPTIONS)
+
+.venv-peer/bin/python: REQUIREMENTS := benchmarks/speed/peer-requirements.txt
+.venv-backends/bin/python: REQUIREMENTS := benchmarks/predicting/backend-requirements.txt
+.venv-%/bin/python:
+	$(PYTHON) -m venv .venv-$*
+	.venv-$*/bin/pip install --quiet -r $(REQUIREMENTS) || (rm -r .venv-$*; false)
 
 .venv/installed: requirements.txt pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv

@@ -52,7 +52,7 @@ reads more of them from a file, one a line.
 _TITLES = {
     "AnyDataOptions": "Span options",
     "FineTuningOptions": "Fine-tuning options",
-    "LoadOptions": "Precision options",
+    "LoadOptions": "Engine options",
     "ReadOptions": "Raw text options",
     "SettingOptions": "Task settings",
 }

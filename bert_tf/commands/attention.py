@@ -118,7 +118,7 @@ def cross_attention(model: InferenceModel, texts: Sequence[str]) -> Attention:
     """Measures what each target token attends to in the source. A missing target is generated."""
     source, source_tokens = encode(model, texts[:1])
     seq2seq = model.weights("show attention").model
-    task, runner = model.serving(GenerateTask)
+    task, runner = model.serving(GenerateTask), model.runner()
     if len(texts) == 2:
         ids = [*task.target_tokenizer.encode(texts[1]), task.target_end_id]
     else:

@@ -162,7 +162,7 @@ def run_distillation(options: DistillOptions) -> tuple[InferenceModel, _Scores, 
     lengths = np.diff(data.train.starts).tolist()
     options = defaults.fit_student(options, plan.config, lengths, data.held_out.dev_size)
     cache = folder / "teacher_outputs.npz"
-    batches = objective.teach(teacher.runner, data.train, fingerprint, cache, writes=is_chief)
+    batches = objective.teach(teacher.runner(), data.train, fingerprint, cache, writes=is_chief)
     training_set = TrainingSet(batches, [objective])
     run = describe_run("distill", task, plan, options, training_set, data.held_out)
     scores = running.execute(run)
@@ -400,7 +400,7 @@ def _compare(
     """Measures each model's score, size and speed from texts to results, and their agreement."""
     task, figures, outputs = data.scorer, {}, []
     for role, model in (("teacher", teacher), ("student", student)):
-        runner, started = model.runner, time.perf_counter()
+        runner, started = model.runner(), time.perf_counter()
         encoded = task.encode(data.compared)
         seconds = time.perf_counter() - started
         # Warming up is not timed.

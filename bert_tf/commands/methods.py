@@ -40,7 +40,8 @@ class ExplainOptions(Options):
 
 def explain(options: ExplainOptions) -> Iterator[str]:
     """Yields the lines that show the text, and the words that weigh most in its classification."""
-    task, runner = open_model(options.model, "model", options.files).serving(ClassifyTask)
+    model = open_model(options.model, "model", options.files)
+    task, runner = model.serving(ClassifyTask), model.runner()
     texts = [text for text in (options.text, options.text_pair) if text is not None]
     if task.text_columns and len(task.text_columns) != len(texts):
         raise UserError("Give --text_pair if, and only if, the model takes pairs.")

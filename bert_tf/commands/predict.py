@@ -171,14 +171,14 @@ class RecordPipeline:
         self.columns, self._offsets = ColumnNames.of(options), options.offsets
 
         method = (options.task or model.task.method).lower()
-        task, self._runner = model.serving(registry.by_method()[method])
+        task = model.serving(registry.by_method()[method])
         self.embedder: EmbedTask | None = None  # The task, if it gives vectors.
         if method == "embed":
-            embedder, self._runner = model.embedder(options.pooling)
+            embedder = model.embedder(options.pooling)
             task = self.embedder = embedder.with_prompt(options.prompt, options.prompt_name)
         elif for_vectors := sorted(options.given & {"prompt", "prompt_name"}):
             raise UserError(f"--{for_vectors[0]} needs --task=embed.")
-        self.task = task.with_settings(top_k=options.top_k)
+        self.task, self._runner = task.with_settings(top_k=options.top_k), model.runner(task)
 
         wanted, named = task.text_columns, 1 + bool(self.columns.text_pair_column)
         if wanted and self.columns.text_column and len(wanted) != named:
@@ -231,7 +231,7 @@ class RecordPipeline:
 
     def results(self, examples: Sequence[Any], tally: Tally | None = None) -> list[Any]:
         if self.tagger:
-            taggings = self.tagger.task.results(self.tagger.runner, examples)
+            taggings = self.tagger.task.results(self.tagger.runner(), examples)
             examples = [self.task.example_of(tagging, "A tagging") for tagging in taggings]
         return self.task.results(self._runner, examples, tally)
 

@@ -28,10 +28,11 @@ _ENGINES = {
     "bfloat16": ("openvino", "tensorflow"),
     "int8": ("onnxruntime",),
 }
+_MAKING_A_RUNNER = threading.Lock()
 
 
-def installed_engines(asked: Engine, precision: Precision) -> list[str]:
-    """Lists the engines that may run a model, the fastest first. Raises if there is none."""
+def candidates(asked: Engine, precision: Precision) -> list[str]:
+    """Lists the installed engines that the options allow, the fastest first. There must be one."""
     able = _ENGINES[precision]
     if asked not in ("auto", *able):
         raise UserError(
@@ -39,10 +40,19 @@ def installed_engines(asked: Engine, precision: Precision) -> list[str]:
             "--precision."
         )
     wanted = able if asked == "auto" else (asked,)
-    if not (installed := [name for name in wanted if importlib.util.find_spec(name)]):
-        flag = f"--precision={precision}" if asked == "auto" else f"--engine={asked}"
-        raise UserError(f"{flag} needs one more package: pip install {wanted[0]}")
+    if not (installed := [engine for engine in wanted if not _missing_packages(engine)]):
+        missing = _missing_packages(wanted[0])
+        raise UserError(f"{_deciding_flag(asked, precision)} needs more: pip install {missing}")
     return installed
+
+
+def _missing_packages(engine: str) -> str:
+    needed = [engine] if engine == "tensorflow" else [engine, "onnx"]
+    return " ".join(name for name in needed if not importlib.util.find_spec(name))
+
+
+def _deciding_flag(asked: Engine, precision: Precision) -> str:
+    return f"--precision={precision}" if asked == "auto" else f"--engine={asked}"
 
 
 class Runners:
@@ -50,58 +60,69 @@ class Runners:
 
     def __init__(self, files: ModelFiles, asked: Engine, precision: Precision) -> None:
         self._name, self._precision = files.source.name, precision
-        self._installed = installed_engines(asked, precision)
+        self.engine, *others = candidates(asked, precision)
+        self._allows_tensorflow = "tensorflow" in (self.engine, *others)
         self.weights = ModelWeights(files, precision)
         self.task, self.step = self.weights.task, self.weights.step
+        # Each runner, with the state of the weights that it was made for.
         self._runners: dict[tuple[object, ...], tuple[object, Runner]] = {}
-        self._lock = threading.Lock()
-        self._first_choice = self._choose(asked)
-        if self._first_choice == "tensorflow":
-            _ = self.weights.model
 
-    def _choose(self, asked: Engine) -> str:
-        fastest, reason = self._installed[0], None
+        if not (self.weights.has_graph or self._allows_tensorflow):
+            raise UserError(
+                f"Only TensorFlow runs {self._name}, a model for {self.task.title}. Leave out "
+                f"{_deciding_flag(asked, precision)}."
+            )
+        if asked == "auto" and self._allows_tensorflow and (reason := self._why_tensorflow()):
+            self._switch_to_tensorflow(reason)
+        if self.engine == "tensorflow":
+            _ = self.weights.model  # So that `load` takes the time, and not the first call.
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**vars(self), "_runners": {}}  # A session cannot be pickled.
+
+    def _why_tensorflow(self) -> str | None:
         if not self.weights.has_graph:
-            reason = f"no other engine runs a model for {self.task.title}"
-            if "tensorflow" not in self._installed:
-                flag = f"--precision={self._precision}" if asked == "auto" else f"--engine={asked}"
-                raise UserError(
-                    f"Only TensorFlow runs {self._name}, a model for {self.task.title}. Leave out "
-                    f"{flag}."
-                )
-        elif asked != "auto" or "tensorflow" not in self._installed:
-            return fastest
-        elif startup.has_gpu():
-            reason = "there is a GPU"
-        elif fastest == "tensorflow":
-            reason = f"a faster engine is missing (pip install {_ENGINES[self._precision][0]})"
-        if reason and asked == "auto":
-            _log.info("TensorFlow runs %s, since %s.", self._name, reason)
-        return "tensorflow" if reason else fastest
+            return f"no other engine runs a model for {self.task.title}"
+        if startup.has_gpu():
+            return "there is a GPU"
+        if self.engine == "tensorflow":
+            missing = _missing_packages(_ENGINES[self._precision][0])
+            return f"a faster engine is missing (pip install {missing})"
+        return None
 
-    @property
-    def engine(self) -> str:
-        """TensorFlow takes over once the user has the layers: it needs no check for changes."""
-        takes_over = self.weights.may_change and "tensorflow" in self._installed
-        return "tensorflow" if takes_over else self._first_choice
+    def _switch_to_tensorflow(self, reason: str) -> None:
+        _log.info("TensorFlow runs %s, since %s.", self._name, reason)
+        with _MAKING_A_RUNNER:
+            self.engine, self._runners = "tensorflow", {}
+
+    def lend_layers(self) -> ModelWeights:
+        """Readies the Keras model for the user. TensorFlow sees its changes without a check."""
+        self.weights.watch_for_changes()
+        if self.engine != "tensorflow" and self._allows_tensorflow:
+            self._switch_to_tensorflow("its layers may be trained")
+        return self.weights
 
     def runner(self, task: Task, with_losses: bool = False) -> Runner:
         """Returns the runner for the model's own task, or for embedding with its encoder."""
-        engine = "tensorflow" if with_losses and self._precision != "int8" else self.engine
-        version: object = None
-        if engine == "tensorflow":  # A trace follows the variables, but not Keras's `enable_lora`.
-            version = self.weights.may_change and len(self.weights.model.weights)
-        elif self.weights.may_change:
-            version = self.weights.checksums()
-        key = (engine, task.method, task.settings.get("pooling"))
-        with self._lock:
-            if key not in self._runners or self._runners[key][0] != version:
-                self._runners[key] = version, self._make_runner(task, engine)
+        engine = "tensorflow" if with_losses and self._allows_tensorflow else self.engine
+        key, state = (engine, task.method, task.settings.get("pooling")), self._state(engine)
+        with _MAKING_A_RUNNER:
+            if key not in self._runners or self._runners[key][0] != state:
+                self._runners[key] = state, self._make_runner(task, engine)
             return self._runners[key][1]
+
+    def _state(self, engine: str) -> object:
+        """Returns something that differs whenever the user has made an engine's runner stale."""
+        if not self.weights.may_change:
+            return None
+        if engine == "tensorflow":  # A trace follows the variables, but not Keras's `enable_lora`.
+            return len(self.weights.model.weights)
+        return self.weights.checksums()
 
     def _make_runner(self, task: Task, engine: str) -> Runner:
         if engine == "tensorflow":
-            return Runner(task, self.weights.model if task is self.task else self.weights.encoder)
+            is_own = task.method == self.task.method
+            return Runner(task, self.weights.model if is_own else self.weights.encoder)
         fused = engine == "onnxruntime"  # OpenVINO fuses attention by itself.
         graph = PackedGraph(task.config, self.weights.arrays(), self._precision == "int8", fused)
         task.to_onnx(graph)

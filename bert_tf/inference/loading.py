@@ -10,10 +10,10 @@ from bert_tf.base.options import REQUIRED, Options, PathName, Patterns, group, o
 from bert_tf.batching.windows import LongText
 from bert_tf.checkpoints.model_files import ModelFileOptions, ModelFiles, find_model
 from bert_tf.formats.sources import Rows
-from bert_tf.inference.engines import Engine, ExportRunners, Precision, Runners, installed_engines
+from bert_tf.inference.engines import Engine, ExportRunners, Precision, Runners, candidates
 from bert_tf.inference.weights import ModelWeights
 from bert_tf.reports.evaluation import Evaluation
-from bert_tf.runtime.runner import EngineRunner, Runner
+from bert_tf.runtime.runner import Runner
 from bert_tf.tasks import registry
 from bert_tf.tasks.embed.task import EmbedTask
 from bert_tf.tasks.generate.task import GenerationOptions
@@ -108,22 +108,25 @@ class InferenceModel:
     def task(self) -> Task:
         return self.runners.task
 
-    @property
-    def runner(self) -> Runner:
-        return self.runners.runner(self.task)
+    def runner(self, task: Task | None = None) -> Runner:
+        """Returns the runner for the model's own task, or for one from `serving` or `embedder`."""
+        return self.runners.runner(task or self.task)
 
-    def weights(self, purpose: str) -> ModelWeights:
-        """Returns the weights and layers. An export has none, and its error names the `purpose`."""
+    def weights(self, purpose: str, to_lend: bool = False) -> ModelWeights:
+        """Returns the weights and layers, perhaps `to_lend` them to a user who may train them.
+
+        An export has none, and its error names the `purpose`.
+        """
         if not isinstance(self.runners, Runners):
             self._refuse_as_export(purpose)
-        return self.runners.weights
+        return self.runners.lend_layers() if to_lend else self.runners.weights
 
-    def serving(self, task_class: type[_TaskT]) -> tuple[_TaskT, Runner]:
-        """Returns the model's task of this class with its runner, or says that it has none."""
+    def serving(self, task_class: type[_TaskT]) -> _TaskT:
+        """Returns the model's task of this class, or says that it has none."""
         if isinstance(self.task, task_class):
-            return self.task, self.runner
+            return self.task
         if task_class.method == EmbedTask.method:
-            return cast(tuple[_TaskT, Runner], self.embedder())
+            return cast(_TaskT, self.embedder())
         serves = " and ".join(dict.fromkeys((self.task.method, EmbedTask.method)))
         training = registry.training_of(task_class)
         raise UserError(
@@ -131,12 +134,11 @@ class InferenceModel:
             f'{training.command} or bert_tf.train("{training.name}", ...) trains one.'
         )
 
-    def embedder(self, pooling: str | None = None) -> tuple[EmbedTask, Runner]:
-        """Returns the task and the runner that embed with the encoder, whatever the head is."""
+    def embedder(self, pooling: str | None = None) -> EmbedTask:
+        """Returns the task that embeds with the encoder, whatever the head is."""
         if self.files.source.is_onnx and self.task.method != EmbedTask.method:
             self._refuse_as_export("give vectors")
-        task = EmbedTask(self.config, self.tokenizer, {**self.task.settings, "pooling": pooling})
-        return task, self.runners.runner(task)
+        return EmbedTask(self.config, self.tokenizer, {**self.task.settings, "pooling": pooling})
 
     def evaluate(
         self, data: Patterns | Rows, arguments: Mapping[str, Any]
@@ -145,11 +147,13 @@ class InferenceModel:
         training = registry.training_of(self.task)
         options = training.evaluation_options.from_arguments(arguments)
         runner = self.runners.runner(self.task, with_losses=True)
-        has_losses = not isinstance(runner, EngineRunner)
-        if not (has_losses or isinstance(training, FineTuning)):
-            raise UserError("A pre-trained model's scores are losses, which int8 does not compute.")
+        if not (runner.has_losses or isinstance(training, FineTuning)):
+            raise UserError(
+                "A pre-trained model's scores are losses, which only TensorFlow computes. Load it "
+                "without --engine, and not in int8."
+            )
         by_set = training.evaluate(self.task, runner, data, options)
-        if not has_losses:
+        if not runner.has_losses:
             for evaluation in by_set.values():
                 evaluation.scores.pop("loss", None)
                 evaluation.scores.pop("eval_loss", None)
@@ -168,7 +172,7 @@ def open_model(
     """Finds a model by its name or folder. `flag` is the option that gave the name, if one did."""
     if not isinstance(options, LoadOptions):
         options = LoadOptions(files=options or ModelFileOptions())
-    installed_engines(options.engine, options.precision)  # Before anything is downloaded.
+    candidates(options.engine, options.precision)  # Before anything is downloaded.
     files = find_model(name, flag, options.files)
     length, positions = options.settings.max_seq_length, files.config.usable_positions
     if length is not None and not _SHORTEST_SEQUENCE <= length <= positions:

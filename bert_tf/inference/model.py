@@ -44,7 +44,7 @@ _T = TypeVar("_T")
 OneOrMany: TypeAlias = _T | Iterable[_T]
 TextOrPair = str | tuple[str, str]
 Entities = Tagging | Iterable[Entity | Sequence[Any] | Mapping[str, Any]]
-_Predict = Callable[[list[Any]], Iterable[Any]]
+_Predict = Callable[[Runner, Any], Any]
 
 _READ_AHEAD = 256  # The most inputs that are taken from an iterator before their results.
 
@@ -94,12 +94,12 @@ class LoadedModel:
     @property
     def keras_model(self) -> "keras.Model":
         """The whole Keras model. If you train it, predictions and `save` use the new weights."""
-        return self._model.weights("show its layers").watch_for_changes().model
+        return self._model.weights("show its layers", to_lend=True).model
 
     @property
     def encoder(self) -> "BertEncoder":
         """The Keras model without its head, to build on."""
-        return self._model.weights("show its layers").watch_for_changes().encoder
+        return self._model.weights("show its layers", to_lend=True).encoder
 
     def predict(self, inputs: Any) -> Any:
         """Does the model's own `task`, whichever that is. A reader takes (question, context)."""
@@ -113,9 +113,9 @@ class LoadedModel:
         self, texts: OneOrMany[TextOrPair], label: str | None = None
     ) -> OneOrMany[Explanation]:
         """Says how far each word pushes a classifier to `label`, by default to its own answer."""
-        task, runner = self._model.serving(ClassifyTask)
-        explain = functools.partial(explaining.explain, task, runner, label=label)
-        return _results(task, runner, texts, lambda examples: map(explain, examples))
+        task = self._model.serving(ClassifyTask)
+        explain = functools.partial(explaining.explain, task, label=label)
+        return _results(self._model, task, texts, explain)
 
     def tag(self, texts: OneOrMany[str]) -> OneOrMany[Tagging]:
         """Tags each word, and finds the entities.
@@ -186,9 +186,9 @@ class LoadedModel:
         """
         if pooling not in (None, *typing.get_args(Pooling)):
             raise UserError(f"pooling is {' or '.join(typing.get_args(Pooling))}, not {pooling!r}.")
-        task, runner = self._model.embedder(pooling)
+        task = self._model.embedder(pooling)
         size = task.size
-        vectors = _results(task.with_prompt(prompt, prompt_name), runner, texts)
+        vectors = _results(self._model, task.with_prompt(prompt, prompt_name), texts)
         if isinstance(vectors, list):
             return np.array(vectors, np.float32).reshape(-1, size)
         return vectors
@@ -280,8 +280,8 @@ class LoadedModel:
             return exporting.export(self._model, options)
 
     def _run(self, method: str, given: Any, **settings: Any) -> Any:
-        task, runner = self._model.serving(registry.by_method()[method])
-        return _results(task.with_settings(**settings), runner, given)
+        task = self._model.serving(registry.by_method()[method])
+        return _results(self._model, task.with_settings(**settings), given)
 
 
 def given_model(
@@ -295,17 +295,21 @@ def given_model(
     return given._model
 
 
-def _results(task: Task, runner: Runner, given: Any, predict: _Predict | None = None) -> Any:
+def _results(model: InferenceModel, task: Task, given: Any, predict: _Predict | None = None) -> Any:
     """Returns a result for one input, a list for a collection, and an iterator for an iterator.
 
-    `predict` stands in for the task's own results. It gets the examples a batch at a time.
+    `predict` stands in for the task's own results. It gets a runner and one example.
     """
     tally = Tally()
 
     def results(examples: Iterable[Any]) -> Iterator[Any]:
         try:
             for batch in chunked(examples, _READ_AHEAD):
-                yield from predict(batch) if predict else task.results(runner, batch, tally)
+                runner = model.runner(task)  # The weights may change while an iterator is open.
+                if predict:
+                    yield from (predict(runner, example) for example in batch)
+                else:
+                    yield from task.results(runner, batch, tally)
         finally:  # The caller may drop an iterator before its end.
             task.warn(tally)
 

@@ -39,7 +39,8 @@ class Searcher:
         query_prompt: str | None = None,
         document_prompt: str | None = None,
     ) -> None:
-        task, self._runner = model.embedder()
+        task = model.embedder()
+        self._runner = model.runner(task)
         self._for_queries = task.for_role("query", query_prompt)
         self._for_documents = task.for_role("document", document_prompt)
         self.keeps_windows = self._for_documents.long_text == "whole"
@@ -106,7 +107,7 @@ class CrossEncoder:
     """
 
     def __init__(self, model: InferenceModel, label: str | None, argument: str) -> None:
-        task, self._runner = model.serving(ClassifyTask)
+        task, self._runner = model.serving(ClassifyTask), model.runner()
         if label is None and task.labels in ((), ("0", "1")):
             label = "1" if task.labels else None
         elif label not in task.labels:

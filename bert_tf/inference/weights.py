@@ -4,7 +4,7 @@ import hashlib
 import threading
 import zlib
 from collections.abc import Collection
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -27,6 +27,7 @@ _log = get_logger(__name__)
 _KEPT_FROM_CONFIG = ("finetuning_task", "sbert_ce_default_activation_function")
 _HEAD_KEYS = ("architectures", "id2label", "label2id", "problem_type")
 _LORA_VARIABLES = ("lora_kernel_a", "lora_kernel_b")
+_BUILDING = threading.Lock()
 
 
 class ModelWeights:
@@ -53,7 +54,6 @@ class ModelWeights:
         self._arrays = {name: _as_saved(array) for name, array in own.items()}
         self._stored_names = set(self._arrays)
         self._model: BertModel | None = None
-        self._building = threading.Lock()
         self._variables: dict[str, Any] = {}
         self._checksums: dict[str, int] = {}  # Of the variables as loaded, once a user has them.
 
@@ -78,7 +78,7 @@ class ModelWeights:
     @property
     def model(self) -> "BertModel":
         """The Keras model. Once it is built, its variables take the place of the arrays."""
-        with self._building:
+        with _BUILDING:
             if self._model is None:
                 self._model = self._build_model()
             return self._model
@@ -113,10 +113,9 @@ class ModelWeights:
     def may_change(self) -> bool:
         return bool(self._checksums)
 
-    def watch_for_changes(self) -> Self:
+    def watch_for_changes(self) -> None:
         """Notes the weights' checksums, before the layers go to someone who may train them."""
         self._checksums = self._checksums or self.checksums()
-        return self
 
     def checksums(self) -> dict[str, int]:
         """Computes a checksum of each of the Keras model's weights as it is now."""
@@ -137,7 +136,7 @@ class ModelWeights:
 
     def arrays(self) -> names.Weights:
         """Returns the weights as they are now, in float32: all that were loaded or trained."""
-        with self._building:
+        with _BUILDING:
             if self._model is None:
                 return dict(self._arrays)
         known = set(map(id, self._variables.values()))

@@ -52,6 +52,8 @@ class Forward(Protocol):
 class Runner:
     """Runs a Keras model, with one graph for all shapes. Several threads may use one at once."""
 
+    has_losses = True
+
     def __init__(self, forward: Forward, model: Any) -> None:
         self._forward, self.model = forward, model
         self._graphs: dict[tuple[str, ...], Any] = {}
@@ -157,6 +159,8 @@ def map_batches(
 class EngineRunner(Runner):
     """Runs a task's graph in an inference engine, in place of a Keras model."""
 
+    has_losses = False  # Each `loss` is NaN.
+
     def __init__(self, forward: Forward, session: Session) -> None:
         super().__init__(forward, None)
         self._session = session
@@ -181,7 +185,7 @@ class EngineRunner(Runner):
         stop_if_abandoned()
         outputs = self._session(batch)
         rows = len(next(iter(outputs.values())))
-        return {**outputs, "loss": np.full(rows, np.nan, np.float32)}  # The graph has none.
+        return {**outputs, "loss": np.full(rows, np.nan, np.float32)}
 
 
 class ExportedForward(Forward, Protocol):

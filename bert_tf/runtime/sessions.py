@@ -33,9 +33,12 @@ _ERRORS_ONLY = 3
 @functools.cache
 def import_engine(name: str) -> Any:
     """Imports `onnxruntime` or `openvino`, so that it sends nothing anywhere."""
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It stays, since it may be read after the import.
     with startup.hiding_modules({"openvino_telemetry"}):  # OpenVINO then uses a stub.
-        return importlib.import_module(name)
+        engine = importlib.import_module(name)
+    if name == "onnxruntime":  # The program may have imported it before the variable was set.
+        engine.disable_telemetry_events()
+    return engine
 
 
 def in_onnx_runtime(graph: OnnxGraph) -> Session:

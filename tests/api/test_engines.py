@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -37,7 +38,7 @@ def logits(model, inputs):
     """All that the model gives for the inputs, before it is decoded."""
     task = model._model.task
     sequences = task.encode([task.example_of(each, "") for each in inputs]).sequences
-    found = [each["logits"] for each in model._model.runner.run(sequences)]
+    found = [each["logits"] for each in model._model.runner().run(sequences)]
     return np.concatenate([each[each > -1e8] for each in found])
 
 
@@ -101,18 +102,25 @@ def test_threads_may_share_a_model(engine, toy):
     np.testing.assert_array_equal(together, list(map(model.embed, TEXTS)))
 
 
+def test_a_model_can_be_pickled_for_another_process(toy):
+    model = bert_tf.load(toy("topics"))
+    expected = model.classify("the river")
+    assert pickle.loads(pickle.dumps(model)).classify("the river") == expected
+
+
 @pytest.mark.parametrize(
     "options, engine",
     [({}, "tensorflow"), ({"engine": "openvino"}, "openvino"), ({"precision": "int8"}, ENGINES[0])],
 )
 def test_it_sees_each_change_that_fit_makes(options, engine, toy, tmp_path):
     model = bert_tf.load(toy("regressor"), **options)
-    scores = [model.classify("the river").score]
+    scores, waiting = [model.classify("the river").score], model.classify(iter(["the river"]))
     model.keras_model.compile(keras.optimizers.SGD(1e-3), "mse", run_eagerly=True)
     for _ in range(2):
         model.keras_model.fit({"input_ids": np.array([[2, 50, 3]])}, np.array([9.0]), verbose=0)
         scores.append(model.classify("the river").score)
     assert model.engine == engine and np.abs(np.diff(scores)).min() > 0.01
+    assert next(waiting).score == scores[-1]
     again = bert_tf.load(model.save(tmp_path), **options)
     assert again.classify("the river").score == pytest.approx(scores[-1], abs=1e-4)
 
@@ -127,7 +135,7 @@ def test_int8_is_scored_without_a_loss_and_saved_without_rounding(loaded, toy, t
         each / "model.safetensors" for each in (model.save(tmp_path), toy("regressor"))
     )
     assert saved.read_bytes() == source.read_bytes()
-    with pytest.raises(bert_tf.UserError, match="scores are losses"):
+    with pytest.raises(bert_tf.UserError, match="losses, which only TensorFlow"):
         bert_tf.load(toy("pretrained"), precision="int8").evaluate([{"text": "a b c"}])
 
 
@@ -142,19 +150,19 @@ def test_int8_is_scored_without_a_loss_and_saved_without_rounding(loaded, toy, t
 def test_stored_vectors_keep_their_name_on_any_engine(precision, fingerprint, toy):
     for engine in ["auto"] if precision == "int8" else ["auto", "tensorflow"]:
         model = bert_tf.load(toy("pretrained"), precision=precision, engine=engine)._model
-        assert model.runners.fingerprint(model.embedder()[0]) == fingerprint
+        assert model.runners.fingerprint(model.embedder()) == fingerprint
 
 
 def test_a_missing_engine_is_an_error_by_name_and_else_a_log_line(toy, monkeypatch, caplog):
     caplog.set_level(logging.INFO, "bert_tf")
     monkeypatch.setitem(sys.modules, "openvino", None)
-    with pytest.raises(bert_tf.UserError, match="openvino.* needs .*: pip install openvino"):
+    with pytest.raises(bert_tf.UserError, match="openvino.* needs more: pip install openvino"):
         bert_tf.load("no/such-model", engine="openvino")
     assert bert_tf.load(toy("topics"), precision="bfloat16").engine == "tensorflow"
     assert "a faster engine is missing (pip install openvino)" in caplog.text
-    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    monkeypatch.setitem(sys.modules, "onnx", None)
     assert bert_tf.load(toy("topics")).engine == "tensorflow"
-    with pytest.raises(bert_tf.UserError, match="int8.* needs .*: pip install onnxruntime"):
+    with pytest.raises(bert_tf.UserError, match="int8.* needs more: pip install onnx$"):
         bert_tf.load(toy("topics"), precision="int8")
 
 

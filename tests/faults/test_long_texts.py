@@ -206,7 +206,8 @@ def test_held_out_queries_go_by_the_best_window_and_skip_themselves(toy, loaded,
         "dev_file": Rows("dev", [{"query": "d0", "document": "d1", "relevance": 1}]),
     }
     prepared = prepare("embed", tmp_path, **flags)
-    by_set = prepared.dev_set.evaluate(loaded("pretrained")._model.embedder()[1])
+    model = loaded("pretrained")._model
+    by_set = prepared.dev_set.evaluate(model.runner(model.embedder()))
     assert by_set[""].scores["eval_ndcg_at_10"] == 1
 
 

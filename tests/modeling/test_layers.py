@@ -126,3 +126,23 @@ def test_fused_kernels_have_the_plain_ones_values_and_gradients():
         results.append([output, *tape.gradient(loss, tensors)])
     for plain, fused in zip(*results, strict=True):
         np.testing.assert_allclose(fused, plain, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(8, 1024), (1024, 8)])
+def test_a_small_models_product_has_the_usual_gradient(shape):
+    rng = np.random.default_rng(0)
+    sizes = (5, shape[0]), shape, (5, shape[1])
+    tokens, kernel, upstream = (tf.constant(rng.standard_normal(n, np.float32)) for n in sizes)
+    with tf.GradientTape() as tape:
+        tape.watch([tokens, kernel])
+        product = kernels.dense_product(tokens, kernel)
+    of_tokens, of_kernel = tape.gradient(product, [tokens, kernel], upstream)
+    np.testing.assert_allclose(product, tokens.numpy() @ kernel.numpy(), atol=1e-4)
+    np.testing.assert_allclose(of_tokens, upstream.numpy() @ kernel.numpy().T, atol=1e-4)
+    np.testing.assert_allclose(of_kernel, tokens.numpy().T @ upstream.numpy(), atol=1e-4)
+
+
+def test_a_dropout_mask_goes_by_the_flat_index():
+    seed = tf.constant(7, tf.uint32)
+    flat, shaped = (kernels.dropout(tf.ones(shape), seed, 0.5) for shape in ([210], [2, 3, 5, 7]))
+    np.testing.assert_array_equal(tf.reshape(shaped, [-1]), flat)

@@ -6,12 +6,15 @@ from unittest import mock
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
+from bert_tf import BertConfig
+from bert_tf.batching.packing import Shapes
 from bert_tf.training.feeding import MOST_SHAPES, ShapeBuckets
 from bert_tf.training.steps import CompiledTrainStep, LossScale, Step
 from tests.support import MODEL, assert_same_bits
 from tests.toy_models import one_random_layer
-from tests.training.test_step import REGRESSION, part, train_step
+from tests.training.test_step import REGRESSION, TASK, part, train_step
 
 
 def values_of(each):
@@ -62,6 +65,18 @@ def examples_of(lengths):
     mask = (np.arange(64) < lengths[:, None]).astype(np.int32)
     targets = np.zeros(len(lengths), np.float32)
     return {"input_ids": 7 * mask, "input_mask": mask, "segment_ids": 0 * mask, "targets": targets}
+
+
+def test_the_program_does_not_grow_with_the_batch():
+    task = TASK.replace(config=BertConfig(9, 8, 1, 4, 8))
+    whole, sizes = train_step("float32", kind=CompiledTrainStep, task=task), []
+    for rows in (2, 256):
+        batch = REGRESSION.pack(examples_of(np.full(rows, 64)), Shapes(few=True))
+        [inputs] = whole.inputs(Step([batch], np.uint32([1]), 0), scale=1.0)
+        inputs = tf.nest.map_structure(tf.constant, inputs)
+        program = whole.programs(inputs)[0].experimental_get_compiler_ir(inputs)
+        sizes.append(len(program(stage="stablehlo")))
+    assert sizes[1] < 1.2 * sizes[0]
 
 
 def test_batches_are_packed_into_few_shapes_and_an_outlier_still_fits():
