@@ -200,7 +200,7 @@ def test_weights_that_the_user_trains_are_saved_and_exported(tmp_path, toy):
     model.export(tmp_path / "google", format="google")
     assert model.export(tmp_path / "onnx", format="onnx").largest_difference < 1e-4
     for folder in ("model", "google"):
-        again = bert_tf.load(tmp_path / folder)
+        again = bert_tf.load(tmp_path / folder, engine=model.engine)
         assert again.tag("the pilot") == model.tag("the pilot")
         np.testing.assert_equal(again.keras_model.get_weights(), model.keras_model.get_weights())
 

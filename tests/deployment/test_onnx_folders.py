@@ -111,7 +111,7 @@ def test_an_embedding_model_keeps_its_own_vectors(tmp_path):
 
 
 def test_an_int8_export_that_loses_too_much_is_refused(loaded, tmp_path):
-    model, texts = loaded("regressor"), random_texts(200, 12)
+    model, texts = loaded("regressor", engine="tensorflow"), random_texts(200, 12)
     rows = [
         {"text": t, "score": r.score} for t, r in zip(texts, model.classify(texts), strict=True)
     ]

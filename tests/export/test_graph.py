@@ -21,7 +21,8 @@ def small_batches(monkeypatch):
 
 def in_graph(model):
     task = model._model.task
-    return pkgutil.resolve_name(registry.training_of(task).exporter)(task, model._model.runner)
+    runner = model._model.runners.runner(task, with_losses=True)  # That is TensorFlow's.
+    return pkgutil.resolve_name(registry.training_of(task).exporter)(task, runner)
 
 
 @pytest.mark.parametrize("lower, strip", [(True, True), (True, False), (False, False)])

@@ -12,6 +12,7 @@ from bert_tf.formats.sources import Rows
 from bert_tf.reports import review
 from bert_tf.retrieval import ranking, stored_vectors
 from bert_tf.tasks import registry
+from tests.export.test_graph import in_graph
 from tests.support import CLASSIFIER, INPUTS, ORACLE, TRANSFORMERS
 
 FAULTS = INPUTS / "faults"
@@ -79,10 +80,8 @@ def test_a_sure_window_outweighs_those_that_say_little(loaded):
 def test_a_graph_pools_windows_alike(loaded):
     import tensorflow as tf
 
-    from bert_tf.tasks.classify.export import ClassifyExporter
-
     model, pairs = loaded("pairs", max_seq_length=12), [(text, LONG) for text in DOCUMENTS]
-    graph = ClassifyExporter(model._model.task, model._model.runner)
+    graph = in_graph(model)
     found = graph.pairs(*map(tf.constant, zip(*pairs, strict=True)))["probabilities"]
     expected = [list(each.probabilities.values()) for each in model.classify(pairs)]
     np.testing.assert_allclose(found, expected, atol=1e-5)

@@ -132,9 +132,9 @@ def test_dense_layers_are_trained_and_kept(tmp_path):
         "embed", rows, init_checkpoint=start, output_dir=tmp_path, num_train_steps=2, dev_fraction=0
     )
     before, after, checkpoint = map(bert_tf.load, (start, tmp_path, tmp_path / "model.ckpt-2"))
+    np.testing.assert_array_equal(after.embed("tea"), checkpoint.embed("tea"))
     change = np.abs(after.encoder.dense_0.kernel.numpy() - before.encoder.dense_0.kernel.numpy())
     assert 0 < change.max() < 0.01 and after.max_seq_length == 24
-    np.testing.assert_array_equal(after.embed("tea"), checkpoint.embed("tea"))
 
 
 def test_texts_that_share_a_label_are_not_negatives(toy, tmp_path):

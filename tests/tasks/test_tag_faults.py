@@ -279,9 +279,9 @@ def test_a_published_tagger_gets_the_parts_of_joined_words_in_every_form(toy, tm
     del config["bert_tf_inputs"]
     (folder / "config.json").write_text(json.dumps(config))
     bert_tf.load(folder, max_seq_length=16).export(tmp_path / "copy", "huggingface")
-    model = bert_tf.load(tmp_path / "copy")
+    model = bert_tf.load(tmp_path / "copy", engine="tensorflow")
     assert [word.text for word in model.tag("ex-pilot").words] == ["ex", "-", "pilot"]
-    in_graph = TagExporter(model._model.task, model._model.runner).tag(tf.constant(["ex-pilot"]))
+    in_graph = TagExporter(model._model.task, model._model.runner()).tag(tf.constant(["ex-pilot"]))
     assert in_graph["words"].numpy().tolist() == [[b"ex", b"-", b"pilot"]]
 
 
