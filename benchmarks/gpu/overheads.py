@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import re
 import tempfile
 import time
 from pathlib import Path
@@ -37,7 +38,9 @@ def padding_and_program(workload: Workload, data: Path, work: Path) -> None:
     [inputs] = train_step.inputs(Step([packed], np.ones(1, np.uint32), 1e-5), scale=1.0)
     text = stablehlo(train_step.programs(inputs)[0], tf.nest.map_structure(tf.constant, inputs))
     padding = f"{1 - real / slots:.1%} padding, in {len(shapes)} shapes"
-    print(f"{workload.title}: {padding}; a program of {len(text) / 1e6:.2f} MB", flush=True)
+    bare = re.sub(r'(?m)^#loc.*\n| loc\((?:"[^"]*"|[^()]*)\)', "", text)
+    size = f"{len(text) / 1e6:.2f} MB, or {len(bare) / 1e6:.2f} without source locations"
+    print(f"{workload.title}: {padding}; a program of {size}", flush=True)
 
 
 def host_time(data: Path, work: Path) -> None:

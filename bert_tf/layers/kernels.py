@@ -109,12 +109,12 @@ def dropout(values: tf.Tensor, seed: tf.Tensor | None, rate: float) -> tf.Tensor
     key = _scramble(seed)
     # An odd stride of its own keeps one seed's mask from being a shifted copy of another's.
     stride = tf.bitwise.bitwise_or(_scramble(key + 1), 1)
-    # This is key + index * stride. XLA stores a range as a constant, so each axis has its own.
-    bits, shape = key, tf.shape(values)
-    for axis in range(values.shape.rank):
-        step = stride * tf.cast(tf.reduce_prod(shape[axis + 1 :]), tf.uint32)
-        bits = bits[..., None] + tf.cast(tf.range(shape[axis]), tf.uint32) * step
-    bits = _scramble(bits)
+    # Each value's index times the stride. XLA stores a range as a constant, so each axis has its own.
+    offsets = tf.constant(0, tf.uint32)
+    for size in tf.unstack(tf.shape(values)):
+        along_axis = tf.cast(tf.range(size), tf.uint32) * stride
+        offsets = tf.expand_dims(offsets * tf.cast(size, tf.uint32), -1) + along_axis
+    bits = _scramble(key + offsets)
     return tf.where(bits >= int(rate * 2**32), values / (1 - rate), tf.zeros_like(values))
 
 
