@@ -18,8 +18,8 @@ def main() -> None:
 
     speed = commands.add_parser("speed", help=students.speed.__doc__)
     speed.add_argument("dev_file", type=Path, help="tagged words")
-    speed.add_argument("models", nargs="+", help="the teacher, and then the others")
-    speed.add_argument("--rounds", type=int, default=3)
+    speed.add_argument("teacher")
+    speed.add_argument("student")
     speed.set_defaults(run=students.speed)
 
     serve = commands.add_parser("serve", help=serving.measure.__doc__)
@@ -27,6 +27,7 @@ def main() -> None:
     serve.add_argument("texts", type=Path, help="a TSV file with a header, and its texts first")
     serve.add_argument("--requests", type=int, default=5000)
     serve.add_argument("--clients", type=int, default=32)
+    serve.add_argument("--precision", default="float32")
     serve.set_defaults(run=serving.measure)
 
     arguments = parser.parse_args()

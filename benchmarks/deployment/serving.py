@@ -54,13 +54,14 @@ def measure(arguments: argparse.Namespace) -> None:
         line.split("\t")[0] for line in itertools.islice(itertools.cycle(lines), arguments.requests)
     ]
     environment = dict(os.environ)  # Loading a model sets variables that the server must choose.
-    model = bert_tf.load(arguments.model)
+    model = bert_tf.load(arguments.model, precision=arguments.precision)
     model.classify(texts[:256])
     started = time.perf_counter()
     expected = model.classify(texts)
     in_process = len(texts) / (time.perf_counter() - started)
 
     command = [sys.executable, "-m", "bert_tf", "serve", f"--model={arguments.model}", "--port=0"]
+    command.append(f"--precision={arguments.precision}")
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as server:
         try:
             assert server.stderr

@@ -1,17 +1,20 @@
 """What distilling buys."""
 
 import argparse
-import statistics
-import time
+import timeit
+from functools import partial
 
 import numpy as np
+from more_itertools import chunked
 
 import bert_tf
+from benchmarks.speed.stopwatch import spread
 from bert_tf.formats.tagging import TaggedDataOptions, read_sentences
 
 TEACHER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 TINY = "google/bert_uncased_L-2_H-128_A-2"
 LABELLED = 1000
+_SENTENCES_A_TURN = 256
 
 
 def sst2(arguments: argparse.Namespace) -> None:
@@ -36,19 +39,19 @@ def sst2(arguments: argparse.Namespace) -> None:
 
 
 def speed(arguments: argparse.Namespace) -> None:
-    """The seconds that taggers take from sentences to entities. They take turns."""
+    """A teacher in TensorFlow and its student in int8 take turns, from sentences to entities."""
     sentences = read_sentences(arguments.dev_file, TaggedDataOptions(), labelled=True).items
     words = [each.words for each in sentences]
-    models = {name: bert_tf.load(name) for name in arguments.models}
-    seconds: dict[str, list[float]] = {name: [] for name in models}
-    for _ in range(arguments.rounds):
-        for name, model in models.items():
-            model.tag(words[:8])
-            started = time.perf_counter()
-            model.tag(words)
-            seconds[name].append(time.perf_counter() - started)
-    first = statistics.median(seconds[arguments.models[0]])
-    for name, each in seconds.items():
-        median = statistics.median(each)
-        spread = f"{min(each):.1f} to {max(each):.1f}"
-        print(f"{name}: {median:.1f} s ({spread}), {first / median:.1f} times as fast")
+    teacher = bert_tf.load(arguments.teacher, engine="tensorflow")
+    student = bert_tf.load(arguments.student, precision="int8")
+    for model in (teacher, student):
+        model.tag(words[:8])
+    turns = [
+        [timeit.timeit(partial(model.tag, part), number=1) for model in (teacher, student)]
+        for part in chunked(words, _SENTENCES_A_TURN)
+    ]
+    slow, fast = np.sum(turns, axis=0)
+    ratios = [first / second for first, second in turns]
+    print(f"Teacher {slow:.1f} s, student {fast:.1f} s: {slow / fast:.2f} times as fast.")
+    print(f"By turn: {spread(ratios)}")
+    print(f"The student's F1 in int8: {student.evaluate(arguments.dev_file)['eval_f1']:.4f}")

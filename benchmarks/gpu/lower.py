@@ -54,9 +54,9 @@ def lower(run: Run, precision: str, count: int) -> Lowered:
         config=hugging_face_json(task.config),
         precision=precision,
         variable_shapes=shapes,
-        gradients=[stablehlo(gradients, batch) for batch in by_shape.values()],
+        gradients=[_stablehlo(gradients, batch) for batch in by_shape.values()],
         gradients_variables=variables_of(graph),
-        update=stablehlo(update, *update_inputs),
+        update=_stablehlo(update, *update_inputs),
         update_variables=update_variables,
         factors=factors.tolist(),
         batches=[
@@ -76,7 +76,7 @@ def _shape_of(batch: dict[str, np.ndarray]) -> tuple[tuple[int, ...], ...]:
     return tuple(array.shape for array in batch.values())
 
 
-def stablehlo(program: Any, *arguments: Any) -> str:
+def _stablehlo(program: Any, *arguments: Any) -> str:
     text: str = program.experimental_get_compiler_ir(*arguments)(stage="stablehlo")
     return text
 

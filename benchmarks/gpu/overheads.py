@@ -2,7 +2,6 @@
 
 import argparse
 import itertools
-import re
 import tempfile
 import time
 from pathlib import Path
@@ -10,7 +9,6 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.gpu.exchange import WORKLOADS, Workload
-from benchmarks.gpu.lower import stablehlo
 from benchmarks.gpu.setups import feeder_of, prepare
 from benchmarks.speed.workloads import BASE
 from bert_tf.base import files, startup
@@ -36,10 +34,13 @@ def padding_and_program(workload: Workload, data: Path, work: Path) -> None:
     model = run.task.build_model("mixed_bfloat16", skip_init=True)
     train_step = CompiledTrainStep(objectives, model, tf.distribute.get_strategy())
     [inputs] = train_step.inputs(Step([packed], np.ones(1, np.uint32), 1e-5), scale=1.0)
-    text = stablehlo(train_step.programs(inputs)[0], tf.nest.map_structure(tf.constant, inputs))
+    inputs = tf.nest.map_structure(tf.constant, inputs)
+    lowered = train_step.programs(inputs)[0].experimental_get_compiler_ir(inputs)
+    binary, text = (
+        len(lowered(stage=each)) / 1e6 for each in ("stablehlo_serialized", "stablehlo")
+    )
     padding = f"{1 - real / slots:.1%} padding, in {len(shapes)} shapes"
-    bare = re.sub(r'(?m)^#loc.*\n| loc\((?:"[^"]*"|[^()]*)\)', "", text)
-    size = f"{len(text) / 1e6:.2f} MB, or {len(bare) / 1e6:.2f} without source locations"
+    size = f"{binary:.2f} MB, or {text:.2f} MB as text"
     print(f"{workload.title}: {padding}; a program of {size}", flush=True)
 
 
