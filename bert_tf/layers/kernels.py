@@ -109,7 +109,7 @@ def dropout(values: tf.Tensor, seed: tf.Tensor | None, rate: float) -> tf.Tensor
     key = _scramble(seed)
     # An odd stride of its own keeps one seed's mask from being a shifted copy of another's.
     stride = tf.bitwise.bitwise_or(_scramble(key + 1), 1)
-    # Each value's index times the stride. XLA stores a range as a constant, so each axis has its own.
+    # Index times stride. XLA stores a range as a constant, so each axis gets a short one.
     offsets = tf.constant(0, tf.uint32)
     for size in tf.unstack(tf.shape(values)):
         along_axis = tf.cast(tf.range(size), tf.uint32) * stride
