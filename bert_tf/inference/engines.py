@@ -12,7 +12,7 @@ from bert_tf.checkpoints.model_files import ModelFiles
 from bert_tf.inference.weights import ModelWeights, digest
 from bert_tf.onnx_graphs.graph import PackedGraph
 from bert_tf.runtime import sessions
-from bert_tf.runtime.runner import EngineRunner, ExportRunner, Runner
+from bert_tf.runtime.runner import EngineRunner, ExportRunner, Int8Runner, Runner
 from bert_tf.tasks import registry
 from bert_tf.tasks.embed.task import EmbedTask
 from bert_tf.tasks.task import Task
@@ -126,6 +126,10 @@ class Runners:
         fused = engine == "onnxruntime"  # OpenVINO fuses attention by itself.
         graph = PackedGraph(task.config, self.weights.arrays(), self._precision == "int8", fused)
         task.to_onnx(graph)
+        if graph.int8:
+            return Int8Runner(
+                task, sessions.in_onnx_runtime(graph), sessions.in_onnx_runtime(graph, threads=1)
+            )
         if engine == "onnxruntime":
             return EngineRunner(task, sessions.in_onnx_runtime(graph))
         return EngineRunner(task, sessions.in_openvino(graph, self._precision == "bfloat16"))

@@ -106,7 +106,8 @@ class OnnxGraph:
         )
         if self.fused:
             model.opset_import.add(domain=_OWN_DOMAIN, version=1)
-        return model, {name: np.ascontiguousarray(each) for name, each in self._matrices.items()}
+        self._matrices = {n: np.ascontiguousarray(each) for n, each in self._matrices.items()}
+        return model, self._matrices
 
     # What the layers are made of.
 

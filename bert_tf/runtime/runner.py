@@ -4,15 +4,19 @@ TensorFlow is imported only once a Keras model runs.
 """
 
 import contextlib
+import contextvars
 import functools
+import itertools
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from bert_tf.base.errors import UserError
 from bert_tf.base.logs import progress_bar
+from bert_tf.base.workers import usable_cores
 from bert_tf.batching.packing import IGNORE_INDEX, Arrays, Shapes, token_grid
 from bert_tf.batching.sequences import Sequences, stop_if_abandoned
 from bert_tf.runtime.sessions import ExportSession, Session
@@ -24,7 +28,7 @@ if TYPE_CHECKING:
 
 USUAL_BATCH_SIZE = 8
 GPU_BATCH_SIZE = 128  # A guess at what keeps a GPU busy, and fits in a small one.
-_EXPORT_BATCH_SIZE = 4  # An export takes padded rows, and a few sorted ones have little padding.
+_ENGINE_BATCH_SIZE = 4  # Small batches stay in the cache, and sorted ones have little padding.
 # Batches are filled by tokens, so that all take about the same work and memory.
 TOKENS_AN_EXAMPLE = 128
 
@@ -53,6 +57,7 @@ class Runner:
     """Runs a Keras model, with one graph for all shapes. Several threads may use one at once."""
 
     has_losses = True
+    threads = 1  # The batches that run side by side.
 
     def __init__(self, forward: Forward, model: Any) -> None:
         self._forward, self.model = forward, model
@@ -71,7 +76,7 @@ class Runner:
             for count, end in zip(rows, np.cumsum(rows), strict=True):
                 yield {name: each[end - count : end] for name, each in outputs.items()}
 
-        return map_batches(self.batches(sequences, batch_size), run_batch, title)
+        return map_batches(self.batches(sequences, batch_size), run_batch, title, self.threads)
 
     def batches(self, sequences: Sequences, batch_size: int | None) -> list[np.ndarray]:
         """Returns the numbers of the sequences in each batch."""
@@ -148,11 +153,22 @@ def map_batches(
     batches: Sequence[np.ndarray],
     run_batch: Callable[[np.ndarray], Iterable[Arrays]],
     title: str | None = None,
+    threads: int = 1,
 ) -> list[Arrays]:
     """Runs each batch of sequence numbers, and returns the results in the sequences' order."""
-    results: dict[int, Arrays] = {}
-    for chosen in progress_bar(title, batches, unit="batch") if title else batches:
-        results.update(zip(chosen.tolist(), run_batch(chosen), strict=True))
+    context, pool = contextvars.copy_context(), ThreadPoolExecutor(threads)
+
+    def run(chosen: np.ndarray) -> list[tuple[int, Arrays]]:
+        outputs = context.copy().run(lambda: list(run_batch(chosen)))  # It has a server's limits.
+        return list(zip(chosen.tolist(), outputs, strict=True))
+
+    try:
+        found: Iterable[Any] = pool.map(run, batches) if threads > 1 else map(run, batches)
+        if title:
+            found = progress_bar(title, found, total=len(batches), unit="batch")
+        results = dict(itertools.chain.from_iterable(found))
+    finally:
+        pool.shutdown(cancel_futures=True)
     return [results[number] for number in range(len(results))]
 
 
@@ -170,7 +186,9 @@ class EngineRunner(Runner):
         lengths, batches = np.diff(sequences.starts), []
         left = np.argsort(-lengths, kind="stable")
         while len(left):
-            count = max((batch_size or USUAL_BATCH_SIZE) * TOKENS_AN_EXAMPLE // lengths[left[0]], 1)
+            count = max(
+                (batch_size or _ENGINE_BATCH_SIZE) * TOKENS_AN_EXAMPLE // lengths[left[0]], 1
+            )
             batches.append(left[:count])
             left = left[count:]
         return batches
@@ -188,6 +206,22 @@ class EngineRunner(Runner):
         return {**outputs, "loss": np.full(rows, np.nan, np.float32)}
 
 
+class Int8Runner(EngineRunner):
+    """In a large call, gives each core its own batches. Its many steps are too short to share."""
+
+    def __init__(self, forward: Forward, on_all_cores: Session, on_one_core: Session) -> None:
+        super().__init__(forward, on_all_cores)
+        self._side_by_side = EngineRunner(forward, on_one_core)
+        self._side_by_side.threads = usable_cores()
+
+    def run(
+        self, sequences: Sequences, batch_size: int | None = None, title: str | None = None
+    ) -> list[Arrays]:
+        if len(self.batches(sequences, batch_size)) < 2 * self._side_by_side.threads:
+            return super().run(sequences, batch_size, title)
+        return self._side_by_side.run(sequences, batch_size or _ENGINE_BATCH_SIZE // 2, title)
+
+
 class ExportedForward(Forward, Protocol):
     def outputs_of_export(self, session: ExportSession, examples: Arrays) -> Arrays: ...
 
@@ -202,7 +236,7 @@ class ExportRunner(EngineRunner):
     def batches(self, sequences: Sequences, batch_size: int | None) -> list[np.ndarray]:
         if self._one_at_a_time:
             return list(np.arange(len(sequences))[:, None])
-        return super().batches(sequences, batch_size or _EXPORT_BATCH_SIZE)
+        return super().batches(sequences, batch_size)
 
     def run_padded(self, examples: Arrays) -> Arrays:
         return self.run_packed(examples)

@@ -41,7 +41,7 @@ def import_engine(name: str) -> Any:
     return engine
 
 
-def in_onnx_runtime(graph: OnnxGraph) -> Session:
+def in_onnx_runtime(graph: OnnxGraph, threads: int | None = None) -> Session:
     from onnx import TensorProto, helper
 
     (model, matrices), options = graph.build(), import_engine("onnxruntime").SessionOptions()
@@ -54,7 +54,7 @@ def in_onnx_runtime(graph: OnnxGraph) -> Session:
     sizes = list(map(len, contents))
     options.add_external_initializers_from_files_in_memory(list(matrices), contents, sizes)
     options.add_session_config_entry("session.use_external_initializer_file_buffers_directly", "1")
-    session = _start_onnx_runtime(model.SerializeToString(), options)
+    session = _start_onnx_runtime(model.SerializeToString(), options, threads)
     session.contents = contents  # They must last as long as it does.
 
     def run(batch: Arrays) -> Arrays:
@@ -64,9 +64,9 @@ def in_onnx_runtime(graph: OnnxGraph) -> Session:
     return run
 
 
-def _start_onnx_runtime(model: bytes, options: Any) -> Any:
+def _start_onnx_runtime(model: bytes, options: Any, threads: int | None = None) -> Any:
     options.log_severity_level = _ERRORS_ONLY
-    options.intra_op_num_threads = usable_cores()
+    options.intra_op_num_threads = threads or usable_cores()
     options.enable_mem_pattern = False  # It would keep a plan for every shape that it meets.
     # Idle threads would spin, and take the cores from tokenizing and from a server's requests.
     options.add_session_config_entry("session.force_spinning_stop", "1")

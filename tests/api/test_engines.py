@@ -7,6 +7,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import keras
@@ -16,7 +17,7 @@ import tensorflow as tf
 
 import bert_tf
 from bert_tf.batching.packing import Shapes
-from bert_tf.batching.sequences import SequenceList
+from bert_tf.batching.sequences import AbandonedError, SequenceList, limiting_work
 from bert_tf.runtime.runner import EngineRunner
 from tests.support import ROOT
 from tests.toy_models import random_texts
@@ -82,6 +83,21 @@ def test_int8_is_near_float32_and_the_same_alone_as_in_a_batch(kind, loaded, toy
     assert np.median(np.abs(alone - together)) < 1e-5
 
 
+def test_int8_runs_a_large_call_side_by_side_and_stops_when_nobody_waits(toy, monkeypatch):
+    monkeypatch.setattr("bert_tf.runtime.runner.usable_cores", lambda: 2)
+    model, texts = bert_tf.load(toy("pretrained"), precision="int8"), random_texts(200, 30)
+    alone = np.array([model.embed(text) for text in texts])
+    assert np.median(np.abs(model.embed(texts) - alone).max(axis=1)) < 1e-5
+
+    caller = threading.current_thread()
+
+    def only_the_caller_waits():
+        return threading.current_thread() is caller
+
+    with limiting_work(10**9, only_the_caller_waits), pytest.raises(AbandonedError):
+        model.embed(texts)
+
+
 def test_no_batch_pads_many_short_texts_to_a_long_one(loaded):
     model, sequences = loaded("topics"), SequenceList(loaded("topics").tokenizer.vocabulary)
     for number, length in enumerate([500] + [1] * 400):
@@ -89,7 +105,7 @@ def test_no_batch_pads_many_short_texts_to_a_long_one(loaded):
     runner, sequences = EngineRunner(model._model.task, None), sequences.finish()
     batches = runner.batches(sequences, None)
     assert sorted(np.concatenate(batches)) == list(range(401))
-    assert max(sequences.take(each)["input_ids"].size for each in batches) <= 1024
+    assert max(sequences.take(each)["input_ids"].size for each in batches) <= 512
     flat = model._model.task.pack(sequences.take(batches[0]), Shapes(flat=True))
     assert flat["input_mask"].all()
 
