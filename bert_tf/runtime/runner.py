@@ -207,7 +207,7 @@ class EngineRunner(Runner):
 
 
 class Int8Runner(EngineRunner):
-    """In a large call, gives each core its own batches. Its many steps are too short to share."""
+    """Gives each core its own batches in a large call: its many steps are too short to share."""
 
     def __init__(self, forward: Forward, on_all_cores: Session, on_one_core: Session) -> None:
         super().__init__(forward, on_all_cores)
