@@ -18,7 +18,8 @@ _PUBLIC = {
     "families.config": ["BertConfig"],
     "inference.explaining": ["Explanation", "WordWeight"],
     "inference.model": ["LoadedModel", "load"],
-    "layers.blocks": ["DecoderBlock", "EncoderBlock", "SelfAttention"],
+    "layers.attention": ["SelfAttention"],
+    "layers.blocks": ["DecoderBlock", "EncoderBlock"],
     "layers.encoder": ["BertEncoder", "Embeddings", "Pooler"],
     "layers.heads": ["ClassificationHead", "MaskedLMHead"],
     "layers.models": [

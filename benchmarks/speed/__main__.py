@@ -29,7 +29,8 @@ class Benchmark:
             *(*_COMMAND, "create_pretraining_data", f"--input_file={corpus}"),
             *(f"--vocab_file={BASE}", f"--output_file={work}/wiki.tfrecord"),
         )
-        self._operations = watch(*_OURS, "prepare", work, data).figures
+        workloads = [name for name in arguments.only if name in TRAINING]
+        self._operations = watch(*_OURS, "prepare", work, data, "--only", *workloads).figures
 
     def run(self, part: str) -> None:
         if part in TRAINING:
@@ -48,7 +49,11 @@ class Benchmark:
         flags = ["run_pretraining", f"--input_file={self._work / name}"]
         flags += [f"--bert_size={workload.size}", f"--vocab_file={BASE}"]
         if workload.task:
-            flags = ["run_classifier", f"--task_name={workload.task}", f"--init_checkpoint={BASE}"]
+            flags = [
+                "run_classifier",
+                f"--task_name={workload.task}",
+                f"--init_checkpoint={workload.model}",
+            ]
             flags += [f"--data_dir={self._work / name}", f"--max_seq_length={length}"]
         flags += [
             "--do_train",
@@ -60,7 +65,7 @@ class Benchmark:
 
     def _train_peer(self, name: str, batches: str) -> dict[str, Watched]:
         workload = TRAINING[name]
-        model = BASE if workload.task else self._work / f"{workload.size}.config.json"
+        model = workload.model if workload.task else self._work / f"{workload.size}.config.json"
         command = (
             *self._peer,
             model,
@@ -89,8 +94,9 @@ class Benchmark:
             longer = self._train(name, length=512).seconds_a_step(last=workload.batches)
             self._note("The same, length 512 over length 128", ours=longer / step)
         self._note("The ceiling, GFLOP/s", ours=ceiling)
-        share = 100 * self._operations[name] / step / ceiling
-        self._note(f"{workload.title}, % of the ceiling", ours=share)
+        if name in self._operations:
+            share = 100 * self._operations[name] / step / ceiling
+            self._note(f"{workload.title}, % of the ceiling", ours=share)
         starts = {side: run.arrivals[0] for side, run in runs.items()}
         self._note(f"{workload.title}, s to the first update", **starts)
         if workload.batches > 1:

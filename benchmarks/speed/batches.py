@@ -20,12 +20,14 @@ from bert_tf.formats.classification import LabelledTexts
 from bert_tf.tokenization.tokenizer_files import Casing, load_tokenizer
 
 
-def write_all(data: Path, work: Path) -> dict[str, float]:
-    """Returns the operations in a timed step of each workload, in billions."""
+def write_all(data: Path, work: Path, names: list[str]) -> dict[str, float]:
+    """Returns the operations in a timed step of each of BERT's workloads, in billions."""
     from bert_tf.pretraining_data.reading import PretrainingRecords, index_shards
 
-    tokenizer, operations = load_tokenizer(find_vocab_file(BASE), Casing()), {}
-    for name, workload in TRAINING.items():
+    operations = {}
+    for name in names:
+        workload = TRAINING[name]
+        tokenizer = load_tokenizer(find_vocab_file(workload.model), Casing())
         config = BertConfig.from_size(workload.size, len(tokenizer.vocabulary))
         (work / f"{workload.size}.config.json").write_text(json.dumps(hugging_face_json(config)))
         if workload.task:
@@ -43,7 +45,8 @@ def write_all(data: Path, work: Path) -> dict[str, float]:
             stream = records.once(BATCH, workload.batches)
         chosen = list(itertools.islice(stream, workload.batches))
         _write(work / f"{name}.json", chosen)
-        operations[name] = float(np.mean([_operations(each, config) for each in chosen])) / 1e9
+        if workload.model == BASE:
+            operations[name] = float(np.mean([_operations(each, config) for each in chosen])) / 1e9
     return operations
 
 

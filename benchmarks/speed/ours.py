@@ -25,7 +25,7 @@ def ceiling(arguments: argparse.Namespace) -> dict[str, object]:
 
 
 def prepare(arguments: argparse.Namespace) -> dict[str, object]:
-    return dict(batches.write_all(arguments.data, Path(arguments.model)))
+    return dict(batches.write_all(arguments.data, Path(arguments.model), arguments.only))
 
 
 def main() -> None:
@@ -34,6 +34,7 @@ def main() -> None:
     parser.add_argument("action", choices=actions)
     parser.add_argument("model", nargs="?")
     parser.add_argument("data", type=Path, nargs="?")
+    parser.add_argument("--only", nargs="*", default=[])
     parser.add_argument("--precision", default="float32")
     arguments = parser.parse_args()
     take_over_the_process()

@@ -16,18 +16,16 @@ def autocast(arguments: argparse.Namespace) -> Any:
 def train(arguments: argparse.Namespace) -> None:
     """The batches come ready, padded to their longest example: reading costs the peer nothing."""
     batches = json.loads(arguments.data.read_text())
-    pretraining = "next_sentence_label" in batches[0]
-    kind = (
-        transformers.BertForPreTraining
-        if pretraining
-        else transformers.BertForSequenceClassification
-    )
-    if arguments.model.endswith(".json"):
+    if "next_sentence_label" in batches[0]:
         config = transformers.BertConfig.from_json_file(arguments.model)
         config.hidden_act = "gelu_pytorch_tanh"  # The same function as gelu_new, in one kernel.
-        model = kind._from_config(config, attn_implementation="sdpa")
-    else:
-        model = kind.from_pretrained(arguments.model, attn_implementation="sdpa")
+        model = transformers.BertForPreTraining._from_config(config, attn_implementation="sdpa")
+    else:  # It takes SDPA wherever the family has it.
+        model = transformers.AutoModelForSequenceClassification.from_pretrained(
+            arguments.model, num_labels=2, ignore_mismatched_sizes=True, dtype=torch.float32
+        )
+        if not getattr(model.config, "type_vocab_size", 0):
+            batches = [{k: v for k, v in b.items() if k != "token_type_ids"} for b in batches]
     optimizer = torch.optim.AdamW(model.train().parameters(), 2e-5, eps=1e-6, fused=True)
     forward = torch.compile(model, dynamic=True) if arguments.compile else model
     batches = (batches if arguments.compile else batches[:1]) + batches

@@ -52,6 +52,17 @@ class KnownKeys:
         """Returns a copy in which these keys have only these values."""
         return dataclasses.replace(self, fixed={**self.fixed, **values})
 
+    def extended(self, other: "KnownKeys") -> "KnownKeys":
+        """Returns the keys of both. What `other` says of a key goes first."""
+        fixed = {
+            key: value for key, value in self.fixed.items() if key not in other.harmless.split()
+        }
+        return KnownKeys(
+            honoured=f"{self.honoured} {other.honoured}",
+            harmless=f"{self.harmless} {other.harmless}",
+            fixed={**fixed, **other.fixed},
+        )
+
     def without_strays(self, content: Mapping[str, Any]) -> dict[str, Any]:
         """Drops the unknown keys, for a file whose own library is known to read none of them."""
         return {k: v for k, v in content.items() if k in self.fixed or self._allows(k, v)}

@@ -26,6 +26,7 @@ class Sequences:
     targets: np.ndarray  # [sequences, ...]
     example_index: np.ndarray  # [sequences]: the example that each is a window of.
     token_targets: np.ndarray | None = None  # [tokens]
+    has_closing_segment: bool = False  # A [CLS] that comes last has segment 2.
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -39,7 +40,8 @@ class Sequences:
         """Returns the sequences that follow each example's first."""
         is_later, lengths = np.diff(self.example_index, prepend=-1) == 0, np.diff(self.starts)
         tokens = np.repeat(is_later, lengths)
-        return Sequences(
+        return dataclasses.replace(
+            self,
             token_ids=self.token_ids[tokens],
             starts=np.cumsum([0, *lengths[is_later]]),
             first_segment_lengths=self.first_segment_lengths[is_later],
@@ -61,6 +63,8 @@ class Sequences:
             "segment_ids": (real & in_second).astype(np.int32),
             "targets": self.targets[examples],
         }
+        if self.has_closing_segment:
+            batch["segment_ids"][np.arange(len(examples)), lengths - 1] = 2
         if self.token_targets is not None:
             batch["token_targets"] = np.where(real, self.token_targets[places], IGNORE_INDEX)
         return batch
@@ -97,6 +101,7 @@ def concatenate(parts: Sequence[Sequences]) -> Sequences:
         targets=joined("targets"),
         example_index=np.arange(len(lengths)),
         token_targets=None if parts[0].token_targets is None else joined("token_targets"),
+        has_closing_segment=parts[0].has_closing_segment,
     )
 
 
@@ -121,9 +126,10 @@ class SequenceList:
     """Collects sequences, adding [CLS] and each [SEP]."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
-        self._cls = array("i", [vocabulary.cls_id]).tobytes()
-        self._sep = array("i", [vocabulary.sep_id]).tobytes()
-        self._between = self._sep * vocabulary.template.separators
+        cls, sep = (array("i", [id_]).tobytes() for id_ in (vocabulary.cls_id, vocabulary.sep_id))
+        self._cls_is_last = vocabulary.template.cls_is_last
+        self._opening, self._closing = (b"", sep + cls) if self._cls_is_last else (cls, sep)
+        self._between = sep * vocabulary.template.separators
         self._marks_second_text = bool(vocabulary.template.second_segment_id)
         self.example_index: list[int] = []
         # One buffer takes much less time and memory than an array for each sequence.
@@ -143,19 +149,21 @@ class SequenceList:
     def add(
         self, example: int, segments: Sequence[list[int]], token_targets: np.ndarray | None = None
     ) -> None:
-        """Adds a sequence of an example. `token_targets` covers [CLS] and [SEP] too."""
+        """Adds a sequence of an example. `token_targets` covers [CLS], which it has first, too."""
         self.add_bytes(example, [array("i", segment).tobytes() for segment in segments])
         if token_targets is not None:
-            self._token_targets.append(token_targets)
+            self._token_targets.append(
+                np.roll(token_targets, -1) if self._cls_is_last else token_targets
+            )
 
     def add_bytes(self, example: int, segments: Sequence[bytes]) -> None:
         """As `add`, for segments as `Tokenizer.encode_to_bytes` gives them."""
-        sequence = self._cls + self._between.join(segments) + self._sep
+        sequence = self._opening + self._between.join(segments) + self._closing
         count_work(len(sequence) // ID_BYTES)
         self.example_index.append(example)
         self._ids += sequence
         self._lengths.append(len(sequence) // ID_BYTES)
-        first = len(segments[0]) // ID_BYTES + 2
+        first = (len(self._opening) + len(segments[0])) // ID_BYTES + 1
         self._first_segment_lengths.append(first if self._marks_second_text else self._lengths[-1])
 
     def extend(self, other: "SequenceList") -> None:
@@ -181,6 +189,7 @@ class SequenceList:
             targets=np.zeros(len(self), np.float32) if targets is None else targets,
             example_index=np.array(self.example_index, int),
             token_targets=np.concatenate(self._token_targets) if self._token_targets else None,
+            has_closing_segment=self._cls_is_last and self._marks_second_text,
         )
 
 

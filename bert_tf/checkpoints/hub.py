@@ -13,7 +13,8 @@ from bert_tf.base.errors import UserError
 from bert_tf.base.logs import get_logger
 from bert_tf.checkpoints import adapters
 from bert_tf.families.config import BertConfig
-from bert_tf.tokenization.tokenizer_files import VOCAB_FILES
+from bert_tf.tokenization import definitions
+from bert_tf.tokenization.tokenizer_files import USUAL_VOCAB_FILES, VOCAB_FILES
 
 _log = get_logger(__name__)
 
@@ -23,7 +24,7 @@ PICKLE_FILES = "pytorch_model*.bin"
 MODULE_FILES = ("modules.json", "sentence_*_config.json", "config_sentence_transformers.json")
 _CONFIG_FILES = ("config.json", adapters.CONFIG_FILE)
 _DESCRIPTION_FILES = (
-    *VOCAB_FILES,
+    *USUAL_VOCAB_FILES,
     *("tokenizer_config.json", "added_tokens.json", "special_tokens_map.json"),
     *MODULE_FILES,
     *("[0-9]_*/config.json", "generation_config.json"),
@@ -84,7 +85,9 @@ def download(name: str, with_weights: bool) -> Path:
             raise UserError(f"{name}: {reason}") from None
     # The folder is named after its revision, which all other files must have too.
     if not _has_vocabulary(_snapshot(name, folder.name, _DESCRIPTION_FILES, _has_vocabulary)):
-        raise UserError(f"{name} has no vocab.txt and no tokenizer.json.")
+        _snapshot(name, folder.name, definitions.FILES, _has_vocabulary)
+    if not _has_vocabulary(folder):
+        raise UserError(f"{name} has no vocab.txt and no tokenizer.json, nor another tokenizer.")
     if with_weights and not _has_weights(_snapshot(name, folder.name, _WEIGHT_FILES, _has_weights)):
         local = repository.rpartition("/")[2]
         fetch = (

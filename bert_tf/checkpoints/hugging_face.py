@@ -96,11 +96,15 @@ def write(
     settings = content.get(source.INPUTS, {})
     if tokenizer:
         content.setdefault("pad_token_id", tokenizer.vocabulary.pad_id)
+        if not config.family.has_positions:  # Their default ids may lie past a new vocabulary.
+            first, last = tokenizer.vocabulary.cls_id, tokenizer.vocabulary.sep_id
+            content |= {"bos_token_id": first, "cls_token_id": first}
+            content |= {"eos_token_id": last, "sep_token_id": last}
         content[source.VOCAB_TOKENS] = len(tokenizer.vocabulary)
         # transformers cuts texts at this length, so a run does not impose its windows' size.
         limits = {} if names.STEP_NAME in content else settings
         length = min(limits.get("max_seq_length", math.inf), config.usable_positions)
-        save_tokenizer(tokenizer, folder, int(length))
+        save_tokenizer(tokenizer, folder, int(length), pads_left=config.pooling == "last")
     if sentence_modules.SETTING in settings:
         content[source.INPUTS] = _write_sentence_modules(folder, settings, weights, config)
     if sentence_modules.CROSS_ENCODER in settings:
@@ -117,7 +121,7 @@ def write(
         weights = {names.DECODER + names.WORDS: weights[names.WORDS], **weights}
     own = {name: w for name, w in weights.items() if not name.startswith(names.EMBEDDING)}
     own = names.stored_part(own, config.family, content)
-    stored = names.to_hugging_face(own, config.family, heads, content)
+    stored = names.to_hugging_face(own, config, heads, content)
     if config.decoder_layers:
         stored = _with_prefix(stored, "bert.", "encoder.")
     _write_file(stored, folder / hub.WEIGHTS_FILE)

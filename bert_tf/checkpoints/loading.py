@@ -16,8 +16,9 @@ from bert_tf.base.logs import get_logger
 from bert_tf.checkpoints import hugging_face, names
 from bert_tf.checkpoints.plan import ModelPlan
 from bert_tf.checkpoints.source import ModelSource
-from bert_tf.families.config import BertConfig, sinusoids
+from bert_tf.families.config import BertConfig
 from bert_tf.families.family import Family
+from bert_tf.families.positions import sinusoids
 
 _log = get_logger(__name__)
 
@@ -95,6 +96,9 @@ def warm_start(
     Returns the names of the weights that stay random, in whole or in part.
     """
     variables, weights = model.named_variables(), read_weights(source, known_heads)
+    spare_bias = weights.pop(names.SPARE_BIAS, None)
+    if spare_bias is not None and not weights[names.WORD_BIAS].any():
+        weights[names.WORD_BIAS] = spare_bias  # The trained one is the better start.
     if plan:
         weights = _resize_weights(weights, plan)
     unused = sorted(weights.keys() - variables.keys())
@@ -146,7 +150,7 @@ def _resize_weights(weights: names.Weights, plan: ModelPlan) -> names.Weights:
             weights[name] = _with_new_tokens(stored.astype(np.float32), plan)
         elif plan.adds_positions and name.endswith(names.POSITIONS):
             weights[name] = _with_new_positions(stored, config)
-    if plan.kept_layers and not config.family.shares_layers:
+    if plan.kept_layers:
         weights = _with_only_layers(weights, plan.kept_layers)
     if plan.drops_dense_layers:
         weights = {n: array for n, array in weights.items() if not n.startswith(names.EMBEDDING)}

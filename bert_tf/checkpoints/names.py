@@ -14,7 +14,7 @@ import numpy as np
 
 from bert_tf.base.errors import name_some
 from bert_tf.families.bert import BERT, MASKED_LM_NAMES, NEXT_SENTENCE_NAMES
-from bert_tf.families.config import ENCODER_DECODER, FAMILIES, bert_classes
+from bert_tf.families.config import ENCODER_DECODER, FAMILIES, BertConfig, bert_classes
 from bert_tf.families.family import (
     UNTIED_BIAS,
     UNTIED_WORDS,
@@ -36,6 +36,8 @@ DECODER = "decoder/"  # What follows it is named as in a BERT with a masked-LM h
 WORDS = "bert/embeddings/word_embeddings"
 POSITIONS = "bert/embeddings/position_embeddings"
 WORD_BIAS = "cls/predictions/output_bias"
+# Where a file's two copies of that bias differ, transformers computes with the decoder's. So do we.
+SPARE_BIAS = "cls/predictions/spare_bias"
 
 # transformers stores a tied weight under either of its two names, or under both.
 _TIED = {
@@ -83,6 +85,10 @@ GENERATOR = Head((ENCODER_DECODER,), within("decoder", "decoder", MASKED_LM_NAME
 NUM_MARKERS = 4  # The relation head reads the start and the end marker of two entities.
 
 
+def _names_in(family: Family, head: Head) -> WeightNames:
+    return head.names | family.reader_names if head is READER else head.names
+
+
 def _translate(name: str, table: WeightNames) -> str | None:
     """Looks a name up in a table in which "{n}" stands for a layer's number."""
     if name in table:
@@ -99,22 +105,28 @@ def _transposed_if_kernel(name: str, array: np.ndarray) -> np.ndarray:
 
 
 def to_hugging_face(
-    weights: Weights, family: Family, heads: Sequence[Head], head_config: Mapping[str, Any]
+    weights: Weights, config: BertConfig, heads: Sequence[Head], head_config: Mapping[str, Any]
 ) -> Weights:
     """Translates weights for the class that `head_config` names. An unknown name stays."""
-    table = {ours: theirs for head in heads for ours, theirs in head.names.items()}
+    table = {
+        ours: theirs for head in heads for ours, theirs in _names_in(config.family, head).items()
+    }
+    family, stored = config.family, {}
     table |= family.weight_names
     if CLASSIFIER.is_named_by(head_config):
         table |= family.classifier_names
-    return {
-        _translate(name, table) or name: np.asarray(_transposed_if_kernel(name, array), order="C")
-        for name, array in weights.items()
-    }
+    if SPARE_BIAS in weights:
+        table |= {SPARE_BIAS: table[WORD_BIAS], WORD_BIAS: table.get(UNTIED_BIAS, UNTIED_BIAS)}
+    for name, array in weights.items():
+        theirs, array = _translate(name, table) or name, _transposed_if_kernel(name, array)
+        shaped = family.write_weight(theirs, array, config.num_attention_heads)
+        stored[theirs] = np.asarray(shaped, order="C")
+    return stored
 
 
 def from_hugging_face(stored: Weights, family: Family, heads: Sequence[Head]) -> Weights:
     """Translates weights back. A name of several heads goes to the first; an unknown one stays."""
-    of_heads = (head.names for head in reversed(heads))
+    of_heads = (_names_in(family, head) for head in reversed(heads))
     tables = (BERT.weight_names, *of_heads, family.weight_names, family.classifier_names)
     table = {theirs: ours for names in tables for ours, theirs in names.items()}
     weights = {}
@@ -122,11 +134,13 @@ def from_hugging_face(stored: Weights, family: Family, heads: Sequence[Head]) ->
     for name in sorted(stored, key=lambda name: ".pooler." not in name):
         if not name.endswith("embeddings.position_ids"):  # 0, 1, 2, ...: not a weight.
             ours = _translate(name, table) or name
-            weights[ours] = _transposed_if_kernel(ours, stored[name])
+            weights[ours] = _transposed_if_kernel(ours, family.read_weight(name, stored[name]))
     for copy, name in _TIED.items():
         array = weights.get(copy)
         if array is not None and np.array_equal(weights.setdefault(name, array), array):
             del weights[copy]
+    if UNTIED_BIAS in weights:
+        weights[SPARE_BIAS], weights[WORD_BIAS] = weights[WORD_BIAS], weights.pop(UNTIED_BIAS)
     return weights
 
 
@@ -147,8 +161,10 @@ def stored_part(weights: Weights, family: Family, head_config: Mapping[str, Any]
     """Leaves out the pooler and the next-sentence head where the family's class has none."""
     if family.has_next_sentence:
         return weights
-    pools = not bert_classes(head_config).isdisjoint(("BertModel", "BertForMultipleChoice"))
-    has_pooler = CLASSIFIER.is_named_by(head_config) or (family.has_pooler and pools)
+    pooling = (*CLASSIFIER.architectures, *family.pooler_classes)
+    if family.has_pooler:
+        pooling += ("BertModel", "BertForMultipleChoice")
+    has_pooler = not bert_classes(head_config).isdisjoint(pooling)
     lacking = (NEXT_SENTENCE,) if has_pooler else (NEXT_SENTENCE, POOLER)
     return {name: array for name, array in weights.items() if not name.startswith(lacking)}
 
@@ -176,6 +192,11 @@ def is_training_state(name: str) -> bool:
 def is_head(name: str) -> bool:
     """Whether a checkpoint may lack this weight. Some published encoders lack even the pooler."""
     return not name.startswith("bert/") or name.startswith(POOLER)
+
+
+def unused_by_token_heads(family: Family) -> tuple[str, ...]:
+    """Prefixes of the encoder's weights that a head on single tokens does not depend on."""
+    return () if family.pools_tokens else (POOLER,)
 
 
 def encoder_of(model: Any) -> Any:

@@ -7,10 +7,10 @@ from typing import Literal
 
 from bert_tf.base.errors import UserError
 from bert_tf.base.options import PathName, option
-from bert_tf.checkpoints import model_files, source
+from bert_tf.checkpoints import model_files, names, source
 from bert_tf.checkpoints.model_files import TokenizerOptions
 from bert_tf.checkpoints.source import ModelSource
-from bert_tf.families.config import BertConfig, architecture_differences, without_decoder
+from bert_tf.families.config import FAMILIES, BertConfig, architecture_differences, without_decoder
 from bert_tf.tokenization import spacing, tokenizer_files
 from bert_tf.tokenization.tokenizer_files import Casing, read_vocabulary
 from bert_tf.tokenization.wordpiece import Tokenizer
@@ -31,6 +31,9 @@ class ModelOptions(TokenizerOptions):
     bert_size: Literal["tiny", "mini", "small", "medium", "base", "large"] | None = option(
         None, "The architecture by its size, in place of a config file."
     )
+    model_type: str | None = option(
+        None, f"The family of a new --bert_size: one of {', '.join(FAMILIES)}. By default bert."
+    )
     vocab_file: PathName | None = option(
         None, "The vocabulary: a vocab.txt or a tokenizer.json, or a model's folder or name."
     )
@@ -40,6 +43,13 @@ class ModelOptions(TokenizerOptions):
         minimum=1,
         maximum=100_000,
     )
+
+    def check(self) -> None:
+        super().check()
+        if self.model_type not in (None, *FAMILIES):
+            raise UserError(
+                f"--model_type must be one of {', '.join(FAMILIES)}, not {self.model_type!r}."
+            )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,7 +63,7 @@ class ModelPlan:
     new_tokens: Mapping[int, list[int]] = dataclasses.field(default_factory=dict)
     adds_positions: bool = False
     adds_averaging_block: bool = False
-    kept_layers: Sequence[int] = ()  # The layers of `init` that a shallower model takes.
+    kept_layers: Sequence[int] = ()  # The layers of `init` whose weights a shallower model takes.
     drops_dense_layers: bool = False  # Those that follow an embedding model's pooling.
 
     def check_length(self, length: int, origin: str) -> None:
@@ -101,11 +111,20 @@ def plan_model(
         marker_rows = dict(enumerate(map(tokenizer.word_ids, markers), len(tokenizer.vocabulary)))
 
     config = _resized(_choose_config(options, models, tokenizer), options, new_tokens | marker_rows)
+    if options.model_type not in (None, config.model_type):
+        raise UserError(
+            f"--model_type={options.model_type} is for a new model, but this one is "
+            f"{config.family.title}. Leave it out, or give --bert_size in its place."
+        )
     start = init.config() if init else None
     stored_rows = start.vocab_size if start else 0
     new_tokens |= {number: row for number, row in marker_rows.items() if number >= stored_rows}
     config = adapt_config(config, bool(models))
     averages = mean_in_cls and init is not None and list(init.pooling().pooling) != ["cls"]
+    if mean_in_cls and "classifier_pooling" in config.family.config_defaults:  # It needs no layer.
+        config = dataclasses.replace(config, classifier_pooling="mean" if averages else "cls")
+        averages = False
+    averages |= mean_in_cls and config.pooling == "last"  # Which is refused below.
     begun = (earlier.config() or config) if earlier else None  # It has that layer already.
     if averages and not (begun and begun.num_hidden_layers == config.num_hidden_layers):
         config = config.with_averaging_layer()
@@ -147,6 +166,8 @@ def _choose_tokenizer(
     own = [m.vocab_file for m in models if m.vocab_file and source.lies_in(m, output_dir)]
     stated = [records_casing or Casing(), *map(tokenizer_files.stored_casing, own + candidates)]
     tokenizer = tokenizer_files.load_tokenizer(candidates[0], options.casing, _first_stated(stated))
+    if not own and models and names.PRETRAINING.is_named_by(models[0].head_config()):
+        tokenizer = tokenizer_files.as_pretrained(tokenizer, candidates[0])
     if own:  # A run keeps the tokens that it added, and the layout of its sequences.
         begun, start = read_vocabulary(own[0]), tokenizer.vocabulary
         differs = begun.added or len(begun) > len(start) or begun.template != start.template
@@ -202,12 +223,14 @@ def _choose_config(
     if options.bert_config_file:
         return BertConfig.from_file(options.bert_config_file)
     if options.bert_size and stored:
-        sized = BertConfig.from_size(options.bert_size, stored[0].vocab_size)
+        model_type = options.model_type or stored[0].model_type
+        sized = BertConfig.from_size(options.bert_size, stored[0].vocab_size, model_type)
         return sized if architecture_differences(sized, stored[0]) else stored[0]
     if options.bert_size:
         if tokenizer is None:
             raise UserError("--bert_size needs --vocab_file, for the size of the vocabulary.")
-        return BertConfig.from_size(options.bert_size, len(tokenizer.vocabulary))
+        tokens = len(tokenizer.vocabulary)
+        return BertConfig.from_size(options.bert_size, tokens, options.model_type or "bert")
     if stored:
         return stored[0]
     if models:
@@ -225,11 +248,8 @@ def _resized(
             f"--max_position_embeddings={positions}, but the model has {config.usable_positions} "
             "already. For shorter sequences, give --max_seq_length."
         )
-    return dataclasses.replace(
-        config,
-        vocab_size=max(config.vocab_size, max(new_tokens, default=0) + 1),
-        max_position_embeddings=positions + config.position_offset,
-    )
+    vocab_size = max(config.vocab_size, max(new_tokens, default=0) + 1)
+    return dataclasses.replace(config.with_positions(positions), vocab_size=vocab_size)
 
 
 def _as_start(start: BertConfig, config: BertConfig, may_grow: bool) -> BertConfig:
@@ -238,6 +258,7 @@ def _as_start(start: BertConfig, config: BertConfig, may_grow: bool) -> BertConf
     changes = {name: max(getattr(start, name), getattr(config, name)) for name in sizes}
     if config.num_hidden_layers <= start.num_hidden_layers + int(may_grow):
         changes["num_hidden_layers"] = config.num_hidden_layers
+        changes["num_hidden_groups"] = min(start.num_hidden_groups, config.num_hidden_groups)
     return dataclasses.replace(start, **changes)
 
 

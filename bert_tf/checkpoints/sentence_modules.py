@@ -19,8 +19,7 @@ SETTING = "embedding"  # The pooling config's key among a task's settings.
 CROSS_ENCODER = "cross_encoder"  # And that of a cross-encoder's prompts.
 MODULES_FILE = "modules.json"
 _ENCODER_FILE, _MODEL_FILE = "sentence_bert_config.json", "config_sentence_transformers.json"
-# Early releases named the encoder's file after its family. The first that is there counts.
-_FAMILIES = ("bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
+
 _MALFORMED = "{}, or a file that it names, is malformed"
 IDENTITY, SIGMOID = "torch.nn.modules.linear.Identity", "torch.nn.modules.activation.Sigmoid"
 
@@ -198,7 +197,8 @@ def _read_pooling(folder: Path, modules: list[tuple[str, Path]]) -> PoolingConfi
 
 def _read_encoder(folder: Path, outputs: Sequence[str]) -> dict[str, Any]:
     """Reads the lengths and the casing, under their names in a `PoolingConfig`."""
-    paths = (folder / f"sentence_{family}_config.json" for family in _FAMILIES)
+    # Early releases named this file after the encoder's family.
+    paths = (folder / "sentence_bert_config.json", *sorted(folder.glob("sentence_*_config.json")))
     path = next((path for path in paths if path.exists()), None)
     stated = dict(_flattened(files.read_json(path) if path else {}))
     known = _KNOWN_IN_ENCODER.fixing(dict(zip(_OUTPUT_KEYS, outputs, strict=True)))

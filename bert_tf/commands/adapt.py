@@ -12,9 +12,9 @@ from bert_tf.base.guard import Ledger
 from bert_tf.base.options import REQUIRED, Patterns, group, internal, option, workers_option
 from bert_tf.checkpoints import source
 from bert_tf.checkpoints.model_files import tokens_to_add
-from bert_tf.checkpoints.plan import plan_model
+from bert_tf.checkpoints.plan import ModelPlan, plan_model
 from bert_tf.commands import running, train
-from bert_tf.families.config import SIZES
+from bert_tf.families.config import SIZES, BertConfig
 from bert_tf.formats.sources import Rows, data_option
 from bert_tf.inference.model import LoadedModel
 from bert_tf.pretraining_data import from_texts, vocabulary
@@ -243,6 +243,9 @@ def _make_records(
         length = record_length(plan, options.max_seq_length)
         vocab_file = save_tokenizer(plan.tokenizer, folder)
         nsp_weight = settled_nsp_weight(plan, nsp_weight)
+    else:
+        outline = BertConfig.from_size(str(model.bert_size), 1, model.model_type or "bert")
+        nsp_weight = settled_nsp_weight(ModelPlan(outline, None, None), nsp_weight)
 
     corpus = _make_corpus(options, inputs)
     sentence_pairs = _has_pairs(corpus) if nsp_weight is None else bool(nsp_weight)

@@ -198,13 +198,17 @@ def _plan_student(teacher: ModelFiles, options: DistillOptions) -> ModelPlan:
             )
 
     def shallower(config: BertConfig, has_weights: bool) -> BertConfig:
-        depth = len(layers) or config.num_hidden_layers
-        return dataclasses.replace(without_decoder(config), num_hidden_layers=depth)
+        if not layers:
+            return without_decoder(config)
+        if source.earlier_run(options.folder):  # The config is the begun student's.
+            return dataclasses.replace(config, num_hidden_layers=len(layers))
+        return without_decoder(config).with_layers(layers)
 
     start = ModelOptions(init_checkpoint=options.student or options.teacher)
     plan = plan_model(start, options.folder, adapt_config=shallower)
+    kept = sorted(set(map(teacher.config.layer_at, layers)))
     return dataclasses.replace(
-        plan, tokenizer=teacher.tokenizer, kept_layers=layers, drops_dense_layers=not layers
+        plan, tokenizer=teacher.tokenizer, kept_layers=kept, drops_dense_layers=not layers
     )
 
 

@@ -4,7 +4,7 @@ import dataclasses
 import os
 import re
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,26 @@ import numpy as np
 from bert_tf.base import files
 from bert_tf.base.errors import UserError
 from bert_tf.base.options import PathName
-from bert_tf.base.settings import KnownKeys
+from bert_tf.base.settings import KnownKeys, refusing_malformed
+from bert_tf.families import positions
+from bert_tf.families.albert import ALBERT
 from bert_tf.families.bert import BERT
+from bert_tf.families.deberta import DEBERTA
 from bert_tf.families.distilbert import DISTILBERT
+from bert_tf.families.electra import ELECTRA
 from bert_tf.families.family import Family
+from bert_tf.families.modernbert import MODERNBERT
+from bert_tf.families.mpnet import MPNET
 from bert_tf.families.roberta import CAMEMBERT, ROBERTA, XLM_ROBERTA
+from bert_tf.families.xlnet import XLNET
 
-FAMILIES = {each.model_type: each for each in (BERT, DISTILBERT, ROBERTA, XLM_ROBERTA, CAMEMBERT)}
+FAMILIES = {
+    family.model_type: family
+    for family in (
+        *(BERT, DISTILBERT, ROBERTA, XLM_ROBERTA, CAMEMBERT),
+        *(ALBERT, ELECTRA, MPNET, MODERNBERT, DEBERTA, XLNET),
+    )
+}
 ENCODER_DECODER = "EncoderDecoderModel"  # Its class has no family's prefix.
 
 # Layers and hidden size. Heads are 64 wide and the feed-forward layer is four times as wide.
@@ -46,6 +59,12 @@ ACTIVATIONS = ("gelu_tanh", "gelu_erf", *_PLAIN_ACTIVATIONS)
 _MOST_LAYERS = 1_000
 # Neither spelling has a key for these, so they are written only where they are not the default.
 _OUR_OWN = ("position_embeddings", "decoder_layers", "shares_embeddings")
+# A family has only those of these fields for which it states a default.
+_PARTICULAR = (
+    *("embedding_size", "num_hidden_groups", "position_buckets", "max_relative_positions"),
+    *("local_attention", "local_layers", "global_rope_theta", "local_rope_theta"),
+    "classifier_pooling",
+)
 _SHARES_EMBEDDINGS = "bert_tf_shares_embeddings"
 
 # The fields that give weights their meaning, and the most that each may be. The others may change
@@ -68,6 +87,9 @@ class BertConfig:
     `model_type` names the family, and `hidden_act` is one of `ACTIVATIONS`. The first token has
     position `position_offset`. `position_embeddings` is "learned" or "sinusoidal". A decoder has
     the encoder's sizes, and with `shares_embeddings` its word embeddings.
+
+    The fields from `embedding_size` on are those of some families, with transformers' meanings.
+    `local_layers` numbers the layers in which a token sees only `local_attention` neighbours.
     """
 
     vocab_size: int
@@ -88,8 +110,18 @@ class BertConfig:
     position_embeddings: str = "learned"
     decoder_layers: int = 0
     shares_embeddings: bool = True
+    embedding_size: int | None = None
+    num_hidden_groups: int = 1
+    position_buckets: int = -1
+    max_relative_positions: int = -1
+    local_attention: int = 128
+    local_layers: tuple[int, ...] = ()
+    global_rope_theta: float = 160_000.0
+    local_rope_theta: float = 10_000.0
+    classifier_pooling: str = "cls"
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "local_layers", tuple(self.local_layers))  # JSON makes it a list.
         for name, most in ARCHITECTURE.items():
             value = getattr(self, name)
             if type(value) is not int or not 1 <= value <= most:
@@ -122,6 +154,36 @@ class BertConfig:
             raise UserError(f"decoder_layers must be a whole number from 0 to {_MOST_LAYERS:,}.")
         if self.decoder_layers and self.model_type != "bert":
             raise UserError(f"Only a BERT can have a decoder, but this is {self.family.title}.")
+        self._check_particular_fields()
+
+    def _check_particular_fields(self) -> None:
+        for name in _PARTICULAR:
+            value = getattr(self, name)
+            if value != getattr(BertConfig, name) and name not in self.family.config_defaults:
+                raise UserError(f"{self.family.title} has no {name}.")
+        is_bucketed = self.position_buckets not in (-1, 0)
+        limits = {
+            "embedding_size": (self.word_size, 1, ARCHITECTURE["hidden_size"]),
+            "num_hidden_groups": (self.num_hidden_groups, 1, self.num_hidden_layers),
+            "max_relative_positions": (self.relative_reach, 1, 1_000_000),
+            "position_buckets": (self.position_buckets if is_bucketed else 4, 4, 1_000_000),
+            "local_attention": (self.local_attention, 2, 1_000_000),
+        }
+        for name, (value, least, most) in limits.items():
+            if type(value) is not int or not least <= value <= most:
+                raise UserError(
+                    f"{name} must be a whole number from {least} to {most:,}, not "
+                    f"{reprlib.repr(value)}."
+                )
+        if is_bucketed and self.position_buckets // 2 >= self.relative_reach - 1:
+            raise UserError("position_buckets must be under twice max_relative_positions.")
+        for name in ("global_rope_theta", "local_rope_theta"):
+            if not isinstance(value := getattr(self, name), int | float) or not value > 0:
+                raise UserError(f"{name} must be a number above 0, not {value!r}.")
+        if self.classifier_pooling not in ("cls", "mean"):
+            raise UserError("classifier_pooling must be cls or mean.")
+        if self.family.attention == "rotary" and self.head_size % 2:
+            raise UserError("hidden_size must give each attention head an even size.")
 
     @property
     def family(self) -> Family:
@@ -133,9 +195,53 @@ class BertConfig:
         return self.max_position_embeddings - self.position_offset
 
     @property
+    def head_size(self) -> int:
+        return self.hidden_size // self.num_attention_heads
+
+    @property
+    def word_size(self) -> int:
+        """The width of the embeddings, before any projection."""
+        return self.hidden_size if self.embedding_size is None else self.embedding_size
+
+    @property
+    def projects_embeddings(self) -> bool:
+        return self.family.always_projects or self.word_size != self.hidden_size
+
+    @property
     def distinct_layers(self) -> int:
         """How many of the encoder's layers have weights of their own."""
-        return 1 if self.family.shares_layers else self.num_hidden_layers
+        return self.num_hidden_groups if self.family.shares_layers else self.num_hidden_layers
+
+    def layer_at(self, depth: int) -> int:
+        """The number of the weights that serve at this depth, counted from 0."""
+        return depth * self.distinct_layers // self.num_hidden_layers
+
+    def window(self, depth: int) -> int | None:
+        """How far a token sees to each side in a local layer, or None in any other."""
+        return self.local_attention // 2 if depth in self.local_layers else None
+
+    def rope_theta(self, depth: int) -> float:
+        return self.local_rope_theta if depth in self.local_layers else self.global_rope_theta
+
+    @property
+    def relative_reach(self) -> int:
+        """The distance from which disentangled attention tells no positions apart."""
+        is_stated = self.max_relative_positions not in (-1, 0)
+        return self.max_relative_positions if is_stated else self.max_position_embeddings
+
+    def relative_table(self) -> tuple[np.ndarray, tuple[int, int]]:
+        """Returns each offset's row in the table that the layers share, and the table's shape."""
+        if self.family.attention == "biased":
+            return positions.bias_buckets(), (positions.BIAS_BUCKETS, self.num_attention_heads)
+        is_exact = self.position_buckets < 1
+        span = self.relative_reach if is_exact else self.position_buckets
+        rows = positions.log_buckets(span, self.relative_reach, is_exact)
+        return rows, (2 * span, self.hidden_size)
+
+    @property
+    def pooling(self) -> str:
+        """What the pooler reads of a sequence: "cls", "last" or "mean"."""
+        return "mean" if self.classifier_pooling == "mean" else self.family.pooling
 
     @property
     def is_pre_norm(self) -> bool:
@@ -145,9 +251,26 @@ class BertConfig:
         """Whether the model can be given this segment id. A family without segments ignores it."""
         return segment_id < self.type_vocab_size or not self.family.has_segments
 
+    def with_layers(self, depths: Sequence[int]) -> "BertConfig":
+        """The config of a model that keeps only the layers at these depths."""
+        groups = len(set(map(self.layer_at, depths))) if self.family.shares_layers else 1
+        local = tuple(new for new, old in enumerate(depths) if old in self.local_layers)
+        return dataclasses.replace(
+            self, num_hidden_layers=len(depths), num_hidden_groups=groups, local_layers=local
+        )
+
+    def with_positions(self, count: int) -> "BertConfig":
+        """The config for sequences of so many tokens. Each distance keeps its meaning."""
+        if count == self.usable_positions:
+            return self
+        reach = self.relative_reach if self.family.attention == "disentangled" else -1
+        return dataclasses.replace(
+            self, max_position_embeddings=count + self.position_offset, max_relative_positions=reach
+        )
+
     def with_averaging_layer(self) -> "BertConfig":
         """The config with one more layer, in which `--few_shot` averages the tokens into [CLS]."""
-        if self.family.shares_layers or self.is_pre_norm:
+        if self.family.shares_layers or self.is_pre_norm or self.pooling != "cls":
             raise UserError(
                 f"--few_shot adds a post-norm layer of its own, which {self.family.title} has no "
                 "place for. Leave it out, or start from a model of another family."
@@ -155,12 +278,22 @@ class BertConfig:
         return dataclasses.replace(self, num_hidden_layers=self.num_hidden_layers + 1)
 
     @classmethod
-    def from_size(cls, size: str, vocab_size: int) -> "BertConfig":
-        """One of the published sizes of BERT, from "tiny" to "large"."""
+    def from_size(cls, size: str, vocab_size: int, model_type: str = "bert") -> "BertConfig":
+        """One of the published sizes of BERT, from "tiny" to "large", in any family."""
         if size not in SIZES:
             raise UserError(f"The size must be one of {', '.join(SIZES)}, not {size!r}.")
-        layers, hidden = SIZES[size]
-        return cls(vocab_size, hidden, layers, hidden // 64, 4 * hidden)
+        family, (layers, hidden) = family_of(model_type), SIZES[size]
+        fields: dict[str, Any] = {
+            "hidden_size": hidden,
+            "num_hidden_layers": layers,
+            "num_attention_heads": hidden // 64,
+            "intermediate_size": 4 * hidden,
+            "hidden_act": "gelu_tanh" if family is BERT else "gelu_erf",
+        }
+        if family.skips_positions:
+            fields |= {"position_offset": 2, "max_position_embeddings": 514}
+        fields = {**family.config_defaults, **fields, **family.size_config(fields)}
+        return cls(vocab_size, model_type=model_type, **fields)
 
     @classmethod
     def from_file(cls, path: PathName) -> "BertConfig":
@@ -171,14 +304,15 @@ class BertConfig:
             path.name == "config.json" and any(path.parent.glob("*.safetensors"))
         )
         try:
-            if is_encoder_decoder(content):
-                config = _read_encoder_decoder(content)
-            else:
-                config = _read_encoder(content, hugging_face)
+            with refusing_malformed("a value is of the wrong kind"):
+                if is_encoder_decoder(content):
+                    config = _read_encoder_decoder(content)
+                else:
+                    config = _read_encoder(content, hugging_face)
             _check_memory(config)
         except UserError as error:
             raise UserError(f"{path}: {error.shell_message}") from None
-        _check_keys(content, path, has_strays=hugging_face and may_have_stray_keys(content))
+        _check_keys(content, config.family, path, hugging_face and may_have_stray_keys(content))
         return config
 
 
@@ -194,8 +328,9 @@ def family_of(model_type: object) -> Family:
 def bert_classes(content: Mapping[str, Any]) -> set[str]:
     """The `architectures` of a `config.json`, each as BERT's class for the same job."""
     classes = content.get("architectures") or ()
+    irregular = {own: bert for each in FAMILIES.values() for bert, own in each.class_names.items()}
     return {ENCODER_DECODER} & set(classes) | {
-        "Bert" + name.removeprefix(family.class_prefix)
+        irregular.get(name, "Bert" + name.removeprefix(family.class_prefix))
         for name in classes
         for family in FAMILIES.values()
         if name.startswith(family.class_prefix)
@@ -206,7 +341,11 @@ def is_encoder_decoder(content: Mapping[str, Any]) -> bool:
     return content.get("model_type") == "encoder-decoder"
 
 
-_FIELDS = [field.name for field in dataclasses.fields(BertConfig)]
+def _fields_of(family: Family) -> list[str]:
+    names = (field.name for field in dataclasses.fields(BertConfig))
+    return [name for name in names if name not in _PARTICULAR or name in family.config_defaults]
+
+
 _KEYS = KnownKeys(
     honoured="""gelu_approximate pad_token_id architectures id2label num_labels problem_type
     finetuning_task tokenizer_class encoder decoder add_cross_attention tie_word_embeddings
@@ -244,10 +383,11 @@ def may_have_stray_keys(content: dict[str, Any]) -> bool:
     return bool(content and re.match(r"[0-4]\.", version)) and not is_ours(content)
 
 
-def _check_keys(content: dict[str, Any], path: object, has_strays: bool) -> None:
+def _check_keys(content: dict[str, Any], family: Family, path: object, has_strays: bool) -> None:
     """Refuses the keys of a config file that we would pass over although they may matter."""
     of_families = [key for each in FAMILIES.values() for key in each.config_keys.values() if key]
-    keys = dataclasses.replace(_KEYS, honoured=" ".join([_KEYS.honoured, *_FIELDS, *of_families]))
+    fields = KnownKeys(honoured=" ".join([*_fields_of(family), *of_families]))
+    keys = _KEYS.extended(fields).extended(family.other_keys)
     parts = [content]
     if is_encoder_decoder(content):
         parts += [content["encoder"], {**content["decoder"], "is_decoder": False}]
@@ -293,14 +433,15 @@ def _read_encoder_decoder(content: dict[str, Any]) -> BertConfig:
 
 def _read_encoder(content: dict[str, Any], hugging_face: bool) -> BertConfig:
     """Reads a config file's content, in Hugging Face's spelling or else in Google's."""
-    content = _in_bert_spelling(content)
+    family = family_of(content.get("model_type", "bert"))
+    content = _in_bert_spelling(content, family)
     if "vocab_size" not in content:
         raise UserError("vocab_size is missing.")
     activations = _HUGGING_FACE_ACTIVATIONS if hugging_face else _GOOGLE_ACTIVATIONS
     activation = str(content.get("hidden_act", "gelu")).lower()
     if activation not in activations:
         raise UserError(f"hidden_act must be one of {', '.join(activations)}, not {activation!r}.")
-    fields = {name: content[name] for name in _FIELDS if name in content}
+    fields = {name: content[name] for name in _fields_of(family) if name in content}
     fields["hidden_act"] = activations[activation]
     if not hugging_face:
         fields.setdefault("type_vocab_size", 16)  # What the original builds without the key.
@@ -309,9 +450,8 @@ def _read_encoder(content: dict[str, Any], hugging_face: bool) -> BertConfig:
     return BertConfig(**fields)
 
 
-def _in_bert_spelling(content: dict[str, Any]) -> dict[str, Any]:
+def _in_bert_spelling(content: dict[str, Any], family: Family) -> dict[str, Any]:
     """Renames a family's own keys to BERT's, and fills in its defaults."""
-    family = family_of(content.get("model_type", "bert"))
     spelt = {**family.config_defaults}
     spelt |= {key: value for key, value in content.items() if key not in family.config_keys}
     spelt |= {ours: content[own] for ours, own in family.config_keys.items() if own in content}
@@ -320,11 +460,12 @@ def _in_bert_spelling(content: dict[str, Any]) -> dict[str, Any]:
     padding = content.get("pad_token_id", 1)
     if family.skips_positions and type(padding) is not int:
         raise UserError(f"pad_token_id must be a whole number, not {reprlib.repr(padding)}.")
-    return {**spelt, "position_offset": padding + 1 if family.skips_positions else 0}
+    spelt["position_offset"] = padding + 1 if family.skips_positions else 0
+    return spelt | family.read_config(spelt)
 
 
 def _written_fields(config: BertConfig) -> dict[str, Any]:
-    fields = dataclasses.asdict(config).items()
+    fields = ((name, getattr(config, name)) for name in _fields_of(config.family))
     return {k: v for k, v in fields if k not in _OUR_OWN or v != getattr(BertConfig, k)}
 
 
@@ -357,10 +498,16 @@ def hugging_face_json(config: BertConfig) -> dict[str, Any]:
             _SHARES_EMBEDDINGS: config.shares_embeddings,
         }
     name = next(k for k, v in _HUGGING_FACE_ACTIVATIONS.items() if v == config.hidden_act)
-    content, keys = {**_written_fields(config), "hidden_act": name}, config.family.config_keys
+    content, family = {**_written_fields(config), "hidden_act": name}, config.family
     if offset := content.pop("position_offset"):
         content["pad_token_id"] = offset - 1
-    return {own: value for key, value in content.items() if (own := keys.get(key, key))}
+    if "embedding_size" in content:
+        content["embedding_size"] = config.word_size
+    content |= family.write_config(content)
+    fixed = {key: value for key, value in family.other_keys.fixed.items() if value is not None}
+    return {
+        own: v for key, v in content.items() if (own := family.config_keys.get(key, key))
+    } | fixed
 
 
 def without_decoder(config: BertConfig) -> BertConfig:
@@ -371,18 +518,12 @@ def architecture_differences(first: BertConfig, second: BertConfig) -> list[str]
     """Describes each difference that keeps one config's weights from serving the other."""
     return [
         f"{name} {getattr(first, name)} against {getattr(second, name)}"
-        for name in ("model_type", *ARCHITECTURE, "position_offset")
+        for name in (
+            "model_type",
+            *ARCHITECTURE,
+            "position_offset",
+            "word_size",
+            "position_buckets",
+        )
         if getattr(first, name) != getattr(second, name)
     ]
-
-
-def sinusoids(positions: int, size: int) -> np.ndarray:
-    """The fixed positions of Vaswani et al. (2017): sines in even columns, cosines in odd ones.
-
-    The paper multiplies word vectors by the root of their size. Dividing the waves by it does the
-    same, since LayerNorm follows, and keeps the model an ordinary BERT.
-    """
-    columns = np.arange(size)
-    angles = np.arange(positions)[:, None] / 10_000 ** (columns // 2 * 2 / size)
-    waves = np.where(columns % 2, np.cos(angles), np.sin(angles))
-    return (waves / np.sqrt(size)).astype(np.float32)

@@ -1,6 +1,7 @@
 """DistilBERT (Sanh et al. 2019): BERT without segments, and with a ReLU in the classifier."""
 
-from bert_tf.families.family import UNTIED_WORDS, Family, dense, norm, within
+from bert_tf.families.bert import embedding_names
+from bert_tf.families.family import Family, dense, masked_lm, norm, within
 
 DISTILBERT = Family(
     model_type="distilbert",
@@ -25,13 +26,7 @@ DISTILBERT = Family(
     config_defaults={"num_hidden_layers": 6, "classifier_dropout": 0.2, "type_vocab_size": 1},
     weight_prefix="distilbert",
     weight_names={
-        **within(
-            "bert/embeddings",
-            "distilbert.embeddings",
-            {"word_embeddings": "word_embeddings.weight"},
-            {"position_embeddings": "position_embeddings.weight"},
-            norm("LayerNorm", "LayerNorm"),
-        ),
+        **embedding_names("distilbert"),
         **within(
             "bert/encoder/layer_{n}",
             "distilbert.transformer.layer.{n}",
@@ -44,10 +39,9 @@ DISTILBERT = Family(
             dense("output/dense", "ffn.lin2"),
             norm("output/LayerNorm", "output_layer_norm"),
         ),
-        **dense("cls/predictions/transform/dense", "vocab_transform"),
-        **norm("cls/predictions/transform/LayerNorm", "vocab_layer_norm"),
-        "cls/predictions/output_bias": "vocab_projector.bias",
-        UNTIED_WORDS: "vocab_projector.weight",
+        **masked_lm(
+            "vocab_transform", "vocab_layer_norm", "vocab_projector.bias", "vocab_projector"
+        ),
     },
     classifier_names=dense("bert/pooler/dense", "pre_classifier"),
 )

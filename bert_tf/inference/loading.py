@@ -43,7 +43,9 @@ class SettingOptions(Options):
         "else whole; a published embedding model truncates.",
     )
     version_2_with_negative: bool | None = option(
-        None, "Let a question have no answer, as in SQuAD 2.0. By default as in training."
+        None,
+        "Let a question have no answer, as in SQuAD 2.0. By default as in training, or as a "
+        "published model's name or card says.",
     )
     null_score_diff_threshold: float | None = option(
         None,

@@ -62,7 +62,7 @@ class TokenDense(keras.layers.Dense):
     """Dense for [..., inputs], whose callers may add the bias in a kernel of their own."""
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        return self.product(inputs) + self.bias
+        return self.product(inputs) + self.bias if self.use_bias else self.product(inputs)
 
     def activated(self, inputs: tf.Tensor, activation: str, fuse: bool) -> tf.Tensor:
         return kernels.activate(self.product(inputs, fuse), self.bias, name=activation, fuse=fuse)
@@ -77,7 +77,7 @@ class TokenDense(keras.layers.Dense):
         return tf.reshape(outputs, [*leading_sizes(inputs), self.units])
 
     def named_weights(self) -> dict[str, Any]:
-        return {"kernel": self.kernel, "bias": self.bias}
+        return {"kernel": self.kernel, **({"bias": self.bias} if self.use_bias else {})}
 
 
 def leading_sizes(tensor: tf.Tensor) -> list[tf.Tensor]:
@@ -118,10 +118,16 @@ class BertLayer(keras.layers.Layer):
         self._named_parts.append((f"{name}/" if scope is None else scope, layer))
         return layer
 
-    def dense(self, name: str, inputs: int, units: int, scope: str | None = None) -> TokenDense:
+    def dense(
+        self, name: str, inputs: int, units: int, scope: str | None = None, bias: bool = True
+    ) -> TokenDense:
         """Makes a dense layer, named as a `part` is."""
         layer = TokenDense(
-            units, kernel_initializer=self.initializer(), name=name, dtype=self.dtype_policy
+            units,
+            use_bias=bias,
+            kernel_initializer=self.initializer(),
+            name=name,
+            dtype=self.dtype_policy,
         )
         layer.build((None, inputs))
         self._named_parts.append((scope or f"{name}/", layer))
@@ -142,11 +148,11 @@ class BertLayer(keras.layers.Layer):
         drawn = keras.initializers.TruncatedNormal(stddev=self.config.initializer_range)
         return keras.initializers.Zeros() if self._skip_init else drawn
 
-    def add_layer_norm(self, scope: str = "") -> None:
+    def add_layer_norm(self, scope: str = "", size: int | None = None) -> None:
         """Makes the weights for `normalize`."""
-        shape = (self.config.hidden_size,)
+        shape, has_bias = (size or self.config.hidden_size,), self.config.family.has_biases
         self.gamma = self.weight(f"{scope}LayerNorm/gamma", shape, "ones")
-        self.beta = self.weight(f"{scope}LayerNorm/beta", shape, "zeros")
+        self.beta = self.weight(f"{scope}LayerNorm/beta", shape, "zeros") if has_bias else None
 
     def normalize(self, hidden: tf.Tensor, fuse: bool = False) -> tf.Tensor:
         epsilon = self.config.layer_norm_eps

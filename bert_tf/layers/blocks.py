@@ -9,84 +9,8 @@ import tensorflow as tf
 
 from bert_tf.families.config import BertConfig
 from bert_tf.layers import kernels
-from bert_tf.layers.base import INFERENCE, BertLayer, Mode, TokenDense, leading_sizes, serializable
-
-# Attention's keys and values, each [rows, heads, length, head size].
-KeyValue = tuple[tf.Tensor, tf.Tensor]
-
-
-@serializable
-class SelfAttention(BertLayer):
-    """Multi-head attention over [rows, length, hidden], before the output projection.
-
-    `attention_mask` [rows, queries, keys] says which keys each query may see. With `key_value` from
-    `project_kv`, it attends to those tokens: another sequence, or a cache of the tokens so far.
-    """
-
-    def build_layers(self) -> None:
-        size = self.config.hidden_size
-        self.query = self.dense("query", size, size)
-        self.key = self.dense("key", size, size)
-        self.value = self.dense("value", size, size)
-        self.add_dropout()
-
-    def call(
-        self,
-        hidden: tf.Tensor,
-        attention_mask: tf.Tensor,
-        training: bool | None = None,
-        mode: Mode = INFERENCE,
-        key_value: KeyValue | None = None,
-    ) -> tf.Tensor:
-        if key_value is None and mode.fuse:
-            query, key, value = self._project_jointly(hidden)
-        else:
-            query, (key, value) = self.project_query(hidden), key_value or self.project_kv(hidden)
-        seed = self.dropout_seed(training, mode)
-        context = tf.matmul(self.probabilities(query, key, attention_mask, seed, mode.fuse), value)
-        context = tf.transpose(context, [0, 2, 1, 3])
-        return tf.reshape(context, [*leading_sizes(hidden), self.config.hidden_size])
-
-    def probabilities(
-        self,
-        query: tf.Tensor,
-        key: tf.Tensor,
-        attention_mask: tf.Tensor,
-        seed: tf.Tensor | None = None,
-        fuse: bool = False,
-    ) -> tf.Tensor:
-        """How much each query takes from each key: [rows, heads, queries, keys]."""
-        return kernels.attention_weights(
-            tf.matmul(query, key, transpose_b=True),
-            attention_mask,
-            seed,
-            scale=query.shape[-1] ** -0.5,
-            rate=self.config.attention_probs_dropout_prob,
-            fuse=fuse,
-        )
-
-    def project_query(self, hidden: tf.Tensor) -> tf.Tensor:
-        return self._split_heads(self.query, hidden)
-
-    def project_kv(self, hidden: tf.Tensor) -> KeyValue:
-        """Makes the keys and values of the tokens [rows, length, hidden] that are attended to."""
-        return self._split_heads(self.key, hidden), self._split_heads(self.value, hidden)
-
-    def _project_jointly(self, hidden: tf.Tensor) -> list[tf.Tensor]:
-        """Makes queries, keys and values in one product. A training batch repays the joining."""
-        size, heads = self.config.hidden_size, self.config.num_attention_heads
-        layers = (self.query, self.key, self.value)
-        kernel = tf.concat([layer.kernel for layer in layers], 1)
-        bias = tf.concat([layer.bias for layer in layers], 0)
-        joined = tf.matmul(tf.reshape(hidden, [-1, size]), kernel)
-        joined = tf.reshape(joined, [*leading_sizes(hidden), 3 * size]) + bias
-        joined = tf.reshape(joined, [*leading_sizes(hidden), 3, heads, size // heads])
-        return list(tf.unstack(tf.transpose(joined, [2, 0, 3, 1, 4])))
-
-    def _split_heads(self, projection: TokenDense, hidden: tf.Tensor) -> tf.Tensor:
-        heads = self.config.num_attention_heads
-        shape = [*leading_sizes(hidden), heads, self.config.hidden_size // heads]
-        return tf.transpose(tf.reshape(projection.call(hidden), shape), [0, 2, 1, 3])
+from bert_tf.layers.attention import KINDS, NO_LAYOUT, KeyValue, Layout, SelfAttention
+from bert_tf.layers.base import INFERENCE, BertLayer, Mode, serializable
 
 
 class Residual(BertLayer):
@@ -98,17 +22,27 @@ class Residual(BertLayer):
     `sublayer_input` gives what f reads, and `call` takes f's output and x.
     """
 
-    def __init__(self, config: BertConfig, input_size: int, **kwargs: Any) -> None:
-        self.input_size = input_size
+    def __init__(
+        self,
+        config: BertConfig,
+        input_size: int,
+        has_bias: bool = True,
+        has_norm: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        self.input_size, self.has_bias, self.has_norm = input_size, has_bias, has_norm
         super().__init__(config, **kwargs)
 
     def build_layers(self) -> None:
-        self.projection = self.dense("dense", self.input_size, self.config.hidden_size)
-        self.add_layer_norm()
+        size = self.config.hidden_size
+        self.projection = self.dense("dense", self.input_size, size, bias=self.has_bias)
+        if self.has_norm:
+            self.add_layer_norm()
         self.add_dropout()
 
     def sublayer_input(self, hidden: tf.Tensor, mode: Mode = INFERENCE) -> tf.Tensor:
-        return self.normalize(hidden, mode.fuse) if self.config.is_pre_norm else hidden
+        normalizes = self.config.is_pre_norm and self.has_norm
+        return self.normalize(hidden, mode.fuse) if normalizes else hidden
 
     def call(
         self,
@@ -130,18 +64,43 @@ class Residual(BertLayer):
 class Block(BertLayer):
     """Self-attention and a feed-forward layer, which the encoder and the decoder both have."""
 
+    saved_arguments = ("depth",)
+
+    def __init__(self, config: BertConfig, depth: int = 0, **kwargs: Any) -> None:
+        self.depth = depth
+        super().__init__(config, **kwargs)
+
     def build_layers(self) -> None:
-        size, wide = self.config.hidden_size, self.config.intermediate_size
-        self.attention: SelfAttention = self.part(SelfAttention, "attention", "attention/self/")
-        self.attention_output: Residual = self.part(
-            Residual, "attention_output", "attention/output/", input_size=size
+        family, size, wide = (
+            self.config.family,
+            self.config.hidden_size,
+            self.config.intermediate_size,
         )
-        self.intermediate = self.dense("intermediate", size, wide, "intermediate/dense/")
-        self.feed_forward_output: Residual = self.part(Residual, "output", input_size=wide)
+        self.attention: SelfAttention = self.part(
+            KINDS[family.attention], "attention", "attention/self/", depth=self.depth
+        )
+        self.attention_output: Residual = self.part(
+            Residual,
+            "attention_output",
+            "attention/output/",
+            input_size=size,
+            has_bias=family.has_attention_biases,
+            has_norm=self.depth > 0 or not family.skips_first_norm,
+        )
+        units = 2 * wide if family.is_gated else wide
+        self.intermediate = self.dense(
+            "intermediate", size, units, "intermediate/dense/", family.has_biases
+        )
+        self.feed_forward_output: Residual = self.part(
+            Residual, "output", input_size=wide, has_bias=family.has_biases
+        )
 
     def feed_forward(self, hidden: tf.Tensor, mode: Mode) -> tf.Tensor:
-        inputs = self.feed_forward_output.sublayer_input(hidden, mode)
-        wide = self.intermediate.activated(inputs, self.config.hidden_act, mode.fuse)
+        inputs, name = self.feed_forward_output.sublayer_input(hidden, mode), self.config.hidden_act
+        if self.config.family.is_gated:
+            wide = kernels.activate_gated(self.intermediate.call(inputs), name=name, fuse=mode.fuse)
+        else:
+            wide = self.intermediate.activated(inputs, name, mode.fuse)
         return self.feed_forward_output(wide, hidden, mode=mode)
 
 
@@ -160,21 +119,21 @@ class EncoderBlock(Block):
         positions: tf.Tensor | None = None,
         training: bool | None = None,
         mode: Mode = INFERENCE,
+        layout: Layout = NO_LAYOUT,
     ) -> tf.Tensor:
         inputs = self.attention_output.sublayer_input(hidden, mode)
-        context = self.attention(inputs, attention_mask, mode=mode.child(0))
+        context = self.attention(inputs, attention_mask, mode=mode.child(0), layout=layout)
         if positions is not None:
             context, hidden = gather_tokens(context, positions), gather_tokens(hidden, positions)
         hidden = self.attention_output(context, hidden, mode=mode.child(1))
         return self.feed_forward(hidden, mode.child(2))
 
-    def attention_weights(self, hidden: tf.Tensor, attention_mask: tf.Tensor) -> tf.Tensor:
+    def attention_weights(
+        self, hidden: tf.Tensor, attention_mask: tf.Tensor, layout: Layout = NO_LAYOUT
+    ) -> tf.Tensor:
         """How much each query takes from each key: [rows, heads, queries, keys]."""
         inputs = self.attention_output.sublayer_input(hidden)
-        key, _ = self.attention.project_kv(inputs)
-        return self.attention.probabilities(
-            self.attention.project_query(inputs), key, attention_mask
-        )
+        return self.attention.weights_of(inputs, attention_mask, layout)
 
 
 @serializable

@@ -2,7 +2,8 @@
 
 It takes a dict of int tensors [rows, length]: `input_ids`, and optionally `input_mask` and
 `segment_ids`. A packed batch (see `bert_tf.batching.packing`) holds several examples in a row: its
-`input_mask` numbers them from 1, and it adds `position_ids` and `cls_positions` [examples].
+`input_mask` numbers them from 1, and it adds `position_ids` and `cls_positions` [examples]. In a
+family with a query stream, `is_query` marks the tokens to predict.
 """
 
 import functools
@@ -14,8 +15,10 @@ import tensorflow as tf
 
 from bert_tf.batching import packing
 from bert_tf.checkpoints import names
-from bert_tf.families.config import BertConfig, sinusoids
+from bert_tf.families.config import BertConfig
+from bert_tf.families.positions import sinusoids
 from bert_tf.layers import kernels
+from bert_tf.layers.attention import Layout, RelativeTable
 from bert_tf.layers.base import INFERENCE, BertLayer, BertModel, Mode, serializable
 from bert_tf.layers.blocks import EncoderBlock, gather_tokens
 
@@ -32,21 +35,27 @@ class Embeddings(BertLayer):
         config = self.config
 
         def table(name: str, entries: int) -> keras.Variable:
-            return self.weight(name, (entries, config.hidden_size), self.initializer())
+            return self.weight(name, (entries, config.word_size), self.initializer())
 
         if self.has_word_embeddings:
             self.word_embeddings = table("word_embeddings", config.vocab_size)
         if config.family.has_segments:
             self.segment_embeddings = table("token_type_embeddings", config.type_vocab_size)
         if config.position_embeddings == "sinusoidal":
-            waves = sinusoids(config.max_position_embeddings, config.hidden_size)
+            waves = sinusoids(config.max_position_embeddings, config.word_size)
             constant = keras.initializers.Constant(waves)
             self.position_embeddings = self.weight(
                 "position_embeddings", waves.shape, constant, trainable=False
             )
-        else:
+        elif config.family.has_positions:
             self.position_embeddings = table("position_embeddings", config.max_position_embeddings)
-        self.add_layer_norm()
+        if config.family.has_query_stream:
+            shape = (config.word_size,)
+            self.query_embedding = self.weight("query_embedding", shape, self.initializer())
+        if config.family.normalizes_embeddings:
+            self.add_layer_norm(size=config.word_size)
+        if config.projects_embeddings:
+            self.projection = self.dense("projection", config.word_size, config.hidden_size)
         self.add_dropout()
 
     def call(
@@ -56,8 +65,14 @@ class Embeddings(BertLayer):
         position_ids: tf.Tensor | None = None,
         training: bool | None = None,
         mode: Mode = INFERENCE,
+        is_query: tf.Tensor | None = None,
     ) -> tf.Tensor:
         words = tf.gather(self.word_embeddings.value, input_ids)
+        if self.config.family.has_query_stream:  # Without queries, its gradient is 0 and not None.
+            is_query = tf.zeros_like(input_ids) if is_query is None else is_query
+            words = tf.where(tf.cast(is_query, tf.bool)[..., None], self.query_embedding, words)
+        if offset := self.config.position_offset:
+            position_ids = offset + _without_padding(input_ids == offset - 1, position_ids)
         return self.from_word_vectors(words, segment_ids, position_ids, training, mode)
 
     def from_word_vectors(
@@ -73,29 +88,45 @@ class Embeddings(BertLayer):
             if segment_ids is None:
                 segment_ids = tf.zeros(tf.shape(total)[:2], tf.int32)
             total += tf.gather(self.segment_embeddings.value, segment_ids)
-        if position_ids is None:
-            position_ids = tf.range(tf.shape(total)[1])[None]
-        if self.config.position_offset:
-            position_ids += self.config.position_offset
-        total += tf.gather(self.position_embeddings.value, position_ids)
+        if self.config.family.has_positions:
+            if position_ids is None:
+                position_ids = tf.range(tf.shape(total)[1])[None]
+            total += tf.gather(self.position_embeddings.value, position_ids)
         seed, rate = self.dropout_seed(training, mode), self.config.hidden_dropout_prob
-        epsilon = self.config.layer_norm_eps
-        hidden = kernels.normalize(
-            total, self.gamma, self.beta, seed, epsilon=epsilon, rate=rate, fuse=mode.fuse
-        )
-        return tf.cast(hidden, self.compute_dtype)
+        if self.config.family.normalizes_embeddings:
+            epsilon = self.config.layer_norm_eps
+            total = kernels.normalize(
+                total, self.gamma, self.beta, seed, epsilon=epsilon, rate=rate, fuse=mode.fuse
+            )
+        else:
+            total = kernels.dropout(total, seed, rate)
+        hidden = tf.cast(total, self.compute_dtype)
+        return self.projection(hidden) if self.config.projects_embeddings else hidden
+
+
+def _without_padding(is_padding: tf.Tensor, position_ids: tf.Tensor | None) -> tf.Tensor:
+    """Counts positions as fairseq does: a token with the padding's id gets -1, and takes none."""
+    columns = tf.cumsum(tf.ones_like(is_padding, tf.int32), 1, exclusive=True)
+    own = columns if position_ids is None else tf.cast(position_ids, tf.int32)
+    earlier = tf.cumsum(tf.cast(is_padding, tf.int32), 1, exclusive=True)
+    in_example = earlier - tf.gather(earlier, tf.maximum(columns - own, 0), batch_dims=1)
+    return tf.where(is_padding, -1, own - in_example)
 
 
 @serializable
 class Pooler(BertLayer):
-    """The [CLS] vectors [examples, hidden] through a dense layer and the family's activation."""
+    """Vectors [..., hidden] through a dense layer, and the family's activation and any norm."""
 
     def build_layers(self) -> None:
-        self.projection = self.dense("dense", self.config.hidden_size, self.config.hidden_size)
+        size, family = self.config.hidden_size, self.config.family
+        self.projection = self.dense("dense", size, size, bias=family.has_biases)
+        if family.pools_tokens:
+            self.add_layer_norm()
 
     def call(self, first_tokens: tf.Tensor) -> tf.Tensor:
-        activation = kernels.ACTIVATIONS[self.config.family.pooler_activation]
-        return activation(self.projection(first_tokens))
+        family = self.config.family
+        pooled = kernels.ACTIVATIONS[family.pooler_activation](self.projection(first_tokens))
+        return self.normalize(pooled) if family.pools_tokens else pooled
 
 
 @serializable
@@ -103,7 +134,8 @@ class BertEncoder(BertModel):
     """Gives `sequence_output` [rows, length, hidden] and `pooled_output` [examples, hidden].
 
     With `positions` [n], which count along all rows, `sequence_output` is just those tokens'
-    vectors [n, hidden], and the last block skips the others.
+    vectors [n, hidden], and the last block skips the others. A mean needs them all, so a caller
+    that ignores `pooled_output` says so with `needs_pooled`.
     """
 
     # Keeps only each block's input for the backward pass, and runs the block again there.
@@ -113,16 +145,19 @@ class BertEncoder(BertModel):
         part = functools.partial(self.part, skip_init=self._skip_encoder_init)
         self.embeddings: Embeddings = part(Embeddings, "embeddings", "bert/embeddings/")
         self.blocks: list[EncoderBlock] = [
-            part(EncoderBlock, f"layer_{number}", f"bert/encoder/layer_{number}/")
+            part(EncoderBlock, f"layer_{number}", f"bert/encoder/layer_{number}/", depth=number)
             for number in range(self.config.distinct_layers)
         ]
+        self.relative: RelativeTable | None = None
+        if self.config.family.attention in ("biased", "disentangled"):
+            self.relative = part(RelativeTable, "relative", "bert/encoder/relative/")
         if self.config.is_pre_norm:
             self.add_layer_norm("bert/encoder/")
         self.pooler: Pooler = self.part(Pooler, "pooler", names.POOLER)
 
     def _stack(self) -> list[EncoderBlock]:
         """The block at each depth. A shared one stands here several times."""
-        return [self.blocks[n % len(self.blocks)] for n in range(self.config.num_hidden_layers)]
+        return [self.blocks[self.config.layer_at(n)] for n in range(self.config.num_hidden_layers)]
 
     def call(
         self,
@@ -130,17 +165,29 @@ class BertEncoder(BertModel):
         positions: tf.Tensor | None = None,
         training: bool | None = None,
         mode: Mode = INFERENCE,
+        needs_pooled: bool = True,
     ) -> dict[str, tf.Tensor]:
-        first = tf.cast(inputs.get("cls_positions", row_starts(inputs["input_ids"])), tf.int32)
-        if positions is None:
+        pooling = self.config.pooling if needs_pooled else "cls"
+        read = last_positions(inputs) if pooling == "last" else first_positions(inputs)
+        if positions is None or pooling == "mean":
             hidden = self.hidden_states(inputs, mode=mode)[-1]
-            first_tokens = gather_tokens(hidden, first)
+            pooled = (
+                mean_tokens(hidden, inputs) if pooling == "mean" else gather_tokens(hidden, read)
+            )
+            hidden = hidden if positions is None else gather_tokens(hidden, positions)
         else:
-            hidden = self.hidden_states(inputs, tf.concat([first, positions], 0), mode)[-1]
-            first_tokens, hidden = tf.split(hidden, [tf.size(first), tf.size(positions)])
-            first_tokens.set_shape([None, self.config.hidden_size])
+            hidden = self.hidden_states(inputs, tf.concat([read, positions], 0), mode)[-1]
+            pooled, hidden = tf.split(hidden, [tf.size(read), tf.size(positions)])
+            pooled.set_shape([None, self.config.hidden_size])
             hidden.set_shape([None, self.config.hidden_size])
-        return {"sequence_output": hidden, "pooled_output": self.pooler(first_tokens)}
+        return {"sequence_output": hidden, "pooled_output": self.pooler(pooled)}
+
+    def head_inputs(self, tokens: tf.Tensor) -> tf.Tensor:
+        """What a head on single tokens reads of their vectors."""
+        return self.pooler(tokens) if self.config.family.pools_tokens else tokens
+
+    def _layout(self, inputs: Tensors) -> Layout:
+        return Layout(inputs.get("position_ids"), inputs.get("segment_ids"), self.relative)
 
     def hidden_states(
         self, inputs: Tensors, positions: tf.Tensor | None = None, mode: Mode = INFERENCE
@@ -149,22 +196,18 @@ class BertEncoder(BertModel):
 
         With `positions` [n], the last is [n, hidden].
         """
-        attention_mask = make_attention_mask(inputs)
+        shared = {"attention_mask": make_attention_mask(inputs), "layout": self._layout(inputs)}
         ids = (inputs.get(key) for key in ("input_ids", "segment_ids", "position_ids"))
-        states = [self.embeddings(*ids, mode=mode.child(0))]
+        states = [self.embeddings(*ids, mode=mode.child(0), is_query=inputs.get("is_query"))]
         for depth, block in enumerate(self._stack(), 1):
             wanted = positions if depth == self.config.num_hidden_layers else None
-            run = self.bind_block(
-                block, mode.child(depth), attention_mask=attention_mask, positions=wanted
-            )
+            run = self.bind_block(block, mode.child(depth), positions=wanted, **shared)
             states.append(run(states[-1]))
         if self.config.is_pre_norm:
             states[-1] = self.normalize(states[-1], mode.fuse)
         return states
 
-    def bind_block(
-        self, block: keras.Layer, mode: Mode, **constants: tf.Tensor | None
-    ) -> kernels.Kernel:
+    def bind_block(self, block: keras.Layer, mode: Mode, **constants: Any) -> kernels.Kernel:
         """Makes a block a function of its hidden states, recomputed for the gradient if asked."""
         run = functools.partial(block, mode=mode, **constants)
         can_repeat_dropout = mode.dropout_seed is not None
@@ -174,7 +217,7 @@ class BertEncoder(BertModel):
         """For each block, how much each query takes from each key: [rows, heads, queries, keys]."""
         attention_mask = make_attention_mask(inputs)
         return [
-            block.attention_weights(hidden, attention_mask)
+            block.attention_weights(hidden, attention_mask, self._layout(inputs))
             for block, hidden in zip(self._stack(), self.hidden_states(inputs), strict=False)
         ]
 
@@ -203,8 +246,10 @@ class DenseEncoder(BertEncoder):
 
 def make_attention_mask(inputs: Tensors) -> tf.Tensor:
     """[rows, length, length]: a token sees its own example, and padding sees the row's first."""
-    examples = example_numbers(inputs)
-    return same_example(examples, examples)
+    examples = keys = example_numbers(inputs)
+    if "is_query" in inputs:
+        keys = tf.where(tf.cast(inputs["is_query"], tf.bool), 0.0, examples)
+    return same_example(examples, keys)
 
 
 def example_numbers(inputs: Tensors, prefix: str = "") -> tf.Tensor:
@@ -222,6 +267,32 @@ def same_example(queries: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:
 def row_starts(input_ids: tf.Tensor) -> tf.Tensor:
     """[rows]: the position of each row's first token, counting along all rows."""
     return tf.range(tf.shape(input_ids)[0]) * tf.shape(input_ids)[1]
+
+
+def first_positions(inputs: Tensors) -> tf.Tensor:
+    """[examples]: where each starts, counting along all rows."""
+    return tf.cast(inputs.get("cls_positions", row_starts(inputs["input_ids"])), tf.int32)
+
+
+def _own_tokens(inputs: Tensors) -> tuple[tf.Tensor, tf.Tensor]:
+    """Each example's row [examples], and which tokens there are its own [examples, length]."""
+    numbers, first = example_numbers(inputs), first_positions(inputs)
+    rows, own = first // tf.shape(numbers)[1], tf.gather(tf.reshape(numbers, [-1]), first)
+    return rows, tf.gather(numbers, rows) == tf.maximum(own, 1.0)[:, None]
+
+
+def last_positions(inputs: Tensors) -> tf.Tensor:
+    """[examples]: where each ends, whichever side is padded."""
+    (rows, is_own), length = _own_tokens(inputs), tf.shape(inputs["input_ids"])[1]
+    return rows * length + tf.reduce_max(tf.where(is_own, tf.range(length), 0), 1)
+
+
+def mean_tokens(hidden: tf.Tensor, inputs: Tensors) -> tf.Tensor:
+    """[rows, length, hidden] to each example's mean [examples, hidden]."""
+    rows, is_own = _own_tokens(inputs)
+    weights = tf.cast(is_own, tf.float32)[:, :, None]
+    total = tf.reduce_sum(tf.gather(tf.cast(hidden, tf.float32), rows) * weights, 1)
+    return tf.cast(total / tf.maximum(tf.reduce_sum(weights, 1), 1.0), hidden.dtype)
 
 
 def model_inputs(batch: Tensors, *other_keys: str) -> dict[str, tf.Tensor]:

@@ -60,14 +60,19 @@ class MaskedLMHead(BertLayer):
     """Token vectors [..., hidden] and the word embeddings to logits [..., vocabulary]."""
 
     def build_layers(self) -> None:
-        size, words = self.config.hidden_size, self.config.vocab_size
-        self.transform = self.dense("transform", size, size, "transform/dense/")
-        self.add_layer_norm("transform/")
+        size, words = self.config.word_size, self.config.vocab_size
+        if self.config.family.has_masked_lm_transform:
+            self.transform = self.dense(
+                "transform", self.config.hidden_size, size, "transform/dense/"
+            )
+            self.add_layer_norm("transform/", size)
         self.bias = self.weight("output_bias", (words,), "zeros", dtype=None, autocast=True)
 
     def call(self, tokens: tf.Tensor, word_embeddings: tf.Tensor) -> tf.Tensor:
-        hidden = self.transform.activated(tokens, self.config.hidden_act, fuse=False)
-        logits = tf.matmul(self.normalize(hidden), word_embeddings, transpose_b=True)
+        if (family := self.config.family).has_masked_lm_transform:
+            activation = family.masked_lm_activation or self.config.hidden_act
+            tokens = self.normalize(self.transform.activated(tokens, activation, fuse=False))
+        logits = tf.matmul(tokens, word_embeddings, transpose_b=True)
         # Added straight to the product, the bias would be fused into a slower one.
         return tf.squeeze(tf.expand_dims(logits, 0) + self.bias, 0)
 
@@ -90,7 +95,8 @@ def embed_packed(
     """Encodes, pools and projects a packed batch, to a vector for each text [texts, size]."""
     inputs, first = model_inputs(batch), batch["first_pooled"]
     if list(pooling.pooling) == ["cls"]:  # The last block can skip the other tokens.
-        pooled = tf.cast(encoder(inputs, first, mode=mode)["sequence_output"], tf.float32)
+        encoded = encoder(inputs, first, mode=mode, needs_pooled=False)
+        pooled = tf.cast(encoded["sequence_output"], tf.float32)
     else:
         hidden = encoder(inputs, mode=mode)["sequence_output"]
         pooled = pool(pooling.pooling, hidden, batch["token_owners"], first)

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -14,35 +14,40 @@ Kernel = Callable[..., tf.Tensor]
 def fused(kernel: Kernel) -> Kernel:
     """Compiles `kernel` and its gradient with XLA, each into few passes over memory.
 
-    Positional arguments are tensors and keyword arguments are constants. The gradient runs the
-    kernel again instead of keeping its intermediate results. XLA compiles once for each shape,
-    so only a caller that keeps its shapes few should pass `fuse=True`. The matrix products stay
-    outside, where oneDNN runs them faster than XLA does.
+    Positional arguments are tensors or None, and keyword arguments are constants. The gradient
+    runs the kernel again instead of keeping its intermediate results. XLA compiles once for each
+    shape, so only a caller that keeps its shapes few should pass `fuse=True`. The matrix products
+    stay outside, where oneDNN runs them faster than XLA does.
     """
     forward = tf.function(kernel, jit_compile=True, autograph=False)
 
     @tf.function(jit_compile=True, autograph=False)
     def backward(upstream: tf.Tensor, *tensors: tf.Tensor, **constants: Any) -> list[Any]:
-        floats = [tensor for tensor in tensors if tensor.dtype.is_floating]
+        given = [tensor for tensor in tensors if tensor is not None]
+        floats = [tensor for tensor in given if tensor.dtype.is_floating]
         with tf.GradientTape() as tape:
             tape.watch(floats)
             output = kernel(*tensors, **constants)
         gradients = iter(tape.gradient(output, floats, upstream))
-        return [next(gradients) if tensor.dtype.is_floating else None for tensor in tensors]
+        return [next(gradients) if tensor.dtype.is_floating else None for tensor in given]
 
     @functools.wraps(kernel)
-    def run(*tensors: tf.Tensor, fuse: bool, **constants: Any) -> tf.Tensor:
+    def run(*tensors: tf.Tensor | None, fuse: bool, **constants: Any) -> tf.Tensor:
         if not fuse:
             return kernel(*tensors, **constants)
+
+        def with_gaps(given: Iterable[tf.Tensor]) -> list[tf.Tensor | None]:
+            left = iter(given)
+            return [None if tensor is None else next(left) for tensor in tensors]
 
         @tf.custom_gradient
         def compiled(*inputs: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], list[Any]]]:
             def gradient(upstream: tf.Tensor) -> list[Any]:
-                return backward(tf.convert_to_tensor(upstream), *inputs, **constants)
+                return backward(tf.convert_to_tensor(upstream), *with_gaps(inputs), **constants)
 
-            return forward(*[tf.stop_gradient(x) for x in inputs], **constants), gradient
+            return forward(*with_gaps(map(tf.stop_gradient, inputs)), **constants), gradient
 
-        return compiled(*map(tf.convert_to_tensor, tensors))
+        return compiled(*(tf.convert_to_tensor(each) for each in tensors if each is not None))
 
     return run
 
@@ -118,14 +123,17 @@ def dropout(values: tf.Tensor, seed: tf.Tensor | None, rate: float) -> tf.Tensor
     return tf.where(bits >= int(rate * 2**32), values / (1 - rate), tf.zeros_like(values))
 
 
-def _layer_norm(values: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, epsilon: float) -> tf.Tensor:
+def _layer_norm(
+    values: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor | None, epsilon: float
+) -> tf.Tensor:
     centred = values - tf.reduce_mean(values, -1, keepdims=True)
     variance = tf.reduce_mean(tf.square(centred), -1, keepdims=True)
-    return centred * tf.math.rsqrt(variance + epsilon) * gamma + beta
+    return _add_bias(centred * tf.math.rsqrt(variance + epsilon) * gamma, beta)
 
 
-def _add_bias(values: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
-    return tf.cast(values, tf.float32) + tf.cast(bias, tf.float32)
+def _add_bias(values: tf.Tensor, bias: tf.Tensor | None) -> tf.Tensor:
+    values = tf.cast(values, tf.float32)
+    return values if bias is None else values + tf.cast(bias, tf.float32)
 
 
 def _gelu_tanh(x: tf.Tensor) -> tf.Tensor:
@@ -148,6 +156,40 @@ ACTIVATIONS: dict[str, Kernel] = {
 @fused
 def activate(values: tf.Tensor, bias: tf.Tensor, *, name: str) -> tf.Tensor:
     return tf.cast(ACTIVATIONS[name](_add_bias(values, bias)), values.dtype)
+
+
+@fused
+def activate_gated(values: tf.Tensor, *, name: str) -> tf.Tensor:
+    """Activates the first half of each vector, and multiplies it by the second (Shazeer 2020)."""
+    inputs, gate = tf.split(tf.cast(values, tf.float32), 2, -1)
+    return tf.cast(ACTIVATIONS[name](inputs) * gate, values.dtype)
+
+
+@fused
+def rotate(values: tf.Tensor, cos: tf.Tensor, sin: tf.Tensor) -> tf.Tensor:
+    """Turns each dimension of a vector's first half together with its partner in the second."""
+    first, second = tf.split(tf.cast(values, tf.float32), 2, -1)
+    cos, sin = tf.stop_gradient(cos), tf.stop_gradient(sin)
+    turned = tf.concat([first * cos - second * sin, second * cos + first * sin], -1)
+    return tf.cast(turned, values.dtype)
+
+
+def by_key(by_offset: tf.Tensor) -> tf.Tensor:
+    """[rows, heads, queries, offsets] to [rows, heads, queries, keys], as in Dai et al. (2019).
+
+    The offsets run from minus the length to the length. Read with one entry fewer to a line, each
+    query's line starts one offset earlier than the last.
+    """
+    rows, heads, length, _ = tf.unstack(tf.shape(by_offset))
+    flat = tf.reshape(by_offset, [rows, heads, -1])[:, :, length:]
+    return tf.reshape(flat, [rows, heads, length, 2 * length])[..., :length]
+
+
+@fused
+def add_by_offset(scores: tf.Tensor, of_queries: tf.Tensor, of_keys: tf.Tensor | None) -> tf.Tensor:
+    """Adds to each score what its query, and its key, has for the offset of the other."""
+    scores += by_key(of_queries)
+    return scores if of_keys is None else scores + tf.transpose(by_key(of_keys), [0, 1, 3, 2])
 
 
 @fused

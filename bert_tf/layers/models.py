@@ -57,10 +57,12 @@ class BertPretrainer(TaskModel):
         positions = tf.cast(inputs["masked_lm_positions"], tf.int32)
         if positions.shape.rank == 2:
             positions = tf.reshape(positions + row_starts(inputs["input_ids"])[:, None], [-1])
-        encoded = self.encoder(inputs, positions, mode=mode)
+        needs_pooled = self.config.family.has_next_sentence
+        encoded = self.encoder(inputs, positions, mode=mode, needs_pooled=needs_pooled)
+        masks = self.encoder.head_inputs(encoded["sequence_output"])
         words = tf.convert_to_tensor(self.encoder.embeddings.word_embeddings)
         return {
-            "masked_lm_logits": self.masked_lm(encoded["sequence_output"], words),
+            "masked_lm_logits": self.masked_lm(masks, words),
             "next_sentence_logits": self.next_sentence(encoded["pooled_output"]),
         }
 
@@ -120,7 +122,8 @@ class BertTagger(LabellingModel):
     scope = "tagger/"
 
     def vectors(self, inputs: Tensors, mode: Mode) -> tf.Tensor:
-        return self.encoder(inputs, inputs.get("word_positions"), mode=mode)["sequence_output"]
+        encoded = self.encoder(inputs, inputs.get("word_positions"), mode=mode, needs_pooled=False)
+        return self.encoder.head_inputs(encoded["sequence_output"])
 
 
 @serializable
@@ -148,7 +151,7 @@ class BertRelationClassifier(LabellingModel):
             is_marker = ids[:, :, None] == self.first_marker + tf.range(NUM_MARKERS)
             columns = tf.argmax(tf.cast(is_marker, tf.int32), axis=1, output_type=tf.int32)
             positions = tf.reshape(row_starts(ids)[:, None] + columns, [-1])
-        markers = self.encoder(inputs, positions, mode=mode)["sequence_output"]
+        markers = self.encoder(inputs, positions, mode=mode, needs_pooled=False)["sequence_output"]
         return tf.reshape(markers, [-1, NUM_MARKERS * self.config.hidden_size])
 
 
@@ -165,7 +168,8 @@ class BertReader(TaskModel):
     def call(
         self, inputs: Tensors, training: bool | None = None, mode: Mode = INFERENCE
     ) -> dict[str, tf.Tensor]:
-        logits = self.output_layer(self.encoder(inputs, mode=mode)["sequence_output"])
+        tokens = self.encoder(inputs, mode=mode)["sequence_output"]
+        logits = self.output_layer(self.encoder.head_inputs(tokens))
         return {"start_logits": logits[..., 0], "end_logits": logits[..., 1]}
 
 

@@ -53,12 +53,16 @@ class Contrastive(Objective):
         """
         import tensorflow as tf
 
-        from bert_tf.layers.encoder import model_inputs
+        from bert_tf.layers.encoder import mean_tokens, model_inputs
 
         batch, mode = forward.batch, forward.mode
         if self.of_first_tokens:
-            encoded = forward.model.encoder(model_inputs(batch), batch["cls_positions"], mode=mode)
-            vectors = tf.cast(encoded["sequence_output"], tf.float32)
+            encoder, inputs = forward.model.encoder, model_inputs(batch)
+            if encoder.config.pooling == "mean":
+                vectors = mean_tokens(encoder(inputs, mode=mode)["sequence_output"], inputs)
+            else:
+                vectors = encoder(inputs, batch["cls_positions"], mode=mode)["sequence_output"]
+            vectors = tf.cast(vectors, tf.float32)
         else:
             vectors = forward.outputs["vectors"]
         if "targets" not in batch:

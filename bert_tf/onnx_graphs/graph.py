@@ -24,7 +24,6 @@ _PLAIN_OPSET, _ATTENTION_OPSET = 20, 23  # The first with Gelu, and the first wi
 _OWN_DOMAIN = "com.microsoft"  # Of ONNX Runtime's own operators.
 _INT8_STEPS, _ZERO = 127, np.uint8(128)
 _SMALLEST_RANGE = np.float32(1e-12)  # So that a vector of zeros stays one.
-_MASKED_SCORE = np.float32(-10000)
 
 
 class OnnxGraph:
@@ -40,6 +39,7 @@ class OnnxGraph:
     segment_ids: str | int
     position_ids: str
     is_token: str  # [sequences, length]
+    is_query: str | None = None  # Marks the ids that a query stream predicts.
 
     def __init__(self, config: BertConfig, weights: Weights, int8: bool, fused: bool) -> None:
         self.config, self.int8, self.fused = config, int8, fused
@@ -116,18 +116,13 @@ class OnnxGraph:
         return self.op("Shape", self.is_token)
 
     @functools.cached_property
-    def columns(self) -> str:
-        """[length]: 0, 1, 2 and so on."""
-        return self.op("Range", 0, self.op("Gather", self._grid_shape, 1), 1)
+    def length(self) -> str:
+        return self.op("Gather", self._grid_shape, 1)
 
     @functools.cached_property
-    def attention_bias(self) -> str:
-        """[sequences, 1, queries, keys]: what is added to the scores, so that none sees padding."""
-        by_key = self.op("Where", self.is_token, np.float32(0), _MASKED_SCORE)
-        bias = self.op("Unsqueeze", by_key, [1, 2])
-        if not self.fused:  # It is broadcast to the queries.
-            return bias
-        return self.op("Expand", bias, self.op("Shape", self.op("Unsqueeze", self.columns, [1])))
+    def columns(self) -> str:
+        """[length]: 0, 1, 2 and so on."""
+        return self.op("Range", 0, self.length, 1)
 
     def in_rows(self, tokens: str, *sizes: int) -> str:
         """Lays [tokens, size] out with a row for each sequence, as [sequences, length, *sizes]."""
@@ -140,13 +135,45 @@ class OnnxGraph:
     def as_float(self, node: str) -> str:
         return self.op("Cast", node, to=FLOAT)
 
-    def dense(self, tokens: str, scope: str, inputs: int, units: int, exact: bool = False) -> str:
+    def normalize(self, tokens: str, scope: str, size: int | None = None) -> str:
+        """Applies a LayerNorm to [tokens, size]."""
+        names = ("gamma", "beta") if self.config.family.has_biases else ("gamma",)
+        size, epsilon = size or self.config.hidden_size, float(self.config.layer_norm_eps)
+        weights = (self.weight(f"{scope}LayerNorm/{name}", size) for name in names)
+        return self.op("LayerNormalization", tokens, *weights, epsilon=epsilon)
+
+    def dense(
+        self,
+        tokens: str,
+        scope: str,
+        inputs: int,
+        units: int,
+        exact: bool = False,
+        bias: bool = True,
+    ) -> str:
         """Applies a dense layer to [tokens, inputs]. If `exact`, quantisation leaves it alone."""
-        name = f"{scope}/kernel"
         # [units, inputs] is how transformers' files have it, so theirs need no copy.
-        kernel, bias = self.weight(name, inputs, units).T, self.weight(f"{scope}/bias", units)
+        kernel = self.weight(f"{scope}/kernel", inputs, units).T
+        biases = [self.weight(f"{scope}/bias", units)] if bias else []
+        return self._product(tokens, f"{scope}/kernel", kernel, biases, exact)
+
+    def joined_dense(
+        self, tokens: str, scope: str, inputs: int, units: int, count: int
+    ) -> list[str]:
+        """Applies `count` layers without biases, whose kernels are stored side by side."""
+        kernels = np.split(self.weight(f"{scope}/kernel", inputs, count * units).T, count)
+        return [self._product(tokens, f"{scope}/kernel_{n}", k, []) for n, k in enumerate(kernels)]
+
+    def _product(
+        self,
+        tokens: str,
+        name: str,
+        kernel: np.ndarray,
+        biases: Sequence[np.ndarray],
+        exact: bool = False,
+    ) -> str:
         if exact or not self.int8:
-            return self.op("Gemm", tokens, self.matrix(name, kernel), bias, transB=1)
+            return self.op("Gemm", tokens, self.matrix(name, kernel), *biases, transB=1)
         # Seven bits: without VNNI, x86 adds two products in a register that saturates.
         rounded, steps = _rounded_rows(kernel, _INT8_STEPS // 2)
         tokens, ranges = self._rounded(tokens)
@@ -158,7 +185,8 @@ class OnnxGraph:
             product = self.op(
                 "Mul", self.as_float(self.op("MatMulInteger", *factors, _ZERO)), steps
             )
-        return self.op("Add", self.op("Mul", product, ranges), bias)
+        product = self.op("Mul", product, ranges)
+        return self.op("Add", product, *biases) if biases else product
 
     def _rounded(self, tokens: str) -> tuple[str, str]:
         """Rounds each token to a byte by its own range. Returns the bytes and the ranges.
@@ -174,9 +202,11 @@ class OnnxGraph:
             self._rounded_inputs[tokens] = rounded, ranges
         return self._rounded_inputs[tokens]
 
-    def look_up(self, ids: str | int, name: str, entries: int, exact: bool = True) -> str:
+    def look_up(
+        self, ids: str | int, name: str, entries: int, size: int, exact: bool = True
+    ) -> str:
         """Gathers rows of a table of embeddings."""
-        table = self.weight(name, entries, self.config.hidden_size)
+        table = self.weight(name, entries, size)
         if exact or not self.int8:
             return self.op("Gather", self.matrix(name, table), ids)
         rounded, steps = _rounded_rows(table, _INT8_STEPS)
@@ -199,7 +229,7 @@ class PackedGraph(OnnxGraph):
     ) -> None:
         super().__init__(config, weights, int8, fused)
         self.input_ids = self.input("input_ids", 2)
-        self.segment_ids = self.input("segment_ids", 2) if config.family.has_segments else 0
+        self.segment_ids = self.input("segment_ids", 2) if config.family.reads_segments else 0
         self.position_ids = self.input("position_ids", 2)
         self.is_token = self.input("is_token", 2, BOOL)
 
@@ -232,8 +262,7 @@ class PaddedGraph(OnnxGraph):
 
     def row_starts(self) -> str:
         """[rows]: the position of each row's first token, counting along all rows."""
-        length = self.op("Gather", self._grid_shape, 1)
-        return self.op("Range", 0, self.op("Size", self.input_ids), length)
+        return self.op("Range", 0, self.op("Size", self.input_ids), self.length)
 
     def build_whole(self) -> "onnx.ModelProto":
         """Returns the model with its matrices inside, as a file needs it."""

@@ -10,7 +10,8 @@ import numpy as np
 
 from bert_tf.checkpoints import names
 from bert_tf.checkpoints.sentence_modules import PoolingConfig
-from bert_tf.onnx_graphs.graph import INT64, OnnxGraph
+from bert_tf.onnx_graphs.attention import KINDS, Attention
+from bert_tf.onnx_graphs.graph import BOOL, INT64, OnnxGraph
 
 _ACTIVATIONS: dict[str, tuple[str, dict[str, str]]] = {
     "gelu_erf": ("Gelu", {}),
@@ -27,72 +28,84 @@ _ACTIVATIONS: dict[str, tuple[str, dict[str, str]]] = {
 def encoder(graph: OnnxGraph, positions: str | None = None) -> str:
     """Gives each token's vector. With `positions` [n], the last block skips all other tokens."""
     config, hidden = graph.config, _embeddings(graph)
+    attention = KINDS[config.family.attention](graph)
     for depth in range(config.num_hidden_layers):
-        scope = f"bert/encoder/layer_{depth % config.distinct_layers}/"
         is_last = depth == config.num_hidden_layers - 1
-        hidden = _block(graph, hidden, scope, positions if is_last else None)
-    return _normalize(graph, hidden, "bert/encoder/") if config.is_pre_norm else hidden
+        hidden = _block(graph, attention, hidden, depth, positions if is_last else None)
+    return graph.normalize(hidden, "bert/encoder/") if config.is_pre_norm else hidden
 
 
 def _embeddings(graph: OnnxGraph) -> str:
-    config, scope = graph.config, "bert/embeddings/"
-    total = graph.look_up(graph.input_ids, names.WORDS, config.vocab_size, exact=False)
-    if config.family.has_segments:
+    config, family, scope = graph.config, graph.config.family, "bert/embeddings/"
+    size = config.word_size
+    total = graph.look_up(graph.input_ids, names.WORDS, config.vocab_size, size, exact=False)
+    if family.has_query_stream:
+        query = graph.weight(f"{scope}query_embedding", size)
+        if graph.is_query:
+            is_query = graph.op("Unsqueeze", graph.op("Cast", graph.is_query, to=BOOL), [2])
+            total = graph.op("Where", is_query, query, total)
+    if family.has_segments:
         table = f"{scope}token_type_embeddings"
-        segments = graph.look_up(graph.segment_ids, table, config.type_vocab_size)
+        segments = graph.look_up(graph.segment_ids, table, config.type_vocab_size, size)
         total = graph.op("Add", total, segments)
-    offset = graph.op("CastLike", config.position_offset, graph.position_ids)
-    position_ids = graph.op("Add", graph.position_ids, offset)
-    positions = graph.look_up(position_ids, names.POSITIONS, config.max_position_embeddings)
-    return _normalize(graph, graph.op("Flatten", graph.op("Add", total, positions), axis=2), scope)
+    if family.has_positions:
+        ids = _position_ids(graph) if config.position_offset else graph.position_ids
+        positions = graph.look_up(ids, names.POSITIONS, config.max_position_embeddings, size)
+        total = graph.op("Add", total, positions)
+    total = graph.op("Flatten", total, axis=2)
+    if family.normalizes_embeddings:
+        total = graph.normalize(total, scope, size)
+    if config.projects_embeddings:
+        total = graph.dense(total, f"{scope}projection", size, config.hidden_size, exact=True)
+    return total
 
 
-def _block(graph: OnnxGraph, hidden: str, scope: str, positions: str | None) -> str:
-    config = graph.config
+def _position_ids(graph: OnnxGraph) -> str:
+    """Counts from one above the padding's id, and passes over the tokens that have that id."""
+    op, offset = graph.op, graph.config.position_offset
+    ids, own = (op("Cast", each, to=INT64) for each in (graph.input_ids, graph.position_ids))
+    is_padding = op("Equal", ids, offset - 1)
+    earlier = op("CumSum", op("Cast", is_padding, to=INT64), 1, exclusive=1)
+    columns = op("CumSum", op("Expand", 1, op("Shape", ids)), 1, exclusive=1)
+    before_example = op("GatherElements", earlier, op("Sub", columns, own), axis=1)
+    counted = op("Sub", own, op("Sub", earlier, before_example))
+    return op("Add", op("Where", is_padding, -1, counted), offset)
+
+
+def _block(
+    graph: OnnxGraph, attention: Attention, hidden: str, depth: int, positions: str | None
+) -> str:
+    config, family = graph.config, graph.config.family
     size, wide = config.hidden_size, config.intermediate_size
+    scope = f"bert/encoder/layer_{config.layer_at(depth)}/"
 
     def pick(tokens: str) -> str:
         return graph.op("Gather", tokens, positions) if positions else tokens
 
     def attend(inputs: str) -> str:
-        context = pick(_attention(graph, inputs, f"{scope}attention/self/"))
-        return graph.dense(context, f"{scope}attention/output/dense", size, size)
+        context = pick(attention(inputs, f"{scope}attention/self/", depth))
+        return attention.dense(context, f"{scope}attention/output/dense")
 
     def feed_forward(inputs: str) -> str:
-        inner = graph.dense(inputs, f"{scope}intermediate/dense", size, wide)
-        inner = _activate(graph, inner, config.hidden_act)
-        return graph.dense(inner, f"{scope}output/dense", wide, size)
+        name = f"{scope}intermediate/dense"
+        if family.is_gated:
+            inner, gate = graph.joined_dense(inputs, name, size, wide, 2)
+            inner = graph.op("Mul", _activate(graph, inner, config.hidden_act), gate)
+        else:
+            inner = graph.dense(inputs, name, size, wide, bias=family.has_biases)
+            inner = _activate(graph, inner, config.hidden_act)
+        return graph.dense(inner, f"{scope}output/dense", wide, size, bias=family.has_biases)
 
     def joined(sublayer: Callable[[str], str], inputs: str, residual: str, norm: str) -> str:
         if config.is_pre_norm:
-            return graph.op("Add", sublayer(_normalize(graph, inputs, norm)), residual)
-        return _normalize(graph, graph.op("Add", sublayer(inputs), residual), norm)
+            return graph.op("Add", sublayer(graph.normalize(inputs, norm)), residual)
+        return graph.normalize(graph.op("Add", sublayer(inputs), residual), norm)
 
-    hidden = joined(attend, hidden, pick(hidden), f"{scope}attention/output/")
-    return joined(feed_forward, hidden, hidden, f"{scope}output/")
-
-
-def _attention(graph: OnnxGraph, hidden: str, scope: str) -> str:
-    heads, size = graph.config.num_attention_heads, graph.config.hidden_size
-    projections = [graph.dense(hidden, scope + n, size, size) for n in ("query", "key", "value")]
-    if graph.fused:
-        rows = [graph.in_rows(each, size) for each in projections]
-        counts = {"q_num_heads": heads, "kv_num_heads": heads}
-        context = graph.op("Attention", *rows, graph.attention_bias, **counts)
+    if family.skips_first_norm and depth == 0:
+        hidden = graph.op("Add", attend(hidden), pick(hidden))
     else:
-        query, key, value = (graph.in_rows(each, heads, size // heads) for each in projections)
-        query, value = (graph.op("Transpose", each, perm=[0, 2, 1, 3]) for each in (query, value))
-        scores = graph.op("MatMul", query, graph.op("Transpose", key, perm=[0, 2, 3, 1]))
-        scores = graph.op("Mul", scores, np.float32((size // heads) ** -0.5))
-        probabilities = graph.op("Softmax", graph.op("Add", scores, graph.attention_bias))
-        context = graph.op("Transpose", graph.op("MatMul", probabilities, value), perm=[0, 2, 1, 3])
-    return graph.as_tokens(context)
-
-
-def _normalize(graph: OnnxGraph, hidden: str, scope: str) -> str:
-    size, epsilon = graph.config.hidden_size, float(graph.config.layer_norm_eps)
-    gamma, beta = (graph.weight(f"{scope}LayerNorm/{name}", size) for name in ("gamma", "beta"))
-    return graph.op("LayerNormalization", hidden, gamma, beta, epsilon=epsilon)
+        hidden = joined(attend, hidden, pick(hidden), f"{scope}attention/output/")
+    return joined(feed_forward, hidden, hidden, f"{scope}output/")
 
 
 def _activate(graph: OnnxGraph, values: str, name: str) -> str:
@@ -103,10 +116,30 @@ def _activate(graph: OnnxGraph, values: str, name: str) -> str:
 # The heads.
 
 
-def pooler(graph: OnnxGraph, first_tokens: str) -> str:
-    size = graph.config.hidden_size
-    pooled = graph.dense(first_tokens, f"{names.POOLER}dense", size, size, exact=True)
-    return _activate(graph, pooled, graph.config.family.pooler_activation)
+def pooler(graph: OnnxGraph, vectors: str) -> str:
+    size, family = graph.config.hidden_size, graph.config.family
+    scope = f"{names.POOLER}dense"
+    pooled = graph.dense(vectors, scope, size, size, exact=True, bias=family.has_biases)
+    pooled = _activate(graph, pooled, family.pooler_activation)
+    return graph.normalize(pooled, names.POOLER) if family.pools_tokens else pooled
+
+
+def pooled_output(graph: OnnxGraph, starts: str) -> str:
+    """Runs the encoder and the pooler, for the sequences that begin at `starts`."""
+    op, config = graph.op, graph.config
+    if config.pooling == "mean":
+        rows = graph.in_rows(encoder(graph), config.hidden_size)
+        return pooler(graph, pool(graph, ["mean"], rows, [0]))
+    if config.pooling == "last":
+        last = op("ReduceMax", op("Where", graph.is_token, graph.columns, 0), [1], keepdims=0)
+        starts = op("Add", op("Cast", starts, to=INT64), last)
+    return pooler(graph, encoder(graph, starts))
+
+
+def head_inputs(graph: OnnxGraph, positions: str | None = None) -> str:
+    """Runs the encoder, to what a head on single tokens reads."""
+    tokens = encoder(graph, positions)
+    return pooler(graph, tokens) if graph.config.family.pools_tokens else tokens
 
 
 def output_layer(
@@ -128,16 +161,20 @@ def merge_rows(graph: OnnxGraph, logits: str, row_mask: np.ndarray, problem_type
 def masked_lm(graph: OnnxGraph, tokens: str) -> str:
     """Gives logits [n, vocabulary] for [n, hidden]."""
     config, scope = graph.config, "cls/predictions/transform/"
-    size, count = config.hidden_size, config.vocab_size
-    hidden = graph.dense(tokens, f"{scope}dense", size, size, exact=True)
-    hidden = _normalize(graph, _activate(graph, hidden, config.hidden_act), scope)
+    size, count = config.word_size, config.vocab_size
+    if config.family.has_masked_lm_transform:
+        tokens = graph.dense(tokens, f"{scope}dense", config.hidden_size, size, exact=True)
+        tokens = _activate(graph, tokens, config.family.masked_lm_activation or config.hidden_act)
+        tokens = graph.normalize(tokens, scope, size)
     words = graph.matrix(names.WORDS, graph.weight(names.WORDS, count, size))
-    return graph.op("Gemm", hidden, words, graph.weight(names.WORD_BIAS, count), transB=1)
+    return graph.op("Gemm", tokens, words, graph.weight(names.WORD_BIAS, count), transB=1)
 
 
 def pool(graph: OnnxGraph, modes: Sequence[str], hidden: str, skipped: str | list[int]) -> str:
     """Pools [texts, length, hidden], without each text's `skipped` first tokens [texts] or [1]."""
+    padding = graph.op("ArgMax", graph.as_float(graph.is_token), axis=1)  # Any on the left.
     first = graph.op("Unsqueeze", graph.op("Cast", skipped, to=INT64), [1])
+    first = graph.op("Add", first, padding)
 
     def pooled(mode: str) -> str:
         comparison = "Equal" if mode == "cls" else "GreaterOrEqual"

@@ -295,6 +295,9 @@ def lay_out(tokens: np.ndarray, spans: np.ndarray, options: RecordOptions) -> di
     input_ids = np.where(second, from_b, from_a) * real
     input_ids[:, 0] = vocabulary.cls_id
     input_ids[rows, first_lengths - 1] = input_ids[rows, lengths - 1] = vocabulary.sep_id
+    if vocabulary.template.cls_is_last:
+        input_ids[:, :-1] = input_ids[:, 1:]
+        input_ids[rows, lengths - 1] = vocabulary.cls_id
     return {
         "input_ids": input_ids,
         "input_mask": real.view(np.uint8),

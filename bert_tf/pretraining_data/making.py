@@ -105,7 +105,8 @@ def _with_tokenizer(options: RecordOptions) -> RecordOptions:
     tokenizer = with_added_tokens(tokenizer, options.tokenizing.add_tokens)
     if options.replay_original and not tokenizer.is_wordpiece:
         raise UserError("--replay_original needs a WordPiece vocabulary, as the original does.")
-    if not tokenizer.vocabulary.template.second_segment_id:
+    template = tokenizer.vocabulary.template
+    if template.cls_is_last or not template.second_segment_id:
         options = options.with_defaults(sentence_pairs=False)
         if options.sentence_pairs:
             raise UserError(

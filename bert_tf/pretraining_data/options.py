@@ -52,7 +52,7 @@ class RecordOptions(EncodingOptions):
     sentence_pairs: bool = option(
         True,
         "Put two texts in each record. False puts one, for training with --nsp_weight=0, and is "
-        "the default for the vocabularies of RoBERTa and XLM-R.",
+        "the default for a tokenizer that does not lay out pairs as BERT's does.",
     )
     eval_fraction: float = option(
         0.0, "The share of documents to hold out. Their records go to OUTPUT_FILE.eval.", 0, 1

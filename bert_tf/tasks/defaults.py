@@ -18,6 +18,9 @@ _Options = TypeVar("_Options", bound=FineTuningOptions)
 _BASE_WIDTH = 768
 _SHALLOW_RATE = 1.5e-4
 _LENGTHS = (128, 256, 512)
+_LONG_LENGTHS = (1024, 2048, 4096, 8192)
+# What a backward pass may hold of a long sequence: scores of global attention, and tokens.
+_MOST_SCORES, _MICRO_BATCH_TOKENS = 2**29, 4096
 _SHARE_READ_WHOLE = 0.95
 _FEW_EXAMPLES = 2000
 _FEWEST_UPDATES = 100
@@ -33,12 +36,19 @@ _REPORTED = (
 )
 
 
-def fitting_length(lengths: Sequence[int]) -> int:
-    """Returns the shortest usual limit that holds nearly all of these sequences."""
-    for limit in _LENGTHS:
+def fitting_length(lengths: Sequence[int], config: BertConfig | None = None) -> int:
+    """Returns the shortest usual limit that holds nearly all of these sequences.
+
+    Given a model with local attention, it may be as long as training has the memory for.
+    """
+    limits = list(_LENGTHS)
+    if config and config.local_layers:
+        heads = config.num_attention_heads * (config.num_hidden_layers - len(config.local_layers))
+        limits += [limit for limit in _LONG_LENGTHS if heads * limit**2 <= _MOST_SCORES]
+    for limit in limits:
         if sum(length <= limit for length in lengths) >= _SHARE_READ_WHOLE * len(lengths):
             return limit
-    return _LENGTHS[-1]
+    return limits[-1]
 
 
 def fit(
@@ -50,7 +60,10 @@ def fit(
     least_rate: float = 0,
 ) -> _Options:
     """Fits a supervised task. The batch suits sequences of `length`, by default the longest."""
-    options = _with_batch_size(options, train_size, length or options.max_seq_length)
+    length = length or options.max_seq_length
+    options = _with_batch_size(options, train_size, length)
+    if config.local_layers and length > _LENGTHS[-1]:
+        options = _with_micro_batches(options, length)
     rate = max(_usual_rate(config), least_rate) / (2 if options.train_batch_size < 32 else 1)
     epochs = _epochs(train_size / options.train_batch_size, 500 * _need(config), config)
     if dev_size:
@@ -68,7 +81,7 @@ def fit_student(
 ) -> _Options:
     """Fits distilling. A few layers that take over the work of many stand a higher rate."""
     least_rate = _SHALLOW_RATE if config.num_hidden_layers <= 4 else 0
-    return fit(options, config, len(lengths), dev_size, fitting_length(lengths), least_rate)
+    return fit(options, config, len(lengths), dev_size, fitting_length(lengths, config), least_rate)
 
 
 def fit_contrastive(
@@ -113,7 +126,7 @@ def _need(config: BertConfig) -> float:
 
 
 def _usual_rate(config: BertConfig) -> float:
-    return min(5e-5 * _need(config), 1e-3)
+    return min(5e-5 * _need(config), 1e-3) * config.family.rate_share
 
 
 def _with_batch_size(options: _Options, train_size: int, length: int) -> _Options:
@@ -126,10 +139,21 @@ def _with_batch_size(options: _Options, train_size: int, length: int) -> _Option
     return options.with_defaults(train_batch_size=16 if is_small else 32)
 
 
+def _with_micro_batches(options: _Options, length: int) -> _Options:
+    """Divides a batch of long sequences into parts that fit in memory."""
+    devices = options.devices
+    if devices.num_cpu_replicas > 1 or devices.on_tpu or devices.worker:
+        return options
+    size = options.train_batch_size
+    at_once = math.gcd(size, 2 ** max(int(math.log2(_MICRO_BATCH_TOKENS / length)), 0))
+    return options.with_defaults(gradient_accumulation_steps=size // at_once)
+
+
 def _epochs(updates_an_epoch: float, wanted_updates: float, config: BertConfig) -> float:
     """Bounds the passes: past some a model only memorises, but a tiny file needs some updates."""
     most = max(20 if config.hidden_size <= 256 else 10, _FEWEST_UPDATES / updates_an_epoch)
-    return float(round(min(max(wanted_updates / updates_an_epoch, 3), most)))
+    usual = max(wanted_updates / updates_an_epoch, 3) * config.family.update_share
+    return float(round(min(usual, most)))
 
 
 def _with_schedule(options: _Options, rate: float, epochs: float, train_size: int) -> _Options:

@@ -256,7 +256,7 @@ class FineTuning(Training[TaskT, OptionsT, DataOptionsT]):
         is_settled = "max_seq_length" in {*options.given, *options.begun_settings()}
         if is_settled or not (lengths := self.whole_lengths(task, sample_for_length(examples))):
             return task, options
-        length = min(defaults.fitting_length(lengths), task.config.usable_positions)
+        length = min(defaults.fitting_length(lengths, task.config), task.config.usable_positions)
         return task.with_settings(max_seq_length=length), options.replace(max_seq_length=length)
 
 

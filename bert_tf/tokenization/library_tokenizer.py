@@ -57,7 +57,7 @@ class LibraryVocabulary(Vocabulary):
 
 
 def _find_template(library: tokenizers.Tokenizer) -> tuple[int, int, Template]:
-    """Finds the ids that open and close a sequence, and how a pair is laid out."""
+    """Finds the ids of [CLS] and [SEP], and how a pair is laid out."""
     text, pair = library.encode("a", add_special_tokens=False).ids, library.encode("a", "a")
     first, last = pair.ids[0], pair.ids[-1]
     for template in (Template(1, 1), Template(1, 0), Template(2, 0)):
@@ -65,7 +65,11 @@ def _find_template(library: tokenizers.Tokenizer) -> tuple[int, int, Template]:
         segments = [0] * (len(ids) - len(text) - 1) + [template.second_segment_id] * (len(text) + 1)
         if (pair.ids, pair.type_ids) == (ids, segments):
             return first, last, template
-    raise UserError("it does not put special tokens round texts as BERT or RoBERTa does")
+    separator = pair.ids[-2:][0]
+    segments = [0] * (len(text) + 1) + [1] * (len(text) + 1) + [2]
+    if (pair.ids, pair.type_ids) == ([*text, separator, *text, separator, last], segments):
+        return last, separator, Template(cls_is_last=True)
+    raise UserError("it does not put special tokens round texts as any supported family does")
 
 
 class LibraryTokenizer(Tokenizer):

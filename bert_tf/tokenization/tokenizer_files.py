@@ -1,7 +1,8 @@
 """Reads and writes a tokenizer in Hugging Face's files.
 
 `vocab.txt` lists WordPiece's tokens, `tokenizer.json` (the *definition*) describes any tokenizer
-in full, and `tokenizer_config.json` (the *settings*) has the casing and the special tokens.
+in full, and `tokenizer_config.json` (the *settings*) has the casing and the special tokens. For a
+model without a definition, `definitions.py` makes one.
 """
 
 import dataclasses
@@ -15,7 +16,8 @@ from bert_tf.base.errors import UserError, name_some
 from bert_tf.base.logs import get_logger
 from bert_tf.base.settings import KnownKeys, refusing_malformed
 from bert_tf.families.config import FAMILIES, is_ours, may_have_stray_keys
-from bert_tf.tokenization import spacing
+from bert_tf.families.family import Family, TokenizerClass
+from bert_tf.tokenization import definitions, spacing
 from bert_tf.tokenization.library_tokenizer import LibraryTokenizer
 from bert_tf.tokenization.vocabulary import (
     SPECIAL_TOKENS,
@@ -31,7 +33,8 @@ _log = get_logger(__name__)
 Json = Mapping[str, Any]
 
 VOCAB_FILE, DEFINITION_FILE = "vocab.txt", "tokenizer.json"
-VOCAB_FILES = (VOCAB_FILE, DEFINITION_FILE)  # transformers 5 writes only the second.
+USUAL_VOCAB_FILES = (VOCAB_FILE, DEFINITION_FILE)  # transformers 5 writes only the second.
+VOCAB_FILES = (*USUAL_VOCAB_FILES, *definitions.VOCAB_FILES)
 TOKENIZER_CONFIG_FILE = "tokenizer_config.json"
 _FORMAT = "bert_tf_format_version"
 _NFC = {"type": "NFC"}
@@ -39,13 +42,14 @@ _NFC = {"type": "NFC"}
 _KEYS = KnownKeys(
     honoured=f"""tokenizer_class do_lower_case strip_accents normalize_nfc never_split *_token
     *_special_tokens added_tokens_decoder add_prefix_space model_max_length max_len
-    model_input_names truncation_side {_FORMAT}""",
+    model_input_names truncation_side split_by_punct {_FORMAT}""",
     # They concern paths, padding, decoding, offsets or one past call, or tokenizer.json has them.
     harmless="""_* *_file name_or_path init_inputs is_local local_files_only files_loaded backend
     from_slow use_fast verbose revision cache_dir use_auth_token trust_remote_code processor_class
     chat_template padding* pad_to_multiple_of pad_token_type_id max_length stride truncation
     truncation_strategy return_* clean_up_tokenization_spaces* errors trim_offsets legacy
-    keep_accents remove_space sp_model_kwargs unk_id do_basic_tokenize tokenize_chinese_chars""",
+    keep_accents remove_space sp_model_kwargs unk_id vocab_type do_basic_tokenize
+    tokenize_chinese_chars""",
     fixed={"auto_map": None, "split_special_tokens": False},
 )
 _WORDPIECE_KEYS = _KEYS.fixing(
@@ -63,9 +67,12 @@ _DEFINITION_KEYS = KnownKeys(
 _GENERIC_CLASSES = ("PreTrainedTokenizer", "TokenizersBackend")
 _WITHOUT_SEGMENTS = (*_GENERIC_CLASSES, "DistilBertTokenizer")
 _WORDPIECE_CLASSES = (
-    *(f"{name}Tokenizer" for name in ("Bert", "DistilBert", "Electra", "MobileBert", "ConvBert")),
-    *("BertTokenizerLegacy", *_GENERIC_CLASSES),
+    *(f"{each.class_prefix}Tokenizer" for each in FAMILIES.values() if not each.tokenizer),
+    *("MobileBertTokenizer", "ConvBertTokenizer", "BertTokenizerLegacy", *_GENERIC_CLASSES),
 )
+_OTHER_CLASSES = {
+    each.tokenizer.name: each.tokenizer for each in FAMILIES.values() if each.tokenizer
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,10 +91,10 @@ def load_tokenizer(vocab_file: Path, asked: Casing, stored: Casing | None = None
         for name, value in vars(asked).items():
             if value not in (None, getattr(found, name)):
                 raise UserError(
-                    f"--{name} is for WordPiece, but {vocab_file.with_name(DEFINITION_FILE)} "
+                    f"--{name} is for WordPiece, but {vocab_file} "
                     "normalizes text in its own way. Leave it out."
                 )
-        _log.info("Vocabulary of %d tokens, from %s.", len(found.vocabulary), DEFINITION_FILE)
+        _log.info("Vocabulary of %d tokens, from %s.", len(found.vocabulary), vocab_file.name)
         return found
 
     stored = stored or stored_casing(vocab_file)
@@ -126,6 +133,17 @@ def read_like(tokenizer: Tokenizer, vocab_file: Path) -> Tokenizer:
     return found if isinstance(found, LibraryTokenizer) else tokenizer.with_vocabulary(found)
 
 
+def as_pretrained(tokenizer: Tokenizer, vocab_file: Path) -> Tokenizer:
+    """Gives a tokenizer the segments that pre-training had, where only its class hides them."""
+    stated = _read_settings(vocab_file)
+    kind = _other_class(stated, vocab_file)
+    is_hidden = kind and kind.hides_segments and "model_input_names" not in stated
+    if not (is_hidden and isinstance(tokenizer, LibraryTokenizer)):
+        return tokenizer
+    names = {"model_input_names": ["input_ids", "token_type_ids", "attention_mask"]}
+    return LibraryTokenizer(tokenizer.definition, tokenizer.settings | names)
+
+
 def casing_file(vocab_file: Path) -> Path:
     """Returns the path of the settings. Those of a folder speak for its own vocabulary only."""
     prefix = "" if vocab_file.name in VOCAB_FILES else f"{vocab_file.stem}."
@@ -150,11 +168,16 @@ def _read(vocab_file: Path) -> Vocabulary | LibraryTokenizer:
     with refusing_malformed(f"The tokenizer's files in {vocab_file.parent} are malformed"):
         stated = _read_settings(vocab_file)
         definition = _DEFINITION_KEYS.check(_read_beside(vocab_file, DEFINITION_FILE), path)
-        listed = None if vocab_file == path else Vocabulary.from_file(vocab_file)
+        kind, listed = _other_class(stated, vocab_file), None
+        if not definition and (kind or vocab_file.name in definitions.VOCAB_FILES):
+            added = _read_beside(vocab_file, "added_tokens.json")
+            definition = definitions.assemble(vocab_file, kind, stated, added)
+        elif vocab_file.name not in VOCAB_FILES[1:] and not kind:
+            listed = Vocabulary.from_file(vocab_file)
         pieces = (definition.get("model") or {}).get("vocab") or {}
         if listed and len(pieces) not in (len(listed.ids), len(set(listed.lines))):
             definition = {}  # It belongs to another vocabulary.
-        is_wordpiece = _is_wordpiece(definition, stated) if definition else listed is not None
+        is_wordpiece = not kind and (_is_wordpiece(definition, stated) if definition else True)
         settings = _applying_settings(stated, definition, casing_file(vocab_file), is_wordpiece)
         if is_wordpiece:
             plain = listed or Vocabulary.from_file(vocab_file)
@@ -175,13 +198,28 @@ def _read_settings(vocab_file: Path) -> dict[str, Any]:
     """Reads the settings, with those that older models keep in two other files."""
     name = "special_tokens_map.json"
     settings = _SPECIAL_KEYS.check(_read_beside(vocab_file, name), vocab_file.with_name(name))
-    if kind := _read_beside(vocab_file, "config.json").get("tokenizer_class"):
+    config = _read_beside(vocab_file, "config.json")
+    if kind := config.get("tokenizer_class"):
         settings["tokenizer_class"] = kind
+    elif (usual := _family_in(config).tokenizer) and _other_class(
+        {"tokenizer_class": usual.name}, vocab_file
+    ):
+        settings["tokenizer_class"] = usual.name
     return settings | files.read_json(casing_file(vocab_file), missing_ok=True)
 
 
 def _class_of(settings: Json) -> str:
     return str(settings.get("tokenizer_class") or "BertTokenizer").removesuffix("Fast")
+
+
+def _other_class(settings: Json, vocab_file: Path) -> TokenizerClass | None:
+    """Looks up the class of a family whose tokenizer is not BERT's, if it can have this file."""
+    kind = _OTHER_CLASSES.get(_class_of(settings))
+    return kind if kind and (kind.has_word_pieces or vocab_file.name in VOCAB_FILES[1:]) else None
+
+
+def _family_in(config: Json) -> Family:
+    return FAMILIES.get(str(config.get("model_type")), FAMILIES["bert"])
 
 
 def _is_wordpiece(definition: Json, settings: Json) -> bool:
@@ -248,9 +286,10 @@ def _applying_settings(
         settings.setdefault("truncation_side", direction.lower())
     if settings.get("truncation_side", "right") not in ("left", "right"):
         raise UserError(f"{path}: truncation_side must be left or right.")
-    if not FAMILIES.get(config.get("model_type", ""), FAMILIES["bert"]).has_segments:
+    kind = _OTHER_CLASSES.get(_class_of(settings))
+    if not _family_in(config).reads_segments:
         settings.pop("model_input_names", None)  # Its tokenizer may serve a model that has them.
-    elif _class_of(settings) in _WITHOUT_SEGMENTS:
+    elif _class_of(settings) in _WITHOUT_SEGMENTS or (kind and kind.hides_segments):
         settings.setdefault("model_input_names", ["input_ids", "attention_mask"])
     follows_class = not is_stored_here and _class_of(settings) not in _GENERIC_CLASSES
     if follows_class and "add_prefix_space" in settings:
@@ -308,11 +347,15 @@ def _special_tokens(settings: Json, vocabulary: Vocabulary) -> Iterator[str]:
             yield str(token_text(stated))
 
 
-def save_tokenizer(tokenizer: Tokenizer, folder: Path, max_length: int | None = None) -> Path:
+def save_tokenizer(
+    tokenizer: Tokenizer, folder: Path, max_length: int | None = None, pads_left: bool = False
+) -> Path:
     """Writes all of a tokenizer's files, and returns the one to give as `--vocab_file`."""
-    length = {"model_max_length": max_length} if max_length else {}
+    of_model: dict[str, Any] = {"model_max_length": max_length} if max_length else {}
+    if pads_left:
+        of_model["padding_side"] = "left"
     if isinstance(tokenizer, LibraryTokenizer):
-        settings = {**tokenizer.settings, **_template_settings(tokenizer.vocabulary), **length}
+        settings = {**tokenizer.settings, **_template_settings(tokenizer.vocabulary), **of_model}
         settings.pop("added_tokens_decoder", None)  # tokenizer.json has them, and any new ones.
         files.write_json(folder / TOKENIZER_CONFIG_FILE, settings)
         files.write_text(folder / DEFINITION_FILE, tokenizer.definition)
@@ -320,7 +363,7 @@ def save_tokenizer(tokenizer: Tokenizer, folder: Path, max_length: int | None = 
         return folder / DEFINITION_FILE
     definition = json.dumps(definition_of(tokenizer), ensure_ascii=False)
     files.write_text(folder / DEFINITION_FILE, definition)
-    save_wordpiece(tokenizer, folder / VOCAB_FILE, **length)
+    save_wordpiece(tokenizer, folder / VOCAB_FILE, **of_model)
     return folder / VOCAB_FILE
 
 

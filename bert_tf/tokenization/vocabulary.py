@@ -48,12 +48,14 @@ def token_text(stated: Any) -> Any:
 class Template(NamedTuple):
     """How two texts make a sequence: [CLS] A, so many [SEP], then B [SEP] in that segment.
 
-    `truncation_side` is the end at which a text is cut, where it is cut.
+    `truncation_side` is the end at which a text is cut, where it is cut. With `cls_is_last`,
+    [CLS] follows the last [SEP].
     """
 
     separators: int = 1
     second_segment_id: int = 1
     truncation_side: str = "right"
+    cls_is_last: bool = False
 
     def special_tokens(self, texts: int) -> int:
         """Counts [CLS] and each [SEP] in a sequence of so many texts."""
@@ -63,7 +65,8 @@ class Template(NamedTuple):
         """Returns the template as the content of a `tokenizer_config.json` changes it."""
         has_segments = "token_type_ids" in settings.get("model_input_names", ["token_type_ids"])
         side = settings.get("truncation_side", self.truncation_side)
-        return Template(self.separators, self.second_segment_id if has_segments else 0, side)
+        segment_id = self.second_segment_id if has_segments else 0
+        return self._replace(second_segment_id=segment_id, truncation_side=side)
 
 
 class Vocabulary:

@@ -155,6 +155,6 @@ def test_an_export_that_cannot_carry_the_model_names_one_that_can(tmp_path):
 
 def test_another_family_is_refused_with_the_list(tmp_path):
     folder = shutil.copytree(TRANSFORMERS / "RobertaModel", tmp_path / "model")
-    (folder / "config.json").write_text(json.dumps({"model_type": "deberta-v2", "vocab_size": 9}))
-    with pytest.raises(UserError, match="deberta-v2.*bert, distilbert, roberta, xlm-roberta"):
+    (folder / "config.json").write_text(json.dumps({"model_type": "longformer", "vocab_size": 9}))
+    with pytest.raises(UserError, match="longformer.*bert, distilbert, roberta, xlm-roberta"):
         bert_tf.load(folder)

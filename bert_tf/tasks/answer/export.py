@@ -27,7 +27,9 @@ class AnswerExporter(Exporter[AnswerTask]):
         return outputs
 
     def to_onnx(self, graph: PaddedGraph) -> None:
-        both = graph.in_rows(parts.output_layer(graph, parts.encoder(graph), self.task.head, 2), 2)
+        both = graph.in_rows(
+            parts.output_layer(graph, parts.head_inputs(graph), self.task.head, 2), 2
+        )
         for number, side in enumerate(("start", "end")):
             logits = graph.op("Gather", both, number, axis=2)
             logits = graph.op("Where", graph.is_token, logits, PADDING_LOGIT)

@@ -7,8 +7,10 @@ them, by the rules of the original's `run_squad`.
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
@@ -18,6 +20,7 @@ from bert_tf.batching.packing import PADDING_LOGIT, Arrays, Shapes, token_grid
 from bert_tf.batching.sequences import SequenceList
 from bert_tf.batching.windows import check_pairs
 from bert_tf.checkpoints import names
+from bert_tf.checkpoints.source import ModelSource
 from bert_tf.formats.squad import Question
 from bert_tf.objectives.objective import Tensors
 from bert_tf.objectives.supervised import SpanCrossEntropy
@@ -38,6 +41,8 @@ _log = get_logger(__name__)
 
 # The original's defaults, which also hold for a model from elsewhere.
 DOC_STRIDE, QUERY_LENGTH, ANSWER_LENGTH, N_BEST_SIZE = 128, 64, 30, 20
+_SQUAD_2 = re.compile(r"squad[-_ ]?v?2(?!\d)", re.IGNORECASE)
+_BEAM_HEAD = "start_logits.dense.weight"
 
 # A window's number, and a first and a last position in its sequence. [CLS] stands for no answer.
 _Place = tuple[int, int, int]
@@ -75,6 +80,7 @@ class Window(NamedTuple):
     start: int
     end: int
     position: int
+    cls_is_last: bool = False
 
     @property
     def positions(self) -> range:
@@ -82,7 +88,11 @@ class Window(NamedTuple):
 
     @property
     def sequence_length(self) -> int:
-        return self.positions.stop + 1
+        return self.positions.stop + 1 + self.cls_is_last
+
+    @property
+    def cls_position(self) -> int:
+        return self.sequence_length - 1 if self.cls_is_last else 0
 
 
 class WindowedQuestion(NamedTuple):
@@ -129,10 +139,14 @@ class AnswerTask(Task):
     """Decodes a `Ranking` of candidates. A loaded model's user gets only its `Answer`."""
 
     method, title = "answer", "question answering"
-    head, unused_weights = names.READER, (names.POOLER,)
+    head = names.READER
     text_fields = ("question", "context")
     objectives = (SpanCrossEntropy(),)
     output_kind = "answer"
+
+    @property
+    def unused_weights(self) -> tuple[str, ...]:
+        return names.unused_by_token_heads(self.config.family)
 
     @property
     def room(self) -> int:
@@ -157,7 +171,8 @@ class AnswerTask(Task):
     def encode(self, examples: Sequence[Question], title: str | None = None) -> Encoded:
         """Makes a sequence of each question with each window of its context.
 
-        Its `targets` are the answer's first and last position, or 0 if the window lacks part of it.
+        Its `targets` are the answer's first and last position, or that of [CLS] if the window
+        lacks part of it.
         """
         check_pairs(self.config, tokenizer := self.tokenizer)
         locate = functools.lru_cache(1)(self._locate_tokens)  # A context's questions are adjacent.
@@ -173,7 +188,9 @@ class AnswerTask(Task):
             for window, holds in zip(windows, holding, strict=True):
                 pairs.add(number, [query, ids[window.start : window.end]])
                 shift = window.position - window.start
-                targets.append((first + shift, last + shift) if holds else (0, 0))
+                targets.append(
+                    (first + shift, last + shift) if holds else (window.cls_position,) * 2
+                )
             windowed.append(WindowedQuestion(windows, characters, len(query) < len(whole_query)))
         sequences = pairs.finish(np.array(targets, np.float32))
         if title:
@@ -198,11 +215,11 @@ class AnswerTask(Task):
 
     def _slide(self, tokens: int, query_length: int) -> list[Window]:
         """Lays windows over a context of so many `tokens`, in the room that its question leaves."""
-        position = 1 + query_length + self.tokenizer.vocabulary.template.separators
-        room = self.max_seq_length - position - 1
+        template, room = self.tokenizer.vocabulary.template, self.room - query_length
+        position = (not template.cls_is_last) + query_length + template.separators
         stride = min(room, self.rules.doc_stride)
         starts = range(0, max(tokens - room, 0) + stride, stride)
-        return [Window(start, min(start + room, tokens), position) for start in starts]
+        return [Window(n, min(n + room, tokens), position, template.cls_is_last) for n in starts]
 
     def build_model(self, dtype: str, skip_init: bool = False) -> "BertModel":
         from bert_tf.layers.models import BertReader
@@ -229,7 +246,7 @@ class AnswerTask(Task):
         return {"logits": tf.stack(sides, axis=1)}
 
     def to_onnx(self, graph: OnnxGraph) -> None:
-        logits = graph.in_rows(parts.output_layer(graph, parts.encoder(graph), self.head, 2), 2)
+        logits = graph.in_rows(parts.output_layer(graph, parts.head_inputs(graph), self.head, 2), 2)
         is_token = graph.op("Unsqueeze", graph.is_token, [2])
         logits = graph.op("Where", is_token, logits, PADDING_LOGIT)
         graph.output("logits", graph.op("Transpose", logits, perm=[0, 2, 1]), [None, 2, None])
@@ -264,6 +281,24 @@ class AnswerTask(Task):
         fields = dataclasses.asdict(result)
         return {"answer": fields.pop("text"), **fields}
 
+    # The stored model.
+
+    @classmethod
+    def unsupported_head(cls, head_config: Mapping[str, Any], weights: names.Weights) -> str | None:
+        return "an answer's end that depends on its start" if _BEAM_HEAD in weights else None
+
+    def with_head(self, model: ModelSource, weights: names.Weights | None) -> Self:
+        """A reader from elsewhere may decline if its name or its card's data sets say SQuAD 2.0."""
+        if "version_2_with_negative" in self.settings or model.prefix:
+            return self
+        metadata = re.match(r"(?s)\s*---(.*?)\n---", model.card() or "")
+        data_sets = re.search(r"(?m)^datasets:.*(\n[ \t-].*)*", metadata[1] if metadata else "")
+        parts = Path(model.origin).parts
+        name = parts[-3] if parts[-2:-1] == ("snapshots",) else parts[-1]  # In the Hub's cache.
+        clues = (name, model.head_config().get("_name_or_path"), data_sets and data_sets[0])
+        may_decline = any(_SQUAD_2.search(str(clue)) for clue in clues)
+        return self.with_settings(version_2_with_negative=True) if may_decline else self
+
 
 def _answer_tokens(characters: np.ndarray, span: tuple[int, int] | None) -> tuple[int, int]:
     """Finds the first and the last token that the answer touches."""
@@ -282,7 +317,7 @@ def rank_answers(
     def candidate(place: _Place) -> Candidate:
         number, first, last = place
         window, start, end = question.windows[number], 0, 0
-        if first:
+        if first != window.cls_position:
             characters = question.characters[window.start :]
             start = characters[first - window.position, 0]
             end = characters[last - window.position, 1]
@@ -292,7 +327,8 @@ def rank_answers(
 
     places = [*_spans(question.windows, logits, rules)] or _single_tokens(question.windows, logits)
     spans = list(map(candidate, places))
-    null = min((candidate((n, 0, 0)) for n in range(len(logits))), key=lambda c: c.score)
+    nulls = ((n, w.cls_position, w.cls_position) for n, w in enumerate(question.windows))
+    null = min(map(candidate, nulls), key=lambda c: c.score)
     with_null = [null] if rules.version_2_with_negative or not spans else []
     best: dict[str, Candidate] = {}
     for each in sorted(spans + with_null, key=lambda c: -c.score):
@@ -335,7 +371,7 @@ def _single_tokens(windows: Sequence[Window], logits: Sequence[np.ndarray]) -> I
 def _windows_with_most_context(windows: Sequence[Window]) -> np.ndarray:
     """Finds for each token of the context the window whose spans may start at it."""
     homes, best = np.zeros(windows[-1].end, int), np.full(windows[-1].end, -1.0)
-    for number, (start, end, _) in enumerate(windows):
+    for number, (start, end, *_) in enumerate(windows):
         tokens = np.arange(start, end)
         context = np.minimum(tokens - start, end - 1 - tokens) + 0.01 * (end - start)
         better = context > best[tokens]

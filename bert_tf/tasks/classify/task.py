@@ -140,7 +140,7 @@ class ClassifyTask(Task):
         graph.output("logits", self.onnx_logits(graph, graph.input("cls_positions")), [None, None])
 
     def onnx_logits(self, graph: OnnxGraph, cls_positions: str) -> str:
-        pooled = parts.pooler(graph, parts.encoder(graph, cls_positions))
+        pooled = parts.pooled_output(graph, cls_positions)
         logits = parts.output_layer(graph, pooled, self.head, self._head_rows)
         if self.row_mask is None:
             return logits

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -52,6 +53,7 @@ _SHRINKING = 0.05
 _STRAIGHT_PARTS: dict[str, tuple[float, Callable[[np.ndarray], np.ndarray]]] = {
     "tanh": (0.0, np.tanh),
     "relu": (1.0, functools.partial(np.maximum, 0)),
+    "gelu_erf": (0.0, np.vectorize(lambda x: x * (1 + math.erf(x / math.sqrt(2))) / 2)),
 }
 
 
@@ -263,7 +265,10 @@ class LogisticHead:
 
         config, num_labels = self._task.config, len(self._task.labels)
         centre, activation = _STRAIGHT_PARTS[config.family.pooler_activation]
-        pooled = activation(_SHRINKING * self._cls_vectors(model).astype(np.float64) + centre)
+        pooled = activation(_SHRINKING * self._pooler_inputs(model).astype(np.float64) + centre)
+        if config.family.pools_tokens:
+            pooled -= pooled.mean(axis=1, keepdims=True)
+            pooled /= np.sqrt(pooled.var(axis=1, keepdims=True) + config.layer_norm_eps)
         mean = pooled.mean(axis=0)
         length = np.linalg.norm(pooled - mean, axis=1).mean() or 1.0
         weighting = "balanced" if self._is_balanced else None
@@ -278,14 +283,17 @@ class LogisticHead:
         weights = {
             f"{names.POOLER}dense/kernel": _SHRINKING * np.eye(size),
             f"{names.POOLER}dense/bias": np.full(size, centre),
+            f"{names.POOLER}LayerNorm/gamma": np.ones(size),
             **dict(zip(names.CLASSIFIER.labelled, (kernel, bias), strict=True)),
         }
-        return {name: weight.astype(np.float32) for name, weight in weights.items()}
+        own = model.named_weights().keys() & weights.keys()
+        return {name: weights[name].astype(np.float32) for name in own}
 
-    def _cls_vectors(self, model: Any) -> np.ndarray:
-        """Runs the training sequences, to their last layer's [CLS] vectors [sequences, hidden]."""
+    def _pooler_inputs(self, model: Any) -> np.ndarray:
+        """Runs the training sequences, to the vectors that the pooler reads [sequences, hidden]."""
         if self._runner is None or self._runner.model is not model.encoder:
-            embedder = EmbedTask(self._task.config, self._task.tokenizer, {"pooling": "cls"})
+            config = self._task.config
+            embedder = EmbedTask(config, self._task.tokenizer, {"pooling": config.pooling})
             self._runner = Runner(embedder, model.encoder)
         marks = np.zeros_like(self._sequences.token_ids)
         outputs = self._runner.run(dataclasses.replace(self._sequences, token_targets=marks))

@@ -33,11 +33,15 @@ class EmbedExporter(WholeTextExporter[EmbedTask]):
 
     def from_ids(self, inputs: Inputs) -> Outputs:
         encoder, skipped = self.runner.model, self.task.unpooled_tokens
-        hidden, starts = encoder(inputs)["sequence_output"], row_starts(inputs["input_ids"])
+        padding = tf.argmax(inputs["input_mask"], 1, tf.int32)  # Some tokenizers pad on the left.
+        hidden, starts = (
+            encoder(inputs)["sequence_output"],
+            row_starts(inputs["input_ids"]) + padding,
+        )
         rows, length = tf.unstack(tf.shape(inputs["input_ids"]))
         text_of = tf.where(tf.cast(inputs["input_mask"], tf.bool), tf.range(rows)[:, None], -1)
         plain = {n: pool([mode], hidden, text_of, starts) for n, mode in _PLAIN_POOLINGS.items()}
-        text_of = tf.where(tf.range(length) < skipped, -1, text_of)
+        text_of = tf.where(tf.range(length) < padding[:, None] + skipped, -1, text_of)
         pooled = pool(self.pooling.pooling, hidden, text_of, starts + skipped)
         own = project(encoder, self.pooling, pooled)
         return {"sequence_output": hidden, "embedding": own, **plain}

@@ -31,6 +31,11 @@ _CONTEXT_SHARE = 0.9  # Of a word vector's variance. The rest stays random.
 _CONTEXT_SMOOTHING = 0.75
 
 
+def can_attend_to_neighbours(config: BertConfig) -> bool:
+    """Whether a model has a table of positions that reaches its layers as it is."""
+    return config.family.has_positions and not config.projects_embeddings
+
+
 def attend_to_neighbours(model: Any, log_frequencies: np.ndarray) -> None:
     """Makes one head in each layer of a new `BertPretrainer` look back, and another ahead.
 

@@ -6,8 +6,10 @@ from typing import Literal, Self
 from bert_tf.base import files
 from bert_tf.base.errors import UserError
 from bert_tf.base.options import REQUIRED, Options, Patterns, group, option
+from bert_tf.families.config import BertConfig
 from bert_tf.formats.sources import Rows, data_option
 from bert_tf.pretraining_data.shards import is_held_out
+from bert_tf.tasks.pretrain.initialization import can_attend_to_neighbours
 from bert_tf.training.options import EvaluationOptions, RunOptions
 
 
@@ -37,8 +39,8 @@ class RecipeOptions(Options):
     )
     initialization: Literal["original", "neighbours"] = option(
         "original",
-        "The initial weights of a new model. With neighbours, which --recipe=fast takes, each "
-        "token starts by attending to the tokens beside it.",
+        "The initial weights of a new model. With neighbours, which --recipe=fast takes where "
+        "the family allows it, each token starts by attending to the tokens beside it.",
         tag="learning",
     )
     word_initialization: Literal["original", "context"] = option(
@@ -128,7 +130,7 @@ class PretrainOptions(RunOptions):
             )
         return self
 
-    def with_recipe(self, hidden_size: int, from_scratch: bool) -> Self:
+    def with_recipe(self, config: BertConfig, from_scratch: bool) -> Self:
         """Fills in the recipe's defaults. docs/results.md has what each of them buys."""
         if self.pretraining.recipe == "original":
             return self
@@ -138,11 +140,11 @@ class PretrainOptions(RunOptions):
             dynamic_masking=True,
         )
         if not from_scratch:
-            return options.with_defaults(learning_rate=5e-5 * 768 / hidden_size)
+            return options.with_defaults(learning_rate=5e-5 * 768 / config.hidden_size)
         return options.with_defaults(
-            initialization="neighbours",
+            initialization="neighbours" if can_attend_to_neighbours(config) else "original",
             word_initialization="context",
-            learning_rate=2e-3 * 128 / hidden_size,
+            learning_rate=2e-3 * 128 / config.hidden_size,
             decay_proportion=0.4,
             dropout=0.0,
         )

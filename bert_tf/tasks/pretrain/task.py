@@ -62,7 +62,8 @@ class PretrainTask(Task):
 
     @property
     def unused_weights(self) -> tuple[str, ...]:
-        return () if self.uses_next_sentence else (names.POOLER, names.NEXT_SENTENCE)
+        unused = (*names.unused_by_token_heads(self.config.family), names.NEXT_SENTENCE)
+        return (names.SPARE_BIAS,) + (() if self.uses_next_sentence else unused)
 
     # From examples to results.
 
@@ -99,13 +100,21 @@ class PretrainTask(Task):
         batch = packing.pack(examples, shapes)
         if "token_targets" in examples:
             _, batch["masked_lm_positions"] = packing.marked_tokens(examples, batch)
+        if self.config.family.has_query_stream:
+            positions = batch.get("masked_lm_positions")
+            if positions is None:
+                positions = examples["masked_lm_positions"] + batch["cls_positions"][:, None]
+                positions = positions[examples["masked_lm_weights"] != 0]
+            batch["is_query"] = np.zeros_like(batch["input_ids"])
+            batch["is_query"].flat[positions] = 1
         return batch
 
     def forward(self, model: Any, batch: Tensors, mode: "Mode") -> dict[str, "tf.Tensor"]:
         """Gives `logits` [masks, vocabulary], and for labelled pairs `next_sentence_logits`."""
         from bert_tf.layers.encoder import model_inputs
 
-        found = model(model_inputs(batch, "masked_lm_positions"), mode=mode)
+        extra = batch.keys() & {"masked_lm_positions", "is_query"}
+        found = model(model_inputs(batch, *extra), mode=mode)
         outputs = {"logits": found["masked_lm_logits"]}
         if "next_sentence_ids" in batch:
             outputs["next_sentence_logits"] = found["next_sentence_logits"]
@@ -118,7 +127,9 @@ class PretrainTask(Task):
         return Objectives(self, objectives).outputs(model, batch, mode)
 
     def to_onnx(self, graph: OnnxGraph) -> None:
-        masks = parts.encoder(graph, graph.input("masked_lm_positions"))
+        if self.config.family.has_query_stream:
+            graph.is_query = graph.input("is_query", 2)
+        masks = parts.head_inputs(graph, graph.input("masked_lm_positions"))
         graph.output("logits", parts.masked_lm(graph, masks), [None, None])
 
     def decode(self, example: str, details: list[Token], outputs: list[Arrays]) -> list[Filling]:

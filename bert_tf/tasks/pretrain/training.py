@@ -54,8 +54,14 @@ class PretrainTraining(Training[PretrainTask, PretrainOptions, PretrainEvaluatio
     def prepare(self, options: PretrainOptions, scratch: Path) -> Run:
         options, plan, paths = _find_model_and_records(options, scratch)
         from_scratch = _starts_from_scratch(plan, options.folder)
-        options = options.with_recipe(plan.config.hidden_size, from_scratch)
+        options = options.with_recipe(plan.config, from_scratch)
         recipe, evaluation = options.pretraining, options.evaluation
+        has_fast_start = initialization.can_attend_to_neighbours(plan.config)
+        if recipe.initialization == "neighbours" and from_scratch and not has_fast_start:
+            raise UserError(
+                f"--initialization=neighbours does not suit the embeddings of "
+                f"{plan.config.family.title}. Leave it out."
+            )
         task = PretrainTask(plan.config, plan.tokenizer).replace(
             uses_next_sentence=bool(evaluation.nsp_weight), dropout=recipe.dropout
         )
@@ -186,6 +192,8 @@ def _initialize(
     """Changes a new model's random weights as the recipe asks."""
     if recipe.initialization == "neighbours":
         initialization.attend_to_neighbours(model, log_frequencies(counts))
+    elif recipe.recipe == "fast" and not initialization.can_attend_to_neighbours(model.config):
+        model.masked_lm.bias.assign(log_frequencies(counts))
     if recipe.word_initialization == "context":
         initialization.embed_by_context(model, reading.count_neighbours(paths, len(counts)))
 
@@ -338,7 +346,7 @@ def _warn_if_stalled(scores: Scores, recipe: RecipeOptions, from_scratch: bool) 
     elif loss > _STALLED * baseline:
         if not from_scratch:
             advice = "Raise --num_train_steps, or start from a model of this text's language."
-        elif recipe.initialization == "original":
+        elif recipe.recipe == "original" and recipe.initialization == "original":
             advice = "Start again with --recipe=fast, which gets there in far fewer steps."
         else:
             advice = "Try more --num_train_steps, more text or a lower --learning_rate."

@@ -24,7 +24,7 @@ class TagExporter(Exporter[TagTask]):
 
     def to_onnx(self, graph: PaddedGraph) -> None:
         count = len(self.task.labels)
-        logits = parts.output_layer(graph, parts.encoder(graph), self.task.head, count)
+        logits = parts.output_layer(graph, parts.head_inputs(graph), self.task.head, count)
         self.add_logits(graph, graph.in_rows(logits, count))
 
     def text_signatures(self) -> list[Signature]:

@@ -88,10 +88,14 @@ class TagTask(Task):
     """Tags words with its `labels`. The `details` say how each text was split into words."""
 
     method, title = "tag", "tagging"
-    head, unused_weights = names.TAGGER, (names.POOLER,)
+    head = names.TAGGER
     by_token, extra_inputs = True, ("word_positions",)
     objectives = (CrossEntropy(epsilon=1e-5),)
     output_kind = "single_label"
+
+    @property
+    def unused_weights(self) -> tuple[str, ...]:
+        return names.unused_by_token_heads(self.config.family)
 
     @property
     def marks_spans(self) -> bool:
@@ -165,7 +169,7 @@ class TagTask(Task):
         }
 
     def to_onnx(self, graph: OnnxGraph) -> None:
-        words = parts.encoder(graph, graph.input("word_positions"))
+        words = parts.head_inputs(graph, graph.input("word_positions"))
         logits = parts.output_layer(graph, words, self.head, len(self.labels))
         graph.output("logits", logits, [None, None])
 

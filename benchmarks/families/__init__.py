@@ -1,0 +1,1 @@
+"""Published models of the later families, against transformers."""
