@@ -18,9 +18,9 @@ from .inference.explaining import Explanation as Explanation
 from .inference.explaining import WordWeight as WordWeight
 from .inference.model import Entities, TextOrPair
 from .inference.searching import Index
+from .layers.attention import SelfAttention as SelfAttention
 from .layers.blocks import DecoderBlock as DecoderBlock
 from .layers.blocks import EncoderBlock as EncoderBlock
-from .layers.blocks import SelfAttention as SelfAttention
 from .layers.encoder import BertEncoder as BertEncoder
 from .layers.encoder import Embeddings as Embeddings
 from .layers.encoder import Pooler as Pooler
@@ -78,6 +78,7 @@ def adapt(
     init_checkpoint: PathName | None = None,
     bert_config_file: PathName | None = None,
     bert_size: Literal["tiny", "mini", "small", "medium", "base", "large"] | None = None,
+    model_type: str | None = None,
     vocab_file: PathName | None = None,
     max_position_embeddings: int | None = None,
     do_lower_case: bool | None = None,
@@ -340,6 +341,7 @@ def train(
     shuffle: bool | None = None,
     bert_config_file: PathName | None = None,
     bert_size: Literal["tiny", "mini", "small", "medium", "base", "large"] | None = None,
+    model_type: str | None = None,
     vocab_file: PathName | None = None,
     max_position_embeddings: int | None = None,
     do_lower_case: bool | None = None,
@@ -418,6 +420,7 @@ def train(
     shuffle: bool | None = None,
     bert_config_file: PathName | None = None,
     bert_size: Literal["tiny", "mini", "small", "medium", "base", "large"] | None = None,
+    model_type: str | None = None,
     vocab_file: PathName | None = None,
     max_position_embeddings: int | None = None,
     do_lower_case: bool | None = None,
@@ -487,6 +490,7 @@ def train(
     shuffle: bool | None = None,
     bert_config_file: PathName | None = None,
     bert_size: Literal["tiny", "mini", "small", "medium", "base", "large"] | None = None,
+    model_type: str | None = None,
     vocab_file: PathName | None = None,
     max_position_embeddings: int | None = None,
     do_lower_case: bool | None = None,
@@ -554,6 +558,7 @@ def train(
     shuffle: bool | None = None,
     bert_config_file: PathName | None = None,
     bert_size: Literal["tiny", "mini", "small", "medium", "base", "large"] | None = None,
+    model_type: str | None = None,
     vocab_file: PathName | None = None,
     max_position_embeddings: int | None = None,
     do_lower_case: bool | None = None,
@@ -626,6 +631,7 @@ def train(
     shuffle: bool | None = None,
     bert_config_file: PathName | None = None,
     bert_size: Literal["tiny", "mini", "small", "medium", "base", "large"] | None = None,
+    model_type: str | None = None,
     vocab_file: PathName | None = None,
     max_position_embeddings: int | None = None,
     do_lower_case: bool | None = None,
@@ -694,6 +700,7 @@ def train(
     shuffle: bool | None = None,
     bert_config_file: PathName | None = None,
     bert_size: Literal["tiny", "mini", "small", "medium", "base", "large"] | None = None,
+    model_type: str | None = None,
     vocab_file: PathName | None = None,
     max_position_embeddings: int | None = None,
     do_lower_case: bool | None = None,
@@ -766,6 +773,7 @@ def train(
     shuffle: bool | None = None,
     bert_config_file: PathName | None = None,
     bert_size: Literal["tiny", "mini", "small", "medium", "base", "large"] | None = None,
+    model_type: str | None = None,
     vocab_file: PathName | None = None,
     max_position_embeddings: int | None = None,
     do_lower_case: bool | None = None,
@@ -833,6 +841,7 @@ def train(
     shuffle: bool | None = None,
     bert_config_file: PathName | None = None,
     bert_size: Literal["tiny", "mini", "small", "medium", "base", "large"] | None = None,
+    model_type: str | None = None,
     vocab_file: PathName | None = None,
     max_position_embeddings: int | None = None,
     do_lower_case: bool | None = None,

@@ -4,6 +4,7 @@ import json
 import sys
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from bert_tf.batching.windows import LengthRule, make_windows
 from bert_tf.tasks.embed.task import EmbedTask
 
 
-def compare(name: str, peers: Path, engine: str) -> dict[str, float]:
+def compare(name: str, peers: Path, engine: Any) -> dict[str, float]:
     """Returns the number of cases with other ids, and the largest difference in each output."""
     model = bert_tf.load(name, engine=engine, precision="float32", long_text="truncate")
     runner, length = model._model.runner(), min(model.config.usable_positions, cases.LONGEST)
@@ -31,7 +32,7 @@ def compare(name: str, peers: Path, engine: str) -> dict[str, float]:
 
         ours = {"mean": model._model.runner(plain).run_padded(padded)["vectors"][0]}
         if "vector" in theirs:
-            ours["vector"] = model.embed([texts if texts[1:] else texts[0]])[0]
+            ours["vector"] = model.embed([(texts[0], texts[1]) if texts[1:] else texts[0]])[0]
         else:
             padded["token_targets"] = np.where(
                 np.arange(padded["input_ids"].size) == 2, 0, IGNORE_INDEX
@@ -43,7 +44,7 @@ def compare(name: str, peers: Path, engine: str) -> dict[str, float]:
     return {key: max(values) for key, values in gaps.items()}
 
 
-def long_vector(name: str, peers: Path, engine: str) -> dict[str, float]:
+def long_vector(name: str, peers: Path, engine: Any) -> dict[str, float]:
     model = bert_tf.load(name, engine=engine, precision="float32")
     model.embed("A short text first.")
     started = time.perf_counter()

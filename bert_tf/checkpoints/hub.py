@@ -20,6 +20,7 @@ _log = get_logger(__name__)
 
 WEIGHTS_FILE = "model.safetensors"
 SHARD_INDEX_FILE = "model.safetensors.index.json"
+CARD_FILE = "README.md"
 PICKLE_FILES = "pytorch_model*.bin"
 MODULE_FILES = ("modules.json", "sentence_*_config.json", "config_sentence_transformers.json")
 _CONFIG_FILES = ("config.json", adapters.CONFIG_FILE)
@@ -88,6 +89,8 @@ def download(name: str, with_weights: bool) -> Path:
         _snapshot(name, folder.name, definitions.FILES, _has_vocabulary)
     if not _has_vocabulary(folder):
         raise UserError(f"{name} has no vocab.txt and no tokenizer.json, nor another tokenizer.")
+    if with_weights and not _has_weights(folder) and _is_reader(folder):
+        _snapshot(name, folder.name, [CARD_FILE], lambda _: False)  # It names the training data.
     if with_weights and not _has_weights(_snapshot(name, folder.name, _WEIGHT_FILES, _has_weights)):
         local = repository.rpartition("/")[2]
         fetch = (
@@ -111,6 +114,10 @@ def needs_base(name: str, folder: Path) -> bool:
 
 def _has_config(folder: Path) -> bool:
     return any((folder / file).exists() for file in _CONFIG_FILES)
+
+
+def _is_reader(folder: Path) -> bool:
+    return "QuestionAnswering" in str(files.read_json(folder / "config.json").get("architectures"))
 
 
 def _has_vocabulary(folder: Path) -> bool:

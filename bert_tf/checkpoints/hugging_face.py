@@ -104,7 +104,7 @@ def write(
         # transformers cuts texts at this length, so a run does not impose its windows' size.
         limits = {} if names.STEP_NAME in content else settings
         length = min(limits.get("max_seq_length", math.inf), config.usable_positions)
-        save_tokenizer(tokenizer, folder, int(length), pads_left=config.pooling == "last")
+        save_tokenizer(tokenizer, folder, int(length), config.family)
     if sentence_modules.SETTING in settings:
         content[source.INPUTS] = _write_sentence_modules(folder, settings, weights, config)
     if sentence_modules.CROSS_ENCODER in settings:

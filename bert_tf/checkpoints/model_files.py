@@ -131,7 +131,7 @@ def _find_tokenizer(model: ModelSource, config: BertConfig, options: ModelFileOp
             f"{path} has {tokens:,} tokens, but the model has {expected:,}. Give the --vocab_file "
             "that belongs to it, even if that is this one."
         )
-    if tokens < expected:
+    if tokens < expected - _VOCAB_PADDING * model.downloaded:
         _log.warning(
             "%s has %d tokens, and the model room for %d.", path, tokens, config.vocab_size
         )

@@ -14,7 +14,7 @@ ALBERT = Family(
         special_tokens="[CLS] [SEP] <unk> <pad> [MASK]",
         hides_segments=True,
         do_lower_case=True,
-        strips_accents=True,
+        cleans_text=True,
     ),
     always_projects=True,
     shares_layers=True,

@@ -31,7 +31,8 @@ class TokenizerClass:
     hides_segments: bool = False  # It gives none unless asked, though pre-training had them.
     has_word_pieces: bool = False  # Its vocabulary is a vocab.txt.
     do_lower_case: bool = False
-    strips_accents: bool = False  # It then also turns `` and '' into a quotation mark.
+    # It strips accents, turns `` and '' into a quotation mark, and parts a digit from its comma.
+    cleans_text: bool = False
     # fairseq's vocabularies have these tokens in place of so many of SentencePiece's first.
     first_tokens: tuple[str, ...] = ()
     replaced_pieces: int = 0

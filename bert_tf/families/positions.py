@@ -22,7 +22,7 @@ def sinusoids(positions: int, size: int) -> np.ndarray:
 
 def frequencies(size: int, theta: float = 10_000) -> np.ndarray:
     """[size / 2]: the radians by which each pair of dimensions turns for each position."""
-    return np.asarray(1 / np.float32(theta) ** (np.arange(0, size, 2, np.float32) / size))
+    return np.asarray(1 / np.float32(theta) ** (np.arange(0, size, 2, dtype=np.float32) / size))
 
 
 def bias_buckets() -> np.ndarray:

@@ -52,7 +52,7 @@ XLNET = Family(
         pair="$A <sep> $B:1 <sep>:1 <cls>:2",
         special_tokens="<cls> <sep> <unk> <pad> <mask>",
         hides_segments=True,
-        strips_accents=True,
+        cleans_text=True,
     ),
     has_segments=False,
     has_positions=False,

@@ -88,30 +88,27 @@ def _unigrams(
     path: Path, kind: TokenizerClass, settings: Mapping[str, Any], lower: bool
 ) -> tokenizers.Tokenizer:
     from google.protobuf.message import DecodeError
-    from sentencepiece.sentencepiece_model_pb2 import ModelProto
+    from sentencepiece import sentencepiece_model_pb2
 
+    stored = sentencepiece_model_pb2.ModelProto()  # type: ignore[attr-defined]
     try:
-        stored = ModelProto.FromString(path.read_bytes())
+        stored.ParseFromString(path.read_bytes())
     except DecodeError:
-        stored = ModelProto()
+        stored.Clear()
     if not (stored.pieces and stored.HasField("normalizer_spec")):
         raise UserError(f"{path} is damaged, or not a SentencePiece model.")
     if stored.trainer_spec.model_type != stored.trainer_spec.UNIGRAM:
         raise UserError(f"{path} is not a Unigram model. Give the model's tokenizer.json.")
     pieces = [(token, 0.0) for token in kind.first_tokens]
     pieces += [(each.piece, each.score) for each in stored.pieces[kind.replaced_pieces :]]
+    if kind.cleans_text:  # With such a score, a piece like "34," is never chosen.
+        pieces = [(p, score - 100 * bool(re.search(r"\d,$", p))) for p, score in pieces]
     unknown = next(each.piece for each in stored.pieces if each.type == each.UNKNOWN)
     library = tokenizers.Tokenizer(models.Unigram(pieces, [p for p, _ in pieces].index(unknown)))
-    reserved = [each for each in stored.pieces if each.type in (each.CONTROL, each.USER_DEFINED)]
-    library.add_tokens(
-        [
-            tokenizers.AddedToken(each.piece, normalized=False, special=each.type == each.CONTROL)
-            for each in reserved
-        ]
-    )
+    library.add_special_tokens([each.piece for each in stored.pieces if each.type == each.CONTROL])
 
     steps: list[normalizers.Normalizer] = []
-    if kind.strips_accents:
+    if kind.cleans_text:
         steps += [normalizers.Replace("``", '"'), normalizers.Replace("''", '"')]
         if not settings.get("keep_accents"):
             steps += [normalizers.NFKD(), normalizers.StripAccents()]

@@ -15,6 +15,7 @@ from bert_tf.base import files
 from bert_tf.base.errors import UserError, name_some
 from bert_tf.base.logs import get_logger
 from bert_tf.base.settings import KnownKeys, refusing_malformed
+from bert_tf.families.bert import BERT
 from bert_tf.families.config import FAMILIES, is_ours, may_have_stray_keys
 from bert_tf.families.family import Family, TokenizerClass
 from bert_tf.tokenization import definitions, spacing
@@ -219,7 +220,7 @@ def _other_class(settings: Json, vocab_file: Path) -> TokenizerClass | None:
 
 
 def _family_in(config: Json) -> Family:
-    return FAMILIES.get(str(config.get("model_type")), FAMILIES["bert"])
+    return FAMILIES.get(str(config.get("model_type")), BERT)
 
 
 def _is_wordpiece(definition: Json, settings: Json) -> bool:
@@ -348,12 +349,14 @@ def _special_tokens(settings: Json, vocabulary: Vocabulary) -> Iterator[str]:
 
 
 def save_tokenizer(
-    tokenizer: Tokenizer, folder: Path, max_length: int | None = None, pads_left: bool = False
+    tokenizer: Tokenizer, folder: Path, max_length: int | None = None, family: Family = BERT
 ) -> Path:
     """Writes all of a tokenizer's files, and returns the one to give as `--vocab_file`."""
     of_model: dict[str, Any] = {"model_max_length": max_length} if max_length else {}
-    if pads_left:
+    if family.pooling == "last":
         of_model["padding_side"] = "left"
+    if family is not BERT and tokenizer.is_wordpiece:  # transformers may not take BERT's class.
+        of_model |= _special_token_settings(tokenizer.vocabulary)
     if isinstance(tokenizer, LibraryTokenizer):
         settings = {**tokenizer.settings, **_template_settings(tokenizer.vocabulary), **of_model}
         settings.pop("added_tokens_decoder", None)  # tokenizer.json has them, and any new ones.
@@ -375,8 +378,7 @@ def save_wordpiece(tokenizer: Tokenizer, vocab_file: Path, **other_settings: obj
     if has_own_decoder := spacing.spells_spacing(vocabulary):
         # BertTokenizer would put its decoder in place of the one in tokenizer.json.
         settings["tokenizer_class"] = "PreTrainedTokenizerFast"
-        special = (token for token in SPECIAL_TOKENS if token in vocabulary.ids)
-        settings |= {f"{token[1:-1].lower()}_token": token for token in special}
+        settings |= _special_token_settings(vocabulary)
     if has_own_decoder or vocabulary.template != Template():
         settings |= _template_settings(vocabulary)
     if vocabulary.added:
@@ -426,6 +428,11 @@ def _added_entries(vocabulary: Vocabulary) -> list[dict[str, Any]]:
     ]
     tokens = sorted([*usual, *vocabulary.added], key=lambda token: token.id)
     return [{**token._asdict(), "lstrip": False, "rstrip": False} for token in tokens]
+
+
+def _special_token_settings(vocabulary: Vocabulary) -> dict[str, str]:
+    special = (token for token in SPECIAL_TOKENS if token in vocabulary.ids)
+    return {f"{token[1:-1].lower()}_token": token for token in special}
 
 
 def _template_settings(vocabulary: Vocabulary) -> dict[str, Any]:
