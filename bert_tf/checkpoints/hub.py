@@ -85,7 +85,8 @@ def download(name: str, with_weights: bool) -> Path:
             reason = error.shell_message.removeprefix(f"{folder / 'config.json'}: ")
             raise UserError(f"{name}: {reason}") from None
     # The folder is named after its revision, which all other files must have too.
-    if not _has_vocabulary(_snapshot(name, folder.name, _DESCRIPTION_FILES, _has_vocabulary)):
+    _snapshot(name, folder.name, _DESCRIPTION_FILES, _has_vocabulary)
+    if not any((folder / file).exists() for file in USUAL_VOCAB_FILES):
         _snapshot(name, folder.name, definitions.FILES, _has_vocabulary)
     if not _has_vocabulary(folder):
         raise UserError(f"{name} has no vocab.txt and no tokenizer.json, nor another tokenizer.")
@@ -95,7 +96,8 @@ def download(name: str, with_weights: bool) -> Path:
         local = repository.rpartition("/")[2]
         fetch = (
             f'huggingface_hub.snapshot_download("{repository}", revision="{folder.name}", '
-            f'local_dir="{local}", allow_patterns=["*.json", "*.txt", "*{PICKLE_FILES}"])'
+            f'local_dir="{local}", allow_patterns=["*.json", "*.txt", "*.model", '
+            f'"*{PICKLE_FILES}"])'
         )
         raise UserError(
             f"{name} has no {WEIGHTS_FILE}. A converted copy in ./{local} would do. "

@@ -122,7 +122,8 @@ def plan_model(
     config = adapt_config(config, bool(models))
     averages = mean_in_cls and init is not None and list(init.pooling().pooling) != ["cls"]
     if mean_in_cls and "classifier_pooling" in config.family.config_defaults:  # It needs no layer.
-        config = dataclasses.replace(config, classifier_pooling="mean" if averages else "cls")
+        if not earlier:
+            config = dataclasses.replace(config, classifier_pooling="mean" if averages else "cls")
         averages = False
     averages |= mean_in_cls and config.pooling == "last"  # Which is refused below.
     begun = (earlier.config() or config) if earlier else None  # It has that layer already.

@@ -67,11 +67,12 @@ class ModelWeights:
         spare = self._stored_names.difference(used)
         left_over = sorted(name for name in spare if not name.startswith(self.task.unused_weights))
         known = [name for name in left_over if names.is_known(name, registry.known_heads())]
-        if deeper := [n for n in known if not names.is_head(n.removeprefix(names.DECODER))]:
+        if deeper := [name for name in known if "bert/encoder/layer_" in name]:
             raise UserError(
                 f"{self._name} has more layers than its config says: {name_some(deeper, 1)}."
             )
-        if unknown := [name for name in left_over if name not in known]:
+        of_heads = [n for n in known if names.is_head(n.removeprefix(names.DECODER))]
+        if unknown := [name for name in left_over if name not in of_heads]:
             _log.warning("%s: not used by this model: %s.", self._name, name_some(unknown))
         return left_over
 

@@ -112,6 +112,11 @@ class ContrastBatches(abc.ABC):
         return len(self._examples)
 
     @property
+    def longest(self) -> int:
+        """The most tokens in any of its sequences."""
+        return int(np.diff(self._sequences.starts).max())
+
+    @property
     def fingerprint(self) -> str:
         content = self._examples.tobytes() + self._labels.tobytes()
         return hashlib.sha256(self._sequences.fingerprint.encode() + content).hexdigest()[:16]

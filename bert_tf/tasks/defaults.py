@@ -61,9 +61,7 @@ def fit(
 ) -> _Options:
     """Fits a supervised task. The batch suits sequences of `length`, by default the longest."""
     length = length or options.max_seq_length
-    options = _with_batch_size(options, train_size, length)
-    if config.local_layers and length > _LENGTHS[-1]:
-        options = _with_micro_batches(options, length)
+    options = _with_micro_batches(_with_batch_size(options, train_size, length), config, length)
     rate = max(_usual_rate(config), least_rate) / (2 if options.train_batch_size < 32 else 1)
     epochs = _epochs(train_size / options.train_batch_size, 500 * _need(config), config)
     if dev_size:
@@ -85,17 +83,23 @@ def fit_student(
 
 
 def fit_contrastive(
-    options: _Options, config: BertConfig, train_size: int, is_embedder: bool, most_epochs: int = 10
+    options: _Options,
+    config: BertConfig,
+    train_size: int,
+    longest: int,
+    is_embedder: bool,
+    most_epochs: int = 10,
 ) -> _Options:
     """Fits a contrastive loss. An embedding model has less to learn, and more to lose."""
+    options = _with_micro_batches(options, config, longest)
     rate = _usual_rate(config) / (_EMBEDDER_CAUTION if is_embedder else 2)
     epochs = round(_FEWEST_UPDATES * options.train_batch_size / train_size)
     return _with_schedule(options, rate, min(max(epochs, 1), most_epochs), train_size)
 
 
-def fit_few_shot(options: _Options, config: BertConfig, train_size: int) -> _Options:
+def fit_few_shot(options: _Options, config: BertConfig, train_size: int, longest: int) -> _Options:
     """Fits `--few_shot`, whose few examples need many passes."""
-    return fit_contrastive(options, config, train_size, is_embedder=True, most_epochs=50)
+    return fit_contrastive(options, config, train_size, longest, is_embedder=True, most_epochs=50)
 
 
 def fit_generating(
@@ -139,14 +143,13 @@ def _with_batch_size(options: _Options, train_size: int, length: int) -> _Option
     return options.with_defaults(train_batch_size=16 if is_small else 32)
 
 
-def _with_micro_batches(options: _Options, length: int) -> _Options:
-    """Divides a batch of long sequences into parts that fit in memory."""
-    devices = options.devices
-    if devices.num_cpu_replicas > 1 or devices.on_tpu or devices.worker:
+def _with_micro_batches(options: _Options, config: BertConfig, length: int) -> _Options:
+    """Divides a batch of the long sequences that local attention allows, so that it fits."""
+    if not (config.local_layers and length > _LENGTHS[-1] and (cluster := options.start_devices())):
         return options
-    size = options.train_batch_size
-    at_once = math.gcd(size, 2 ** max(int(math.log2(_MICRO_BATCH_TOKENS / length)), 0))
-    return options.with_defaults(gradient_accumulation_steps=size // at_once)
+    at_once = max(_MICRO_BATCH_TOKENS // length, 1) * cluster.replicas
+    steps = max(options.train_batch_size // at_once, 1)
+    return options.with_defaults(gradient_accumulation_steps=steps)
 
 
 def _epochs(updates_an_epoch: float, wanted_updates: float, config: BertConfig) -> float:

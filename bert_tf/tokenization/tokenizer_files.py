@@ -138,7 +138,8 @@ def as_pretrained(tokenizer: Tokenizer, vocab_file: Path) -> Tokenizer:
     """Gives a tokenizer the segments that pre-training had, where only its class hides them."""
     stated = _read_settings(vocab_file)
     kind = _other_class(stated, vocab_file)
-    is_hidden = kind and kind.hides_segments and "model_input_names" not in stated
+    is_chosen = "model_input_names" in stated and _FORMAT not in stated  # Our copies all state it.
+    is_hidden = kind and kind.hides_segments and not is_chosen
     if not (is_hidden and isinstance(tokenizer, LibraryTokenizer)):
         return tokenizer
     names = {"model_input_names": ["input_ids", "token_type_ids", "attention_mask"]}

@@ -237,6 +237,7 @@ def test_where_two_copies_of_the_bias_differ_the_decoders_counts_and_both_are_ke
     [
         ("reader-squad2", "", True),
         ("reader", "---\nlanguage: en\ndatasets:\n- rajpurkar/squad_v2\n---\n", True),
+        ("squad-2e-5", "", False),
         ("reader-squad", "---\ndatasets:\n- squad\n---\nIt is not for SQuAD2.", False),
     ],
 )
@@ -250,3 +251,22 @@ def test_a_published_reader_may_decline_if_it_is_for_squad_2(name, card, may_dec
 
     assert declines(folder) == declines(bert_tf.load(folder).save(tmp_path / "copy")) == may_decline
     assert not declines(folder, version_2_with_negative=False)
+
+
+def test_a_spare_projection_is_passed_over_and_kept(tmp_path, caplog):
+    """The published ELECTRA-Base has one, although its embeddings are as wide as its layers."""
+    folder = edited_copy("ElectraModel", tmp_path / "model", embedding_size=8)
+    weights, _ = read_folder(folder)
+    weights |= {n: np.tile(w, 2) for n, w in weights.items() if n.startswith("embeddings.")}
+    safetensors.numpy.save_file(weights, folder / "model.safetensors")
+    model = bert_tf.load(folder)
+    assert model.embed("tea").shape == (8,) and "embeddings/projection" in caplog.text
+    assert len(read_folder(model.save(tmp_path / "copy"))[0]) == len(weights)
+
+
+def test_the_cls_vector_is_that_of_cls_where_it_comes_last(tmp_path):
+    model = bert_tf.load(TRANSFORMERS / "XLNetModel")
+    wanted = [model.encoder(padded(model, [(text,)]))["sequence_output"][0, -1] for text in TEXTS]
+    model.export(tmp_path, "onnx")
+    for each in (model, bert_tf.load(tmp_path)):
+        np.testing.assert_allclose(each.embed(TEXTS, pooling="cls"), wanted, atol=1e-5)

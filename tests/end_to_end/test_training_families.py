@@ -8,6 +8,7 @@ import safetensors.numpy
 
 import bert_tf
 from bert_tf import BertConfig, UserError
+from bert_tf.checkpoints.plan import ModelOptions, plan_model
 from bert_tf.families.config import FAMILIES, hugging_face_json
 from bert_tf.tasks import defaults
 from tests.support import MODEL, ORACLE, TRANSFORMERS, assert_same_bits, read_records
@@ -167,3 +168,26 @@ def test_the_fitted_length_uses_the_reach_of_local_attention_as_far_as_memory_al
     tiny, base = (BertConfig.from_size(size, 9, "modernbert") for size in ("tiny", "base"))
     assert [defaults.fitting_length(lengths, each) for each in (tiny, base)] == [4096, 2048]
     assert defaults.fitting_length(lengths, BertConfig(9, max_position_embeddings=8192)) == 512
+
+
+def test_long_texts_train_whole_and_in_parts(tmp_path):
+    rows = [{"text": f"the {word} " * 300, "label": word} for word in ("sea", "bread")] * 8
+    config = BertConfig(
+        415, 8, 2, 2, 8, model_type="modernbert", max_position_embeddings=2048, local_layers=(1,)
+    )
+    (tmp_path / "config.json").write_text(json.dumps(hugging_face_json(config)))
+    files = {"bert_config_file": tmp_path / "config.json", "vocab_file": MODEL["vocab_file"]}
+    bert_tf.train(
+        "classify", rows, output_dir=tmp_path / "run", dev_fraction=0, num_train_steps=1, **files
+    )
+    flags = (tmp_path / "run/run.flags").read_text().split()
+    assert {"--max_seq_length=1024", "--gradient_accumulation_steps=4"} <= set(flags)
+
+
+@pytest.mark.parametrize("family", ["Albert", "XLNet"])
+def test_training_from_a_pretrained_model_or_its_copy_has_segments(family, tmp_path):
+    published = bert_tf.load(TRANSFORMERS / f"{family}ForMaskedLM")
+    assert published.tokenizer.vocabulary.template.second_segment_id == 0
+    for start in (TRANSFORMERS / f"{family}ForMaskedLM", published.save(tmp_path / "copy")):
+        plan = plan_model(ModelOptions(init_checkpoint=start), tmp_path / "run")
+        assert plan.tokenizer.vocabulary.template.second_segment_id == 1

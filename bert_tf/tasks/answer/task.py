@@ -41,7 +41,7 @@ _log = get_logger(__name__)
 
 # The original's defaults, which also hold for a model from elsewhere.
 DOC_STRIDE, QUERY_LENGTH, ANSWER_LENGTH, N_BEST_SIZE = 128, 64, 30, 20
-_SQUAD_2 = re.compile(r"squad[-_ ]?v?2(?!\d)", re.IGNORECASE)
+_SQUAD_2 = re.compile(r"squad(2|[-_ ]?v2|[-_ ]?2\.0)(?![0-9a-z])", re.IGNORECASE)
 _BEAM_HEAD = "start_logits.dense.weight"
 
 # A window's number, and a first and a last position in its sequence. [CLS] stands for no answer.

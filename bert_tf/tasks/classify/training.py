@@ -235,7 +235,7 @@ class ClassifyTraining(FineTuning[ClassifyTask, ClassifyOptions, ClassifyDataOpt
         self, task: ClassifyTask, options: ClassifyOptions, batches: Any, dev_size: int
     ) -> ClassifyOptions:
         if options.few_shot:
-            return defaults.fit_few_shot(options, task.config, len(batches))
+            return defaults.fit_few_shot(options, task.config, len(batches), batches.longest)
         return super().fit_defaults(task, options, batches, dev_size)
 
 

@@ -2,12 +2,13 @@
 
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from bert_tf.batching.windows import Texts
 from bert_tf.checkpoints.names import encoder_of
 from bert_tf.export.exporter import Inputs, Outputs, WholeTextExporter
-from bert_tf.layers.encoder import row_starts
+from bert_tf.layers.encoder import last_positions, row_starts
 from bert_tf.layers.heads import pool, project
 from bert_tf.onnx_graphs import parts
 from bert_tf.onnx_graphs.graph import PaddedGraph
@@ -30,6 +31,7 @@ class EmbedExporter(WholeTextExporter[EmbedTask]):
         embedder = EmbedTask(task.config, task.tokenizer, task.settings)
         super().__init__(embedder, Runner(embedder, encoder_of(runner.model)))
         self.pooling = embedder.pipeline
+        self._cls_is_last = task.tokenizer.vocabulary.template.cls_is_last
 
     def from_ids(self, inputs: Inputs) -> Outputs:
         encoder, skipped = self.runner.model, self.task.unpooled_tokens
@@ -40,7 +42,8 @@ class EmbedExporter(WholeTextExporter[EmbedTask]):
         )
         rows, length = tf.unstack(tf.shape(inputs["input_ids"]))
         text_of = tf.where(tf.cast(inputs["input_mask"], tf.bool), tf.range(rows)[:, None], -1)
-        plain = {n: pool([mode], hidden, text_of, starts) for n, mode in _PLAIN_POOLINGS.items()}
+        cls = last_positions(inputs) if self._cls_is_last else starts
+        plain = {n: pool([mode], hidden, text_of, cls) for n, mode in _PLAIN_POOLINGS.items()}
         text_of = tf.where(tf.range(length) < padding[:, None] + skipped, -1, text_of)
         pooled = pool(self.pooling.pooling, hidden, text_of, starts + skipped)
         own = project(encoder, self.pooling, pooled)
@@ -51,7 +54,11 @@ class EmbedExporter(WholeTextExporter[EmbedTask]):
         hidden = graph.in_rows(parts.encoder(graph), size)
         graph.output("sequence_output", hidden, ["batch", "length", size])
         for name, mode in _PLAIN_POOLINGS.items():
-            graph.output(name, parts.pool(graph, [mode], hidden, [0]), ["batch", size])
+            skipped: str | list[int] = [0]
+            if mode == "cls" and self._cls_is_last:
+                lengths = graph.op("ReduceSum", graph.as_float(graph.is_token), [1], keepdims=0)
+                skipped = graph.op("Sub", lengths, np.float32(1))
+            graph.output(name, parts.pool(graph, [mode], hidden, skipped), ["batch", size])
         pooled = parts.pool(graph, self.pooling.pooling, hidden, [self.task.unpooled_tokens])
         own = parts.project(graph, self.pooling, pooled)
         graph.output("embedding", own, ["batch", self.task.size])

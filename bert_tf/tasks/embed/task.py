@@ -120,7 +120,9 @@ class EmbedTask(Task):
     ) -> tuple[SequenceList, list[bool]]:
         """Makes the sequences, and marks the tokens to pool."""
         windows, truncated = super().windows(examples, title)
-        windows.mark_tokens_from(self.unpooled_tokens)
+        cls_is_last = self.tokenizer.vocabulary.template.cls_is_last
+        only_last = cls_is_last and self.settings.get("pooling") == "cls"
+        windows.mark_tokens_from(self.max_seq_length if only_last else self.unpooled_tokens)
         return windows, truncated
 
     # From examples to results.

@@ -208,7 +208,9 @@ class EmbedTraining(FineTuning[EmbedTask, EmbedOptions, EmbedDataOptions]):
         self, task: EmbedTask, options: EmbedOptions, batches: Any, dev_size: int
     ) -> EmbedOptions:
         is_embedder = PairsTask.of(task).starts_as_embedder
-        fitted = defaults.fit_contrastive(options, task.config, len(batches), is_embedder)
+        fitted = defaults.fit_contrastive(
+            options, task.config, len(batches), batches.longest, is_embedder
+        )
         # A run's own checkpoint is an embedding model, whatever it started from.
         if begun := options.begun_run():
             return fitted.with_defaults(learning_rate=begun.settings["learning_rate"])
