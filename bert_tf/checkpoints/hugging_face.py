@@ -15,7 +15,8 @@ from bert_tf.base.errors import UserError
 from bert_tf.checkpoints import adapters, generation_config, hub, names, sentence_modules, source
 from bert_tf.checkpoints.sentence_modules import PoolingConfig
 from bert_tf.checkpoints.source import CARD_FILE, ModelSource
-from bert_tf.families.config import BertConfig, family_of, hugging_face_json, is_encoder_decoder
+from bert_tf.families.config import BertConfig, hugging_face_json
+from bert_tf.families.registry import family_of, is_encoder_decoder
 from bert_tf.tokenization.tokenizer_files import save_tokenizer
 from bert_tf.tokenization.wordpiece import Tokenizer
 

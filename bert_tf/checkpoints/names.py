@@ -14,7 +14,7 @@ import numpy as np
 
 from bert_tf.base.errors import name_some
 from bert_tf.families.bert import BERT, MASKED_LM_NAMES, NEXT_SENTENCE_NAMES
-from bert_tf.families.config import ENCODER_DECODER, FAMILIES, BertConfig, bert_classes
+from bert_tf.families.config import BertConfig
 from bert_tf.families.family import (
     UNTIED_BIAS,
     UNTIED_WORDS,
@@ -23,6 +23,7 @@ from bert_tf.families.family import (
     output_layer,
     within,
 )
+from bert_tf.families.registry import ENCODER_DECODER, FAMILIES, bert_classes
 
 Weights = dict[str, np.ndarray]
 

@@ -10,7 +10,8 @@ from bert_tf.base.options import PathName, option
 from bert_tf.checkpoints import model_files, names, source
 from bert_tf.checkpoints.model_files import TokenizerOptions
 from bert_tf.checkpoints.source import ModelSource
-from bert_tf.families.config import FAMILIES, BertConfig, architecture_differences, without_decoder
+from bert_tf.families.config import BertConfig, architecture_differences, without_decoder
+from bert_tf.families.registry import FAMILIES
 from bert_tf.tokenization import spacing, tokenizer_files
 from bert_tf.tokenization.tokenizer_files import Casing, read_vocabulary
 from bert_tf.tokenization.wordpiece import Tokenizer

@@ -14,7 +14,8 @@ from bert_tf.base.errors import UserError
 from bert_tf.base.logs import get_logger
 from bert_tf.base.options import PathName
 from bert_tf.checkpoints import adapters, generation_config, hub, sentence_modules
-from bert_tf.families.config import ENCODER_DECODER, BertConfig, is_encoder_decoder
+from bert_tf.families.config import BertConfig
+from bert_tf.families.registry import ENCODER_DECODER, is_encoder_decoder
 from bert_tf.tokenization.tokenizer_files import TOKENIZER_CONFIG_FILE, VOCAB_FILES
 
 _log = get_logger(__name__)

@@ -1,6 +1,6 @@
 """What a family of models states: its architecture, its config keys and the names of its weights.
 
-To add a family, copy `distilbert.py`, and list the new `Family` in `config.FAMILIES`.
+To add a family, copy `distilbert.py`, and list the new `Family` in `registry.FAMILIES`.
 """
 
 import dataclasses

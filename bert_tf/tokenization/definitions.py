@@ -18,6 +18,7 @@ _BYTE_PAIRS, _MERGES = "vocab.json", "merges.txt"
 _SENTENCEPIECE = ("spiece.model", "spm.model", "sentencepiece.bpe.model")
 VOCAB_FILES = (_BYTE_PAIRS, *_SENTENCEPIECE)
 FILES = (*VOCAB_FILES, _MERGES)
+_BYTES = 256
 _ROLES = ("cls", "sep", "unk", "pad", "mask")
 
 
@@ -78,6 +79,11 @@ def _byte_pairs(vocab_file: Path, settings: Mapping[str, Any]) -> tokenizers.Tok
             if len(pair) != 2 or not {*pair, "".join(pair)} <= ids.keys():
                 raise UserError(f"{path}, line {number}: not two pieces of {vocab_file.name}.")
             merges.append(pair)
+    # Each token is a byte or the result of a merge, but for a few special ones.
+    if len(ids) - _BYTES - len(merges) > max(len(ids) // 100, 16):
+        raise UserError(
+            f"{path} is cut short: it has {len(merges):,} merges for {len(ids):,} tokens."
+        )
     library = tokenizers.Tokenizer(models.BPE(ids, merges))
     library.pre_tokenizer = pre_tokenizers.ByteLevel(bool(settings.get("add_prefix_space")))
     library.decoder = decoders.ByteLevel()
@@ -129,6 +135,8 @@ def _word_pieces(
     path: Path, unknown: str, settings: Mapping[str, Any], lower: bool
 ) -> tokenizers.Tokenizer:
     ids = {line.strip(): number - 1 for number, line in decoding.read_lines(path) if line.strip()}
+    if unknown not in ids:
+        raise UserError(f"{path} is not this model's vocabulary: it lacks {unknown}.")
     library = tokenizers.Tokenizer(models.WordPiece(ids, unk_token=unknown))
     library.normalizer = normalizers.BertNormalizer(
         handle_chinese_chars=settings.get("tokenize_chinese_chars", True),

@@ -16,8 +16,8 @@ from bert_tf.base.errors import UserError, name_some
 from bert_tf.base.logs import get_logger
 from bert_tf.base.settings import KnownKeys, refusing_malformed
 from bert_tf.families.bert import BERT
-from bert_tf.families.config import FAMILIES, is_ours, may_have_stray_keys
 from bert_tf.families.family import Family, TokenizerClass
+from bert_tf.families.registry import FAMILIES, is_ours, may_have_stray_keys
 from bert_tf.tokenization import definitions, spacing
 from bert_tf.tokenization.library_tokenizer import LibraryTokenizer
 from bert_tf.tokenization.vocabulary import (

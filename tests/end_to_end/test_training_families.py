@@ -9,7 +9,8 @@ import safetensors.numpy
 import bert_tf
 from bert_tf import BertConfig, UserError
 from bert_tf.checkpoints.plan import ModelOptions, plan_model
-from bert_tf.families.config import FAMILIES, hugging_face_json
+from bert_tf.families.config import hugging_face_json
+from bert_tf.families.registry import FAMILIES
 from bert_tf.tasks import defaults
 from tests.support import MODEL, ORACLE, TRANSFORMERS, assert_same_bits, read_records
 

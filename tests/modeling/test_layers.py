@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from bert_tf import BertClassifier, BertConfig, BertEncoder, BertPretrainer, BertTagger
 from bert_tf.checkpoints import names
-from bert_tf.families.config import FAMILIES
+from bert_tf.families.registry import FAMILIES
 from bert_tf.layers import kernels
 from bert_tf.layers.base import seeded_initializers
 

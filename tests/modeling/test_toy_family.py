@@ -9,8 +9,8 @@ import safetensors.numpy
 from scipy import special
 
 import bert_tf
-from bert_tf.families.config import FAMILIES
 from bert_tf.families.family import Family, dense, norm, output_layer, within
+from bert_tf.families.registry import FAMILIES
 from tests.support import MODEL
 
 TOY = Family(

@@ -44,6 +44,7 @@ def test_the_older_files_give_the_same_ids_and_are_saved_whole(name, tmp_path):
     "damage, error",
     [
         (lambda path: path.unlink(), "merges.txt is missing"),
+        (lambda path: path.write_text("#version: 0.2\n"), "merges.txt is cut short"),
         (lambda path: path.write_text("#version: 0.2\nT h e\n"), "merges.txt, line 2"),
     ],
 )

@@ -10,7 +10,7 @@ from bert_tf.base.errors import UserError
 from bert_tf.batching.packing import Arrays
 from bert_tf.checkpoints import names, sentence_modules
 from bert_tf.checkpoints.source import INPUTS, ModelSource
-from bert_tf.families.config import bert_classes
+from bert_tf.families.registry import bert_classes
 from bert_tf.formats.classification import LabelledTexts
 from bert_tf.formats.labels import LabelSet
 from bert_tf.objectives.distillation import OutputKind
