@@ -32,7 +32,7 @@ def compare(name: str, peers: Path, engine: Any) -> dict[str, float]:
 
         ours = {"mean": model._model.runner(plain).run_padded(padded)["vectors"][0]}
         if "vector" in theirs:
-            ours["vector"] = model.embed([(texts[0], texts[1]) if texts[1:] else texts[0]])[0]
+            ours["vector"] = model.embed([(texts[0], texts[-1]) if texts[1:] else texts[0]])[0]
         else:
             padded["token_targets"] = np.where(
                 np.arange(padded["input_ids"].size) == 2, 0, IGNORE_INDEX
