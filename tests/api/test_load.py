@@ -12,7 +12,7 @@ import safetensors.numpy
 
 import bert_tf
 from bert_tf import UserError
-from bert_tf.tokenization.tokenizer_files import VOCAB_FILES
+from bert_tf.tokenization.tokenizer_files import USUAL_VOCAB_FILES
 from tests.support import MODEL, ORACLE, ROOT
 from tests.toy_models import random_texts
 
@@ -204,7 +204,7 @@ def with_config(**changes):
 @pytest.mark.parametrize(
     "damage, message",
     [
-        (lambda folder: [(folder / name).unlink() for name in VOCAB_FILES], "no vocab.txt"),
+        (lambda folder: [(folder / name).unlink() for name in USUAL_VOCAB_FILES], "no vocab.txt"),
         (lambda folder: (folder / "config.json").unlink(), "no config"),
         (lambda folder: (folder / "tokenizer_config.json").unlink(), "is missing"),
         (lambda folder: (folder / "model.safetensors").rename(folder / "m.bin"), "Pickle"),

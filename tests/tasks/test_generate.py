@@ -13,7 +13,7 @@ import tokenizers
 import bert_tf
 from bert_tf import UserError
 from bert_tf.cli.main import main
-from bert_tf.families.config import sinusoids
+from bert_tf.families.positions import sinusoids
 from bert_tf.tasks.generate.training import GenerateOptions, GenerateTraining
 from bert_tf.tokenization import spacing
 from tests.support import (

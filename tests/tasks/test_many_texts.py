@@ -21,7 +21,7 @@ def test_parts_and_workers_give_the_same_sequences(cores, monkeypatch, caplog):
     def made():
         caplog.clear()
         windows, truncated = make_windows(examples, TOKENIZER, 16, "windows", Path("table"))
-        arrays = dataclasses.astuple(windows.finish())[:-1]
+        arrays = dataclasses.astuple(windows.finish())[:-2]
         warnings = [each.message for each in caplog.records if each.levelname == "WARNING"]
         return [each.tolist() for each in arrays], truncated, warnings
 
