@@ -11,12 +11,12 @@ _ATTENTION = {
 }
 
 
-def embedding_names(prefix: str) -> WeightNames:
+def embedding_names(prefix: str, has_segments: bool = True) -> WeightNames:
     return within(
         "bert/embeddings",
         f"{prefix}.embeddings",
         {"word_embeddings": "word_embeddings.weight"},
-        {"token_type_embeddings": "token_type_embeddings.weight"},
+        {"token_type_embeddings": "token_type_embeddings.weight"} if has_segments else {},
         {"position_embeddings": "position_embeddings.weight"},
         norm("LayerNorm", "LayerNorm"),
     )

@@ -26,7 +26,7 @@ DISTILBERT = Family(
     config_defaults={"num_hidden_layers": 6, "classifier_dropout": 0.2, "type_vocab_size": 1},
     weight_prefix="distilbert",
     weight_names={
-        **embedding_names("distilbert"),
+        **embedding_names("distilbert", has_segments=False),
         **within(
             "bert/encoder/layer_{n}",
             "distilbert.transformer.layer.{n}",

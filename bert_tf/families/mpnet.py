@@ -4,7 +4,7 @@ import dataclasses
 
 from bert_tf.base.settings import KnownKeys
 from bert_tf.families import roberta
-from bert_tf.families.bert import encoder_names, layer_names
+from bert_tf.families.bert import embedding_names, layer_names
 from bert_tf.families.family import Family, dense, norm
 from bert_tf.families.positions import BIAS_BUCKETS
 
@@ -39,9 +39,10 @@ MPNET = Family(
     other_keys=KnownKeys(fixed={"relative_attention_num_buckets": BIAS_BUCKETS, "pad_token_id": 1}),
     weight_prefix="mpnet",
     weight_names={
-        **encoder_names("mpnet"),
+        **embedding_names("mpnet", has_segments=False),
         **layer_names("mpnet", _ATTENTION),
         "bert/encoder/relative/embeddings": "mpnet.encoder.relative_attention_bias.weight",
+        **dense("bert/pooler/dense", "mpnet.pooler.dense"),
         **roberta.MASKED_LM_NAMES,
     },
     classifier_names=roberta.CLASSIFIER_NAMES,

@@ -50,14 +50,16 @@ def test_a_keras_file_has_the_head_where_released_files_do(model_class, head, tm
 
 @pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
 def test_a_familys_names_cover_its_variables_once_and_nothing_else(family):
-    config = BertConfig(9, 4, 1, 1, 4, model_type=family.model_type)
+    narrow = {"embedding_size": 2} if "embedding_size" in family.config_defaults else {}
+    config = BertConfig(9, 4, 2, 1, 4, model_type=family.model_type, **narrow)
     variables = BertPretrainer(config).named_variables()
     weights = {name: variable.numpy() for name, variable in variables.items()}
     as_classifier = {"architectures": [family.architecture("BertForSequenceClassification")]}
-    stored = names.to_hugging_face(weights, family, [names.PRETRAINING], as_classifier)
+    stored = names.to_hugging_face(weights, config, [names.PRETRAINING], as_classifier)
     assert len(stored) == len(weights) and not any("/" in name for name in stored)
     np.testing.assert_equal(names.from_hugging_face(stored, family, [names.PRETRAINING]), weights)
-    of_encoder = {name.format(n=0) for name in family.weight_names if name.startswith("bert/")}
+    last = config.distinct_layers - 1
+    of_encoder = {name.format(n=last) for name in family.weight_names if name.startswith("bert/")}
     assert of_encoder <= variables.keys()
 
 
