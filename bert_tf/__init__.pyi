@@ -57,6 +57,7 @@ def adapt(
     input_file: Data,
     vocab_size: int | None = None,
     max_seq_length: int | None = None,
+    objective: Literal["mlm+nsp", "mlm", "mlm+sop", "rtd", "plm"] | None = None,
     nsp_weight: float | None = None,
     num_train_steps: int | None = None,
     do_eval: bool | None = None,
@@ -370,6 +371,7 @@ def train(
     do_whole_word_mask: bool | None = None,
     masked_lm_prob: float | None = None,
     max_eval_steps: int | None = None,
+    objective: Literal["mlm+nsp", "mlm", "mlm+sop", "rtd", "plm"] | None = None,
     nsp_weight: float | None = None,
     eval_batch_size: int | None = None,
 ) -> LoadedModel:

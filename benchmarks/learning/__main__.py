@@ -1,14 +1,12 @@
 """Pre-trains with the usual start and with the fast recipe, and prints the manual's tables."""
 
 import argparse
-import statistics
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from matplotlib.figure import Figure
 
-from benchmarks.learning.runs import LENGTH, Corpus, Run, train
+from benchmarks.learning.runs import Corpus, Run
 
 _SHORT, _LONG = 500, 5000
 _TINY_RATES = ("1e-3", "2e-3")
@@ -21,7 +19,6 @@ _WITHOUT_EACH_PART = {
     "dropout": 0.1,
     "adam_bias_correction": False,
 }
-_SEEDS = (1, 2, 3)
 
 
 def compare(corpus: Corpus, size: str, steps: int, rates: tuple[str, ...], fewer: int) -> None:
@@ -67,30 +64,6 @@ def german(data: Path, work: Path) -> None:
     compare(Corpus(data, work, "de"), "tiny", 2000, _TINY_RATES, 200)
 
 
-def transfer(data: Path, work: Path) -> None:
-    corpus = Corpus(data, work, "en")
-    starts: dict[str, dict[str, Any]] = {
-        "none": {"bert_size": "tiny", "vocab_file": corpus.vocab_file},
-        "usual": {"init_checkpoint": _best_usual(corpus).folder},
-        "fast": {"init_checkpoint": corpus.fast("tiny", _LONG).folder},
-    }
-    tasks = {
-        "tag": (data / "conll2003/eng.train", data / "conll2003/eng.testa", "eval_f1"),
-        "classify": (data / "banking77/train.csv", None, "eval_accuracy"),
-    }
-    options: dict[str, Any] = {"defaults": "original", "max_seq_length": LENGTH}
-    options |= {"learning_rate": 1e-3, "adam_bias_correction": True, "num_train_epochs": 2}
-    for task, (train_file, dev, score) in tasks.items():
-        for name, start in starts.items():
-            found = []
-            for seed in _SEEDS:
-                folder = work / task / f"{name}-{seed}"
-                run = train(folder, task, train_file, dev=dev, random_seed=seed, **start, **options)
-                found.append(100 * run.scores[score])
-            each = ", ".join(f"{x:.1f}" for x in found)
-            print(f"| {task}, {name} | {statistics.mean(found):.1f} ({each}) |", flush=True)
-
-
 def _best_usual(corpus: Corpus) -> Run:
     return min((corpus.usual("tiny", _LONG, rate) for rate in _TINY_RATES), key=lambda x: x.loss)
 
@@ -101,13 +74,13 @@ def _print_scores(name: str, run: Run) -> None:
 
 
 _EXPERIMENTS: dict[str, Callable[[Path, Path], None]] = {
-    each.__name__: each for each in (curves, parts, mini, german, transfer)
+    each.__name__: each for each in (curves, parts, mini, german)
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="has wikipedia-en and -de, conll2003, banking77")
+    parser.add_argument("data", type=Path, help="has wikipedia-en and wikipedia-de")
     parser.add_argument("work", type=Path, help="for the records and the runs")
     parser.add_argument("--only", nargs="+", choices=_EXPERIMENTS, default=_EXPERIMENTS)
     arguments = parser.parse_args()

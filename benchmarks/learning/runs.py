@@ -7,7 +7,7 @@ from typing import Any
 
 import bert_tf
 
-LENGTH = 64
+_LENGTH = 64
 _HELD_OUT = {"en": 0.02, "de": 0.1}
 _EVALUATIONS = 10
 
@@ -45,27 +45,32 @@ def train(folder: Path, task: str, data: Path, **options: Any) -> Run:
 
 
 class Corpus:
-    """One language's Wikipedia, as records with a vocabulary of 8,000."""
+    """One language's Wikipedia, as records of pairs or of single texts."""
 
-    def __init__(self, data: Path, work: Path, language: str) -> None:
-        self.folder = work / language
-        self.vocab_file, self._records = self.folder / "vocab.txt", self.folder / "records"
-        if not self._records.exists():
-            text = self.folder / "corpus.txt"
+    def __init__(
+        self, data: Path, work: Path, language: str, vocab_size: int = 8000, pairs: bool = True
+    ) -> None:
+        self.folder = work / f"{language}-{vocab_size}"
+        self.vocab_file, text = self.folder / "vocab.txt", self.folder / "corpus.txt"
+        self._records = self.folder / ("pairs" if pairs else "texts")
+        if not self.vocab_file.exists():
             bert_tf.prepare_corpus(data / f"wikipedia-{language}", text, language=language)
-            bert_tf.train_vocab(text, self.vocab_file, vocab_size=8000)
+            bert_tf.train_vocab(text, self.vocab_file, vocab_size=vocab_size)
+        if not self._records.exists():
             bert_tf.create_pretraining_data(
                 text,
                 self._records,
                 self.vocab_file,
-                max_seq_length=LENGTH,
+                max_seq_length=_LENGTH,
                 max_predictions_per_seq=10,
                 eval_fraction=_HELD_OUT[language],
+                sentence_pairs=pairs,
+                dupe_factor=10 if pairs else 1,
             )
 
     def usual(self, size: str, steps: int, rate: str) -> Run:
         """The original's start, with the warm-up and bias correction that a short run needs."""
-        return self._pretrain(
+        return self.pretrain(
             f"{size}-original-{steps}-{rate}",
             size,
             steps,
@@ -77,15 +82,15 @@ class Corpus:
 
     def fast(self, size: str, steps: int) -> Run:
         every = steps // _EVALUATIONS
-        return self._pretrain(
+        return self.pretrain(
             f"{size}-fast-{steps}", size, steps, recipe="fast", eval_every_steps=every
         )
 
     def fast_but(self, size: str, steps: int, flag: str, value: Any) -> Run:
         name = f"{size}-fast-{steps}-{flag}={value}"
-        return self._pretrain(name, size, steps, recipe="fast", **{flag: value})
+        return self.pretrain(name, size, steps, recipe="fast", **{flag: value})
 
-    def _pretrain(self, name: str, size: str, steps: int, **options: Any) -> Run:
+    def pretrain(self, name: str, size: str, steps: int, **options: Any) -> Run:
         options |= {"bert_size": size, "num_train_steps": steps, "eval_batch_size": 64}
         held_out = self._records.with_suffix(".eval")
         return train(self.folder / name, "pretrain", self._records, dev=held_out, **options)

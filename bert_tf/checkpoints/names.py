@@ -20,6 +20,7 @@ from bert_tf.families.family import (
     UNTIED_WORDS,
     Family,
     WeightNames,
+    dense,
     output_layer,
     within,
 )
@@ -32,6 +33,7 @@ STEP_NAME = "global_step"
 OBJECTIVES = "objectives/"  # Layers that only training needs.
 POOLER = "bert/pooler/"
 NEXT_SENTENCE = "cls/seq_relationship/"
+DETECTOR = "cls/replaced_tokens/"
 EMBEDDING = "embedding/"  # The dense layers that follow pooling.
 DECODER = "decoder/"  # What follows it is named as in a BERT with a masked-LM head.
 WORDS = "bert/embeddings/word_embeddings"
@@ -76,7 +78,15 @@ def _labelling_head(architecture: str, prefix: str, module: str) -> Head:
 
 
 ENCODER = Head(("BertModel",))
-PRETRAINING = Head(("BertForPreTraining", "BertForMaskedLM"), MASKED_LM_NAMES | NEXT_SENTENCE_NAMES)
+PRETRAINING = Head(
+    ("BertForPreTraining", "BertForMaskedLM"),
+    {
+        **MASKED_LM_NAMES,
+        **NEXT_SENTENCE_NAMES,
+        **dense(f"{DETECTOR}dense", "discriminator_predictions.dense"),
+        **output_layer(DETECTOR, "discriminator_predictions.dense_prediction"),
+    },
+)
 CLASSIFIER = _labelling_head("BertForSequenceClassification", "", "classifier")
 TAGGER = _labelling_head("BertForTokenClassification", "tagger/", "classifier")
 RELATIONS = _labelling_head("BertForRelationExtraction", "relations/", "relations")
@@ -159,14 +169,14 @@ def with_full_names(stored: Weights, family: Family) -> Weights:
 
 
 def stored_part(weights: Weights, family: Family, head_config: Mapping[str, Any]) -> Weights:
-    """Leaves out the pooler and the next-sentence head where the family's class has none."""
-    if family.has_next_sentence:
+    """Leaves out the pooler and the pairs' head where the family's class has none."""
+    classes = bert_classes(head_config)
+    if family.has_next_sentence or (family.has_pair_head and "BertForPreTraining" in classes):
         return weights
     pooling = (*CLASSIFIER.architectures, *family.pooler_classes)
     if family.has_pooler:
         pooling += ("BertModel", "BertForMultipleChoice")
-    has_pooler = not bert_classes(head_config).isdisjoint(pooling)
-    lacking = (NEXT_SENTENCE,) if has_pooler else (NEXT_SENTENCE, POOLER)
+    lacking = (NEXT_SENTENCE, POOLER) if classes.isdisjoint(pooling) else (NEXT_SENTENCE,)
     return {name: array for name, array in weights.items() if not name.startswith(lacking)}
 
 

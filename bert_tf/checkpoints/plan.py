@@ -11,7 +11,7 @@ from bert_tf.checkpoints import model_files, names, source
 from bert_tf.checkpoints.model_files import TokenizerOptions
 from bert_tf.checkpoints.source import ModelSource
 from bert_tf.families.config import BertConfig, architecture_differences, without_decoder
-from bert_tf.families.registry import FAMILIES
+from bert_tf.families.registry import FAMILIES, best_family
 from bert_tf.tokenization import spacing, tokenizer_files
 from bert_tf.tokenization.tokenizer_files import Casing, read_vocabulary
 from bert_tf.tokenization.wordpiece import Tokenizer
@@ -33,7 +33,9 @@ class ModelOptions(TokenizerOptions):
         None, "The architecture by its size, in place of a config file."
     )
     model_type: str | None = option(
-        None, f"The family of a new --bert_size: one of {', '.join(FAMILIES)}. By default bert."
+        None,
+        f"The family of a new --bert_size: one of {', '.join(FAMILIES)}. By default bert, but "
+        f"adapt takes {best_family('mlm')} for the masked LM.",
     )
     vocab_file: PathName | None = option(
         None, "The vocabulary: a vocab.txt or a tokenizer.json, or a model's folder or name."

@@ -15,18 +15,21 @@ from bert_tf.checkpoints.model_files import tokens_to_add
 from bert_tf.checkpoints.plan import ModelPlan, plan_model
 from bert_tf.commands import running, train
 from bert_tf.families.config import SIZES, BertConfig
+from bert_tf.families.family import ObjectiveName
+from bert_tf.families.registry import bert_classes, best_family
 from bert_tf.formats.sources import Rows, data_option
 from bert_tf.inference.model import LoadedModel
 from bert_tf.pretraining_data import from_texts, vocabulary
 from bert_tf.pretraining_data.corpus import CorpusSummary, warn_of_forced_breaks, write_corpus
 from bert_tf.pretraining_data.masking import LONGEST_SEQUENCE
 from bert_tf.pretraining_data.raw_text import ReadOptions
+from bert_tf.tasks.pretrain.objectives import Choice
 from bert_tf.tasks.pretrain.options import PretrainOptions, RecipeOptions
+from bert_tf.tasks.pretrain.task import OBJECTIVE
 from bert_tf.tasks.pretrain.training import (
     LEAST_TOKENS_TO_LEARN,
     PretrainTraining,
     record_length,
-    settled_nsp_weight,
 )
 from bert_tf.tokenization.tokenizer_files import save_tokenizer
 from bert_tf.training.options import EvaluationOptions, RunOptions
@@ -47,7 +50,7 @@ _FROM_SCRATCH = _Budget(10, 500, 100_000, LEAST_TOKENS_TO_LEARN)
 _FROM_A_MODEL = _Budget(3, 50, 10_000, 2_000)
 _EVALUATIONS = 5
 _HELD_OUT_CHARACTERS = 100_000
-_SENTENCES_FOR_PAIRS = 5
+_LARGE_CORPUS_CHARACTERS = 10_000_000
 # Masks are drawn afresh in training, so records repeat only to pair their sentences otherwise.
 _PAIRINGS = 3
 
@@ -70,8 +73,8 @@ class AdaptOptions(RunOptions):
     )
     vocab_size: int | None = option(
         None,
-        "The size of the vocabulary to learn for --bert_size. By default 8,000 for tiny and mini, "
-        "and otherwise 30,000.",
+        "The size of the vocabulary to learn for --bert_size. By default 30,000, but for tiny "
+        "and mini 16,000, or 8,000 with under 10 million characters of text.",
         minimum=10,
     )
     max_seq_length: int | None = option(
@@ -80,10 +83,15 @@ class AdaptOptions(RunOptions):
         minimum=5,
         maximum=LONGEST_SEQUENCE,
     )
+    objective: ObjectiveName | None = option(
+        None,
+        "What the model learns, as in run_pretraining. By default mlm, unless it was pre-trained "
+        "with rtd or plm. It also decides the default --model_type of a new model.",
+    )
     nsp_weight: float | None = option(
         None,
-        "The weight of the next-sentence loss. By default 1, or 0 if the texts are too short for "
-        "sentence pairs.",
+        "The weight of the loss on next sentences or on their order. Above 0, it makes mlm+nsp the "
+        "default objective.",
         minimum=0,
     )
     num_train_steps: int | None = option(
@@ -113,6 +121,8 @@ class _Summary:
     from_scratch: bool
     sentence_pairs: bool
     records_a_pass: float
+    objective: str | None = None
+    model_type: str | None = None
 
 
 def adapt(**options: Any) -> LoadedModel:
@@ -144,7 +154,9 @@ def _pretraining_options(options: AdaptOptions) -> PretrainOptions:
         "recipe": options.pretraining.recipe,
         "num_train_steps": steps,
         "num_warmup_steps": steps // 10,
+        "objective": summary.objective or ("mlm+nsp" if summary.sentence_pairs else "mlm"),
         "nsp_weight": 1.0 if summary.sentence_pairs else 0.0,
+        "model_type": summary.model_type,
         "eval_every_steps": -(-steps // _EVALUATIONS) if options.do_eval else None,
         "log_steps": min(max(steps // 20, 1), PretrainOptions.log_steps),
         "dynamic_masking": True,
@@ -233,7 +245,10 @@ def _make_records(
     options: AdaptOptions, inputs: Sequence[Path], made_from: dict[str, Any]
 ) -> _Summary:
     """Writes the corpus, the vocabulary and the records."""
-    folder, model, nsp_weight = options.folder / _FOLDER, options.model, options.nsp_weight
+    folder, model = options.folder / _FOLDER, options.model
+    if model.bert_size and not (model.init_checkpoint or model.model_type):
+        objective = options.objective or ("mlm+nsp" if options.nsp_weight else "mlm")
+        model = model.replace(model_type=best_family(objective))
     vocab_file, length = folder / "vocab.txt", options.max_seq_length or from_texts.USUAL_LENGTH
     learns_vocabulary = model.bert_size and not (model.init_checkpoint or model.vocab_file)
     if not learns_vocabulary:  # Whatever is wrong with the model is said before the text is read.
@@ -242,13 +257,12 @@ def _make_records(
             raise UserError("The model comes with no vocabulary. Give --vocab_file.")
         length = record_length(plan, options.max_seq_length)
         vocab_file = save_tokenizer(plan.tokenizer, folder)
-        nsp_weight = settled_nsp_weight(plan, nsp_weight)
     else:
-        outline = BertConfig.from_size(str(model.bert_size), 1, model.model_type or "bert")
-        nsp_weight = settled_nsp_weight(ModelPlan(outline, None, None), nsp_weight)
+        outline = BertConfig.from_size(str(model.bert_size), 1, str(model.model_type))
+        plan = ModelPlan(outline, None, None)
+    choice = Choice.settle(plan, options.arguments(), _usual_objective(plan))
 
-    corpus = _make_corpus(options, inputs)
-    sentence_pairs = _has_pairs(corpus) if nsp_weight is None else bool(nsp_weight)
+    corpus, sentence_pairs = _make_corpus(options, inputs), bool(choice.pair_weight)
     if learns_vocabulary:
         _learn_vocabulary(options, corpus, vocab_file)
     # Up to a tenth of a small corpus is held out, so that its scores rest on enough tokens.
@@ -276,7 +290,8 @@ def _make_records(
             f"--input_file has {tokens:,} tokens to train on, too few to learn from: it takes "
             f"about {least:,}. Add text, or {way_out}. With --num_train_steps it trains anyway."
         )
-    return _Summary(made_from, from_scratch, sentence_pairs, records.train.records / pairings)
+    a_pass = records.train.records / pairings
+    return _Summary(made_from, from_scratch, sentence_pairs, a_pass, choice.name, model.model_type)
 
 
 def _make_corpus(options: AdaptOptions, inputs: Sequence[Path]) -> CorpusSummary:
@@ -293,26 +308,23 @@ def _make_corpus(options: AdaptOptions, inputs: Sequence[Path]) -> CorpusSummary
     return corpus
 
 
-def _has_pairs(corpus: CorpusSummary) -> bool:
-    """Whether documents are long enough for pairs. A last sentence can only get a random one."""
-    if (
-        corpus.documents > 1
-        and corpus.sentences >= _SENTENCES_FOR_PAIRS * corpus.documents
-        and 2 * corpus.one_sentence_documents <= corpus.documents
-    ):
-        return True
-    _log.info("Too short or too few texts for sentence pairs: the masked LM trains alone.")
-    return False
+def _usual_objective(plan: ModelPlan) -> str:
+    """The objective that keeps a model's own head. A new model is to fill masks."""
+    stated = plan.init.head_config() if plan.init else {}
+    own = stated.get(OBJECTIVE, plan.config.family.objective)
+    is_discriminator = plan.init and "BertForMaskedLM" not in bert_classes(stated)
+    return own if own == "plm" or (own == "rtd" and is_discriminator) else "mlm"
 
 
 def _learn_vocabulary(options: AdaptOptions, corpus: CorpusSummary, path: Path) -> None:
     # In a narrow model, predicting over a large vocabulary would be most of the work.
     is_narrow = SIZES[str(options.model.bert_size)][1] <= 256
+    narrow_size = 16_000 if corpus.characters >= _LARGE_CORPUS_CHARACTERS else 8_000
     vocab_options = vocabulary.VocabOptions.from_arguments(
         options.model.arguments(vocabulary.VocabOptions),
         input_file=corpus.output_file,
         output_file=path,
-        vocab_size=options.vocab_size or (8_000 if is_narrow else 30_000),
+        vocab_size=options.vocab_size or (narrow_size if is_narrow else 30_000),
         num_workers=options.num_workers,
     )
     _log.info("%r", vocabulary.train_vocab(vocab_options))

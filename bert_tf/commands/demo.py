@@ -18,10 +18,12 @@ from pathlib import Path
 import bert_tf
 from bert_tf.base import files, guard
 from bert_tf.base.errors import UserError
-from bert_tf.base.options import Options, PathName, option
+from bert_tf.base.options import Options, PathName, option, seed_option
+from bert_tf.families.registry import best_family
 from bert_tf.pretraining_data.corpus import SentenceSplitter
 
-_PACKAGES = ("asyncio", "email")
+_PACKAGES = ("asyncio", "email", "http", "importlib", "logging", "unittest", "urllib", "xml")
+_LABELLED = 5  # Sentences from each package.
 _MASKED_TEXTS = (
     "Return True [MASK] the file is closed.",
     "Raise an [MASK] if the key is missing.",
@@ -38,8 +40,9 @@ class DemoOptions(Options):
         None, "A new or empty folder for the demo's files. By default it is a temporary one."
     )
     num_train_steps: int = option(
-        600, "The number of pre-training steps. Fine-tuning takes a quarter as many.", 1
+        600, "The number of pre-training steps. Fine-tuning takes a sixth as many.", 1
     )
+    random_seed: int = seed_option()
 
 
 def run_demo(options: DemoOptions, run_command: Callable[[str, Sequence[str]], None]) -> None:
@@ -47,13 +50,14 @@ def run_demo(options: DemoOptions, run_command: Callable[[str, Sequence[str]], N
     folder = files.named_path(options.output_dir or tempfile.mkdtemp(prefix="bert-tf-demo-"))
     if files.is_remote(folder):
         raise UserError("--output_dir: the demo needs a local folder.")
-    held_out = write_demo_data(folder, _PACKAGES)
+    held_out = _write_data(folder, options.random_seed)
     print(
-        f"The text is Python's docstrings. The task: is a sentence from {' or '.join(_PACKAGES)}?"
+        f"The text is Python's docstrings. The task: which of {len(_PACKAGES)} packages is a "
+        f"sentence from?\nOnly {_LABELLED} sentences of each have a label."
     )
     print(f"\n$ cd {shlex.quote(str(folder))}")
     with contextlib.chdir(folder):
-        for name, *arguments in map(str.split, _commands(options.num_train_steps)):
+        for name, *arguments in map(str.split, _commands(options)):
             print(f"\n$ bert-tf {name} {' '.join(arguments)}", flush=True)
             run_command(name, arguments)
     _show_pretraining(folder / "pretrained")
@@ -61,62 +65,68 @@ def run_demo(options: DemoOptions, run_command: Callable[[str, Sequence[str]], N
     print(f"\nThe files are in {folder}")
 
 
-def _commands(steps: int) -> list[str]:
-    # So few steps need a higher rate than the fitted one.
+def _commands(options: DemoOptions) -> list[str]:
+    steps, seed = options.num_train_steps, f"--random_seed={options.random_seed}"
+    size = f"--model_type={best_family('mlm')} --bert_size=tiny"
+    # The last step is scored, so that the held-out sentences pick no model. So few steps of
+    # fine-tuning need a high rate, and so little text for pre-training a low one.
     classify = f"""run_classifier --train_file=train.csv --dev_file=dev.csv --eval_every_steps=0
-        --num_train_steps={max(steps // 4, 1)} --learning_rate=2e-3 --train_batch_size=32"""
+        --num_train_steps={max(steps // 6, 1)} --learning_rate=3e-3 {seed}"""
     return [
         "prepare_corpus --input_file=docstrings.jsonl --output_file=corpus.txt",
-        "train_vocab --input_file=corpus.txt --output_file=vocab.txt --vocab_size=2000",
-        """create_pretraining_data --input_file=corpus.txt --output_file=records.tfrecord
-        --vocab_file=vocab.txt --max_seq_length=64 --max_predictions_per_seq=10
-        --eval_fraction=0.05""",
+        "train_vocab --input_file=corpus.txt --output_file=vocab.txt --vocab_size=3000",
+        f"""create_pretraining_data --input_file=corpus.txt --output_file=records.tfrecord
+        --vocab_file=vocab.txt --sentence_pairs=false --dupe_factor=1
+        --eval_fraction=0.05 {seed}""",
         f"""run_pretraining --input_file=records.tfrecord --eval_file=records.tfrecord.eval
-        --output_dir=pretrained --bert_size=tiny --recipe=fast --do_train --do_eval
-        --num_train_steps={steps} --log_steps={max(steps // 6, 1)} --eval_batch_size=64""",
+        --output_dir=pretrained {size} --recipe=fast --train_batch_size=16 --do_train --do_eval
+        {seed} --num_train_steps={steps} --log_steps={max(steps // 6, 1)} --learning_rate=7e-4""",
         f"{classify} --test_file=dev.csv --init_checkpoint=pretrained --output_dir=classifier",
-        f"{classify} --bert_size=tiny --vocab_file=vocab.txt --output_dir=from_scratch",
+        f"{classify} {size} --vocab_file=vocab.txt --output_dir=from_scratch",
     ]
 
 
 def _show_pretraining(run_folder: Path) -> None:
-    scores = _read_scores(run_folder)
+    scores = _read_scores(run_folder / "eval_results.txt")
+    all_fillings = bert_tf.load(run_folder).fill_mask(list(_MASKED_TEXTS), top_k=3)
     print(
         f"\nThe pre-trained model fills {scores['masked_lm_accuracy']:.1%} of the held-out masks "
         f"rightly (the most frequent token: {scores['frequency_accuracy']:.1%}).\n"
     )
-    all_fillings = bert_tf.load(run_folder).fill_mask(list(_MASKED_TEXTS), top_k=3)
     for text, fillings in zip(_MASKED_TEXTS, all_fillings, strict=True):
         print(f"{text:50}{', '.join(f'{each.token} {each.score:.0%}' for each in fillings)}")
 
 
 def _show_classifiers(folder: Path, held_out: Sequence[tuple[str, str]]) -> None:
-    labels = [label for _, label in held_out]
-    accuracies = {
-        "with pre-training": _read_scores(folder / "classifier")["eval_accuracy"],
-        "without it": _read_scores(folder / "from_scratch")["eval_accuracy"],
-        "the majority class": max(map(labels.count, _PACKAGES)) / len(labels),
-    }
-    print(f"\nThe classifier's accuracy on {len(labels)} held-out sentences:\n")
-    for name, accuracy in accuracies.items():
-        print(f"{name:20}{accuracy:.1%}")
-    print("\nA few keywords decide this task, so a model can learn it without pre-training.")
-    print(f"\n{'predicted':15}{'truth':9}sentence")
+    print(flush=True)
     shown = held_out[:6]
     results = bert_tf.load(folder / "classifier").classify([sentence for sentence, _ in shown])
+    print(f"\n{'predicted':16}{'truth':11}sentence")
     for (sentence, label), result in zip(shown, results, strict=True):
-        print(f"{f'{result.label} {result.score:.0%}':15}{label:9}{sentence[:70]}")
+        print(f"{f'{result.label} {result.score:.0%}':16}{label:11}{sentence[:70]}")
+
+    baselines = _read_scores(folder / "classifier/baselines.txt")
+    accuracies = {
+        "with pre-training": _read_scores(folder / "classifier/eval_results.txt")["eval_accuracy"],
+        "without it": _read_scores(folder / "from_scratch/eval_results.txt")["eval_accuracy"],
+        "TF-IDF": baselines["tfidf_accuracy"],
+        "the majority class": baselines["majority_accuracy"],
+    }
+    print(f"\nThe accuracy on {len(held_out)} held-out sentences:\n")
+    for name, accuracy in accuracies.items():
+        print(f"{name:20}{accuracy:.1%}")
 
 
-def _read_scores(run_folder: Path) -> dict[str, float]:
-    lines = (run_folder / "eval_results.txt").read_text().splitlines()
+def _read_scores(path: Path) -> dict[str, float]:
+    lines = path.read_text().splitlines()
     return {name: float(score) for name, score in (line.split(" = ") for line in lines)}
 
 
-def write_demo_data(folder: Path, packages: Sequence[str]) -> list[tuple[str, str]]:
+def _write_data(folder: Path, seed: int) -> list[tuple[str, str]]:
     """Writes `docstrings.jsonl`, `train.csv` and `dev.csv`. Returns the held-out examples.
 
-    A module is a document. A fifth of the docstrings of `packages` is held out, also from those.
+    A module is a document. A fifth of the docstrings of `_PACKAGES` is held out, also from those.
+    The `seed` picks the sentences that get a label.
     """
     found = list(_docstrings(Path(sysconfig.get_path("stdlib"))))
     lots = random.Random(0).sample(range(len(found)), len(found))
@@ -125,10 +135,10 @@ def write_demo_data(folder: Path, packages: Sequence[str]) -> list[tuple[str, st
     train: dict[str, str] = {}
     held_out: dict[str, str] = {}
     for lot, (package, module, paragraphs) in zip(lots, found, strict=True):
-        side = held_out if package in packages and lot % 5 == 0 else train
+        side = held_out if package in _PACKAGES and lot % 5 == 0 else train
         if side is train:
             modules[module] += paragraphs
-        for paragraph in paragraphs if package in packages else ():
+        for paragraph in paragraphs if package in _PACKAGES else ():
             for sentence in splitter.feed(paragraph + "\n"):
                 if 5 <= len(sentence.split()) <= 40:
                     side[sentence] = package
@@ -137,9 +147,15 @@ def write_demo_data(folder: Path, packages: Sequence[str]) -> list[tuple[str, st
         raise UserError("This Python comes without the source of its standard library.")
 
     random.Random(0).shuffle(unseen)
+    pool = random.Random(seed).sample(list(train), len(train))
+    labelled = [
+        (sentence, package)
+        for package in _PACKAGES
+        for sentence in [each for each in pool if train[each] == package][:_LABELLED]
+    ]
     corpus = (json.dumps({"text": "\n".join(text)}) + "\n" for text in modules.values())
     files.write_text(folder / "docstrings.jsonl", "".join(corpus))
-    for name, rows in (("train.csv", list(train.items())), ("dev.csv", unseen)):
+    for name, rows in (("train.csv", labelled), ("dev.csv", unseen)):
         table = io.StringIO()
         csv.writer(table).writerows([("text", "label"), *rows])
         files.write_text(folder / name, table.getvalue())

@@ -2,7 +2,15 @@
 
 from bert_tf.base.settings import KnownKeys
 from bert_tf.families.bert import embedding_names
-from bert_tf.families.family import Family, TokenizerClass, dense, masked_lm, norm, within
+from bert_tf.families.family import (
+    Family,
+    TokenizerClass,
+    dense,
+    masked_lm,
+    norm,
+    output_layer,
+    within,
+)
 
 ALBERT = Family(
     model_type="albert",
@@ -18,8 +26,8 @@ ALBERT = Family(
     ),
     always_projects=True,
     shares_layers=True,
-    pooler_classes=("BertForMaskedLM", "BertForPreTraining"),
-    has_next_sentence=False,
+    pooler_classes=("BertForMaskedLM",),
+    objective="mlm+sop",
     rate_share=0.5,
     update_share=0.5,
     config_keys={"classifier_dropout": "classifier_dropout_prob"},
@@ -57,5 +65,6 @@ ALBERT = Family(
         **masked_lm(
             "predictions.dense", "predictions.LayerNorm", "predictions.bias", "predictions.decoder"
         ),
+        **output_layer("cls/seq_relationship/", "sop_classifier.classifier"),
     },
 )

@@ -10,7 +10,7 @@ DISTILBERT = Family(
     has_segments=False,
     pooler_activation="relu",
     has_pooler=False,
-    has_next_sentence=False,
+    objective="mlm",
     config_keys={
         "hidden_size": "dim",
         "num_hidden_layers": "n_layers",

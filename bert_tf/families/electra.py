@@ -1,17 +1,18 @@
 """ELECTRA (Clark et al. 2020): BERT's layers, over embeddings that may be narrower."""
 
 from bert_tf.families.bert import embedding_names, layer_names
-from bert_tf.families.family import Family, dense, masked_lm
+from bert_tf.families.family import DISCRIMINATOR, Family, dense, masked_lm
 from bert_tf.families.roberta import CLASSIFIER_NAMES
 
 ELECTRA = Family(
     model_type="electra",
     title="ELECTRA",
     class_prefix="Electra",
+    class_names={DISCRIMINATOR: "ElectraForPreTraining"},
     pooler_activation="gelu_erf",
     has_pooler=False,
     masked_lm_activation="gelu_erf",
-    has_next_sentence=False,
+    objective="rtd",
     config_defaults={
         "embedding_size": 128,
         "hidden_size": 256,

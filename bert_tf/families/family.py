@@ -15,10 +15,13 @@ from bert_tf.base.settings import KnownKeys
 # family. "{n}" stands for the number of a layer.
 WeightNames = dict[str, str]
 Json = dict[str, Any]
+ObjectiveName = Literal["mlm+nsp", "mlm", "mlm+sop", "rtd", "plm"]
 
 # The masked LM's output layer, where transformers stores it apart from the weights it is tied to.
 UNTIED_WORDS = "cls.predictions.decoder.weight"
 UNTIED_BIAS = "cls.predictions.decoder.bias"
+# The job of a class that detects replaced tokens. BERT has none, and nor have most families.
+DISCRIMINATOR = "BertForReplacedTokens"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -76,7 +79,7 @@ class Family:
     has_masked_lm_transform: bool = True
     masked_lm_activation: str | None = None  # By default the layers'.
     has_query_stream: bool = False  # A token to predict is a learned query, which no token sees.
-    has_next_sentence: bool = True
+    objective: ObjectiveName = "mlm+nsp"  # What its published models were pre-trained with.
 
     # The fitted defaults of fine-tuning, as shares of BERT's learning rate and of its updates.
     rate_share: float = 1.0
@@ -106,10 +109,19 @@ class Family:
     def reads_segments(self) -> bool:
         return self.has_segments or self.attention == "relative"
 
+    @property
+    def has_next_sentence(self) -> bool:
+        return self.objective == "mlm+nsp"
+
+    @property
+    def has_pair_head(self) -> bool:
+        """Whether transformers has a class of it that also judges a record's pair of texts."""
+        return self.objective in ("mlm+nsp", "mlm+sop")
+
     def architecture(self, bert_class: str) -> str:
         """The family's class in transformers that does the job of this one of BERT's."""
-        if bert_class == "BertForPreTraining" and not self.has_next_sentence:
-            bert_class = "BertForMaskedLM"
+        if bert_class == DISCRIMINATOR and bert_class not in self.class_names:
+            bert_class = "BertModel"
         return self.class_names.get(bert_class, self.class_prefix + bert_class.removeprefix("Bert"))
 
 

@@ -58,7 +58,7 @@ MODERNBERT = Family(
     pooler_classes=("BertForMaskedLM", "BertForTokenClassification", "BertForQuestionAnswering"),
     pools_tokens=True,
     has_masked_lm_transform=False,
-    has_next_sentence=False,
+    objective="mlm",
     update_share=0.5,
     config_keys={
         "hidden_act": "hidden_activation",

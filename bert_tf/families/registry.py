@@ -57,6 +57,11 @@ def family_of(model_type: object) -> Family:
     return FAMILIES[model_type]
 
 
+def best_family(objective: str) -> str:
+    """The family in which a new model gains most from an objective."""
+    return {"mlm": MODERNBERT, "rtd": ELECTRA, "plm": XLNET}.get(objective, BERT).model_type
+
+
 def bert_classes(content: Mapping[str, Any]) -> set[str]:
     """The `architectures` of a `config.json`, each as BERT's class for the same job."""
     classes = content.get("architectures") or ()

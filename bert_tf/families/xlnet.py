@@ -63,7 +63,7 @@ XLNET = Family(
     has_pooler=False,
     has_masked_lm_transform=False,
     has_query_stream=True,
-    has_next_sentence=False,
+    objective="plm",
     rate_share=0.6,
     config_keys={
         "hidden_size": "d_model",

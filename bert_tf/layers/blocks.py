@@ -109,7 +109,8 @@ class EncoderBlock(Block):
     """One Transformer layer, [rows, length, hidden] to the same.
 
     With `positions` [n] the result is [n, hidden]: what follows attention works token by token,
-    so the last block need only run it for the tokens that a head reads.
+    so the last block need only run it for the tokens that a head reads. A query stream attends not
+    to itself but to its `content` [rows, length, hidden].
     """
 
     def call(
@@ -120,9 +121,13 @@ class EncoderBlock(Block):
         training: bool | None = None,
         mode: Mode = INFERENCE,
         layout: Layout = NO_LAYOUT,
+        content: tf.Tensor | None = None,
     ) -> tf.Tensor:
         inputs = self.attention_output.sublayer_input(hidden, mode)
-        context = self.attention(inputs, attention_mask, mode=mode.child(0), layout=layout)
+        key_value = None if content is None else self.attention.project_kv(content)
+        context = self.attention(
+            inputs, attention_mask, mode=mode.child(0), key_value=key_value, layout=layout
+        )
         if positions is not None:
             context, hidden = gather_tokens(context, positions), gather_tokens(hidden, positions)
         hidden = self.attention_output(context, hidden, mode=mode.child(1))

@@ -3,7 +3,8 @@
 It takes a dict of int tensors [rows, length]: `input_ids`, and optionally `input_mask` and
 `segment_ids`. A packed batch (see `bert_tf.batching.packing`) holds several examples in a row: its
 `input_mask` numbers them from 1, and it adds `position_ids` and `cls_positions` [examples]. In a
-family with a query stream, `is_query` marks the tokens to predict.
+family with a query stream, `is_query` marks the tokens to predict, or `target_order` numbers them
+from 1 in the order in which they are predicted.
 """
 
 import functools
@@ -155,7 +156,7 @@ class BertEncoder(BertModel):
             self.add_layer_norm("bert/encoder/")
         self.pooler: Pooler = self.part(Pooler, "pooler", names.POOLER)
 
-    def _stack(self) -> list[EncoderBlock]:
+    def stack(self) -> list[EncoderBlock]:
         """The block at each depth. A shared one stands here several times."""
         return [self.blocks[self.config.layer_at(n)] for n in range(self.config.num_hidden_layers)]
 
@@ -190,24 +191,51 @@ class BertEncoder(BertModel):
         return Layout(inputs.get("position_ids"), inputs.get("segment_ids"), self.relative)
 
     def hidden_states(
-        self, inputs: Tensors, positions: tf.Tensor | None = None, mode: Mode = INFERENCE
+        self,
+        inputs: Tensors,
+        positions: tf.Tensor | None = None,
+        mode: Mode = INFERENCE,
+        blocks: Sequence[EncoderBlock] | None = None,
     ) -> list[tf.Tensor]:
         """The embeddings and then each block's output, all [rows, length, hidden].
 
-        With `positions` [n], the last is [n, hidden].
+        With `positions` [n], the last is [n, hidden]. `blocks` run in place of its own.
         """
         shared = {"attention_mask": make_attention_mask(inputs), "layout": self._layout(inputs)}
         ids = (inputs.get(key) for key in ("input_ids", "segment_ids", "position_ids"))
         states = [self.embeddings(*ids, mode=mode.child(0), is_query=inputs.get("is_query"))]
-        for depth, block in enumerate(self._stack(), 1):
-            wanted = positions if depth == self.config.num_hidden_layers else None
+        blocks = self.stack() if blocks is None else blocks
+        for depth, block in enumerate(blocks, 1):
+            wanted = positions if depth == len(blocks) else None
             run = self.bind_block(block, mode.child(depth), positions=wanted, **shared)
             states.append(run(states[-1]))
         if self.config.is_pre_norm:
             states[-1] = self.normalize(states[-1], mode.fuse)
         return states
 
-    def bind_block(self, block: keras.Layer, mode: Mode, **constants: Any) -> kernels.Kernel:
+    def query_stream(self, inputs: Tensors, positions: tf.Tensor, mode: Mode) -> tf.Tensor:
+        """The vectors [n, hidden] of the tokens to predict, each made from those before it.
+
+        The content stream holds what the tokens are, and the query stream only where they are.
+        """
+        blocks, order = self.stack(), tf.cast(inputs["target_order"], tf.float32)
+        contents = self.hidden_states(inputs, mode=mode.child(0), blocks=blocks[:-1])
+        mask = make_attention_mask(inputs) & (order[:, None] < order[:, :, None])
+        shared = {"attention_mask": mask, "positions": positions, "layout": self._layout(inputs)}
+        # Attention goes by columns, so each block gets the queries back in their places.
+        slots = tf.math.unsorted_segment_max(
+            tf.range(tf.size(positions)), positions, tf.size(order)
+        )
+        slots = tf.reshape(tf.maximum(slots, 0), tf.shape(order))
+        everywhere = tf.ones_like(order)
+        hidden = self.embeddings(inputs["input_ids"], mode=mode.child(1), is_query=everywhere)
+        for depth, (block, content) in enumerate(zip(blocks, contents, strict=True), 2):
+            run = self.bind_block(_attending_to(block), mode.child(depth), **shared)
+            queries = run(hidden, content)
+            hidden = gather_tokens(queries, slots)
+        return queries
+
+    def bind_block(self, block: kernels.Kernel, mode: Mode, **constants: Any) -> kernels.Kernel:
         """Makes a block a function of its hidden states, recomputed for the gradient if asked."""
         run = functools.partial(block, mode=mode, **constants)
         can_repeat_dropout = mode.dropout_seed is not None
@@ -218,7 +246,7 @@ class BertEncoder(BertModel):
         attention_mask = make_attention_mask(inputs)
         return [
             block.attention_weights(hidden, attention_mask, self._layout(inputs))
-            for block, hidden in zip(self._stack(), self.hidden_states(inputs), strict=False)
+            for block, hidden in zip(self.stack(), self.hidden_states(inputs), strict=False)
         ]
 
     def named_weights(self) -> dict[str, Any]:
@@ -244,12 +272,21 @@ class DenseEncoder(BertEncoder):
             setattr(self, name, self.dense(name, inputs, units, f"{names.EMBEDDING}{name}/"))
 
 
+def _attending_to(block: EncoderBlock) -> kernels.Kernel:
+    """The block as a function of both streams, since only arguments get recomputed gradients."""
+    return lambda queries, content, **constants: block(queries, content=content, **constants)
+
+
 def make_attention_mask(inputs: Tensors) -> tf.Tensor:
     """[rows, length, length]: a token sees its own example, and padding sees the row's first."""
     examples = keys = example_numbers(inputs)
     if "is_query" in inputs:
         keys = tf.where(tf.cast(inputs["is_query"], tf.bool), 0.0, examples)
-    return same_example(examples, keys)
+    mask = same_example(examples, keys)
+    if "target_order" in inputs:
+        order = tf.cast(inputs["target_order"], tf.float32)
+        mask &= order[:, None] <= order[:, :, None]
+    return mask
 
 
 def example_numbers(inputs: Tensors, prefix: str = "") -> tf.Tensor:

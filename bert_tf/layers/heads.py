@@ -14,6 +14,8 @@ from bert_tf.layers.base import INFERENCE, BertLayer, Mode, serializable
 from bert_tf.layers.blocks import gather_tokens
 from bert_tf.layers.encoder import BertEncoder, Tensors, model_inputs
 
+_TRANSFORM_GAIN = 0.5
+
 
 @serializable
 class ClassificationHead(BertLayer):
@@ -75,6 +77,12 @@ class MaskedLMHead(BertLayer):
         logits = tf.matmul(tokens, word_embeddings, transpose_b=True)
         # Added straight to the product, the bias would be fused into a slower one.
         return tf.squeeze(tf.expand_dims(logits, 0) + self.bias, 0)
+
+    def start_from(self, log_frequencies: np.ndarray) -> None:
+        """Makes a new head favour frequent tokens, and those that are like the vector it reads."""
+        self.bias.assign(log_frequencies)
+        if self.config.family.has_masked_lm_transform:
+            self.transform.kernel.assign_add(_TRANSFORM_GAIN * np.eye(*self.transform.kernel.shape))
 
 
 def merge_rows(logits: tf.Tensor, row_mask: np.ndarray | None, problem_type: str) -> tf.Tensor:

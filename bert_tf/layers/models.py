@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 import keras
 import tensorflow as tf
 
-from bert_tf.checkpoints.names import DECODER, NEXT_SENTENCE, NUM_MARKERS
+from bert_tf.checkpoints.names import DECODER, DETECTOR, NEXT_SENTENCE, NUM_MARKERS
 from bert_tf.families.config import BertConfig
 from bert_tf.layers.base import INFERENCE, BertLayer, BertModel, Mode, serializable
-from bert_tf.layers.blocks import DecoderBlock, gather_tokens
+from bert_tf.layers.blocks import DecoderBlock, EncoderBlock, gather_tokens
 from bert_tf.layers.encoder import (
     BertEncoder,
     Embeddings,
@@ -21,6 +21,8 @@ from bert_tf.layers.encoder import (
     same_example,
 )
 from bert_tf.layers.heads import ClassificationHead, MaskedLMHead
+
+_USUAL_LOGIT = -1.8  # Of a token's being replaced, which one in seven is.
 
 
 class TaskModel(BertModel):
@@ -57,14 +59,53 @@ class BertPretrainer(TaskModel):
         positions = tf.cast(inputs["masked_lm_positions"], tf.int32)
         if positions.shape.rank == 2:
             positions = tf.reshape(positions + row_starts(inputs["input_ids"])[:, None], [-1])
-        needs_pooled = self.config.family.has_next_sentence
+        words = tf.convert_to_tensor(self.encoder.embeddings.word_embeddings)
+        if "target_order" in inputs:
+            queries = self.encoder.query_stream(inputs, positions, mode)
+            return {"masked_lm_logits": self.masked_lm(queries, words)}
+        needs_pooled = self.config.family.has_pair_head
         encoded = self.encoder(inputs, positions, mode=mode, needs_pooled=needs_pooled)
         masks = self.encoder.head_inputs(encoded["sequence_output"])
-        words = tf.convert_to_tensor(self.encoder.embeddings.word_embeddings)
         return {
             "masked_lm_logits": self.masked_lm(masks, words),
             "next_sentence_logits": self.next_sentence(encoded["pooled_output"]),
         }
+
+
+class Discriminator(TaskModel):
+    """Gives logits [rows, length] for whether each token has been replaced."""
+
+    def build_layers(self) -> None:
+        super().build_layers()
+        size = self.config.hidden_size
+        self.transform = self.dense("transform", size, size, f"{DETECTOR}dense/")
+        self.output_layer: ClassificationHead = self.part(
+            ClassificationHead, "output_layer", DETECTOR, num_labels=1, dropout_prob=0.0
+        )
+        # From 0, the quickest way to the share of replaced tokens is to make all vectors alike.
+        self.output_layer.bias.assign([_USUAL_LOGIT])
+
+    def call(
+        self, inputs: Tensors, training: bool | None = None, mode: Mode = INFERENCE
+    ) -> tf.Tensor:
+        tokens = self.encoder(inputs, mode=mode, needs_pooled=False)["sequence_output"]
+        activated = self.transform.activated(tokens, self.config.hidden_act, mode.fuse)
+        return self.output_layer(activated)[..., 0]
+
+
+class Generator(BertLayer):
+    """A masked LM with a quarter of an `encoder`'s depth, which shares all else with that one."""
+
+    def build_layers(self) -> None:
+        depths = range(max(self.config.num_hidden_layers // 4, 1))
+        self.blocks = [self.part(EncoderBlock, f"layer_{n}", depth=n) for n in depths]
+        self.masked_lm: MaskedLMHead = self.part(MaskedLMHead, "masked_lm")
+
+    def call(self, inputs: Tensors, *, encoder: BertEncoder, mode: Mode = INFERENCE) -> tf.Tensor:
+        """The logits [predictions, vocabulary] at the `masked_lm_positions` [predictions]."""
+        masks = encoder.hidden_states(inputs, inputs["masked_lm_positions"], mode, self.blocks)[-1]
+        words = tf.convert_to_tensor(encoder.embeddings.word_embeddings)
+        return self.masked_lm(encoder.head_inputs(masks), words)
 
 
 class LabellingModel(TaskModel):

@@ -6,7 +6,7 @@ each batch afresh. Both choose their tokens with `pretraining_data.masking.Maske
 
 import dataclasses
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -21,14 +21,22 @@ if TYPE_CHECKING:
 _PREDICTION_STEP = 32
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class MaskedLM(Objective):
-    """Predicts the tokens that a `masker` hides, or without one those that the records hid."""
+    """Predicts the tokens that a `masker` hides, or without one those that the records hid.
+
+    `counts` [vocabulary] says how often each token occurs in the training records.
+    """
 
     masker: Masker | None = None
     seed: int = 0
+    counts: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))
 
-    loss_terms = {"masked_lm_loss": LossTerm("masked_lm_weights", epsilon=1e-5)}
+    name: ClassVar[str] = "masked_lm"  # Its scores' names start with this.
+
+    @property
+    def loss_terms(self) -> dict[str, LossTerm]:
+        return {f"{self.name}_loss": LossTerm("masked_lm_weights", epsilon=1e-5)}
 
     def prepare(self, examples: Arrays, examples_seen: int) -> Arrays:
         """Puts the hidden tokens back, and hides others."""
@@ -40,13 +48,13 @@ class MaskedLM(Objective):
 
     def pack(self, examples: Arrays, batch: Arrays, shapes: Shapes) -> Arrays:
         """Joins all examples' masked tokens into one list, with positions along all rows."""
-        used = examples["masked_lm_weights"] != 0
-        size = shapes.slots(int(used.sum()), _PREDICTION_STEP)
         positions = examples["masked_lm_positions"] + batch["cls_positions"][:, None]
         return {
-            "masked_lm_positions": in_slots(positions[used], size, np.int32),
-            "masked_lm_ids": in_slots(examples["masked_lm_ids"][used], size, np.int32),
-            "masked_lm_weights": in_slots(examples["masked_lm_weights"][used], size, np.float32),
+            "masked_lm_positions": listed(positions, examples, shapes, np.int32),
+            "masked_lm_ids": listed(examples["masked_lm_ids"], examples, shapes, np.int32),
+            "masked_lm_weights": listed(
+                examples["masked_lm_weights"], examples, shapes, np.float32
+            ),
         }
 
     def losses(self, forward: ForwardPass) -> dict[str, "tf.Tensor"]:
@@ -54,11 +62,24 @@ class MaskedLM(Objective):
         from bert_tf.layers import kernels
 
         logits, ids = forward.outputs["logits"], forward.batch["masked_lm_ids"]
-        return {"masked_lm_loss": kernels.cross_entropy(logits, ids, fuse=forward.mode.fuse)}
+        return {f"{self.name}_loss": kernels.cross_entropy(logits, ids, fuse=forward.mode.fuse)}
 
     def metrics(self, outputs: Arrays, batch: Arrays) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         is_right = outputs["logits"].argmax(axis=-1) == batch["masked_lm_ids"]
-        return {"masked_lm_accuracy": (is_right, batch["masked_lm_weights"])}
+        return {f"{self.name}_accuracy": (is_right, batch["masked_lm_weights"])}
+
+    def baselines(self, held_out: Iterable[Arrays]) -> dict[str, float]:
+        targets = np.zeros(len(self.counts))
+        for batch in held_out:
+            ids, weights = batch["masked_lm_ids"].ravel(), batch["masked_lm_weights"].ravel()
+            targets += np.bincount(ids, weights, len(targets))
+        return frequency_baseline(self.counts, targets)
+
+
+def listed(values: np.ndarray, examples: Arrays, shapes: Shapes, dtype: type) -> np.ndarray:
+    """Joins the masked tokens' `values` [examples, predictions] into one list, padded with 0."""
+    used = examples["masked_lm_weights"] != 0
+    return in_slots(values[used], shapes.slots(int(used.sum()), _PREDICTION_STEP), dtype)
 
 
 def log_frequencies(counts: np.ndarray) -> np.ndarray:
@@ -66,17 +87,8 @@ def log_frequencies(counts: np.ndarray) -> np.ndarray:
     return np.asarray(np.log((counts + 1) / (counts + 1).sum()))
 
 
-def frequency_baseline(counts: np.ndarray, held_out: Iterable[Arrays] | None) -> dict[str, float]:
-    """Scores a model that knows only how frequent each token is.
-
-    It predicts the masked tokens of `held_out`, or without any the counted tokens themselves.
-    """
-    targets = counts
-    if held_out is not None:
-        targets = np.zeros(len(counts))
-        for batch in held_out:
-            ids, weights = batch["masked_lm_ids"].ravel(), batch["masked_lm_weights"].ravel()
-            targets += np.bincount(ids, weights, len(counts))
+def frequency_baseline(counts: np.ndarray, targets: np.ndarray) -> dict[str, float]:
+    """Scores a model that knows only each token's count, on tokens with the counts `targets`."""
     shares = targets / (targets.sum() or 1)
     return {
         "frequency_loss": float(-shares @ log_frequencies(counts)),

@@ -3,10 +3,12 @@
 A task says how to run its model. An objective says what that run should achieve, and a batch
 passes through its methods in this order:
 
-    prepare   a training batch, still padded, is changed: --dynamic_masking draws its masks here
+    prepare   a batch, still padded, is changed: --dynamic_masking draws its masks here
     pack      each replica's part is packed by the task, and the objective adds its targets
     losses    the model runs, and the objective gives a loss for each target
     metrics   on held-out data, it also says which targets the model got right
+
+`tasks/pretrain/objectives.py` says which of them each `--objective` stands for.
 
 To add one, subclass `Objective` in a new file, and list an instance in a run's `objectives`.
 tests/objectives/test_toy_objective.py does so.
@@ -16,6 +18,7 @@ import abc
 import collections
 import dataclasses
 import functools
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -93,7 +96,7 @@ class Objective(abc.ABC):
         """How each loss counts, by its name in `losses` and in the log."""
 
     def prepare(self, examples: Arrays, examples_seen: int) -> Arrays:
-        """Changes a whole training batch of padded examples [examples, length].
+        """Changes a whole batch of padded examples [examples, length].
 
         Any random draw must follow from `examples_seen`, so that a resumed run repeats it.
         """
@@ -107,6 +110,9 @@ class Objective(abc.ABC):
         """Makes extra layers, which are trained and checkpointed but are no part of `model/`."""
         return None
 
+    def initialize(self, layers: Any, model: Any) -> None:  # noqa: B027
+        """Changes the extra layers' random weights, once a new run's model has its own."""
+
     @abc.abstractmethod
     def losses(self, forward: ForwardPass) -> dict[str, "tf.Tensor"]:
         """Returns each loss unreduced, in the shape of its weights."""
@@ -114,6 +120,21 @@ class Objective(abc.ABC):
     def metrics(self, outputs: Arrays, batch: Arrays) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         """Returns scores to average over held-out data: by name, their values and weights."""
         return {}
+
+    def baselines(self, held_out: Iterable[Arrays]) -> dict[str, float]:
+        """Scores a trivial answer to the prepared batches."""
+        return {}
+
+
+def uniform_draws(seed: Sequence[int], examples_seen: int, shape: tuple[int, ...]) -> np.ndarray:
+    """Draws numbers [examples, ...] in [0, 1). An example's are the same in batches of any size."""
+    bits = np.random.PCG64(seed).advance(examples_seen * math.prod(shape[1:]))
+    return np.random.Generator(bits).random(shape)
+
+
+def majority_accuracy(labels: np.ndarray) -> float:
+    """The accuracy of always giving the more frequent of the labels 0 and 1."""
+    return float(max(labels.mean(), 1 - labels.mean())) if labels.size else 0.0
 
 
 class Objectives:
@@ -137,8 +158,12 @@ class Objectives:
             for place, variable in enumerate(layers.weights if layers else ())
         }
 
+    def initialize(self, model: Any) -> None:
+        for objective, layers in zip(self._objectives, self._layers, strict=True):
+            objective.initialize(layers, model)
+
     def batches(self, batches: Iterable[Arrays], examples_seen: int) -> Iterator[Arrays]:
-        """Has each objective prepare the training batches."""
+        """Has each objective prepare the batches."""
         for examples in batches:
             for objective in self._objectives:
                 examples = objective.prepare(examples, examples_seen)
@@ -171,10 +196,10 @@ class Objectives:
             scores = {}
             for name, term in self.loss_terms.items():
                 scores[name] = outputs[name], batch[term.weights_key]
-                sums["loss"] += term.gradient_factor([batch]) * float(np.dot(*scores[name]))
+                sums["loss"] += term.gradient_factor([batch]) * float(np.vdot(*scores[name]))
             for objective in self._objectives:
                 scores |= objective.metrics(outputs, batch)
             for name, (values, weights) in scores.items():
-                sums[name] += float(np.dot(values, weights))
+                sums[name] += float(np.vdot(values, weights))
                 counts[name] += float(weights.sum())
         return {name: sums[name] / counts[name] if counts[name] else 0.0 for name in sums}

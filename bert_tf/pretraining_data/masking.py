@@ -15,12 +15,16 @@ _NEVER = np.uint32(2**32 - 1)
 
 @dataclasses.dataclass(frozen=True)
 class Masker:
-    """Picks the tokens to predict, and hides them: 80% by [MASK], 10% by another, 10% not."""
+    """Picks the tokens to predict, and hides them: 80% by [MASK], 10% by another, 10% not.
+
+    With a `longest_ngram` it hides runs of n words or tokens, where n has odds of 1/n.
+    """
 
     vocabulary: Vocabulary
     masked_lm_prob: float
     max_predictions_per_seq: int
     do_whole_word_mask: bool
+    longest_ngram: int = 1
 
     def mask(
         self,
@@ -37,10 +41,14 @@ class Masker:
         candidate = np.arange(input_ids.shape[1]) < lengths[:, None]
         candidate &= (input_ids != vocabulary.cls_id) & (input_ids != vocabulary.sep_id)
         budgets = np.clip(np.rint(lengths * self.masked_lm_prob), 1, slots).astype(np.int32)
+        joins = np.zeros_like(candidate)
         if self.do_whole_word_mask:
             joins = _is_later_piece(vocabulary).take(input_ids, mode="clip")
             if continues_word is not None:
                 joins |= continues_word != 0
+        if self.longest_ngram > 1:
+            joins = _as_ngrams(joins, self.longest_ngram, rng)
+        if self.do_whole_word_mask or self.longest_ngram > 1:
             positions = _choose_words(candidate, joins, budgets, rng)
         else:
             positions = _shuffled_positions(candidate, rng)[:, :slots]
@@ -94,6 +102,17 @@ def _shuffled_positions(wanted: np.ndarray, rng: np.random.Generator) -> np.ndar
     keys = np.where(wanted, keys | np.arange(wanted.shape[1], dtype=np.uint32), _NEVER)
     keys.sort(axis=1)
     return (keys & _POSITION_BITS).astype(np.int32)
+
+
+def _as_ngrams(joins: np.ndarray, longest: int, rng: np.random.Generator) -> np.ndarray:
+    """Cuts each row into runs of words, and joins each run into one."""
+    count, length = joins.shape
+    sizes = np.arange(1, longest + 1)
+    drawn = rng.choice(sizes, joins.shape, p=(1 / sizes) / np.sum(1 / sizes))
+    starts_run = np.zeros((count, longest * length + 1), bool)
+    np.put_along_axis(starts_run, np.cumsum(drawn, axis=1), True, axis=1)
+    word_of = np.maximum(np.cumsum(~joins, axis=1) - 1, 0)
+    return joins | ~np.take_along_axis(starts_run, word_of, axis=1)
 
 
 def _choose_words(

@@ -367,16 +367,27 @@ def count_tokens(paths: Sequence[Path], vocab_size: int) -> np.ndarray:
     return counts
 
 
-def count_neighbours(paths: Sequence[Path], vocab_size: int) -> "sparse.csr_array":
-    """Counts how often each token follows each other [vocab_size, vocab_size], in that sample."""
+def count_contexts(paths: Sequence[Path], vocab_size: int) -> list["sparse.csr_array"]:
+    """Counts each token's contexts in that sample, as two tables [vocab_size, contexts].
+
+    In the first, a context is the token after it or the one before. In the second, it is a text.
+    """
     from scipy import sparse
 
-    found = []
+    pairs, in_texts, texts = [], [], 0
     for ids, is_text in _sample(paths, vocab_size):
         is_pair = is_text[:, :-1] & is_text[:, 1:]
-        found.append(np.stack([ids[:, :-1][is_pair], ids[:, 1:][is_pair]]))
-    first, second = np.hstack(found)
-    return sparse.csr_array((np.ones(len(first)), (first, second)), (vocab_size, vocab_size))
+        first, second = ids[:, :-1][is_pair], ids[:, 1:][is_pair]
+        pairs += [[first, second], [second, vocab_size + first]]
+        numbers = texts + np.cumsum(is_text[:, 1:] & ~is_text[:, :-1])
+        in_texts.append([ids[is_text], numbers[is_text[:, 1:].ravel()]])
+        texts = int(numbers[-1])
+
+    def table(found: list[list[np.ndarray]], contexts: int) -> sparse.csr_array:
+        places = np.hstack(found)
+        return sparse.csr_array((np.ones(places.shape[1]), places), (vocab_size, contexts))
+
+    return [table(pairs, 2 * vocab_size), table(in_texts, texts + 1)]
 
 
 def _sample(paths: Sequence[Path], vocab_size: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:

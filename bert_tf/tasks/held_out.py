@@ -154,7 +154,7 @@ class RunReview:
             advice = "It has learnt next to nothing: try another --learning_rate, and more steps."
         score = scores.get(self.reviewer.metric, math.nan)
         best = max(self._baselines, key=lambda baseline: baseline.score, default=None)
-        if best and score < best.score:
+        if best and round(score, 3) < round(best.score, 3):
             margin = f"with {score:.3f} against {best.score:.3f}"
             _log.warning("The model loses to %s, %s. %s", best.title, margin, advice)
 

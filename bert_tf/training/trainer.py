@@ -53,6 +53,7 @@ class Trainer:
             self._resume(restored)
         else:
             self._initialize(known_heads)
+            self.objectives.initialize(self.train_step.model)
         if cluster.disagreements({"step": (self.state.step, self.state.examples_seen)}):
             raise UserError(
                 "The workers found different checkpoints. --output_dir must be one folder that "

@@ -21,6 +21,9 @@ def test_the_demo_learns_and_keeps_tensorflow_quiet(tmp_path):
     for title, name in (("with pre-training", "classifier"), ("without it", "from_scratch")):
         accuracy = read_results(tmp_path / name / "eval_results.txt")["eval_accuracy"]
         assert f"{title:20}{accuracy:.1%}" in said
+    assert re.search(
+        r"truth +sentence\n(\w+ \d+% +\w+ .*\n){6}\nThe accuracy .*\n\n(.*%\n){4}", said
+    )
 
 
 def write_table(path, rows):

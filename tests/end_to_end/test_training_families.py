@@ -158,7 +158,7 @@ def test_a_model_type_that_cannot_apply_is_refused(refusal, tmp_path):
     assert "one of bert, " in refusal("run_pretraining", {**flags, "model_type": "gpt2"})
     error = refusal("run_pretraining", {**flags, **MODEL, "model_type": "albert"})
     assert "--model_type=albert is for a new model, but this one is BERT" in error
-    flags |= {"bert_size": "tiny", "vocab_file": MODEL["vocab_file"], "model_type": "modernbert"}
+    flags |= {"bert_size": "tiny", "vocab_file": MODEL["vocab_file"], "model_type": "deberta-v2"}
     assert "Leave it out" in refusal("run_pretraining", {**flags, "initialization": "neighbours"})
     with pytest.raises(UserError, match="BERT has no local_layers"):
         BertConfig(9, local_layers=(1,))

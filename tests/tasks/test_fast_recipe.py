@@ -10,6 +10,8 @@ from bert_tf import BertConfig, BertPretrainer
 from bert_tf.checkpoints import source
 from bert_tf.families.config import SIZES
 from bert_tf.layers.base import seeded_initializers
+from bert_tf.pretraining_data.masking import unmask
+from bert_tf.pretraining_data.reading import count_contexts
 from bert_tf.tasks.pretrain import initialization
 from bert_tf.training.run import Schedule
 from tests.support import (
@@ -20,6 +22,7 @@ from tests.support import (
     config_with,
     read_checkpoint,
     read_metrics,
+    read_records,
     read_results,
 )
 
@@ -31,6 +34,7 @@ FAST |= {"train_batch_size": 8, "num_train_steps": 10, "precision": "float32"}
     ("size", "family"),
     [
         *((size, "bert") for size in ("tiny", "mini", "small", "base", "large")),
+        *((size, family) for size in ("tiny", "base") for family in ("modernbert", "xlnet")),
         ("tiny", "distilbert"),
     ],
 )
@@ -38,23 +42,44 @@ def test_two_heads_start_on_the_neighbours_at_length_512(size, family):
     width = SIZES[size][1]
     with seeded_initializers(0):
         model = BertPretrainer(BertConfig(100, width, 1, width // 64, 8, model_type=family))
-    initialization.attend_to_neighbours(model, np.zeros(100))
+    initialization.attend_to_neighbours(model)
     ids = np.random.default_rng(0).integers(0, 100, (1, 512))
     [[weights]] = np.array(model.encoder.attention_weights({"input_ids": ids}))
     assert np.diagonal(weights[0], -1).mean() > 0.4 and np.diagonal(weights[1], 1).mean() > 0.4
+    if family == "bert":  # [CLS] looks at all tokens.
+        assert weights[:2, 0].max() < 0.2
 
 
-def test_words_with_the_same_neighbours_start_close_together():
+def test_words_start_as_close_together_as_their_neighbours_and_texts_are_alike():
     with seeded_initializers(0):
         model = BertPretrainer(BertConfig(41, 32, 1, 2, 8))
     before = model.encoder.embeddings.word_embeddings.numpy()
-    kind = np.arange(40) % 4
-    follows = np.pad((kind[:, None] + 1) % 4 == kind, (0, 1))  # The last token never occurs.
-    initialization.embed_by_context(model, sparse.csr_array(5.0 * follows))
+    kind, topic = np.arange(40) % 4, np.arange(40) // 10
+    tables = (kind[:, None] + 1) % 4 == kind, topic[:, None] == topic
+    # The last token never occurs.
+    contexts = [sparse.csr_array(np.pad(5.0 * table, (0, 1))) for table in tables]
+    initialization.embed_by_context(model, contexts)
     words = model.encoder.embeddings.word_embeddings.numpy()
     np.testing.assert_array_equal(words[40], before[40])
-    similarity, alike = np.corrcoef(words[:40]), kind[:, None] == kind
-    assert similarity[alike].min() > 0.7 > 0.2 > similarity[~alike].max()
+    similarity = np.corrcoef(words[:40])
+    shared = (kind[:, None] == kind).astype(int) + (topic[:, None] == topic)
+    assert similarity[shared == 2].min() > 0.7 > similarity[shared < 2].max()
+    assert similarity[shared == 1].mean() > 0.2 > similarity[shared == 0].max()
+
+
+def test_contexts_are_counted_within_each_text():
+    records = read_records(ORACLE / "records.tfrecord")
+    neighbours, texts = np.zeros((415, 830)), []
+    for ids, segments in zip(
+        unmask(records), records["segment_ids"] + records["input_mask"], strict=True
+    ):
+        for text in (ids[segments == 1][1:-1], ids[segments == 2][:-1]):
+            texts.append(np.bincount(text, minlength=415))
+            np.add.at(neighbours, (text[:-1], text[1:]), 1)
+            np.add.at(neighbours, (text[1:], 415 + text[:-1]), 1)
+    by_neighbour, by_text = count_contexts([ORACLE / "records.tfrecord"], 415)
+    np.testing.assert_array_equal(by_neighbour.toarray(), neighbours)
+    np.testing.assert_array_equal(by_text.toarray().T[1:], texts)
 
 
 def test_it_learns_a_language_on_which_the_usual_start_stalls(run, tmp_path):

@@ -7,6 +7,7 @@ from bert_tf.base import files
 from bert_tf.base.errors import UserError
 from bert_tf.base.options import REQUIRED, Options, Patterns, group, option
 from bert_tf.families.config import BertConfig
+from bert_tf.families.family import ObjectiveName
 from bert_tf.formats.sources import Rows, data_option
 from bert_tf.pretraining_data.shards import is_held_out
 from bert_tf.tasks.pretrain.initialization import can_attend_to_neighbours
@@ -18,10 +19,16 @@ class PretrainEvaluationOptions(EvaluationOptions):
     """Which losses count, and how many records are scored."""
 
     max_eval_steps: int = option(100, "The most batches to evaluate.", 1)
+    objective: ObjectiveName | None = option(
+        None,
+        "What the model learns: the masked LM with next sentences, alone, or with sentence order; "
+        "replaced-token detection; or the permutation LM. By default mlm+nsp, or mlm in a family "
+        "without that task. A model that was trained here with another keeps that one.",
+        tag="learning",
+    )
     nsp_weight: float = option(
         1.0,
-        "The weight of the next-sentence loss. 0 trains the masked LM alone, as every family but "
-        "BERT does.",
+        "The weight of the loss on next sentences or on their order. 0 trains without it.",
         minimum=0,
         tag="learning",
     )
@@ -46,7 +53,7 @@ class RecipeOptions(Options):
     word_initialization: Literal["original", "context"] = option(
         "original",
         "The initial word embeddings of a new model. With context, which --recipe=fast takes, "
-        "tokens that have the same neighbours in the records start close together.",
+        "tokens that have the same neighbours, and occur in the same texts, start close together.",
         tag="learning",
     )
     decay_proportion: float = option(
@@ -71,12 +78,14 @@ class RecipeOptions(Options):
         minimum=0,
     )
     dynamic_masking: bool = option(
-        False, "Mask each record afresh on every pass, as --recipe=fast does.", tag="learning"
+        False,
+        "Mask each record afresh on every pass, as --recipe=fast and --objective=mlm+sop do.",
+        tag="learning",
     )
     do_whole_word_mask: bool | None = option(
         None,
         "With --dynamic_masking, mask all the pieces of a word together. By default as the records "
-        "were made, or else false.",
+        "were made, or else false, and with --objective=mlm+sop true.",
         tag="learning",
     )
     masked_lm_prob: float | None = option(
@@ -123,7 +132,8 @@ class PretrainOptions(RunOptions):
         if not (self.do_train or self.do_eval):
             raise UserError("Nothing to do. Give --do_train or --do_eval.")
         sets_masking = self.given & {"do_whole_word_mask", "masked_lm_prob"}
-        by_recipe = self.pretraining.recipe == "fast" and "dynamic_masking" not in self.given
+        is_implied = self.pretraining.recipe == "fast" or self.evaluation.objective == "mlm+sop"
+        by_recipe = is_implied and "dynamic_masking" not in self.given
         if self.do_train and sets_masking and not (self.pretraining.dynamic_masking or by_recipe):
             raise UserError(
                 "--do_whole_word_mask and --masked_lm_prob need --dynamic_masking here."
@@ -132,8 +142,8 @@ class PretrainOptions(RunOptions):
 
     def with_recipe(self, config: BertConfig, from_scratch: bool) -> Self:
         """Fills in the recipe's defaults. docs/results.md has what each of them buys."""
-        if self.pretraining.recipe == "original":
-            return self
+        if self.pretraining.recipe == "original":  # No records have masked n-grams.
+            return self.with_defaults(dynamic_masking=self.evaluation.objective == "mlm+sop")
         options = self.with_defaults(
             num_warmup_steps=self.num_train_steps // 10,
             adam_bias_correction=True,
@@ -141,10 +151,11 @@ class PretrainOptions(RunOptions):
         )
         if not from_scratch:
             return options.with_defaults(learning_rate=5e-5 * 768 / config.hidden_size)
+        rate = 7e-4 if self.evaluation.objective == "rtd" else 2e-3
         return options.with_defaults(
             initialization="neighbours" if can_attend_to_neighbours(config) else "original",
             word_initialization="context",
-            learning_rate=2e-3 * 128 / config.hidden_size,
+            learning_rate=rate * 128 / config.hidden_size,
             decay_proportion=0.4,
             dropout=0.0,
         )

@@ -14,10 +14,14 @@ from bert_tf.batching.sequences import SequenceList, count_work
 from bert_tf.batching.windows import Texts
 from bert_tf.checkpoints import names
 from bert_tf.checkpoints.source import ModelSource
-from bert_tf.families.family import UNTIED_WORDS
+from bert_tf.families.config import BertConfig
+from bert_tf.families.family import DISCRIMINATOR, UNTIED_WORDS
 from bert_tf.objectives.masked_lm import MaskedLM
 from bert_tf.objectives.next_sentence import NextSentence
 from bert_tf.objectives.objective import Objectives, Tensors
+from bert_tf.objectives.permuted_lm import PermutedLM
+from bert_tf.objectives.replaced_tokens import RandomReplacements
+from bert_tf.objectives.sentence_order import SentenceOrder
 from bert_tf.onnx_graphs import parts
 from bert_tf.onnx_graphs.graph import OnnxGraph
 from bert_tf.reports.results import Encoded, Result
@@ -30,6 +34,7 @@ if TYPE_CHECKING:
     from bert_tf.layers.base import BertModel, Mode
 
 USUAL_TOP_K = 5
+OBJECTIVE = "bert_tf_objective"  # In config.json, where it is not the original's.
 # All of a call's logits are held at once, so this many count as the work of one token.
 _LOGITS_FOR_A_TOKEN = 256
 
@@ -49,6 +54,7 @@ class Filling(Result):
 class PretrainTask(Task):
     """Runs the masked LM, on texts with masks to fill or on pre-training records."""
 
+    objective: str | None = None  # What it is, or was, trained with.
     uses_next_sentence: bool = False
     # Replaces the config's rates, which are saved for whoever fine-tunes the model.
     dropout: float | None = None
@@ -88,19 +94,21 @@ class PretrainTask(Task):
     def build_model(self, dtype: str, skip_init: bool = False) -> "BertModel":
         from bert_tf.layers.models import BertPretrainer
 
-        config = self.config
-        if (rate := self.dropout) is not None:
-            config = dataclasses.replace(
-                config, hidden_dropout_prob=rate, attention_probs_dropout_prob=rate
-            )
-        return BertPretrainer(config, dtype=dtype, skip_init=skip_init)
+        return BertPretrainer(self._config_with_dropout(), dtype=dtype, skip_init=skip_init)
+
+    def _config_with_dropout(self) -> BertConfig:
+        if (rate := self.dropout) is None:
+            return self.config
+        return dataclasses.replace(
+            self.config, hidden_dropout_prob=rate, attention_probs_dropout_prob=rate
+        )
 
     def pack(self, examples: Arrays, shapes: Shapes) -> Arrays:
         """Packs texts with their masks, or records, whose masks `MaskedLM.pack` adds."""
         batch = packing.pack(examples, shapes)
         if "token_targets" in examples:
             _, batch["masked_lm_positions"] = packing.marked_tokens(examples, batch)
-        if self.config.family.has_query_stream:
+        if self.config.family.has_query_stream and "turns" not in examples:
             positions = batch.get("masked_lm_positions")
             if positions is None:
                 positions = examples["masked_lm_positions"] + batch["cls_positions"][:, None]
@@ -113,16 +121,20 @@ class PretrainTask(Task):
         """Gives `logits` [masks, vocabulary], and for labelled pairs `next_sentence_logits`."""
         from bert_tf.layers.encoder import model_inputs
 
-        extra = batch.keys() & {"masked_lm_positions", "is_query"}
+        extra = batch.keys() & {"masked_lm_positions", "is_query", "target_order"}
         found = model(model_inputs(batch, *extra), mode=mode)
         outputs = {"logits": found["masked_lm_logits"]}
-        if "next_sentence_ids" in batch:
+        if "pair_labels" in batch:
             outputs["next_sentence_logits"] = found["next_sentence_logits"]
         return outputs
 
     def outputs(self, model: Any, batch: Tensors, mode: "Mode") -> dict[str, "tf.Tensor"]:
         """Adds each loss whose targets the batch has, so that one `Runner` serves all uses."""
-        by_targets = {"masked_lm_ids": MaskedLM(), "next_sentence_ids": NextSentence()}
+        by_targets = {
+            "masked_lm_weights": PermutedLM() if "target_order" in batch else MaskedLM(),
+            "next_sentence_weights": NextSentence(),
+            "sentence_order_weights": SentenceOrder(),
+        }
         objectives = [objective for key, objective in by_targets.items() if key in batch]
         return Objectives(self, objectives).outputs(model, batch, mode)
 
@@ -176,8 +188,44 @@ class PretrainTask(Task):
 
     def with_head(self, model: ModelSource, weights: names.Weights | None) -> Self:
         has_head = f"{names.NEXT_SENTENCE}output_bias" in (weights or ())
-        return self.replace(has_next_sentence_head=has_head)
+        objective = model.head_config().get(OBJECTIVE)
+        return self.replace(has_next_sentence_head=has_head, objective=objective)
 
     @property
     def architecture(self) -> str:
-        return "BertForPreTraining" if self.has_next_sentence_head else "BertForMaskedLM"
+        has_head = self.has_next_sentence_head and self.config.family.has_pair_head
+        return "BertForPreTraining" if has_head else "BertForMaskedLM"
+
+    def head_config(self) -> dict[str, Any]:
+        is_stated = self.objective not in (None, "mlm+nsp")
+        return super().head_config() | ({OBJECTIVE: self.objective} if is_stated else {})
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class DetectionTask(PretrainTask):
+    """Runs a discriminator on records. It cannot fill masks, so its model is loaded to embed."""
+
+    title = "replaced-token detection"
+
+    def build_model(self, dtype: str, skip_init: bool = False) -> "BertModel":
+        from bert_tf.layers.models import Discriminator
+
+        return Discriminator(self._config_with_dropout(), dtype=dtype, skip_init=skip_init)
+
+    @property
+    def unused_weights(self) -> tuple[str, ...]:
+        return (names.POOLER,)
+
+    def pack(self, examples: Arrays, shapes: Shapes) -> Arrays:
+        return packing.pack(examples, shapes)
+
+    def forward(self, model: Any, batch: Tensors, mode: "Mode") -> dict[str, "tf.Tensor"]:
+        """Gives `logits` [rows, length]."""
+        return Task.forward(self, model, batch, mode)
+
+    def outputs(self, model: Any, batch: Tensors, mode: "Mode") -> dict[str, "tf.Tensor"]:
+        return Objectives(self, [RandomReplacements()]).outputs(model, batch, mode)
+
+    @property
+    def architecture(self) -> str:
+        return DISCRIMINATOR

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,22 +11,22 @@ import numpy as np
 
 from bert_tf.base import files
 from bert_tf.base.errors import UserError
-from bert_tf.base.logs import get_logger, progress_bar
+from bert_tf.base.logs import get_logger
 from bert_tf.base.options import Patterns
 from bert_tf.checkpoints import source
 from bert_tf.checkpoints.plan import ModelPlan, plan_model
 from bert_tf.formats.sources import DATA_FLAG, Rows
-from bert_tf.objectives.masked_lm import MaskedLM, frequency_baseline, log_frequencies
-from bert_tf.objectives.next_sentence import NextSentence, has_next_sentence
-from bert_tf.objectives.objective import Objective, Objectives
+from bert_tf.objectives.masked_lm import frequency_baseline, log_frequencies
 from bert_tf.pretraining_data import from_texts, masking, reading
 from bert_tf.pretraining_data.reading import PretrainingRecords
 from bert_tf.pretraining_data.shards import common_notes, is_held_out
 from bert_tf.reports.evaluation import Evaluation
 from bert_tf.runtime.runner import Runner
 from bert_tf.tasks.pretrain import initialization
+from bert_tf.tasks.pretrain.evaluation import HeldOutRecords, warn_if_stalled
+from bert_tf.tasks.pretrain.objectives import Choice
 from bert_tf.tasks.pretrain.options import PretrainEvaluationOptions, PretrainOptions, RecipeOptions
-from bert_tf.tasks.pretrain.task import PretrainTask
+from bert_tf.tasks.pretrain.task import OBJECTIVE, PretrainTask
 from bert_tf.tasks.training import Training
 from bert_tf.tokenization.tokenizer_files import Casing, read_vocabulary
 from bert_tf.training.run import Run, Scores
@@ -35,8 +34,6 @@ from bert_tf.training.run_folder import stored_state
 
 _log = get_logger(__name__)
 
-# A model that does not yet read a token's neighbours stalls 5 to 10% under the frequencies' loss.
-_STALLED = 0.9
 # A rule of thumb: with fewer, most of a vocabulary's tokens are seen only a few times.
 LEAST_TOKENS_TO_LEARN = 100_000
 
@@ -52,9 +49,13 @@ class PretrainTraining(Training[PretrainTask, PretrainOptions, PretrainEvaluatio
     exporter = "bert_tf.tasks.embed.export:EmbedExporter"  # Its encoder, which gives vectors.
 
     def prepare(self, options: PretrainOptions, scratch: Path) -> Run:
-        options, plan, paths = _find_model_and_records(options, scratch)
+        plan, choice, paths = _find_model_and_records(options, scratch)
+        options = options.replace(objective=choice.name, nsp_weight=choice.pair_weight)
         from_scratch = _starts_from_scratch(plan, options.folder)
         options = options.with_recipe(plan.config, from_scratch)
+        if begun := stored_state(options.folder):  # Its first weights are a thing of the past.
+            first = begun.settings.get("initialization", options.pretraining.initialization)
+            options = options.with_defaults(initialization=first)
         recipe, evaluation = options.pretraining, options.evaluation
         has_fast_start = initialization.can_attend_to_neighbours(plan.config)
         if recipe.initialization == "neighbours" and from_scratch and not has_fast_start:
@@ -62,25 +63,31 @@ class PretrainTraining(Training[PretrainTask, PretrainOptions, PretrainEvaluatio
                 f"--initialization=neighbours does not suit the embeddings of "
                 f"{plan.config.family.title}. Leave it out."
             )
-        task = PretrainTask(plan.config, plan.tokenizer).replace(
-            uses_next_sentence=bool(evaluation.nsp_weight), dropout=recipe.dropout
-        )
+        task = choice.task(plan, recipe.dropout)
 
         options.start_devices()
-        records, held_out = paths.open(plan, options)
+        records, held_out = paths.open(plan, choice, options)
         counts = reading.count_tokens(paths.training, plan.config.vocab_size)
-        dev_set = _HeldOutRecords(task, held_out, counts, evaluation) if held_out else None
+        dev_set = None
+        if held_out:
+            dev_set = HeldOutRecords(task, choice, held_out, counts, evaluation)
         run = Run(command=self.command, task=task, plan=plan, options=options, dev_set=dev_set)
         if not records:
             return run
 
-        masker = _masker(recipe, plan, records, paths.in_use) if recipe.dynamic_masking else None
+        masker = _masker(recipe, choice, plan, records, paths.in_use)
         _warn_of_hopeless_run(options, counts if from_scratch else None)
-        baselines = dev_set.baselines if dev_set else frequency_baseline(counts, None)
-        scores_start = dev_set and not from_scratch
+        baselines = dev_set.baselines if dev_set else {}
+        if not (dev_set or choice.name == "rtd"):
+            baselines = frequency_baseline(counts, counts)
+        main_scores = f"{choice.score}_loss", f"{choice.score}_accuracy"
+
+        def review(scores: Scores, _: Sequence[Scores]) -> None:
+            warn_if_stalled(baselines | {**scores}, choice, recipe, from_scratch)
+
         return dataclasses.replace(
             run,
-            objectives=_objectives(MaskedLM(masker, options.random_seed), evaluation.nsp_weight),
+            objectives=choice.in_training(masker, options.random_seed, counts),
             batches=records,
             max_seq_length=records.max_seq_length,
             data_may_change=True,
@@ -88,9 +95,9 @@ class PretrainTraining(Training[PretrainTask, PretrainOptions, PretrainEvaluatio
             num_warmup_steps=recipe.num_warmup_steps,
             decay_proportion=recipe.decay_proportion,
             initialize=functools.partial(_initialize, recipe, paths.to_train, counts),
-            initial_metrics=("masked_lm_loss", "masked_lm_accuracy") if scores_start else (),
+            initial_metrics=main_scores if dev_set and not from_scratch else (),
             baselines=lambda: baselines,
-            review=lambda scores, _: _warn_if_stalled(baselines | {**scores}, recipe, from_scratch),
+            review=review,
         )
 
     def evaluate(
@@ -100,34 +107,38 @@ class PretrainTraining(Training[PretrainTask, PretrainOptions, PretrainEvaluatio
         data: Patterns | Rows,
         options: PretrainEvaluationOptions,
     ) -> dict[str, Evaluation]:
-        if not (task.has_next_sentence_head and has_next_sentence(task.config, task.tokenizer)):
-            options = options.with_defaults(nsp_weight=0.0)
-            if options.nsp_weight:
-                raise UserError("The model has no next-sentence head. Give --nsp_weight=0.")
         plan = ModelPlan(task.config, task.tokenizer, init=None)
+        usual = task.objective or (None if task.has_next_sentence_head else "mlm")
+        choice = Choice.settle(plan, options.arguments(), usual)
+        if choice.pair_weight and not task.has_next_sentence_head:
+            raise UserError("The model has no next-sentence head. Give --nsp_weight=0.")
+        if choice.name == "rtd":
+            raise UserError("The model is a masked LM, and no discriminator. Give --objective=mlm.")
         with tempfile.TemporaryDirectory() as scratch:
             if isinstance(data, Rows):
                 length = min(from_texts.USUAL_LENGTH, task.max_seq_length)
-                once = {"sentence_pairs": bool(options.nsp_weight), "dupe_factor": 1}
+                once = {"sentence_pairs": bool(choice.pair_weight), "dupe_factor": 1}
                 paths = from_texts.records_of_rows(
                     data, Path(scratch), task.tokenizer, length, hold_out=False, **once
                 )
             else:
                 paths = files.match_all(data, DATA_FLAG)
                 reading.check_tokenizer(task.tokenizer, paths)
-            records = _open(paths, DATA_FLAG, plan, options.nsp_weight, Path(scratch))
+            records = _open(paths, DATA_FLAG, plan, choice, Path(scratch))
             counts = reading.count_tokens(paths, task.config.vocab_size)
-            return _HeldOutRecords(task, records, counts, options).evaluate(runner)
-
-
-def _objectives(masked_lm: MaskedLM, nsp_weight: float) -> list[Objective]:
-    return [masked_lm, NextSentence(nsp_weight)] if nsp_weight else [masked_lm]
+            return HeldOutRecords(task, choice, records, counts, options).evaluate(runner)
 
 
 def _masker(
-    recipe: RecipeOptions, plan: ModelPlan, records: PretrainingRecords, paths: Sequence[Path]
-) -> masking.Masker:
+    recipe: RecipeOptions,
+    choice: Choice,
+    plan: ModelPlan,
+    records: PretrainingRecords,
+    paths: Sequence[Path],
+) -> masking.Masker | None:
     """Settles dynamic masking: as the options say, or else as the records were made."""
+    if not recipe.dynamic_masking:
+        return None
     if plan.tokenizer is None:
         raise UserError("--dynamic_masking needs --vocab_file, for the ids of [MASK] and others.")
     if records.max_seq_length > masking.LONGEST_SEQUENCE:
@@ -135,12 +146,12 @@ def _masker(
     notes = common_notes(paths)
     whole_words, share = recipe.do_whole_word_mask, recipe.masked_lm_prob
     if whole_words is None:
-        whole_words = bool(notes and notes.do_whole_word_mask)
+        whole_words = choice.longest_ngram > 1 or bool(notes and notes.do_whole_word_mask)
     if share is None:
         share = notes.masked_lm_prob if notes else 0.15
     _log.info("Masking afresh: masked_lm_prob %g, do_whole_word_mask %s.", share, whole_words)
-    vocabulary = plan.tokenizer.vocabulary
-    return masking.Masker(vocabulary, share, records.max_predictions_per_seq, whole_words)
+    vocabulary, most = plan.tokenizer.vocabulary, records.max_predictions_per_seq
+    return masking.Masker(vocabulary, share, most, whole_words, choice.longest_ngram)
 
 
 # The model.
@@ -162,13 +173,11 @@ def _plan_model(options: PretrainOptions, paths: Sequence[Path]) -> ModelPlan:
     return plan_model(model, options.folder, records_vocab_file=vocab_file, records_casing=casing)
 
 
-def settled_nsp_weight(plan: ModelPlan, given: float | None) -> float | None:
-    """Returns the given --nsp_weight, or 0 for a model that has no next-sentence task."""
-    if has_next_sentence(plan.config, plan.tokenizer):
-        return given
-    if given:
-        raise UserError("This model has no next-sentence task. Leave out --nsp_weight.")
-    return 0.0
+def _choose_objective(options: PretrainOptions, plan: ModelPlan) -> Choice:
+    """Takes the flags, or else the objective of the run that has begun or of the starting model."""
+    model = source.weights_to_use(plan.init, options.folder)
+    usual = model.head_config().get(OBJECTIVE) if model else None
+    return Choice.settle(plan, options.arguments(), usual)
 
 
 def record_length(plan: ModelPlan, given: int | None) -> int:
@@ -191,11 +200,12 @@ def _initialize(
 ) -> None:
     """Changes a new model's random weights as the recipe asks."""
     if recipe.initialization == "neighbours":
-        initialization.attend_to_neighbours(model, log_frequencies(counts))
-    elif recipe.recipe == "fast" and not initialization.can_attend_to_neighbours(model.config):
-        model.masked_lm.bias.assign(log_frequencies(counts))
+        initialization.attend_to_neighbours(model)
+    has_head_start = recipe.recipe == "fast" or recipe.initialization == "neighbours"
+    if has_head_start and hasattr(model, "masked_lm"):
+        model.masked_lm.start_from(log_frequencies(counts))
     if recipe.word_initialization == "context":
-        initialization.embed_by_context(model, reading.count_neighbours(paths, len(counts)))
+        initialization.embed_by_context(model, reading.count_contexts(paths, len(counts)))
 
 
 # The records.
@@ -213,11 +223,13 @@ class _RecordFiles:
         self.to_evaluate = (named or held_out or inputs) if options.evaluates else []
         self.in_use = self.to_train + self.to_evaluate
 
-    def open(self, plan: ModelPlan, options: PretrainOptions) -> list[PretrainingRecords | None]:
+    def open(
+        self, plan: ModelPlan, choice: Choice, options: PretrainOptions
+    ) -> list[PretrainingRecords | None]:
         """Returns the records to train on, and those to evaluate on. Each file is checked once."""
 
         def open_files(paths: list[Path], flag: str) -> PretrainingRecords:
-            records = _open(paths, flag, plan, options.evaluation.nsp_weight, options.folder)
+            records = _open(paths, flag, plan, choice, options.folder)
             records.check_lengths(options.max_seq_length, options.max_predictions_per_seq)
             return records
 
@@ -234,15 +246,14 @@ class _RecordFiles:
 
 def _find_model_and_records(
     options: PretrainOptions, scratch: Path
-) -> tuple[PretrainOptions, ModelPlan, _RecordFiles]:
+) -> tuple[ModelPlan, Choice, _RecordFiles]:
     """Settles the model. Texts in memory become records in `scratch`, with its vocabulary."""
     inputs, named = (
         files.match_all(data, flag) if data and not isinstance(data, Rows) else []
         for flag, data in (("input_file", options.input_file), ("eval_file", options.eval_file))
     )
     plan = _plan_model(options, _RecordFiles(options, inputs, named).in_use)
-    if settled_nsp_weight(plan, options.arguments().get("nsp_weight")) == 0:
-        options = options.replace(nsp_weight=0.0)
+    choice = _choose_objective(options, plan)
 
     def make(rows: Rows, **how: Any) -> list[Path]:
         if plan.tokenizer is None:
@@ -250,7 +261,7 @@ def _find_model_and_records(
                 "Texts need a vocabulary. Give --vocab_file, or make one with train_vocab."
             )
         how["max_predictions_per_seq"] = options.max_predictions_per_seq
-        how["sentence_pairs"] = bool(options.evaluation.nsp_weight)
+        how["sentence_pairs"] = bool(choice.pair_weight)
         how["random_seed"] = options.random_seed
         length = record_length(plan, options.max_seq_length)
         return from_texts.records_of_rows(rows, scratch, plan.tokenizer, length, **how)
@@ -269,56 +280,19 @@ def _find_model_and_records(
         _log.warning("The records to score are also trained on. Give others as --eval_file.")
     if options.eval_every_steps and not paths.apart:
         raise UserError("--eval_every_steps needs held-out records as --eval_file.")
-    return options, plan, paths
+    return plan, choice, paths
 
 
 def _open(
-    paths: Sequence[Path], flag: str, plan: ModelPlan, nsp_weight: float, cache: Path
+    paths: Sequence[Path], flag: str, plan: ModelPlan, choice: Choice, cache: Path
 ) -> PretrainingRecords:
     """Reads the records once, and checks that they suit the model and its objectives."""
     records = PretrainingRecords(reading.index_shards(paths, cache), flag)
     first = records.shards[0].path
     plan.check_length(records.max_seq_length, f"The max_seq_length of {first}")
     records.check_ids(plan.config)
-    if nsp_weight and not any(shard.pairs for shard in records.shards):
-        raise UserError(f"{first} holds no sentence pairs. Use it with --nsp_weight=0.")
-    random_next = sum(shard.random_next for shard in records.shards) / len(records)
-    if nsp_weight and len(records) >= 20 and not 0.1 < random_next < 0.9:
-        _log.warning(
-            "%.0f%% of the pairs in %s are random. --nsp_weight=0 trains without that task.",
-            100 * random_next,
-            first.name,
-        )
+    choice.check_records(records)
     return records
-
-
-class _HeldOutRecords:
-    """Scores a model as the original does, beside what the tokens' `counts` alone would score."""
-
-    metric = "loss"
-
-    def __init__(
-        self,
-        task: PretrainTask,
-        records: PretrainingRecords,
-        counts: np.ndarray,
-        options: PretrainEvaluationOptions,
-    ) -> None:
-        size, most_batches = options.eval_batch_size, options.max_eval_steps
-        evaluated = min(size * most_batches, len(records))
-        _log.info("Evaluation takes %d of %d records.", evaluated, len(records))
-        self._objectives = Objectives(task, _objectives(MaskedLM(), options.nsp_weight))
-        self._count = math.ceil(evaluated / size)
-        self._batches = functools.partial(records.once, size, most_batches)
-        self.fingerprint = f"{records.fingerprint} {evaluated} {options.nsp_weight}"
-        self.baselines = frequency_baseline(counts, self._batches())
-
-    def evaluate(self, runner: Runner) -> dict[str, Evaluation]:
-        batches = progress_bar("Evaluating", self._batches(), total=self._count, unit="batch")
-        return {"": Evaluation(self._objectives.evaluate(runner, batches) | self.baselines)}
-
-
-# Advice.
 
 
 def _warn_of_hopeless_run(options: PretrainOptions, counts: np.ndarray | None) -> None:
@@ -331,29 +305,3 @@ def _warn_of_hopeless_run(options: PretrainOptions, counts: np.ndarray | None) -
         )
     if options.pretraining.num_warmup_steps > options.num_train_steps:
         _log.warning("--num_warmup_steps is above --num_train_steps: the run ends in its warm-up.")
-
-
-def _warn_if_stalled(scores: Scores, recipe: RecipeOptions, from_scratch: bool) -> None:
-    """Warns after training if the loss rose, or is near that of the tokens' frequencies."""
-    loss, baseline = scores["masked_lm_loss"], scores["frequency_loss"]
-    if loss > scores.get("initial_masked_lm_loss", np.inf):
-        _log.warning(
-            "The masked-LM loss rose from %.2f to %.2f. Start again with a lower "
-            "--learning_rate, fewer --num_train_steps or more text.",
-            scores["initial_masked_lm_loss"],
-            loss,
-        )
-    elif loss > _STALLED * baseline:
-        if not from_scratch:
-            advice = "Raise --num_train_steps, or start from a model of this text's language."
-        elif recipe.recipe == "original" and recipe.initialization == "original":
-            advice = "Start again with --recipe=fast, which gets there in far fewer steps."
-        else:
-            advice = "Try more --num_train_steps, more text or a lower --learning_rate."
-        _log.warning(
-            "The model has learnt little but how frequent each token is: its masked-LM loss is "
-            "%.2f, and frequencies alone give %.2f. %s",
-            loss,
-            baseline,
-            advice,
-        )
