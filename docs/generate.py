@@ -172,7 +172,7 @@ def _default(flag: Option) -> str:
 
 def _flag_table(flags: Iterable[Option]) -> str:
     def explained(flag: Option) -> str:
-        text = re.sub(r"--\w+(=\w+)?|<\w+>", r"`\g<0>`", flag.help)
+        text = re.sub(r"--\w+(=[\w+]+)?|<\w+>", r"`\g<0>`", flag.help)
         choices = ", ".join(f"`{choice}`" for choice in flag.choices)
         return f"{text} One of {choices}." if choices else text
 

@@ -31,6 +31,7 @@ def split_banking77(data: Path, work: Path) -> tuple[Path, Path]:
 def fine_tune(data: Path, work: Path, task: str, title: str, **model: Any) -> str:
     """Returns the mean score, and each seed's. The last step counts, so held-out rows pick none."""
     options: dict[str, Any] = {"max_train_examples": 1000}
+    files: tuple[Path, Path | None]
     if task == "conll":
         kind, metric = "tag", "eval_f1"
         files = data / "conll2003/eng.train", data / "conll2003/eng.testa"

@@ -23,6 +23,7 @@ _log = get_logger(__name__)
 STATE_FORMAT_VERSION = 1
 MODEL_FOLDER = "model"
 BEST_OF_RUN = "best_of_run"  # Set in the config of a model that evaluation chose.
+OBJECTIVE = "bert_tf_objective"  # Also there, if a model was pre-trained with another than mlm+nsp.
 INPUTS = "bert_tf_inputs"  # Also in the config: how the training texts became sequences.
 VOCAB_TOKENS = "bert_tf_vocab_tokens"  # And the lines of vocab.txt, which may be under vocab_size.
 CARD_FILE = hub.CARD_FILE

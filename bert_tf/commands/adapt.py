@@ -25,7 +25,6 @@ from bert_tf.pretraining_data.masking import LONGEST_SEQUENCE
 from bert_tf.pretraining_data.raw_text import ReadOptions
 from bert_tf.tasks.pretrain.objectives import Choice
 from bert_tf.tasks.pretrain.options import PretrainOptions, RecipeOptions
-from bert_tf.tasks.pretrain.task import OBJECTIVE
 from bert_tf.tasks.pretrain.training import (
     LEAST_TOKENS_TO_LEARN,
     PretrainTraining,
@@ -150,17 +149,18 @@ def _pretraining_options(options: AdaptOptions) -> PretrainOptions:
         )
     summary, records = _prepare_records(options), options.folder / _FOLDER / _RECORDS
     steps = options.num_train_steps or _choose_steps(summary, options.train_batch_size)
-    defaults = {
+    defaults: dict[str, Any] = {
         "recipe": options.pretraining.recipe,
         "num_train_steps": steps,
         "num_warmup_steps": steps // 10,
-        "objective": summary.objective or ("mlm+nsp" if summary.sentence_pairs else "mlm"),
-        "nsp_weight": 1.0 if summary.sentence_pairs else 0.0,
+        "objective": summary.objective,
         "model_type": summary.model_type,
         "eval_every_steps": -(-steps // _EVALUATIONS) if options.do_eval else None,
         "log_steps": min(max(steps // 20, 1), PretrainOptions.log_steps),
         "dynamic_masking": True,
     }
+    if not summary.sentence_pairs and summary.objective in (None, "mlm+nsp", "mlm+sop"):
+        defaults["nsp_weight"] = 0.0
     return PretrainOptions.from_arguments(
         defaults | options.arguments(PretrainOptions),
         input_file=records,
@@ -311,7 +311,7 @@ def _make_corpus(options: AdaptOptions, inputs: Sequence[Path]) -> CorpusSummary
 def _usual_objective(plan: ModelPlan) -> str:
     """The objective that keeps a model's own head. A new model is to fill masks."""
     stated = plan.init.head_config() if plan.init else {}
-    own = stated.get(OBJECTIVE, plan.config.family.objective)
+    own = stated.get(source.OBJECTIVE, plan.config.family.objective)
     is_discriminator = plan.init and "BertForMaskedLM" not in bert_classes(stated)
     return own if own == "plm" or (own == "rtd" and is_discriminator) else "mlm"
 

@@ -83,7 +83,10 @@ def train_model(training: registry.AnyTraining, options: RunOptions) -> LoadedMo
         model = InferenceModel(files).load()
     if options.is_temporary:
         model.name = "unsaved"
-    return LoadedModel(model, scores, options.arguments(training.evaluation_options))
+    # A discriminator is loaded to embed, and is then scored on other data, by other options.
+    is_same_task = model.task.method == training.task_class.method
+    scoring = options.arguments(training.evaluation_options) if is_same_task else {}
+    return LoadedModel(model, scores, scoring)
 
 
 def keep_initial_model(model: LoadedModel, folder: Path, temporary: Path) -> Path:

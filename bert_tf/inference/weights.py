@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 _log = get_logger(__name__)
 
-_KEPT_FROM_CONFIG = ("finetuning_task", "sbert_ce_default_activation_function")
+_KEPT_FROM_CONFIG = ("finetuning_task", "sbert_ce_default_activation_function", source.OBJECTIVE)
 _HEAD_KEYS = ("architectures", "id2label", "label2id", "problem_type")
 _LORA_VARIABLES = ("lora_kernel_a", "lora_kernel_b")
 _BUILDING = threading.Lock()

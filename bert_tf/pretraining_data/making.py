@@ -22,8 +22,9 @@ from bert_tf.pretraining_data import blocks, documents, replay
 from bert_tf.pretraining_data.documents import Bundle, BundleEntry, CorpusFile, Counts
 from bert_tf.pretraining_data.options import RecordOptions
 from bert_tf.pretraining_data.shards import Shards, drafts_of, notes_path, outdated_shards
-from bert_tf.tokenization.tokenizer_files import load_tokenizer
+from bert_tf.tokenization.tokenizer_files import as_pretrained, load_tokenizer
 from bert_tf.tokenization.unknown_words import warn_if_often_unknown
+from bert_tf.tokenization.wordpiece import Tokenizer
 
 _log = get_logger(__name__)
 
@@ -105,14 +106,17 @@ def _with_tokenizer(options: RecordOptions) -> RecordOptions:
     tokenizer = with_added_tokens(tokenizer, options.tokenizing.add_tokens)
     if options.replay_original and not tokenizer.is_wordpiece:
         raise UserError("--replay_original needs a WordPiece vocabulary, as the original does.")
-    template = tokenizer.vocabulary.template
-    if template.cls_is_last or not template.second_segment_id:
-        options = options.with_defaults(sentence_pairs=False)
-        if options.sentence_pairs:
-            raise UserError(
-                "This vocabulary's model has no next-sentence task. Leave out --sentence_pairs."
-            )
+    options = options.with_defaults(sentence_pairs=_lays_out_pairs(tokenizer))
+    if options.sentence_pairs and not _lays_out_pairs(as_pretrained(tokenizer, vocab_file)):
+        raise UserError(
+            "This vocabulary's model has no next-sentence task. Leave out --sentence_pairs."
+        )
     return options.replace(tokenizer=tokenizer, vocab_file=vocab_file.absolute())
+
+
+def _lays_out_pairs(tokenizer: Tokenizer) -> bool:
+    template = tokenizer.vocabulary.template
+    return bool(template.second_segment_id) and not template.cls_is_last
 
 
 def _run_locally(

@@ -16,6 +16,7 @@ from tests.support import (
     TRANSFORMERS,
     assert_same_bits,
     read_metrics,
+    read_records,
     read_results,
 )
 
@@ -73,6 +74,7 @@ def test_a_run_resumes_exactly_splits_freely_and_leaves_an_ordinary_model(object
     model = bert_tf.load(whole)
     assert stored(model.save(tmp_path / "copy"))[1].keys() == weights.keys()
     assert model.task == ("embed" if objective == "rtd" else "fill_mask")
+    assert json.loads((tmp_path / "copy/config.json").read_text())["bert_tf_objective"] == objective
     if objective != "rtd":
         again = model.evaluate(RECORDS, max_eval_steps=2, eval_batch_size=8)
         assert again[score] == pytest.approx(scores[score])
@@ -114,7 +116,7 @@ def test_adapt_goes_on_with_replaced_tokens_where_there_is_no_masked_lm(start, k
         ),
         ("modernbert", {"objective": "mlm+sop"}, "It takes mlm, rtd."),
         ("albert", {"objective": "mlm+nsp"}, "It takes mlm, mlm+sop, rtd."),
-        ("bert", {"objective": "rtd", "nsp_weight": 1}, "judges no pairs"),
+        ("bert", {"objective": "rtd", "nsp_weight": 2}, "judges no pairs"),
         ("bert", {"objective": "electra"}, "mlm+nsp, mlm, mlm+sop, rtd, plm"),
     ],
 )
@@ -137,9 +139,28 @@ def test_sentence_order_refuses_records_without_consecutive_texts(refusal, run, 
         assert message in error and "--objective=mlm " in error
 
 
-def test_a_masked_lm_does_not_become_a_discriminator_on_the_way(loaded, refusal, run, tmp_path):
+def test_a_runs_flags_serve_other_objectives_but_its_folder_serves_no_discriminator(
+    loaded, refusal, run, tmp_path
+):
     flags = flags_for("bert", tmp_path) | {"output_dir": tmp_path / "run"}
     run("run_pretraining", {**flags, "objective": "mlm", "stop_at_step": 1})
     assert "other task" in refusal("run_pretraining", {**flags, "objective": "rtd"})
+    flags = {"flagfile": tmp_path / "run/run.flags", "output_dir": tmp_path / "other"}
+    run("run_pretraining", {**flags, "objective": "mlm+sop"})
+    assert read_metrics(tmp_path / "other")[0]["sentence_order_loss"] > 0
     with pytest.raises(UserError, match="no discriminator"):
         loaded("pretrained").evaluate(RECORDS, objective="rtd")
+
+
+def test_a_discriminator_from_python_is_scored_as_an_embedder(tmp_path):
+    flags = flags_for("bert", tmp_path) | {"objective": "rtd", "num_train_steps": 1}
+    model = bert_tf.train("pretrain", flags.pop("input_file"), **flags)
+    pairs = [{"anchor": f"The {word}", "positive": word} for word in ("sea", "bread", "boats")]
+    assert model.evaluate(pairs)["eval_loss"] > 0
+
+
+def test_a_published_alberts_vocabulary_makes_pairs_on_request(run, tmp_path):
+    flags = {"input_file": ORACLE / "corpus.txt", "vocab_file": TRANSFORMERS / "AlbertForMaskedLM"}
+    flags |= {"output_file": tmp_path / "records", "dupe_factor": 1, "num_workers": 1}
+    run("create_pretraining_data", {**flags, "sentence_pairs": True})
+    assert read_records(tmp_path / "records")["segment_ids"].any(axis=1).all()

@@ -36,7 +36,7 @@ class HeldOutRecords:
         size, most_batches = options.eval_batch_size, options.max_eval_steps
         evaluated = min(size * most_batches, len(records))
         _log.info("Evaluation takes %d of %d records.", evaluated, len(records))
-        objectives = choice.held_out(counts)
+        objectives = choice.held_out(records, counts)
         self._objectives, self._count = Objectives(task, objectives), math.ceil(evaluated / size)
         self._batches = lambda: self._objectives.batches(records.once(size, most_batches), 0)
         self.fingerprint = f"{records.fingerprint} {evaluated} {choice.pair_weight}"

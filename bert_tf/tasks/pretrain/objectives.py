@@ -16,7 +16,7 @@ from bert_tf.objectives.permuted_lm import PermutedLM
 from bert_tf.objectives.replaced_tokens import RandomReplacements, ReplacedTokens
 from bert_tf.objectives.sentence_order import LONGEST_NGRAM, SentenceOrder
 from bert_tf.pretraining_data.masking import Masker
-from bert_tf.pretraining_data.reading import PretrainingRecords
+from bert_tf.pretraining_data.reading import PretrainingRecords, count_tokens
 from bert_tf.tasks.pretrain.task import DetectionTask, PretrainTask
 
 _log = get_logger(__name__)
@@ -57,15 +57,17 @@ class Choice:
             name = usual if usual in _ON_PAIRS else "mlm+nsp"
         name = name or (usual if usual in suitable else suitable[0])
         if name not in suitable:
-            weight = " Leave out --nsp_weight." if pair_weight else ""
+            lack = f"This {plan.config.family.title} has no {_LACKS[name]}"
+            if name in _suitable_for(dataclasses.replace(plan, tokenizer=None)):
+                lack = f"This tokenizer marks no second text, so the model has no {_LACKS[name]}"
+            advice = "" if "objective" in given else " Leave out --nsp_weight."
             raise UserError(
-                f"This {plan.config.family.title} has no {_LACKS[name]}, which --objective={name} "
-                f"needs. It takes {', '.join(suitable)}.{weight}"
+                f"{lack}, which --objective={name} needs. It takes {', '.join(suitable)}.{advice}"
             )
         if name in _ON_PAIRS:
             return cls(name, 1.0 if pair_weight is None else pair_weight)
-        if pair_weight:
-            raise UserError(f"--objective={name} judges no pairs. Give --nsp_weight=0, or none.")
+        if pair_weight not in (None, 0, 1):  # Its default is in every run.flags.
+            raise UserError(f"--objective={name} judges no pairs. Leave out --nsp_weight.")
         return cls(name, 0.0)
 
     @property
@@ -89,8 +91,10 @@ class Choice:
     def in_training(self, masker: Masker | None, seed: int, counts: np.ndarray) -> list[Objective]:
         return [_IN_TRAINING.get(self.name, MaskedLM)(masker, seed, counts), *self._on_pairs(seed)]
 
-    def held_out(self, counts: np.ndarray) -> list[Objective]:
+    def held_out(self, records: PretrainingRecords, counts: np.ndarray) -> list[Objective]:
         """The objectives with the records' own masks, and the same draws in every run."""
+        if self.name == "rtd":  # Its replacements must not depend on the training records.
+            counts = count_tokens([shard.path for shard in records.shards], len(counts))
         return [_HELD_OUT.get(self.name, MaskedLM)(counts=counts), *self._on_pairs(seed=0)]
 
     def _on_pairs(self, seed: int) -> Sequence[Objective]:
@@ -107,7 +111,8 @@ class Choice:
         if not pairs or (self.name == "mlm+sop" and pairs <= random_next):
             raise UserError(
                 f"{first} holds no {'consecutive ' if pairs else ''}sentence pairs, which "
-                f"--objective={self.name} needs. Use it with --objective=mlm or --nsp_weight=0."
+                f"--objective={self.name} needs. Use it with --objective=mlm or --nsp_weight=0, or "
+                "make records of longer texts with --sentence_pairs."
             )
         share = random_next / len(records)
         if len(records) >= 20 and not (share < 0.9 and (share > 0.1 or self.name == "mlm+sop")):

@@ -30,7 +30,6 @@ class PretrainEvaluationOptions(EvaluationOptions):
         1.0,
         "The weight of the loss on next sentences or on their order. 0 trains without it.",
         minimum=0,
-        tag="learning",
     )
 
 

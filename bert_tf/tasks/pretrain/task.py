@@ -13,9 +13,10 @@ from bert_tf.batching.packing import IGNORE_INDEX, Arrays, Shapes
 from bert_tf.batching.sequences import SequenceList, count_work
 from bert_tf.batching.windows import Texts
 from bert_tf.checkpoints import names
-from bert_tf.checkpoints.source import ModelSource
+from bert_tf.checkpoints.source import OBJECTIVE, ModelSource
 from bert_tf.families.config import BertConfig
 from bert_tf.families.family import DISCRIMINATOR, UNTIED_WORDS
+from bert_tf.families.registry import bert_classes
 from bert_tf.objectives.masked_lm import MaskedLM
 from bert_tf.objectives.next_sentence import NextSentence
 from bert_tf.objectives.objective import Objectives, Tensors
@@ -34,7 +35,6 @@ if TYPE_CHECKING:
     from bert_tf.layers.base import BertModel, Mode
 
 USUAL_TOP_K = 5
-OBJECTIVE = "bert_tf_objective"  # In config.json, where it is not the original's.
 # All of a call's logits are held at once, so this many count as the work of one token.
 _LOGITS_FOR_A_TOKEN = 256
 
@@ -187,9 +187,11 @@ class PretrainTask(Task):
         return "an output layer apart from the embeddings" if is_untied else None
 
     def with_head(self, model: ModelSource, weights: names.Weights | None) -> Self:
-        has_head = f"{names.NEXT_SENTENCE}output_bias" in (weights or ())
-        objective = model.head_config().get(OBJECTIVE)
-        return self.replace(has_next_sentence_head=has_head, objective=objective)
+        stated, family = model.head_config(), self.config.family
+        # A checkpoint always holds that head, but in a later family it is trained only on request.
+        is_meant = family.has_next_sentence or "BertForPreTraining" in bert_classes(stated)
+        has_head = is_meant and f"{names.NEXT_SENTENCE}output_bias" in (weights or ())
+        return self.replace(has_next_sentence_head=has_head, objective=stated.get(OBJECTIVE))
 
     @property
     def architecture(self) -> str:

@@ -26,7 +26,7 @@ from bert_tf.tasks.pretrain import initialization
 from bert_tf.tasks.pretrain.evaluation import HeldOutRecords, warn_if_stalled
 from bert_tf.tasks.pretrain.objectives import Choice
 from bert_tf.tasks.pretrain.options import PretrainEvaluationOptions, PretrainOptions, RecipeOptions
-from bert_tf.tasks.pretrain.task import OBJECTIVE, PretrainTask
+from bert_tf.tasks.pretrain.task import PretrainTask
 from bert_tf.tasks.training import Training
 from bert_tf.tokenization.tokenizer_files import Casing, read_vocabulary
 from bert_tf.training.run import Run, Scores
@@ -50,7 +50,7 @@ class PretrainTraining(Training[PretrainTask, PretrainOptions, PretrainEvaluatio
 
     def prepare(self, options: PretrainOptions, scratch: Path) -> Run:
         plan, choice, paths = _find_model_and_records(options, scratch)
-        options = options.replace(objective=choice.name, nsp_weight=choice.pair_weight)
+        options = options.replace(objective=choice.name)
         from_scratch = _starts_from_scratch(plan, options.folder)
         options = options.with_recipe(plan.config, from_scratch)
         if begun := stored_state(options.folder):  # Its first weights are a thing of the past.
@@ -91,6 +91,7 @@ class PretrainTraining(Training[PretrainTask, PretrainOptions, PretrainEvaluatio
             batches=records,
             max_seq_length=records.max_seq_length,
             data_may_change=True,
+            settings={"nsp_weight": choice.pair_weight},
             num_train_steps=options.num_train_steps,
             num_warmup_steps=recipe.num_warmup_steps,
             decay_proportion=recipe.decay_proportion,
@@ -176,7 +177,7 @@ def _plan_model(options: PretrainOptions, paths: Sequence[Path]) -> ModelPlan:
 def _choose_objective(options: PretrainOptions, plan: ModelPlan) -> Choice:
     """Takes the flags, or else the objective of the run that has begun or of the starting model."""
     model = source.weights_to_use(plan.init, options.folder)
-    usual = model.head_config().get(OBJECTIVE) if model else None
+    usual = model.head_config().get(source.OBJECTIVE) if model else None
     return Choice.settle(plan, options.arguments(), usual)
 
 
