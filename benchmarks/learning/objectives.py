@@ -50,10 +50,11 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="has wikipedia-en, conll2003, banking77 and glue")
     parser.add_argument("work", type=Path, help="for the runs; a finished one is not run again")
     parser.add_argument("--only", nargs="+", choices=_ROWS, default=_ROWS)
+    parser.add_argument("--tasks", nargs="+", choices=_TASKS, default=_TASKS)
     parser.add_argument("--minutes", type=float, default=2, help="of updates, for each row")
     arguments = parser.parse_args()
     data, work = arguments.data, arguments.work
-    print(f"| Row | Steps | Minutes | {' | '.join(_TASKS)} |")
+    print(f"| Row | Steps | Minutes | {' | '.join(arguments.tasks)} |")
     for row in arguments.only:
         title, cost = row, ["", ""]
         model: dict[str, Any] = {"init_checkpoint": GOOGLE_TINY}
@@ -65,7 +66,7 @@ def main() -> None:
             run = pretrain(corpus, row, arguments.minutes)
             title, model = run.folder.name, {"init_checkpoint": run.folder}
             cost = [f"{run.scores['global_step']:.0f}", f"{training_minutes(run):.1f}"]
-        scores = [fine_tune(data, work, task, title, **model) for task in _TASKS]
+        scores = [fine_tune(data, work, task, title, **model) for task in arguments.tasks]
         print(f"| {' | '.join([row, *cost, *scores])} |", flush=True)
 
 

@@ -69,17 +69,18 @@ def _commands(options: DemoOptions) -> list[str]:
     steps, seed = options.num_train_steps, f"--random_seed={options.random_seed}"
     size = f"--model_type={best_family('mlm')} --bert_size=tiny"
     # The last step is scored, so that the held-out sentences pick no model. So few steps of
-    # fine-tuning need a high rate, and so little text for pre-training a low one.
+    # fine-tuning need a high rate, and so little text for pre-training a low one. Long records
+    # show which words share a topic.
     classify = f"""run_classifier --train_file=train.csv --dev_file=dev.csv --eval_every_steps=0
         --num_train_steps={max(steps // 6, 1)} --learning_rate=3e-3 {seed}"""
     return [
         "prepare_corpus --input_file=docstrings.jsonl --output_file=corpus.txt",
-        "train_vocab --input_file=corpus.txt --output_file=vocab.txt --vocab_size=3000",
+        "train_vocab --input_file=corpus.txt --output_file=vocab.txt --vocab_size=8000",
         f"""create_pretraining_data --input_file=corpus.txt --output_file=records.tfrecord
-        --vocab_file=vocab.txt --sentence_pairs=false --dupe_factor=1
-        --eval_fraction=0.05 {seed}""",
+        --vocab_file=vocab.txt --sentence_pairs=false --dupe_factor=1 --max_seq_length=512
+        --max_predictions_per_seq=77 --eval_fraction=0.05 {seed}""",
         f"""run_pretraining --input_file=records.tfrecord --eval_file=records.tfrecord.eval
-        --output_dir=pretrained {size} --recipe=fast --train_batch_size=16 --do_train --do_eval
+        --output_dir=pretrained {size} --recipe=fast --train_batch_size=4 --do_train --do_eval
         {seed} --num_train_steps={steps} --log_steps={max(steps // 6, 1)} --learning_rate=7e-4""",
         f"{classify} --test_file=dev.csv --init_checkpoint=pretrained --output_dir=classifier",
         f"{classify} {size} --vocab_file=vocab.txt --output_dir=from_scratch",

@@ -7,6 +7,7 @@ from bert_tf.families.family import UNTIED_WORDS, Family, Json, output_layer, wi
 _LOCAL, _GLOBAL = "sliding_attention", "full_attention"
 _THETAS = {_GLOBAL: "global_rope_theta", _LOCAL: "local_rope_theta"}
 _PERIOD = "global_attn_every_n_layers"
+_DROPOUTS = ("hidden_dropout_prob", "attention_probs_dropout_prob", "classifier_dropout")
 
 
 def _local_layers(depth: int, period: int = 3) -> tuple[int, ...]:
@@ -100,6 +101,8 @@ MODERNBERT = Family(
         "intermediate_size": 3 * sizes["hidden_size"] // 2,
         "local_layers": _local_layers(sizes["num_hidden_layers"]),
         "classifier_pooling": "mean",
+        # The published ones have none, but a new model needs it to fine-tune on few examples.
+        **dict.fromkeys(_DROPOUTS, 0.1),
     },
     weight_prefix="model",
     weight_names={

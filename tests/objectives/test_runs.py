@@ -156,7 +156,7 @@ def test_a_discriminator_from_python_is_scored_as_an_embedder(tmp_path):
     flags = flags_for("bert", tmp_path) | {"objective": "rtd", "num_train_steps": 1}
     model = bert_tf.train("pretrain", flags.pop("input_file"), **flags)
     pairs = [{"anchor": f"The {word}", "positive": word} for word in ("sea", "bread", "boats")]
-    assert model.evaluate(pairs)["eval_loss"] > 0
+    assert model.evaluate(pairs)["eval_ndcg_at_10"] > 0
 
 
 def test_a_published_alberts_vocabulary_makes_pairs_on_request(run, tmp_path):
