@@ -24,26 +24,51 @@ class SentenceOrder(NextSentence):
 
     def prepare(self, examples: Arrays, examples_seen: int) -> Arrays:
         """Turns [CLS] A [SEP] B [SEP] into [CLS] B [SEP] A [SEP]. Masks move with their tokens."""
-        second_length = examples["segment_ids"].sum(axis=1)
-        is_ordered = (examples["next_sentence_labels"][:, 0] == 0) & (second_length > 0)
+        is_pair = examples["segment_ids"].any(axis=1)
+        is_ordered = is_pair & (examples["next_sentence_labels"][:, 0] == 0)
         draws = uniform_draws([self.seed, 2], examples_seen, is_ordered.shape)
         is_swapped = is_ordered & (draws < 0.5)
-
-        # A swap rotates all that follows [CLS] by the length of B.
-        columns, real = np.arange(examples["input_ids"].shape[1]), examples["input_mask"] != 0
-        size = np.maximum(real.sum(axis=1, keepdims=True) - 1, 1)
-        shift = (second_length * is_swapped)[:, None]
-        sources = np.where(real & (columns > 0), (columns - 1 - shift) % size + 1, columns)
-        places = np.argsort(sources, axis=1)
-        swapped_segments = real & (columns > shift)
-        return examples | {
-            "input_ids": np.take_along_axis(examples["input_ids"], sources, 1),
-            "continues_word": np.take_along_axis(examples["continues_word"], sources, 1),
-            "segment_ids": np.where(is_swapped[:, None], swapped_segments, examples["segment_ids"]),
-            "masked_lm_positions": np.take_along_axis(places, examples["masked_lm_positions"], 1),
-            "is_ordered": is_ordered,
-            "is_swapped": is_swapped,
-        }
+        examples = _swapped(_evened(examples, is_ordered), is_swapped)
+        return examples | {"is_ordered": is_ordered, "is_swapped": is_swapped}
 
     def labels(self, examples: Arrays) -> tuple[np.ndarray, np.ndarray]:
         return examples["is_swapped"], examples["is_ordered"]
+
+
+def _evened(examples: Arrays, chosen: np.ndarray) -> Arrays:
+    """Takes its outer token from a text that is longer than the other by just one.
+
+    Two long texts are cut to share a record, and A always gets the odd token. That would give the
+    order away.
+    """
+    columns, length, second = _measure(examples)
+    surplus = (length - 1 - 2 * second) * chosen[:, None]
+    dropped = np.select([surplus == 1, surplus == -1], [1, length - 2], -1)
+    is_kept = examples["masked_lm_positions"] != dropped
+    moved = _rearranged(examples, np.argsort(columns == dropped, axis=1, kind="stable"))
+    real = columns < length - (dropped > 0)
+    padded = {name: moved[name] * real for name in ("input_ids", "input_mask", "segment_ids")}
+    return moved | padded | {"masked_lm_weights": examples["masked_lm_weights"] * is_kept}
+
+
+def _swapped(examples: Arrays, chosen: np.ndarray) -> Arrays:
+    """Rotates all that follows [CLS] by the length of B."""
+    columns, length, second = _measure(examples)
+    moves = chosen[:, None] & (columns > 0) & (columns < length)
+    sources = np.where(moves, (columns - 1 - second) % np.maximum(length - 1, 1) + 1, columns)
+    segment_ids = np.where(moves, columns > second, examples["segment_ids"])
+    return _rearranged(examples, sources) | {"segment_ids": segment_ids}
+
+
+def _measure(examples: Arrays) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The columns' numbers, and as [examples, 1] each record's length and that of B with [SEP]."""
+    real, second = examples["input_mask"], examples["segment_ids"]
+    return np.arange(real.shape[1]), real.sum(axis=1)[:, None], second.sum(axis=1)[:, None]
+
+
+def _rearranged(examples: Arrays, sources: np.ndarray) -> Arrays:
+    """Fills each column from the one that `sources` [examples, length] names."""
+    by_token = ("input_ids", "segment_ids", "continues_word")
+    moved = {name: np.take_along_axis(examples[name], sources, 1) for name in by_token}
+    positions = np.take_along_axis(np.argsort(sources, axis=1), examples["masked_lm_positions"], 1)
+    return examples | moved | {"masked_lm_positions": positions}

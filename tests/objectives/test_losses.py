@@ -155,15 +155,34 @@ def test_only_true_pairs_are_swapped_and_count():
     assert (swapped["is_ordered"] == is_true).all() and not swapped["is_swapped"][~is_true].any()
     assert swapped["is_swapped"][is_true].mean() == pytest.approx(0.5, abs=0.03)
 
-    def texts(examples, row):
-        ids, segments = (
-            unmask(examples)[row],
-            examples["segment_ids"][row] + examples["input_mask"][row],
-        )
-        return [ids[segments == 1][1:].tolist(), ids[segments == 2].tolist()]
+    for before, after, is_ordered, is_swapped in zip(
+        texts_of(records), texts_of(swapped), is_true, swapped["is_swapped"], strict=True
+    ):
+        first, second = before
+        if is_ordered and abs(len(first) - len(second)) == 1:
+            size = min(len(first), len(second))
+            first, second = first[-size:], second[:size]
+        assert after == ((second, first) if is_swapped else (first, second))
 
-    for row, is_swapped in enumerate(swapped["is_swapped"]):
-        assert texts(swapped, row) == texts(records, row)[:: -1 if is_swapped else 1]
+
+def test_how_a_pair_was_cut_does_not_give_its_order_away():
+    def surpluses(examples):
+        return np.array([len(first) - len(second) for first, second in texts_of(examples)])
+
+    records = oracle_records()
+    swapped = sentence_order.SentenceOrder().prepare(records, 0)
+    is_ordered = swapped["is_ordered"]
+    assert np.mean(surpluses(records)[is_ordered] == 1) > 0.1
+    assert not np.isin(surpluses(swapped)[is_ordered], [-1, 1]).any()
+
+
+def texts_of(examples):
+    """Each record's two texts, unmasked and without the special tokens."""
+    segments = examples["segment_ids"] + examples["input_mask"]
+    return [
+        (ids[own == 1][1:-1].tolist(), ids[own == 2][:-1].tolist())
+        for ids, own in zip(unmask(examples), segments, strict=True)
+    ]
 
 
 def test_held_out_replacements_follow_the_counts():
