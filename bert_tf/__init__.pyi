@@ -11,12 +11,16 @@ import numpy as np
 
 from .base.errors import UserError as UserError
 from .base.options import PathName
+from .commands.index import IndexSummary
 from .families.config import BertConfig as BertConfig
 from .formats.sources import Data
 from .inference import model
+from .inference.document_index import DocumentIndex as DocumentIndex
 from .inference.explaining import Explanation as Explanation
 from .inference.explaining import WordWeight as WordWeight
 from .inference.model import Entities, TextOrPair
+from .inference.open_answers import DocumentAnswer as DocumentAnswer
+from .inference.open_answers import PassageHit as PassageHit
 from .inference.searching import Index
 from .layers.attention import SelfAttention as SelfAttention
 from .layers.blocks import DecoderBlock as DecoderBlock
@@ -270,6 +274,34 @@ def train_vocab(
     encoding: str | None = None,
 ) -> VocabSummary:
     """Learns a WordPiece vocabulary from a corpus."""
+
+def index(
+    input_file: Data,
+    output_dir: PathName,
+    model: PathName | LoadedModel | None = None,
+    *,
+    remove_missing: bool | None = None,
+    passage_length: int | None = None,
+    language: str | None = None,
+    query_prompt: str | None = None,
+    document_prompt: str | None = None,
+    precision: Literal["float32", "bfloat16", "int8"] | None = None,
+    engine: Literal["auto", "onnxruntime", "openvino", "tensorflow"] | None = None,
+    max_seq_length: int | None = None,
+    bert_config_file: PathName | None = None,
+    vocab_file: PathName | None = None,
+    do_lower_case: bool | None = None,
+    normalize_nfc: bool | None = None,
+    document_boundary: Literal["file", "line", "blank_line", "blank_lines"] | None = None,
+    text_column: str | int | None = None,
+    id_column: str | int | None = None,
+    separator: str | None = None,
+    quote_char: str | None = None,
+    header: bool | None = None,
+    sheet: str | None = None,
+    encoding: str | None = None,
+) -> IndexSummary:
+    """Makes or updates an index of files, folders or rows, which `open_index` then searches."""
 
 def predict(
     model: PathName | LoadedModel,
@@ -749,6 +781,7 @@ def train(
     pooling: Literal["mean", "cls"] | None = None,
     query_prompt: str | None = None,
     document_prompt: str | None = None,
+    hard_negatives: int | None = None,
     train_file: Data | None = None,
     dev_file: Data | None = None,
     dev_fraction: float | None = None,
@@ -794,6 +827,83 @@ def train(
     gcp_project: str | None = None,
     master: str | None = None,
     iterations_per_loop: int | None = None,
+    eval_batch_size: int | None = None,
+    text_column: str | int | None = None,
+    text_pair_column: str | int | None = None,
+    negative_column: str | int | None = None,
+    label_column: str | int | None = None,
+    positive_label: str | None = None,
+    negative_label: str | None = None,
+    corpus: Data | None = None,
+    queries: Data | None = None,
+    id_column: str | int | None = None,
+    query_column: str | int | None = None,
+    query_id_column: str | int | None = None,
+    line_ids: bool | None = None,
+    separator: str | None = None,
+    quote_char: str | None = None,
+    header: bool | None = None,
+    sheet: str | None = None,
+    encoding: str | None = None,
+) -> LoadedModel:
+    """Trains a model, scores it on held-out data, and returns it."""
+
+@overload
+def train(
+    task: Literal["rerank"],
+    data: Data | None = None,
+    *,
+    dev: Data | None = None,
+    test: Data | None = None,
+    init_checkpoint: PathName | LoadedModel | None = None,
+    output_dir: PathName | None = None,
+    hard_negatives: int | None = None,
+    train_file: Data | None = None,
+    dev_file: Data | None = None,
+    dev_fraction: float | None = None,
+    max_train_examples: int | None = None,
+    defaults: Literal["fitted", "original"] | None = None,
+    max_seq_length: int | None = None,
+    num_train_epochs: float | None = None,
+    num_train_steps: int | None = None,
+    warmup_proportion: float | None = None,
+    do_train: bool | None = None,
+    do_eval: bool | None = None,
+    train_batch_size: int | None = None,
+    learning_rate: float | None = None,
+    adam_bias_correction: bool | None = None,
+    stop_at_step: int | None = None,
+    eval_every_steps: int | None = None,
+    early_stopping_patience: int | None = None,
+    gradient_accumulation_steps: int | None = None,
+    recompute_activations: bool | None = None,
+    save_checkpoints_steps: int | None = None,
+    keep_checkpoint_max: int | None = None,
+    log_steps: int | None = None,
+    random_seed: int | None = None,
+    shuffle: bool | None = None,
+    bert_config_file: PathName | None = None,
+    bert_size: Literal["tiny", "mini", "small", "medium", "base", "large"] | None = None,
+    model_type: str | None = None,
+    vocab_file: PathName | None = None,
+    max_position_embeddings: int | None = None,
+    do_lower_case: bool | None = None,
+    strip_accents: bool | None = None,
+    normalize_nfc: bool | None = None,
+    add_tokens: PathName | Sequence[PathName] | None = None,
+    precision: Literal["auto", "float32", "bfloat16", "float16"] | None = None,
+    compile: Literal["auto", "whole_step", "kernels"] | None = None,
+    distribution_strategy: Literal["auto", "one_device", "mirrored", "multi_worker", "tpu"]
+    | None = None,
+    deterministic: bool | None = None,
+    num_cpu_replicas: int | None = None,
+    use_tpu: bool | None = None,
+    tpu_name: str | None = None,
+    tpu_zone: str | None = None,
+    gcp_project: str | None = None,
+    master: str | None = None,
+    iterations_per_loop: int | None = None,
+    rerank_depth: int | None = None,
     eval_batch_size: int | None = None,
     text_column: str | int | None = None,
     text_pair_column: str | int | None = None,
@@ -866,6 +976,31 @@ def train(
 ) -> LoadedModel:
     """Trains a model, scores it on held-out data, and returns it."""
 
+def open_index(
+    index: PathName,
+    model: PathName | LoadedModel | None = None,
+    *,
+    precision: Literal["float32", "bfloat16", "int8"] | None = None,
+    engine: Literal["auto", "onnxruntime", "openvino", "tensorflow"] | None = None,
+    max_seq_length: int | None = None,
+    long_text: Literal["whole", "windows", "truncate", "head_tail"] | None = None,
+    version_2_with_negative: bool | None = None,
+    null_score_diff_threshold: float | None = None,
+    max_answer_length: int | None = None,
+    max_distance: int | None = None,
+    max_target_length: int | None = None,
+    num_beams: int | None = None,
+    length_penalty: float | None = None,
+    no_repeat_ngram_size: int | None = None,
+    bert_config_file: PathName | None = None,
+    vocab_file: PathName | None = None,
+    do_lower_case: bool | None = None,
+    normalize_nfc: bool | None = None,
+) -> DocumentIndex:
+    """Opens the folder that `index` has written. `model` is its embedder, if that has moved.
+
+    The other arguments are those of `load`, for any reader or reranker that is given by name."""
+
 class LoadedModel(model.LoadedModel):
     """A trained model, which several threads may call at once.
 
@@ -926,14 +1061,43 @@ class LoadedModel(model.LoadedModel):
 
         Without them, `text` is itself a tagger's result, or has one pair in <e1> and <e2>."""
     @overload
-    def answer(self, question: str, context: str) -> Answer:
-        """Finds the answer in the context. One text on either side goes with all on the other."""
+    def answer(self, question: str, context: str, top_k: None = None) -> Answer:
+        """Finds the answer in the context. One text on either side goes with all on the other.
+
+        With `top_k`, each question gets a list of up to so many answers, the best first."""
     @overload
-    def answer(self, question: Collection[str], context: Collection[str]) -> list[Answer]:
-        """Finds the answer in the context. One text on either side goes with all on the other."""
+    def answer(self, question: str, context: str, top_k: int) -> list[Answer]:
+        """Finds the answer in the context. One text on either side goes with all on the other.
+
+        With `top_k`, each question gets a list of up to so many answers, the best first."""
     @overload
-    def answer(self, question: Iterable[str], context: Iterable[str]) -> Iterator[Answer]:
-        """Finds the answer in the context. One text on either side goes with all on the other."""
+    def answer(
+        self, question: Collection[str], context: Collection[str], top_k: None = None
+    ) -> list[Answer]:
+        """Finds the answer in the context. One text on either side goes with all on the other.
+
+        With `top_k`, each question gets a list of up to so many answers, the best first."""
+    @overload
+    def answer(
+        self, question: Collection[str], context: Collection[str], top_k: int
+    ) -> list[list[Answer]]:
+        """Finds the answer in the context. One text on either side goes with all on the other.
+
+        With `top_k`, each question gets a list of up to so many answers, the best first."""
+    @overload
+    def answer(
+        self, question: Iterable[str], context: Iterable[str], top_k: None = None
+    ) -> Iterator[Answer]:
+        """Finds the answer in the context. One text on either side goes with all on the other.
+
+        With `top_k`, each question gets a list of up to so many answers, the best first."""
+    @overload
+    def answer(
+        self, question: Iterable[str], context: Iterable[str], top_k: int
+    ) -> Iterator[list[Answer]]:
+        """Finds the answer in the context. One text on either side goes with all on the other.
+
+        With `top_k`, each question gets a list of up to so many answers, the best first."""
     @overload
     def generate(
         self,

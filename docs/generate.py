@@ -53,6 +53,7 @@ _TITLES = {
     "AnyDataOptions": "Span options",
     "FineTuningOptions": "Fine-tuning options",
     "LoadOptions": "Engine options",
+    "PairTrainingOptions": "Mining options",
     "ReadOptions": "Raw text options",
     "SettingOptions": "Task settings",
 }
@@ -190,7 +191,7 @@ def _table(heading: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:
 def stub() -> str:
     """Returns the text of bert_tf/__init__.pyi."""
     options = {name: command.options for name, command in all_commands().items()}
-    options["load"] = LoadOptions
+    options["load"] = options["open_index"] = LoadOptions
     imports: set[str] = set()
     functions: list[str] = []
     for module, names in vars(bert_tf)["_PUBLIC"].items():
@@ -215,9 +216,18 @@ def _loaded_model() -> str:
         if isinstance(method, ast.FunctionDef) and "OneOrMany" in ast.unparse(method.args):
             for given, result in _OWN_FORMS.get(method.name, _FORMS):
                 arguments, returns = _in_form(method.args, given), _in_form(method.returns, result)
-                parts += ["@overload", f"def {method.name}({arguments}) -> {returns}:"]
-                parts.append(textwrap.indent(f'"""{ast.get_docstring(method)}"""', "    "))
+                for signature in _by_top_k(f"def {method.name}({arguments}) -> {returns}:"):
+                    parts += ["@overload", signature]
+                    parts.append(textwrap.indent(f'"""{ast.get_docstring(method)}"""', "    "))
     return "class LoadedModel(model.LoadedModel):\n" + textwrap.indent("\n".join(parts), "    ")
+
+
+def _by_top_k(signature: str) -> list[str]:
+    """Returns a signature, or for `answer` one without `top_k` and one that gives lists."""
+    if (optional := "top_k: int | None=None") not in signature:
+        return [signature]
+    with_lists = signature.replace(optional, "top_k: int").replace("Answer", "list[Answer]")
+    return [signature.replace(optional, "top_k: None=None"), with_lists]
 
 
 def _in_form(code: Any, form: str) -> str:

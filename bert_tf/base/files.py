@@ -10,7 +10,7 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeGuard
 
@@ -157,6 +157,14 @@ def read_json(path: Path, missing_ok: bool = False) -> dict[str, Any]:
 def write_text(path: Path, text: str) -> None:
     with atomic_file(path) as draft:
         draft.write_bytes(text.encode())
+
+
+def write_lines(path: Path, lines: Iterable[str]) -> None:
+    with (
+        atomic_file(path) as draft,
+        draft.open("w", encoding="utf-8", errors="backslashreplace") as file,
+    ):
+        file.writelines(f"{line}\n" for line in lines)
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:

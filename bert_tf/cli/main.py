@@ -24,10 +24,12 @@ from bert_tf.base.errors import StoppedBySignal, UserError
 from bert_tf.base.options import Options
 from bert_tf.commands import (
     adapt,
+    ask,
     attention,
     demo,
     distill,
     extract_features,
+    index,
     methods,
     predict,
     running,
@@ -172,10 +174,19 @@ def all_commands() -> dict[str, Command]:
             predict.PredictOptions,
             predict.write_predictions,
         ),
+        "index": Command(
+            "Make or update an index of documents.", index.IndexOptions, index.update, print
+        ),
         "search": Command(
-            "Find the documents in a file that best match each query.",
+            "Find what best matches each query, in an index or a file.",
             search.SearchOptions,
             search.search,
+            _print_lines,
+        ),
+        "ask": Command(
+            "Answer questions from the documents in an index.",
+            ask.AskOptions,
+            ask.ask,
             _print_lines,
         ),
         "explain": Command(
@@ -206,7 +217,7 @@ def all_commands() -> dict[str, Command]:
             methods.export,
             print,
         ),
-        "serve": Command("Put a model behind HTTP.", ServeOptions, server.run),
+        "serve": Command("Put a model or an index behind HTTP.", ServeOptions, server.run),
         "demo": Command(
             "Run the whole pipeline offline, in a few minutes.",
             demo.DemoOptions,

@@ -295,7 +295,7 @@ def read_transfer_set(
     task: Task, teachers_settings: Mapping[str, Any], options: DistillOptions
 ) -> TransferSet:
     """Reads and encodes all the texts."""
-    training = registry.training_of(task)
+    training = registry.training_of(type(task))
     assert isinstance(training, FineTuning)
     scorer, data = _read_labelled(training, task, teachers_settings, options)
     task, parts, labelled_keys = task.replace(settings=scorer.settings), [], set()

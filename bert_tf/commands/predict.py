@@ -57,7 +57,12 @@ class PredictionOptions(Options):
         "Have --task=embed give the plain mean of a text's tokens, or its [CLS] vector. By default "
         "it gives the model's own vector, which for most BERTs is that mean.",
     )
-    top_k: int = option(USUAL_TOP_K, "The number of tokens to propose for each [MASK].", 1)
+    top_k: int | None = option(
+        None,
+        f"The number of tokens to propose for each [MASK], by default {USUAL_TOP_K}, or of answers "
+        "to list for each question.",
+        1,
+    )
     prompt: str | None = option(None, "A text that --task=embed puts before each input.")
     prompt_name: str | None = option(
         None, "The name of one of an embedding model's own prompts, to use as --prompt."

@@ -34,7 +34,7 @@ def train(
 ) -> LoadedModel:
     """Trains a model, scores it on held-out data, and returns it.
 
-    task: "classify", "tag", "relate", "answer", "generate", "embed" or "pretrain".
+    task: "classify", "tag", "relate", "answer", "generate", "embed", "rerank" or "pretrain".
     data: The examples to train on: a path, a list of dicts, a pandas or Polars frame, or a Hugging
         Face dataset. Pre-training takes the path of records, or rows with a "text" each.
     dev: The examples to score on. Without them, a share of `data` is held out, except for

@@ -9,7 +9,7 @@ import tempfile
 import weakref
 from array import array
 from collections.abc import Iterator, Mapping
-from typing import Literal
+from typing import Any, Literal, Protocol
 
 from bert_tf.base.errors import UserError, name_some
 from bert_tf.base.logs import get_logger
@@ -36,10 +36,12 @@ _NUMBERS = "idx|index|nr|no"
 _TITLE = Role("the title", "text", None, (TITLE_NAMES,), is_required=False)
 _DOCUMENT = TEXT.replace(names=("text", f"{TEXT_NAMES}|passage|abstract|description"))
 _QUERY_NAMES = ("(query|question)(text)?", "text", f"{TEXT_NAMES}|description")
-_QUERY = TEXT.replace(flag="query_column", names=_QUERY_NAMES)
+QUERY = TEXT.replace(flag="query_column", names=_QUERY_NAMES)
 _ID = Role("the id", "id", "id_column", ("id", _DOCUMENT_IDS, _NUMBERS), is_awaited=True).optional
 _QUERY_ID = _ID.replace(flag="query_id_column", names=("id", _QUERY_IDS, _NUMBERS))
-_ROLES = {"corpus": (_TITLE, _DOCUMENT, _ID), "queries": (_TITLE, _QUERY, _QUERY_ID)}
+_ROLES = {"corpus": (_TITLE, _DOCUMENT, _ID), "queries": (_TITLE, QUERY, _QUERY_ID)}
+# An index keeps a title apart, and so takes one even where the text's column is named.
+INDEXED_ROLES = (_TITLE.replace(is_awaited=True), _DOCUMENT, _ID)
 
 _JUDGEMENT = "a query's id, a document's id and the relevance"
 _RELEVANCE_NAMES = "relevance|(relevance)?score|rel(evant)?|label|grade"
@@ -110,7 +112,7 @@ class Documents:
         if len(self) == MOST_DOCUMENTS:
             raise UserError(
                 f"--{self._flag} has over {MOST_DOCUMENTS:,} texts, the limit of exact search. "
-                "Embed them with predict, and search the vectors with FAISS."
+                "`bert-tf index` takes any number."
             )
         self.positions[name] = len(self)
         self.ids.append(name)
@@ -134,8 +136,20 @@ class Documents:
         return map(self.__getitem__, range(len(self)))
 
 
+class Corpus(Protocol):
+    """What judgements need of the documents that they refer to. `Documents` has it."""
+
+    source: Any
+    id_flag: str | None
+    has_own_ids: bool
+    goes_by_lines: bool
+    positions: dict[str, int]
+
+    def __getitem__(self, index: int) -> str: ...
+
+
 def read_qrels(
-    source: Source, queries: Documents, corpus: Documents, encoding: str | None = None
+    source: Source, queries: Documents, corpus: Corpus, encoding: str | None = None
 ) -> Judgements:
     """Reads relevance judgements. Without a column for it, each row's relevance is 1."""
     for texts in (corpus, queries):
@@ -187,7 +201,7 @@ def _judgement_table(source: Source, encoding: str | None) -> tuple[Table, Colum
 
 
 def own_documents(
-    queries: Documents, corpus: Documents, judgements: Mapping[int, Mapping[int, float]]
+    queries: Documents, corpus: Corpus, judgements: Mapping[int, Mapping[int, float]]
 ) -> dict[int, int]:
     """For each judged query that is itself in the corpus, the document to leave out of its hits.
 

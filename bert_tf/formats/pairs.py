@@ -1,12 +1,11 @@
-"""Reads an embedding model's data: pairs, triplets, scored pairs, labelled texts, judgements."""
+"""Reads data for embeddings and rerankers: pairs, triplets, scores, labelled texts, judgements."""
 
-import ast
 import collections
-import contextlib
 import dataclasses
-import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
+
+from more_itertools import map_reduce
 
 from bert_tf.base.errors import UserError, name_some
 from bert_tf.base.logs import get_logger
@@ -17,11 +16,10 @@ from bert_tf.formats.documents import DocumentOptions, Documents, own_documents,
 from bert_tf.formats.labels import LabelColumn, LabelSet, label_key
 from bert_tf.formats.records import read_table
 from bert_tf.formats.sources import Examples, Rows, Source, data_option
-from bert_tf.formats.table import Columns, Row, Table, is_number, joined, plain_name
+from bert_tf.formats.table import Columns, Row, Table, is_number, joined, listed, plain_name
 
 _log = get_logger(__name__)
 
-_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
 _QUERY_NAMES = (f"(anchor|query|question)(text)?|{FIRST_NAMES}", "text", TEXT_NAMES, "prompt")
 _POSITIVE_NAMES = (
     "pos(itive)?(s|ctxs|passages)?|chosen",
@@ -49,7 +47,7 @@ class Query(NamedTuple):
     """A text with all that are known to go with it, or not. They are held out together.
 
     One that was judged against a `corpus` has the `relevance` of documents, by their positions,
-    and may be one of them `itself`.
+    and may be one of them `itself`. `grades` say how relevant each positive is, from 0 to 1.
     """
 
     text: str
@@ -58,6 +56,13 @@ class Query(NamedTuple):
     corpus: Documents | None = None
     relevance: dict[int, float] | None = None
     itself: int | None = None
+    grades: tuple[float, ...] = ()
+
+    @property
+    def relevances(self) -> dict[str, float]:
+        """The grade of each distinct text. One that is a positive too is no negative."""
+        grades = self.grades or [1.0] * len(self.positives)
+        return dict.fromkeys(self.negatives, 0.0) | dict(zip(self.positives, grades, strict=True))
 
 
 class ScoredPair(NamedTuple):
@@ -91,10 +96,10 @@ class PairOptions(Options):
         None, "The column of the query or the first text, or of the documents in --corpus."
     )
     text_pair_column: Column | None = option(
-        None, "The column of the positives: texts that should be embedded near the query."
+        None, "The column of the positives: texts that go with the query."
     )
     negative_column: Column | None = option(
-        None, "The columns of hard negatives: texts that should be embedded far from the query."
+        None, "The columns of hard negatives: texts that do not go with the query."
     )
     label_column: Column | None = option(
         None, "The column of a pair's score, or of a label. With none, all pairs belong together."
@@ -143,11 +148,32 @@ class PairReader:
     def _queries(self, qrels: Source, queries: Documents, corpus: Documents) -> Iterator[Query]:
         judgements = read_qrels(qrels, queries, corpus, self._options.documents.table.encoding)
         own = own_documents(queries, corpus, judgements)
+        highest = max(max(judged.values()) for judged in judgements.values())
         for n, judged in judgements.items():
             if max(judged.values()) > 0:
-                positives = tuple(corpus[at] for at in judged if at >= 0 and judged[at] > 0)
+                relevant = [at for at in judged if at >= 0 and judged[at] > 0]
+                positives = tuple(corpus[at] for at in relevant)
+                grades = tuple(judged[at] / highest for at in relevant)
                 negatives = tuple(corpus[at] for at in judged if at >= 0 and judged[at] <= 0)
-                yield Query(queries[n], positives, negatives, corpus, judged, own.get(n))
+                yield Query(queries[n], positives, negatives, corpus, judged, own.get(n), grades)
+
+
+def as_queries(examples: Examples[EmbeddingExample]) -> Examples[Query]:
+    """Groups scored pairs by their first text. Those with the lowest score are its negatives."""
+    items: list[Any] = examples.items
+    if isinstance(items[0], LabelledText):
+        raise UserError(f"{examples.source} has texts with labels, but a reranker needs pairs.")
+    if isinstance(items[0], Query):
+        return Examples(examples.source, items)
+    low, high = min(pair.score for pair in items), max(pair.score for pair in items)
+    if low == high:
+        raise UserError(f"{examples.source}: all pairs have one score. Give --label_column=none.")
+    queries = []
+    for own in map_reduce(items, lambda pair: duplicate_key(pair.text)).values():
+        yes = {pair.other: (pair.score - low) / (high - low) for pair in own if pair.score > low}
+        no = tuple(pair.other for pair in own if pair.score == low)
+        queries.append(Query(own[0].text, tuple(yes), no, grades=tuple(yes.values())))
+    return Examples(examples.source, queries)
 
 
 def _find_columns(table: Table, options: PairOptions) -> list[Columns]:
@@ -215,12 +241,7 @@ def _passages(table: Table, row: Row, numbers: Columns) -> list[str]:
     """The text that the cells make together, or each item of one cell's list."""
     cell = joined(row.cells[number] for number in numbers)
     value = table.value(row, numbers[0]) if len(numbers) == 1 else cell
-    with contextlib.suppress(ValueError, SyntaxError, RecursionError):
-        # pandas and NumPy write a list into a CSV file as Python prints it.
-        if value == cell and re.fullmatch(r"\[[\s,]*\]", _QUOTED.sub("", cell)):
-            value = list(map(ast.literal_eval, _QUOTED.findall(cell)))
-        elif value == cell and re.match(r"""\[\{['"]""", cell):
-            value = ast.literal_eval(cell)
+    value = listed(value)
     items = [_text_of(item) for item in value] if isinstance(value, list) else _text_of(value)
     return table.listed_texts(row, numbers[0], items)
 

@@ -221,7 +221,7 @@ def _of_row(given: dict[str, Any], where: str, name: str) -> _Entry:
     for column in ("question", "context"):
         if not isinstance(row.get(column), str):
             raise UserError(f"{where}: the column {column!r} holds no text.")
-    answers = _row_answers(row, where) if "answers" in row else None
+    answers = row_answers(row, where) if "answers" in row else None
     if answers and answers[0].get("answer_start") is None:
         # The answer "Ada" is not the start of "Adam". Chinese has no such bounds.
         letter, answer = rf"[^\W{IDEOGRAPHS}]", re.escape(str(answers[0].get("text")))
@@ -231,7 +231,7 @@ def _of_row(given: dict[str, Any], where: str, name: str) -> _Entry:
     return _Entry(where, row["context"], fields, list(given))
 
 
-def _row_answers(row: dict[str, Any], where: str) -> list[Any]:
+def row_answers(row: dict[str, Any], where: str) -> list[Any]:
     """A row's answers as SQuAD lists them, from a text, a list or Hugging Face's dict of lists."""
     given = row["answers"]
     if given is None and not row.get("is_impossible"):

@@ -1,5 +1,7 @@
 """A table as rows of text cells, whichever format it came from, and the flags for reading one."""
 
+import ast
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -22,6 +24,7 @@ Columns = tuple[int, ...]
 SEPARATORS = {"tab": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "none": "\x1f"}
 _NUMBER = re.compile(r"[-+−]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
 _UNSPACED_WORD = re.compile(f"[{UNSPACED}]{{5}}")  # About one word of Thai, say.
+_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
 _NESTED = (list, dict, bytes)
 
 
@@ -195,6 +198,16 @@ def as_cell(value: Any) -> str:
 def as_text(value: Any) -> str:
     """A string that can be written as UTF-8. Cut-off JSON may hold half of an emoji."""
     return "" if value is None else str(value).encode(errors="replace").decode()
+
+
+def listed(value: Any) -> Any:
+    """The list in a cell, which pandas and NumPy write as Python prints it. Other values stay."""
+    with contextlib.suppress(ValueError, SyntaxError, RecursionError):
+        if isinstance(value, str) and re.fullmatch(r"\[[\s,]*\]", _QUOTED.sub("", value)):
+            return list(map(ast.literal_eval, _QUOTED.findall(value)))
+        if isinstance(value, str) and re.match(r"""\[\{['"]""", value):
+            return ast.literal_eval(value)
+    return value
 
 
 def plain_name(name: str) -> str:

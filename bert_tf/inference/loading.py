@@ -78,6 +78,13 @@ class LoadOptions(Options):
     settings: SettingOptions = group(SettingOptions)
     files: ModelFileOptions = group(ModelFileOptions)
 
+    @property
+    def shared(self) -> "LoadOptions":
+        """The options that hold for a reranker beside the model too."""
+        given = self.arguments()
+        shared = given.keys() & {"precision", "engine", "long_text"}
+        return LoadOptions.from_arguments({name: given[name] for name in shared})
+
 
 class InferenceModel:
     """A stored model that predicts. Its weights are read when its `runners` are first needed.

@@ -138,12 +138,19 @@ class LoadedModel:
         pairs = _zip_inputs(text, entities, "texts as lists of entities")
         return self._run("relate", pairs)
 
-    def answer(self, question: OneOrMany[str], context: OneOrMany[str]) -> OneOrMany[Answer]:
-        """Finds the answer in the context. One text on either side goes with all on the other."""
+    def answer(
+        self, question: OneOrMany[str], context: OneOrMany[str], top_k: int | None = None
+    ) -> OneOrMany[Answer]:
+        """Finds the answer in the context. One text on either side goes with all on the other.
+
+        With `top_k`, each question gets a list of up to so many answers, the best first.
+        """
+        if top_k is not None:
+            check_top_k(top_k)
         if isinstance(question, str) and isinstance(context, str):
-            return self._run("answer", (question, context))
+            return self._run("answer", (question, context), top_k=top_k)
         pairs = _zip_inputs(question, context, "questions as contexts, or one of either")
-        return self._run("answer", pairs)
+        return self._run("answer", pairs, top_k=top_k)
 
     def generate(
         self,
@@ -168,7 +175,7 @@ class LoadedModel:
 
     def fill_mask(self, text: OneOrMany[str], top_k: int = USUAL_TOP_K) -> OneOrMany[list[Filling]]:
         """Lists the `top_k` likeliest tokens for the first [MASK], then for the next, and so on."""
-        _check_top_k(top_k)
+        check_top_k(top_k)
         return self._run("fill_mask", text, top_k=top_k)
 
     def embed(
@@ -207,8 +214,8 @@ class LoadedModel:
         `corpus` is texts or, to search them more than once, their `index`. It may be vectors too.
         """
         searcher = Searcher(self._model, query_prompt, document_prompt)
-        _check_top_k(top_k)
-        asked = [queries] if isinstance(queries, str) else _as_texts(queries, "`queries`")
+        check_top_k(top_k)
+        asked = [queries] if isinstance(queries, str) else as_texts(queries, "`queries`")
         found = searcher.search(asked, _as_index(corpus, searcher), top_k)
         return found[0] if isinstance(queries, str) else found
 
@@ -222,7 +229,7 @@ class LoadedModel:
         `label` is the class that means relevant, for a classifier whose labels are not 0 and 1.
         A model that is no classifier compares vectors.
         """
-        query, texts = as_text(query, "`query`"), _as_texts(texts, "`texts`")
+        query, texts = as_text(query, "`query`"), as_texts(texts, "`texts`")
         if self.task == ClassifyTask.method:
             return CrossEncoder(self._model, label, "`label`").rerank(query, texts)
         if label is not None:
@@ -343,7 +350,7 @@ def _zip_inputs(firsts: Any, seconds: Any, as_many: str) -> Iterable[tuple[Any, 
     return list(pairs()) if all(isinstance(side, Sized) for side in many) else pairs()
 
 
-def _as_texts(given: Any, name: str) -> list[str]:
+def as_texts(given: Any, name: str) -> list[str]:
     """Checks a collection of texts. `name` is what to call it in an error."""
     if isinstance(given, str):
         raise UserError(f"{name} must be a list of texts, not one text.")
@@ -355,7 +362,7 @@ def _as_index(corpus: Any, searcher: Searcher) -> Index:
     """Checks a caller's corpus, and embeds it if it is texts."""
     if isinstance(corpus, np.ndarray) and corpus.dtype.kind == "f":
         corpus = Index(corpus)
-    given = corpus.vectors if isinstance(corpus, Index) else _as_texts(corpus, "`corpus`")
+    given = corpus.vectors if isinstance(corpus, Index) else as_texts(corpus, "`corpus`")
     if not len(given):
         raise UserError("`corpus` is empty.")
     if isinstance(given, list):
@@ -377,6 +384,6 @@ def _check_collection(given: Any) -> None:
         )
 
 
-def _check_top_k(top_k: Any) -> None:
-    if not isinstance(top_k, numbers.Integral) or top_k < 1:
+def check_top_k(top_k: Any) -> None:
+    if isinstance(top_k, bool) or not isinstance(top_k, numbers.Integral) or top_k < 1:
         raise UserError(f"top_k must be a whole number above 0, not {top_k!r}.")

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Self
 
 import numpy as np
 from more_itertools import chunked
@@ -117,17 +118,28 @@ class CrossEncoder:
             )
         if task.long_text == "whole":  # Every window needs the same query.
             task = task.with_settings(long_text="windows")
-        self._task, self._label = task, label
+        self._task, self._label, self.score = task, label, task.relevance
+
+    @classmethod
+    def of_reranker(cls, model: InferenceModel, label: str | None) -> Self:
+        """Checks the model that was given as --reranker."""
+        if model.task.method != "classify" or len(model.task.text_columns or ()) == 1:
+            raise UserError(f"--reranker: {model.name} does not classify or score pairs of texts.")
+        return cls(model, label, "--relevant_label")
 
     def rerank(self, query: str, texts: Sequence[str]) -> list[Hit]:
         """Reads the query with each window of each text, and orders them by their best window."""
+        return [
+            dataclasses.replace(hit, score=self.score(hit.score))
+            for hit in self.by_log_odds(query, texts)
+        ]
+
+    def by_log_odds(self, query: str, texts: Sequence[str]) -> list[Hit]:
+        """As `rerank`, but with scores on one scale for all models."""
         if not texts:
             return []
         task = self._task
         encoded = task.encode([task.example_of((query, t), "A query with a text") for t in texts])
-        outputs = self._runner.run(encoded.sequences)
-        by_window = [task.relevance(window["logits"], self._label) for window in outputs]
-        scores = np.full(len(texts), -np.inf)
-        np.maximum.at(scores, encoded.sequences.example_index, by_window)
+        scores = task.best_log_odds(encoded, self._runner.run(encoded.sequences), self._label)
         hits = map(Hit, range(len(texts)), scores.tolist(), encoded.details)
         return sorted(hits, key=lambda hit: -hit.score)

@@ -66,6 +66,16 @@ class BinaryCrossEntropy(Supervised):
         return tf.reduce_mean(by_label, -1)
 
 
+class RelevanceCrossEntropy(Supervised):
+    """A reranker's logit [pairs, 1], or two for no and yes, against grades [pairs] from 0 to 1."""
+
+    def loss(self, logits: "tf.Tensor", targets: "tf.Tensor", mode: "Mode") -> "tf.Tensor":
+        import tensorflow as tf
+
+        log_odds = logits[:, -1] - tf.reduce_sum(logits[:, :-1], 1)
+        return tf.nn.sigmoid_cross_entropy_with_logits(targets, log_odds)
+
+
 class SquaredError(Supervised):
     """A regressor's outputs [examples, 1] against scores [examples]."""
 

@@ -111,6 +111,8 @@ class Findings:
     layouts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     left_out: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     files_with_guessed_boundary: int = 0
+    # The title of the document that is being read, and any id and url, in Wikipedia's formats.
+    heading: dict[str, str] = dataclasses.field(default_factory=dict)
 
 
 def read_raw(path: Path, options: ReadOptions, findings: Findings) -> Stream:
@@ -147,7 +149,7 @@ def _read_text(path: Path, options: ReadOptions, findings: Findings) -> Stream:
     kind: str = options.input_format
     boundary: str = options.document_boundary
     if kind == "auto":
-        kind = _detect_format(path, sample)
+        kind = detect_format(path, sample)
     if kind in ("paragraphs", "wrapped"):
         if boundary == "auto":
             boundary = "blank_lines" if kind == "wrapped" or _is_spaced(sample) else "blank_line"
@@ -166,7 +168,8 @@ def _read_text(path: Path, options: ReadOptions, findings: Findings) -> Stream:
             yield from _read_wikiextractor(path, lines, findings)
 
 
-def _detect_format(path: Path, sample: list[str]) -> str:
+def detect_format(path: Path, sample: list[str]) -> str:
+    """Tells a file's format from its name and its first lines."""
     first = next((line for line in sample if line.strip()), "")
     suffix = file_suffix(path)
     if _DOC_START.match(first[:2000]):
@@ -211,9 +214,10 @@ def _read_wikiextractor(path: Path, lines: _Lines, findings: Findings) -> Stream
         if line.lstrip().startswith("<doc") and _DOC_START.match(line[:2000]):
             found = re.search(r'title="(.*)"', line)
             title, opened_at = found and html.unescape(found[1]).strip(), number
+            findings.heading = dict(re.findall(r'\b(id|url)="(.*?)"', line), title=title or "")
             yield None
         elif line.strip() == "</doc>":
-            title, opened_at = None, None
+            title, opened_at, findings.heading = None, None, {}
             yield None
         elif line.strip():
             if title and html.unescape(line).strip() == title:
@@ -230,6 +234,7 @@ def _read_wikitext(lines: _Lines, findings: Findings) -> Stream:
     for _, line in lines:
         if after_blank and _WIKITEXT_TITLE.match(line):
             findings.left_out["title lines"] += 1
+            findings.heading = {"title": line.strip(" =")}
             yield None
         else:
             yield line + "\n"

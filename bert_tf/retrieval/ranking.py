@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -44,8 +44,7 @@ def rank(
     `blocks` are [documents, size], with each document's first window. `later_windows` are in the
     documents' order.
     """
-    if similarity not in ("cosine", "dot"):
-        raise UserError(f"The model compares by {similarity}; search knows only cosine and dot.")
+    checked_similarity(similarity)
     if later_windows is None:
         later_windows = np.zeros(0, window_type(queries.shape[1]))
     example_index = np.ascontiguousarray(later_windows["document"])
@@ -76,10 +75,20 @@ def rank_by_windows(
     )
 
 
-def _prepared(vectors: np.ndarray, similarity: str) -> np.ndarray:
-    vectors = np.asarray(vectors, np.float32)
+def checked_similarity(similarity: str) -> Literal["cosine", "dot"]:
+    if similarity not in ("cosine", "dot"):
+        raise UserError(f"The model compares by {similarity}; search knows only cosine and dot.")
+    return "dot" if similarity == "dot" else "cosine"
+
+
+def checked_vectors(vectors: np.ndarray) -> np.ndarray:
     if not np.isfinite(vectors).all():
         raise UserError("The vectors hold NaN or infinity.")
+    return vectors
+
+
+def _prepared(vectors: np.ndarray, similarity: str) -> np.ndarray:
+    vectors = checked_vectors(np.asarray(vectors, np.float32))
     if similarity == "dot":
         return vectors
     return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12))
@@ -98,6 +107,24 @@ def _merge(
     order = np.lexsort((-scores[rows, columns], rows))
     kept = columns[order][np.searchsorted(rows, np.arange(len(scores)))[:, None] + np.arange(count)]
     return Ranking(np.take_along_axis(indexes, kept, 1), np.take_along_axis(scores, kept, 1))
+
+
+def fuse(
+    by_keywords: Mapping[int, float], by_vector: Mapping[int, float], depth: int
+) -> dict[int, float]:
+    """Joins two searches' `depth` best scores into one from 0 to 1 (Montague and Aslam, 2001).
+
+    Each search divides a half among its hits, by how far they stand above what it left out. So the
+    one passage with a rare code gets much, where fusing by rank would take it for any first hit.
+    """
+    fused = dict.fromkeys([*by_keywords, *by_vector], 0.0)
+    for scores in (by_keywords, by_vector):
+        has_all_matches = scores is by_keywords and len(scores) < depth
+        floor = 0.0 if has_all_matches else min(scores.values(), default=0.0)
+        total = sum(scores.values()) - floor * len(scores)
+        for hit, score in scores.items():
+            fused[hit] += ((score - floor) / total if total > 1e-6 else 1 / len(scores)) / 2
+    return fused
 
 
 def score_rankings(

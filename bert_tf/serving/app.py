@@ -31,7 +31,6 @@ _SMALL_BODY_BYTES = 65_536
 _PAGE_POLICY = (
     "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; connect-src 'self'"
 )
-_STRING = {"type": "string"}
 _STATUSES: dict[int | str, dict[str, Any]] = {
     401: {"description": "The API key is missing or wrong."},
     408: {"description": "The body did not arrive in time."},
@@ -84,17 +83,20 @@ def make_app(service: Service, key: str | None) -> FastAPI:
     page = resources.files(__package__).joinpath("page.html").read_text("utf-8")
     bodies = _Bodies(service.options.max_body_bytes)
 
-    async def answer(request: Request, handle: Callable[[Any, int], Awaitable[Any]]) -> Response:
-        try:
-            _check_key(request, key)
-            async with bodies.holding(request) as body:
-                answering = handle(_parse(body), len(body))
-                return _as_json(await _while_connected(request, answering))
-        except (Exception, asyncio.CancelledError) as error:
-            refusal = _refusal_for(error)
-            # FastAPI's clients read `detail`, and OpenAI's read `error`.
-            content = {"detail": refusal.detail, "error": {"message": refusal.detail}}
-            return _as_json(content, refusal.status_code, refusal.headers)
+    def endpoint_for(handle: Callable[[Any, int], Awaitable[Any]]) -> Callable[[Request], Any]:
+        async def answer(request: Request) -> Response:
+            try:
+                _check_key(request, key)
+                async with bodies.holding(request) as body:
+                    answering = handle(_parse(body), len(body))
+                    return _as_json(await _while_connected(request, answering))
+            except (Exception, asyncio.CancelledError) as error:
+                refusal = _refusal_for(error)
+                # FastAPI's clients read `detail`, and OpenAI's read `error`.
+                content = {"detail": refusal.detail, "error": {"message": refusal.detail}}
+                return _as_json(content, refusal.status_code, refusal.headers)
+
+        return answer
 
     @app.get("/", response_class=HTMLResponse, include_in_schema=False)
     async def show_page() -> Response:
@@ -106,32 +108,15 @@ def make_app(service: Service, key: str | None) -> FastAPI:
         health = {**service.health(), "needs_key": bool(key)}
         return _as_json(health, 200 if health["status"] == "ok" else 503)
 
-    record = _object_of(dict.fromkeys(service.fields, _STRING), service.fields)
-    records = {"type": "array", "items": record, "examples": [[service.sample]]}
-
-    @app.post("/predict", responses=_STATUSES, openapi_extra=_taking(records))
-    async def predict(request: Request) -> Response:
-        """Takes a list of the records that `bert-tf predict` reads, and gives those it writes."""
-        return await answer(request, service.predict)
-
-    if service.embedder:
-        fields = {
-            "input": {"anyOf": [_STRING, {"type": "array", "items": _STRING}]},
-            "model": _STRING,
-            "encoding_format": {"enum": ["float", "base64"]},
-        }
-        body = _taking(_object_of(fields, ["input"]))
-
-        @app.post("/v1/embeddings", responses=_STATUSES, openapi_extra=body)
-        async def embeddings(request: Request) -> Response:
-            """Gives each text's vector, as OpenAI's API does."""
-            return await answer(request, service.embeddings)
-
+    for path, handle, schema in service.routes:
+        app.post(
+            path,
+            name=handle.__name__,
+            description=handle.__doc__,
+            responses=_STATUSES,
+            openapi_extra=_taking(schema),
+        )(endpoint_for(handle))
     return app
-
-
-def _object_of(properties: dict[str, Any], required: list[str]) -> dict[str, Any]:
-    return {"type": "object", "properties": properties, "required": required}
 
 
 def _taking(schema: dict[str, Any]) -> dict[str, Any]:

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 
 from bert_tf.base import logs, startup
 from bert_tf.base.errors import StoppedBySignal, UserError
-from bert_tf.serving.service import KEY_VARIABLE, ServeOptions, Service
+from bert_tf.serving.index_service import IndexService
+from bert_tf.serving.service import KEY_VARIABLE, ModelService, ServeOptions, Service
 
 if TYPE_CHECKING:
     import uvicorn
@@ -31,14 +32,16 @@ def run(options: ServeOptions) -> None:
     with _listen(options.host, options.port) as listener:
         if options.prediction.loading.precision == "float32":  # Only oneDNN makes bfloat16 fast.
             startup.prefer_flat_memory()
-        service = Service(options)
+        service = IndexService(options) if options.index else ModelService(options)
         service.warm_up()
         host, port, *_ = listener.getsockname()
         if not (key or ipaddress.ip_address(host).is_loopback):
             _log.warning("Anyone who reaches %s can use the model. Set %s.", host, KEY_VARIABLE)
         server = _server_for(service, key and key.strip())
         shown = f"[{host}]" if ":" in host else host
-        _log.info("Serving %s at http://%s:%d", options.prediction.model, shown, port)
+        _log.info(
+            "Serving %s at http://%s:%d", options.index or options.prediction.model, shown, port
+        )
         # Warnings would be about clients' inputs. uvicorn passes a signal on once it has stopped.
         with (
             logs.muted(),

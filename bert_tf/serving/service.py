@@ -1,22 +1,25 @@
 """What the routes do, apart from HTTP: check records, predict, and shape the answers."""
 
+import abc
 import base64
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bert_tf.base.errors import UserError
-from bert_tf.base.options import Options, group, option
+from bert_tf.base.options import Options, PathName, group, option
 from bert_tf.batching.sequences import TooMuchWorkError
 from bert_tf.commands.predict import PredictionOptions, RecordPipeline
 from bert_tf.formats.table import TableOptions
 from bert_tf.formats.unlabelled import Input
+from bert_tf.inference.document_index import AskingOptions
 from bert_tf.serving.batcher import Batcher
 from bert_tf.tasks.embed.task import EmbedTask
 
 KEY_VARIABLE = "BERT_TF_API_KEY"
+STRING = {"type": "string"}
 
 _USUAL_FIELDS = ("text", "text_pair")
 _BYTES_FOR_A_TOKEN = 16  # Reading a body is work too, even if its texts are then cut.
@@ -26,6 +29,23 @@ _ENCODINGS: dict[str, Callable[[np.ndarray], Any]] = {
     "float": np.ndarray.tolist,
     "base64": lambda vector: base64.b64encode(vector.astype("<f4").tobytes()).decode(),
 }
+_EMBEDDING_FIELDS = {
+    "input": {"anyOf": [STRING, {"type": "array", "items": STRING}]},
+    "model": STRING,
+    "encoding_format": {"enum": list(_ENCODINGS)},
+}
+
+
+class Route(NamedTuple):
+    """A path to post to. `handle` takes a body and its size, and `schema` describes that body."""
+
+    path: str
+    handle: Callable[[Any, int], Awaitable[Any]]
+    schema: dict[str, Any]
+
+
+def object_of(properties: dict[str, Any], required: list[str]) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "required": required}
 
 
 class _Job(NamedTuple):
@@ -55,22 +75,79 @@ class ServeOptions(Options):
     shutdown_seconds: int = option(
         20, "After SIGTERM or Ctrl-C, a request that has no answer by then gets status 503.", 0
     )
-    prediction: PredictionOptions = group(PredictionOptions)
+    index: PathName | None = option(
+        None, "An index to offer at /search, and with --reader at /ask, in place of a model."
+    )
+    prediction: PredictionOptions = group(PredictionOptions, model=None)
+    asking: AskingOptions = group(AskingOptions, without=("mode", "where"))
 
     def check(self) -> None:
+        if not (self.index or self.prediction.model):
+            raise UserError("--model is required, unless you give --index.")
+        for_models = self.prediction.given - {"model", *self.prediction.loading.given}
+        if idle := sorted(for_models if self.index else self.asking.given):
+            raise UserError(f"--{idle[0]} {'is not for' if self.index else 'needs'} --index.")
         if "max_texts" in self.given and self.max_texts > self.max_queue:
             raise UserError("--max_texts is more than the queue holds. Raise --max_queue too.")
 
 
-class Service:
-    """Loads the model, and answers the routes' requests through a `Batcher`."""
+class Service(abc.ABC):
+    """Answers the requests to its `routes` through a `Batcher`.
+
+    `task` and `fields` tell the page what it is for, and which boxes it needs.
+    """
+
+    routes: list[Route]
+    task: str
+    fields: list[str]
 
     def __init__(self, options: ServeOptions) -> None:
-        self.options, self._pipeline = options, RecordPipeline(options.prediction)
+        self.options = options
+        self.batcher = Batcher(self._predict, options.max_queue, options.max_tokens)
+
+    @abc.abstractmethod
+    def warm_up(self) -> None:
+        """Runs the models once, so that the first request is as quick as any."""
+
+    @abc.abstractmethod
+    def _predict(self, jobs: Sequence[Any]) -> list[Any]:
+        """Answers several requests at once. It runs in a lane's thread, as all slow work must."""
+
+    def health(self) -> dict[str, Any]:
+        return {
+            "status": "overloaded" if self.batcher.is_overloaded else "ok",
+            "task": self.task,
+            "fields": self.fields,
+            "queued": self.batcher.queued,
+        }
+
+    def check_length(self, length: int, where: str) -> None:
+        if length > (longest := self.options.max_text_length):
+            raise UserError(
+                f"{where} has a text of {length:,} characters. Send at most {longest:,}."
+            )
+
+    async def answer(self, job: Any, records: int, body_bytes: int, least_tokens: int = 0) -> Any:
+        least_tokens = max(least_tokens, body_bytes // _BYTES_FOR_A_TOKEN)
+        try:
+            return await self.batcher.answer(job, records, least_tokens)
+        except TooMuchWorkError:
+            raise UserError(
+                f"The request is more work than --max_tokens={self.options.max_tokens} allows. "
+                "Send it in parts, with fewer or shorter texts, or fewer masks or entities."
+            ) from None
+
+
+class ModelService(Service):
+    """Loads a model, and predicts for lists of records."""
+
+    def __init__(self, options: ServeOptions) -> None:
+        super().__init__(options)
+        self._pipeline = RecordPipeline(options.prediction)
         task, columns = self._pipeline.task, self._pipeline.columns
         self.embedder = self._pipeline.embedder
         self._reader = self._pipeline.reader(None, "jsonl", TableOptions())
-        self.batcher = Batcher(self._predict, options.max_queue, options.max_tokens)
+        self.task = task.method
         named = list(filter(None, (columns.text_column, columns.text_pair_column)))
         own = task.text_columns or [""]
         self.fields = named or list(own if all(own) else _USUAL_FIELDS[: len(own)])
@@ -78,26 +155,23 @@ class Service:
         self.sample = dict.fromkeys(
             self.fields, _SAMPLES.get(self._pipeline.first_task.method, _SAMPLE)
         )
+        record = object_of(dict.fromkeys(self.fields, STRING), self.fields)
+        records = {"type": "array", "items": record, "examples": [[self.sample]]}
+        self.routes = [Route("/predict", self.predict, records)]
+        if self.embedder:
+            body = object_of(_EMBEDDING_FIELDS, ["input"])
+            self.routes.append(Route("/v1/embeddings", self.embeddings, body))
 
     def warm_up(self) -> None:
-        """Runs the model once, so that the first request is as quick as any."""
         self._predict([_Job([self._reader.input_of(self.sample, 0, "The sample")], self._records)])
 
-    def health(self) -> dict[str, Any]:
-        return {
-            "status": "overloaded" if self.batcher.is_overloaded else "ok",
-            "task": self._pipeline.task.method,
-            "fields": self.fields,
-            "queued": self.batcher.queued,
-        }
-
     async def predict(self, records: Any, body_bytes: int) -> Any:
-        """Answers a list of records with those that the `predict` command would write."""
+        """Takes a list of the records that `bert-tf predict` reads, and gives those it writes."""
         if not isinstance(records, list):
             raise UserError('The body must be a JSON list of records, such as [{"text": "..."}].')
         if not records:
             return []
-        return await self._answer(_Job(self._rows(records), self._records), body_bytes)
+        return await self.answer(_Job(self._rows(records), self._records), len(records), body_bytes)
 
     def _records(self, rows: Sequence[Input], results: Sequence[Any]) -> list[dict[str, Any]]:
         answers = list(map(self._pipeline.as_record, rows, results))
@@ -109,7 +183,7 @@ class Service:
         return answers
 
     async def embeddings(self, request: Any, body_bytes: int) -> Any:
-        """Answers a request in the format of OpenAI's embeddings API."""
+        """Gives each text's vector, as OpenAI's API does."""
         task = self.embedder
         assert task
         texts = request.get("input") if isinstance(request, dict) else None
@@ -132,33 +206,18 @@ class Service:
             usage = dict.fromkeys(("prompt_tokens", "total_tokens"), sum(tokens))
             return {"object": "list", "data": data, "model": model, "usage": usage}
 
-        return await self._answer(_Job(rows, shape_answer), body_bytes)
+        return await self.answer(_Job(rows, shape_answer), len(rows), body_bytes)
 
     def _rows(self, records: Sequence[Any]) -> list[Input]:
         most = min(self.options.max_texts, self.options.max_queue)
-        longest = self.options.max_text_length
         if len(records) > most:
             raise UserError(f"The request has {len(records):,} records. Send at most {most:,}.")
         rows = [self._reader.input_of(record, n, _location(n)) for n, record in enumerate(records)]
         for row in rows:
-            if (length := max(map(len, row.texts))) > longest:
-                raise UserError(
-                    f"{_location(row.line)} has a text of {length:,} characters. "
-                    f"Send at most {longest:,}."
-                )
+            self.check_length(max(map(len, row.texts)), _location(row.line))
         return rows
 
-    async def _answer(self, job: _Job, body_bytes: int) -> Any:
-        try:
-            return await self.batcher.answer(job, len(job.rows), body_bytes // _BYTES_FOR_A_TOKEN)
-        except TooMuchWorkError:
-            raise UserError(
-                f"The request is more work than --max_tokens={self.options.max_tokens} allows. "
-                "Send it in parts, with fewer or shorter texts, or fewer masks or entities."
-            ) from None
-
     def _predict(self, jobs: Sequence[_Job]) -> list[Any]:
-        """Answers several requests at once. It runs in a lane's thread, as all slow work must."""
         examples = [each for job in jobs for each in self._pipeline.examples(job.rows, _location)]
         results = iter(self._pipeline.results(examples))
         return [job.shape_answer(job.rows, [next(results) for _ in job.rows]) for job in jobs]

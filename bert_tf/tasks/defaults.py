@@ -25,7 +25,7 @@ _SHARE_READ_WHOLE = 0.95
 _FEW_EXAMPLES = 2000
 _FEWEST_UPDATES = 100
 _EVALUATIONS = 10
-_EMBEDDER_CAUTION = 5  # The rate is divided by it for a model that already embeds well.
+_CAUTION = 5  # The rate is divided by it for a model that already embeds or ranks well.
 _REPORTED = (
     "learning_rate",
     "adam_bias_correction",
@@ -87,19 +87,22 @@ def fit_contrastive(
     config: BertConfig,
     train_size: int,
     longest: int,
-    is_embedder: bool,
+    is_trained: bool,
     most_epochs: int = 10,
 ) -> _Options:
-    """Fits a contrastive loss. An embedding model has less to learn, and more to lose."""
+    """Fits embeddings or a reranker. One that `is_trained` has less to learn, and more to lose."""
     options = _with_micro_batches(options, config, longest)
-    rate = _usual_rate(config) / (_EMBEDDER_CAUTION if is_embedder else 2)
+    rate = _usual_rate(config) / (_CAUTION if is_trained else 2)
     epochs = round(_FEWEST_UPDATES * options.train_batch_size / train_size)
-    return _with_schedule(options, rate, min(max(epochs, 1), most_epochs), train_size)
+    options = _with_schedule(options, rate, min(max(epochs, 1), most_epochs), train_size)
+    if begun := options.begun_run():  # Its own checkpoint is trained, whatever it started from.
+        return options.with_defaults(learning_rate=begun.settings["learning_rate"])
+    return options
 
 
 def fit_few_shot(options: _Options, config: BertConfig, train_size: int, longest: int) -> _Options:
     """Fits `--few_shot`, whose few examples need many passes."""
-    return fit_contrastive(options, config, train_size, longest, is_embedder=True, most_epochs=50)
+    return fit_contrastive(options, config, train_size, longest, is_trained=True, most_epochs=50)
 
 
 def fit_generating(

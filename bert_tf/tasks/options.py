@@ -148,6 +148,28 @@ class FineTuningOptions(RunOptions):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class PairTrainingOptions(FineTuningOptions):
+    """How the parts of a search learn from queries."""
+
+    hard_negatives: int | None = option(
+        None,
+        "Add this many negatives to each query, from the texts that share most words with it, "
+        "leaving out likely true answers. By default a reranker's queries get 4 if they have none.",
+        0,
+        1000,
+    )
+    # `predict` and `search` use the trained model.
+    test_file: None = internal(None)
+    do_predict: bool = internal(False)
+    predict_batch_size: int = internal(1)
+
+    def possible_actions(self) -> dict[str, bool]:
+        if not (self.train_file or self.dev_file):
+            raise UserError("Nothing to do. Give --train_file or --dev_file.")
+        return super().possible_actions()
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class AnyDataOptions(EvaluationOptions):
     """How to read labelled data, for a model whose task is not known until it is loaded."""
 

@@ -15,6 +15,7 @@ from bert_tf.tasks.generate.training import GenerateTraining
 from bert_tf.tasks.pretrain.task import PretrainTask
 from bert_tf.tasks.pretrain.training import PretrainTraining
 from bert_tf.tasks.relate.training import RelateTraining
+from bert_tf.tasks.rerank.training import RerankTraining
 from bert_tf.tasks.tag.training import TagTraining
 from bert_tf.tasks.task import Task
 from bert_tf.tasks.training import Training
@@ -32,6 +33,7 @@ TRAININGS: list[AnyTraining] = [
     AnswerTraining(),
     GenerateTraining(),
     EmbedTraining(),
+    RerankTraining(),
 ]
 
 
@@ -42,11 +44,13 @@ def by_name() -> dict[str, AnyTraining]:
 
 def by_method() -> dict[str, type[Task]]:
     """Returns the tasks by the method of a loaded model that serves them."""
-    return {training.task_class.method: training.task_class for training in TRAININGS}
+    return {each.task_class.method: each.task_class for each in TRAININGS if not each.only_for}
 
 
 def training_of(task: Task | type[Task]) -> AnyTraining:
-    return next(each for each in TRAININGS if each.task_class.method == task.method)
+    """Returns the training that scores a model's task, or the usual one for a class of tasks."""
+    able = [each for each in TRAININGS if each.task_class.method == task.method]
+    return next((each for each in able if each.only_for == task.title), able[0])
 
 
 def known_heads() -> list[names.Head]:

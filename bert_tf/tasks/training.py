@@ -56,6 +56,8 @@ class Training(abc.ABC, Generic[TaskT, RunOptionsT, DataOptionsT]):
     # What makes an `Exporter` of the task and its runner. Its module imports TensorFlow, so it is
     # given by name, as "module:class".
     exporter: ClassVar[str] = ""
+    # If another training has the same head: the title of the models that this one makes and scores.
+    only_for: ClassVar[str] = ""
 
     @abc.abstractmethod
     def prepare(self, options: RunOptionsT, scratch: Path) -> Run:

@@ -131,7 +131,7 @@ def test_stored_vectors_must_fit(flags, run, refusal, toy, tmp_path):
     [
         ("corpus", "", "holds no text"),
         ("corpus", '{"id": 1, "text": "a"}\n{"id": 1, "text": "b"}', "line 2: the id '1'"),
-        ("corpus", "a\n" * 101, "FAISS"),
+        ("corpus", "a\n" * 101, "bert-tf index"),
         ("qrels", "q7\td3\t1", "line 1: .* no query with the id 'q7'"),
         ("qrels", "q1\td3\tyes", "must be a number"),
         ("qrels", "q1\td3\t0", "no document relevant"),

@@ -25,7 +25,7 @@ import bert_tf
 from bert_tf.serving import server
 from bert_tf.serving.app import make_app
 from bert_tf.serving.batcher import Batcher, QueueFullError
-from bert_tf.serving.service import KEY_VARIABLE, ServeOptions, Service
+from bert_tf.serving.service import KEY_VARIABLE, ModelService, ServeOptions
 from tests.support import TRANSFORMERS, finish, start, wait_until
 from tests.toy_models import random_texts
 
@@ -34,7 +34,7 @@ KEY = "sesame"
 
 
 def client_of(model, key=None, **options):
-    service = Service(ServeOptions.from_arguments(options, model=model))
+    service = ModelService(ServeOptions.from_arguments(options, model=model))
     service.warm_up()
     return TestClient(make_app(service, key))
 

@@ -32,6 +32,7 @@ TINY = {
         "run_squad",
         "run_seq2seq",
         "run_embedding",
+        "run_reranker",
         "distill",
     ],
     TWO_STEPS,
@@ -49,6 +50,7 @@ def follow(capsys, monkeypatch, run, tmp_path, toy):
         encoders = r"\$MODEL|sentence-transformers/all-MiniLM-L6-v2|google/bert_\S+A-2"
         text = re.sub(encoders, str(toy("pretrained")), text)
         text = text.replace("distilbert/distilbert-base-cased-distilled-squad", str(toy("reader")))
+        text = text.replace("cross-encoder/ms-marco-MiniLM-L6-v2", str(toy("regressor")))
         for language, block in re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL):
             if language not in languages or containing not in block:
                 continue
@@ -203,6 +205,23 @@ def test_the_guide_to_searching(follow, monkeypatch):
     assert len(re.findall(r"^0\.\d{4}  [1-4]  \w", hits, re.M)) == 2
     assert "ferry" in printed and "bread" in printed
     assert "initial_eval_ndcg_at_10 = " in log
+
+
+def test_the_guide_to_asking(follow):
+    Path("docs").mkdir()
+    Path("docs/ferry.md").write_text(sample_file("docs/guides/ask.md"))
+    summary, answer, printed = follow("docs/guides/ask.md")
+    assert "1 documents added" in summary and printed.startswith("ferry.md ")
+    assert re.search(r"^0\.\d{4}  .*  \(ferry.md, characters \d+ to \d+\)$", answer, re.M)
+    Path("questions.jsonl").write_text('{"question": "Who?", "answer": "Bicycles"}')
+    assert "recall = 1.0000" in follow("docs/indexing.md")[0]
+
+
+def test_training_a_reranker(follow):
+    pairs = (f"{text} {n}?,{n} {text}\n" for n in range(5) for text in SENTENCES)
+    Path("pairs.csv").write_text("query,positive\n" + "".join(pairs), "utf-8")
+    [log] = follow("docs/embeddings.md", ["sh"], containing="bert-tf run_reranker")
+    assert "Mined 72 hard negatives" in log and "initial_eval_ndcg_at_10 = " in log
 
 
 def test_scoring_a_search(follow, monkeypatch):

@@ -24,7 +24,7 @@ from bert_tf.batching import sequences
 from bert_tf.checkpoints import hugging_face
 from bert_tf.runtime.runner import EngineRunner, Runner
 from bert_tf.serving import app, batcher, server
-from bert_tf.serving.service import ServeOptions, Service
+from bert_tf.serving.service import ModelService, ServeOptions
 from bert_tf.tasks import registry
 from tests.support import (
     MODEL,
@@ -56,7 +56,7 @@ class Served:
 
 @contextlib.contextmanager
 def serving(model, **options):
-    service = Service(ServeOptions.from_arguments(options, model=model))
+    service = ModelService(ServeOptions.from_arguments(options, model=model))
     http = server._server_for(service, None)
     with server._listen("127.0.0.1", 0) as listener:
         served = Served(service, listener.getsockname())

@@ -1,6 +1,7 @@
 """Scores a reader's answers as SQuAD does, and writes them in the original's three files."""
 
 import collections
+import functools
 import json
 import re
 import string
@@ -53,14 +54,29 @@ def score_answers(questions: Sequence[Question], answers: Sequence[str]) -> dict
     """Computes exact match and the words' F1. Each answer counts with its closest reference."""
     exact, overlap = [], []
     for question, answer in zip(questions, answers, strict=True):
-        split = _squad_words if _is_mostly_ascii(question.context) else _words_in_any_script
-        ours = split(answer)
-        references = [words for words in map(split, question.answers or ()) if words] or [[]]
+        ours = words_of(answer, question.context)
+        references = _references(question) or [[]]
         exact.append(ours in references)
         overlap.append(max(_f1(ours, words) for words in references))
     return {"eval_exact_match": float(np.mean(exact)), "eval_f1": float(np.mean(overlap))}
 
 
+def holds_answer(question: Question, text: str) -> bool:
+    """Whether the words of a right answer stand in a text."""
+    words = f" {' '.join(words_of(text, question.context))} "
+    return any(f" {' '.join(reference)} " in words for reference in _references(question))
+
+
+def words_of(answer: str, context: str) -> list[str]:
+    """Returns the words by which answers are compared, by the rules for the context's script."""
+    return _squad_words(answer) if _is_mostly_ascii(context) else _words_in_any_script(answer)
+
+
+def _references(question: Question) -> list[list[str]]:
+    return list(filter(None, (words_of(each, question.context) for each in question.answers or ())))
+
+
+@functools.lru_cache(1)
 def _is_mostly_ascii(context: str) -> bool:
     """Whether to score by the official script's rules, as for English that quotes Chinese."""
     words = _WORD.findall(context)

@@ -118,11 +118,18 @@ class Candidate(NamedTuple):
 
 
 class Ranking(NamedTuple):
-    """A question's best candidates. `null_odds` is no answer's score, less the best span's."""
+    """A question's best candidates. `null_odds` is no answer's score, less the best span's.
 
-    answer: Answer
+    `answers` has the one that was chosen, and then the other candidates by their probabilities.
+    """
+
+    answers: list[Answer]
     candidates: list[Candidate]
     null_odds: float
+
+    @property
+    def answer(self) -> Answer:
+        return self.answers[0]
 
     def n_best(self) -> list[dict[str, str | float]]:
         """Returns the question's entry in `nbest_predictions.json`."""
@@ -136,7 +143,7 @@ class Ranking(NamedTuple):
 
 
 class AnswerTask(Task):
-    """Decodes a `Ranking` of candidates. A loaded model's user gets only its `Answer`."""
+    """Decodes a `Ranking` of candidates. A loaded model's user gets only its `Answer`s."""
 
     method, title = "answer", "question answering"
     head = names.READER
@@ -162,7 +169,7 @@ class AnswerTask(Task):
             doc_stride=stated("doc_stride") or min(DOC_STRIDE, length // 2),
             # The question must leave room for the context.
             max_query_length=query_length if query_length < self.room else self.room // 2,
-            n_best_size=stated("n_best_size", N_BEST_SIZE),
+            n_best_size=max(stated("n_best_size", N_BEST_SIZE), stated("top_k") or 0),
             max_answer_length=min(stated("max_answer_length") or ANSWER_LENGTH, length),
             version_2_with_negative=stated("version_2_with_negative", False),
             null_score_diff_threshold=stated("null_score_diff_threshold", 0.0),
@@ -274,10 +281,16 @@ class AnswerTask(Task):
 
     def results(
         self, runner: Runner, examples: Sequence[Question], tally: Tally | None = None
-    ) -> list[Answer]:
-        return [ranking.answer for ranking in super().results(runner, examples, tally)]
+    ) -> list[Answer] | list[list[Answer]]:
+        """Gives each question its answer, or with the setting `top_k` a list of the best."""
+        rankings = super().results(runner, examples, tally)
+        if top_k := self.settings.get("top_k"):
+            return [ranking.answers[:top_k] for ranking in rankings]
+        return [ranking.answer for ranking in rankings]
 
-    def as_json(self, result: Answer) -> dict[str, Any]:
+    def as_json(self, result: Answer | list[Answer]) -> dict[str, Any]:
+        if isinstance(result, list):
+            return {**self.as_json(result[0]), "best_answers": list(map(self.as_json, result))}
         fields = dataclasses.asdict(result)
         return {"answer": fields.pop("text"), **fields}
 
@@ -340,11 +353,17 @@ def rank_answers(
     span = max(spans or [null], key=lambda c: c.score)
     odds = null.score - span.score
     declines = rules.version_2_with_negative and odds > rules.null_score_diff_threshold
-    text, _, _, offset, (number, first, last) = null if declines else span
-    starts, ends = special.softmax(logits[number], 1)
-    score = float(starts[first] * ends[last])
-    answer = Answer(text, score, offset, offset + len(text), question.truncated)
-    return Ranking(answer, list(best.values()), odds)
+    probabilities = [special.softmax(both, 1) for both in logits]
+
+    def as_answer(candidate: Candidate) -> Answer:
+        text, _, _, offset, (number, first, last) = candidate
+        score = float(probabilities[number][0, first] * probabilities[number][1, last])
+        return Answer(text, score, offset, offset + len(text), question.truncated)
+
+    chosen = null if declines else span
+    others = [as_answer(each) for each in best.values() if each.text != chosen.text]
+    answers = [as_answer(chosen), *sorted(others, key=lambda answer: -answer.score)]
+    return Ranking(answers, list(best.values()), odds)
 
 
 def _spans(windows: list[Window], logits: Sequence[np.ndarray], rules: Rules) -> Iterator[_Place]:

@@ -31,7 +31,7 @@ _TITLES = {"multi_label": "multi-label classification", "regression": "regressio
 # A cross-encoder's activations, by their names in PyTorch.
 _ACTIVATIONS: dict[str, Callable[[float], float]] = {
     "Identity": float,
-    "Sigmoid": lambda score: 0.5 + 0.5 * np.tanh(score / 2),
+    "Sigmoid": lambda score: np.exp(-np.logaddexp(0, -score)),
     "Tanh": np.tanh,
     "ReLU": lambda score: max(score, 0),
     "Softplus": lambda score: np.logaddexp(score, 0),
@@ -186,17 +186,29 @@ class ClassifyTask(Task):
             truncated=details,
         )
 
-    def relevance(self, logits: np.ndarray, label: str | None) -> float:
-        """Scores one window as a cross-encoder: the probability of `label`, or its one output."""
-        result = self.decode(None, False, [{"logits": logits}])
-        if label:
-            return result.probabilities[label]
+    def best_log_odds(
+        self, encoded: Encoded, outputs: list[Arrays], label: str | None
+    ) -> np.ndarray:
+        """Scores each pair by its best window: the log-odds of `label`, or the one output."""
+        logits = np.concatenate([window["logits"] for window in outputs]).astype(float)
+        column = self.labels.index(label) if label else 0
+        by_window = logits[:, column]
+        if self.problem_type == "single_label":
+            by_window = by_window - np.logaddexp.reduce(np.delete(logits, column, 1), axis=1)
+        best = np.full(len(encoded.details), -np.inf)
+        np.maximum.at(best, encoded.sequences.example_index, by_window)
+        return best
+
+    def relevance(self, log_odds: float) -> float:
+        """Returns a cross-encoder's score: a label's probability, or its activated output."""
+        if self.labels:
+            return float(_ACTIVATIONS["Sigmoid"](log_odds))
         if not (activate := _ACTIVATIONS.get(self.activation.rpartition(".")[2])):
             raise UserError(
                 f"This model's activation_fn, {self.activation}, is not supported. `classify` "
                 "gives its scores without it."
             )
-        return float(activate(result.score))
+        return float(activate(log_odds))
 
     # Inputs from users.
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from bert_tf.base.errors import UserError
-from bert_tf.base.options import group, internal, option
+from bert_tf.base.options import group, option
 from bert_tf.batching.packing import Arrays, Shapes
 from bert_tf.batching.sequences import DrawnWindows, Sequences
 from bert_tf.checkpoints import sentence_modules
@@ -20,11 +20,11 @@ from bert_tf.objectives import contrastive
 from bert_tf.reports.evaluation import Evaluation
 from bert_tf.reports.results import Encoded, Predictions
 from bert_tf.reports.review import Evaluator, compute_metric
-from bert_tf.retrieval import ranking
+from bert_tf.retrieval import negatives, ranking
 from bert_tf.runtime.runner import Runner
 from bert_tf.tasks import defaults
 from bert_tf.tasks.embed.task import EmbedTask
-from bert_tf.tasks.options import FineTuningOptions
+from bert_tf.tasks.options import PairTrainingOptions
 from bert_tf.tasks.splits import Sources, Splits
 from bert_tf.tasks.training import FineTuning, TrainingSet
 from bert_tf.training.options import EvaluationOptions
@@ -40,7 +40,7 @@ class EmbedDataOptions(EvaluationOptions):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class EmbedOptions(FineTuningOptions):
+class EmbedOptions(PairTrainingOptions):
     """How the embedding model pools its tokens, and what it puts before a text."""
 
     pooling: Literal["mean", "cls"] | None = option(
@@ -55,15 +55,6 @@ class EmbedOptions(FineTuningOptions):
         None, "A text to put before each document, saved with the model. By default its own."
     )
     data: EmbedDataOptions = group(EmbedDataOptions)
-    # `predict` and `search` use the trained model.
-    test_file: None = internal(None)
-    do_predict: bool = internal(False)
-    predict_batch_size: int = internal(1)
-
-    def possible_actions(self) -> dict[str, bool]:
-        if not (self.train_file or self.dev_file):
-            raise UserError("Nothing to do. Give --train_file or --dev_file.")
-        return super().possible_actions()
 
     def applied_to(self, pooling: PoolingConfig) -> PoolingConfig:
         """Returns a model's pooling with the changes that this run makes."""
@@ -198,6 +189,11 @@ class EmbedTraining(FineTuning[EmbedTask, EmbedOptions, EmbedDataOptions]):
     def training_set(
         self, task: EmbedTask, examples: Sequence[Any], title: str, options: EmbedOptions
     ) -> tuple[EmbedTask, TrainingSet]:
+        if count := options.hard_negatives:
+            if not isinstance(examples[0], Query):
+                raise UserError("--hard_negatives needs pairs that belong together, or judgements.")
+            counts = [count] * len(examples)
+            examples = negatives.with_hard_negatives(examples, counts, options.split_seed)
         texts = _texts_of(examples)
         sequences = PairsTask.of(task).encode_texts(texts, title)
         batches = texts.batches(DrawnWindows(**vars(sequences)))
@@ -208,13 +204,8 @@ class EmbedTraining(FineTuning[EmbedTask, EmbedOptions, EmbedDataOptions]):
         self, task: EmbedTask, options: EmbedOptions, batches: Any, dev_size: int
     ) -> EmbedOptions:
         is_embedder = PairsTask.of(task).starts_as_embedder
-        fitted = defaults.fit_contrastive(
-            options, task.config, len(batches), batches.longest, is_embedder
-        )
-        # A run's own checkpoint is an embedding model, whatever it started from.
-        if begun := options.begun_run():
-            return fitted.with_defaults(learning_rate=begun.settings["learning_rate"])
-        return fitted
+        longest = batches.longest
+        return defaults.fit_contrastive(options, task.config, len(batches), longest, is_embedder)
 
 
 # The three kinds of examples.
@@ -266,9 +257,9 @@ class _Queries(_Texts):
         triplets = []
         for query in self._queries:
             positives = [self.second[text] for text in query.positives]  # A corpus may lack all.
-            negatives = [self.second[text] for text in query.negatives] or [-1]
-            for n in range(max(len(positives), len(negatives)) if positives else 0):
-                pair = positives[n % len(positives)], negatives[n % len(negatives)]
+            others = [self.second[text] for text in query.negatives] or [-1]
+            for n in range(max(len(positives), len(others)) if positives else 0):
+                pair = positives[n % len(positives)], others[n % len(others)]
                 triplets.append((self.first[query.text], *pair))
         return contrastive.QueryBatches(sequences, np.array(triplets), self.identities())
 

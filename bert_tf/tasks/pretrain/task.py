@@ -152,7 +152,7 @@ class PretrainTask(Task):
         logits = np.concatenate([window["logits"] for window in outputs])
         # The model may have room for more tokens than there are.
         rows = special.softmax(logits, axis=1)[:, : len(self.tokenizer.vocabulary)]
-        top_k, fillings = self.settings.get("top_k", USUAL_TOP_K), []
+        top_k, fillings = self.settings.get("top_k") or USUAL_TOP_K, []
         for number, (mask, row) in enumerate(zip(details, rows, strict=True)):
             best = np.argpartition(-row, min(top_k, len(row)) - 1)[:top_k]
             for token_id in best[np.argsort(-row[best])]:

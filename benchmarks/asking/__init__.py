@@ -1,0 +1,1 @@
+"""Measures an index: its answers, its search, its size and its safety."""
