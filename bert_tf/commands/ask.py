@@ -62,7 +62,9 @@ def ask(options: AskOptions) -> Iterator[str]:
     if options.output_file:
         files.write_lines(files.named_path(options.output_file), json_lines)
     elif options.question:
-        yield from [*map(_as_line, found[0][0])] or ["No answer found."]
+        yield from [*map(_as_line, found[0][0])] or [
+            "No answer found. --min_score=0 shows any unlikely ones."
+        ]
     elif not known:
         yield from json_lines
     if known:

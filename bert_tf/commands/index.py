@@ -3,11 +3,10 @@
 import dataclasses
 import hashlib
 import json
-import math
 import pickle
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Container, Iterator, Mapping, Sequence
+from pathlib import Path, PurePath
 from typing import IO, Any
 
 import numpy as np
@@ -19,15 +18,14 @@ from bert_tf.base.options import REQUIRED, Options, PathName, Patterns, group, o
 from bert_tf.base.workers import batched_by_size
 from bert_tf.formats.rich_text import PAGE_END
 from bert_tf.formats.sources import Data, Rows, data_option
-from bert_tf.formats.table import as_text
 from bert_tf.inference.index_model import IndexModel, IndexModelOptions, with_title
 from bert_tf.inference.model import LoadedModel
 from bert_tf.retrieval import filters
 from bert_tf.retrieval.collection import (
+    Collection,
     CollectionOptions,
     Document,
     DocumentSource,
-    find_collection,
 )
 from bert_tf.retrieval.store import Draft, Row, Settings, as_keywords
 
@@ -88,29 +86,22 @@ def index(
 
 def update(options: IndexOptions) -> IndexSummary:
     """Reads and checks all documents, and only then changes the index."""
-    folder, reading = files.named_path(options.output_dir), options.reading
+    folder, only_adds = files.named_path(options.output_dir), not options.remove_missing
     with Draft.claiming(folder) as draft, tempfile.TemporaryFile() as spool:
-        earlier, root = None if draft.is_new else draft.settings(), ""
-        if earlier and not options.remove_missing:  # Its files keep their names.
-            reading, root = reading.replace(needs_ids=True), earlier.root
-        collection = find_collection(options.input_file, reading, folder, root)
+        earlier = None if draft.is_new else draft.settings()
+        collection = Collection(
+            options.input_file, options.reading, earlier.input if earlier else {}, only_adds
+        )
+        sources = collection.sources(but=folder)
         model = IndexModel(options.embedding, earlier, folder)
         changes = _Changes(draft, earlier, spool)
-        changes.read(collection.sources)
-        if not options.remove_missing:
+        changes.read(sources, only_adds)
+        if only_adds:
             changes.keep_missing()
-        elif (
-            earlier
-            and earlier.input_name != collection.name
-            and "remove_missing" not in options.given
-        ):
+        elif not (collection.is_as_before or "remove_missing" in options.given):
             changes.check_not_replacing(folder)
-        settings = dataclasses.replace(
-            model.settings,
-            input_name=collection.name,
-            root=collection.root,
-            files=sorted(changes.fingerprints.values()),
-        )
+        fingerprints = sorted(changes.fingerprints.values())
+        settings = dataclasses.replace(model.settings, input=collection.record, files=fingerprints)
         if settings != earlier or changes.wanted != changes.before:
             _apply(changes, draft, model, settings)
         return changes.summary(draft.count())
@@ -135,9 +126,9 @@ class _Changes:
         self.fingerprints: dict[str, str] = {}
         self.skipped: dict[str, str] = {}
 
-    def read(self, sources: Sequence[DocumentSource]) -> None:
+    def read(self, sources: Sequence[DocumentSource], only_adds: bool) -> None:
         """Reads the sources that have changed. One that cannot be read keeps what it had."""
-        unreadable = []
+        unreadable = set()  # Files and folders.
         for source in logs.progress_bar("Reading", sources, unit="file", delay=1):
             try:
                 fingerprint = source.fingerprint()
@@ -146,7 +137,7 @@ class _Changes:
             except (OSError, UserError) as error:
                 if len(sources) == 1:
                     raise
-                unreadable.append(source)
+                unreadable.add(PurePath(source.name))
                 self._skip(
                     source, error.shell_message if isinstance(error, UserError) else str(error)
                 )
@@ -155,8 +146,13 @@ class _Changes:
                 self._skip(source, f"{source.source} holds no text.")
             elif fingerprint:
                 self.fingerprints[source.name] = fingerprint
+            # Rows in memory may be meant to change any document, but a file has only its own.
+            taken: Container[str] = ()
+            if only_adds and source.name:
+                own = set(self._ids_by_source.get(source.name, ()))
+                taken = {name for _, name, _ in found if name in self.before and name not in own}
             for where, name, digest in found:
-                if name in self.wanted:
+                if name in self.wanted or name in taken:
                     raise UserError(
                         f"{where}: the id {name!r} has been used before. Mend it, or check "
                         "--id_column."
@@ -164,9 +160,9 @@ class _Changes:
                 self.wanted[name] = digest
         if not self.wanted:
             raise UserError("--input_file holds no text that can be read.")
-        for source in unreadable:
-            for _, name, digest in self._stored(source):
-                self.wanted.setdefault(name, digest)
+        for source, names in self._ids_by_source.items() if unreadable else ():
+            if unreadable & {PurePath(source), *PurePath(source).parents}:
+                self.wanted |= {n: self.before[n] for n in names if n not in self.wanted}
 
     def _stored(self, source: DocumentSource) -> list[tuple[object, str, int]]:
         return [
@@ -242,7 +238,7 @@ def _apply(changes: _Changes, draft: Draft, model: IndexModel, settings: Setting
 def _rows(model: IndexModel, digest: int, source: str, document: Document) -> Iterator[Row]:
     """Yields a row of the index for each of a document's passages."""
     name, text, title, fields = document
-    fields = _as_json(fields)
+    fields = filters.as_json(fields)
     shared: Row = {"id": name, "digest": digest, "source": source, "title": title}
     shared |= {"fields": json.dumps(fields), "terms": filters.terms_of(fields, shared)}
     page, counted = 1, 0
@@ -259,21 +255,6 @@ def _rows(model: IndexModel, digest: int, source: str, document: Document) -> It
             "is_first": number == 0,
             "document": None if number else text,
         }
-
-
-def _as_json(value: Any) -> Any:
-    """Returns a field's value as JSON can hold it. A date, say, becomes its text."""
-    if isinstance(value, Mapping):
-        return {as_text(name): _as_json(item) for name, item in value.items()}
-    if isinstance(value, list):
-        return list(map(_as_json, value))
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    return (
-        value
-        if value is None or (isinstance(value, int) and abs(value) < 2**63)
-        else as_text(value)
-    )
 
 
 def _digest(text: str) -> int:

@@ -71,6 +71,9 @@ class SearchOptions(Options):
         for flag, needed in (needs | dict.fromkeys(_ONLY_FOR_A_CORPUS, "corpus")).items():
             if flag in self.given and needed not in self.given:
                 raise UserError(f"--{flag} needs --{needed}.")
+        for_reranker = self.loading.shared.given if self.retrieval.reranker else set()
+        if self.index and (idle := sorted(self.loading.given - for_reranker)):
+            raise UserError(f"--{idle[0]} has no effect: an index loads its model as it was made.")
         if self.vectors_file and files.is_remote(files.named_path(self.vectors_file)):
             raise UserError("--vectors_file must be on a local disk.")
 

@@ -16,7 +16,8 @@ from bert_tf.formats.unlabelled import InputReader
 
 _QUESTION = QUERY.replace(title="the question")
 _ID = ID.replace(flag="query_id_column", names=("id", "(query|question|q)id"))
-_ANSWERS = Role("the answers", "label", None, ("answers", "answer(text)?"), is_required=False)
+_ANSWERS = Role("the answers", "label", None, ("answer(s|text)?",), False, is_plural=True)
+_UNREAD = Role("unread columns", "label", None, ("context|title",), False, is_plural=True)
 
 
 def read_open_questions(source: Path, options: DocumentOptions) -> list[Question]:
@@ -29,7 +30,7 @@ def read_open_questions(source: Path, options: DocumentOptions) -> list[Question
         r'"qas"\s*:\s*\[', decoding.read_text(source, encoding)
     ):
         return squad.read_questions(source, False, True, encoding).items
-    roles = [_QUESTION.asked(options), _ID.asked(options), _ANSWERS]
+    roles = [_QUESTION.asked(options), _ID.asked(options), _ANSWERS, _UNREAD]
     reader = InputReader(source, "auto", options.table, roles, keeps_fields=True)
     questions = []
     for row in itertools.chain.from_iterable(reader.groups()):
@@ -37,7 +38,9 @@ def read_open_questions(source: Path, options: DocumentOptions) -> list[Question
             continue
         where, answers = reader.location(row.line), None
         [fields] = find_fields(row.fields, [_ANSWERS], where)
-        if fields and (given := row.fields[fields[0]]) is not None:
+        if (
+            given := next((row.fields[n] for n in fields if row.fields[n] is not None), None)
+        ) is not None:
             found = squad.row_answers({"answers": listed(given)}, where)
             answers = tuple(as_text(answer.get("text")) for answer in found)
         name = as_text(row.line if row.id is None else row.id)

@@ -28,7 +28,7 @@ Mode = Literal["hybrid", "keyword", "vector"]
 Model = PathName | LoadedModel
 
 USUAL_HITS, USUAL_ANSWERS = 10, 3
-_LONGEST_QUERY = 100_000
+_LONGEST_QUERY, _MOST_HITS = 100_000, 10_000
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -69,6 +69,10 @@ class AskingOptions(Options):
         0.01, "Give no answer that scores less. Raise it to get fewer, surer answers.", 0, 1
     )
     retrieval: RetrievalOptions = group(RetrievalOptions, rerank_depth=20)
+
+    def check(self) -> None:
+        if not self.reader and (idle := sorted(self.given & {"passages", "min_score"})):
+            raise UserError(f"--{idle[0]} needs --reader.")
 
 
 def open_index(index: PathName, model: Model | None = None, **options: Any) -> "DocumentIndex":
@@ -224,6 +228,8 @@ class DocumentIndex:
         return reranked, [each.score for each in best]
 
     def _retrieved(self, query: str, count: int, options: RetrievalOptions) -> list[PassageHit]:
+        if count > _MOST_HITS:
+            raise UserError(f"--top_k must be at most {_MOST_HITS:,}.")
         if len(query) > _LONGEST_QUERY:
             raise UserError(
                 f"A query has {len(query):,} characters, of at most {_LONGEST_QUERY:,}."

@@ -53,7 +53,7 @@ class IndexModelOptions(Options):
     )
 
     def check(self) -> None:
-        if self.language is not None and not re.fullmatch("[a-z]{2,3}", self.language):
+        if self.language is not None and not re.fullmatch("[a-z]{2}", self.language):
             raise UserError(f"--language takes a code such as en, de or zh, not {self.language!r}.")
 
 

@@ -137,32 +137,66 @@ class DocumentSource:
                 yield str(path), Document(name, text, heading.get("title", ""), fields)
 
 
-class Collection(NamedTuple):
-    """An input's `name`, and its `sources`. Files go by their paths within the folder `root`."""
+class Collection:
+    """An update's input. `earlier` is the `record` of the input that the index was last made of.
 
-    name: str
-    root: str
-    sources: list[DocumentSource]
-
-
-def find_collection(
-    given: Patterns | Rows, options: CollectionOptions, but: Path, root: str = ""
-) -> Collection:
-    """Lists the files, without any in the folder `but`.
-
-    The `root` is by default the folder that was given, or that holds all that were.
+    Files go by their paths within a root: the folder that was given, or that holds all that were.
     """
-    if isinstance(given, Rows):
-        return Collection("rows", root, [DocumentSource(given, "", options)])
-    found = {_absolute(path): path for path in files.match_all(given, "input_file")}
-    named = [_absolute(files.named_path(pattern)) for pattern in files.split_patterns(given)]
-    root = root or os.path.commonpath([os.path.abspath(_folder_of(path)) for path in named])
-    sources = [
-        DocumentSource(path, _shown(os.path.relpath(whole, root)), options)
-        for whole, path in found.items()
-        if not whole.is_relative_to(_absolute(but))
-    ]
-    return Collection(",".join(sorted(map(str, named))), root, sources)
+
+    def __init__(
+        self,
+        given: Patterns | Rows,
+        options: CollectionOptions,
+        earlier: Mapping[str, Any],
+        only_adds: bool,
+    ) -> None:
+        self._given, self._root = given, earlier.get("root", "")
+        patterns = [] if isinstance(given, Rows) else files.split_patterns(given)
+        self._named = [_absolute(files.named_path(pattern)) for pattern in patterns]
+        names = sorted(map(str, self._named))
+        self.is_as_before = bool(names) and names == earlier.get("names")
+        if self.is_as_before:
+            options = CollectionOptions.from_arguments(earlier["options"] | options.arguments())
+        self._options = options.replace(needs_ids=only_adds and bool(earlier))
+        roots = [os.path.abspath(_folder_of(path)) for path in self._named]
+        # More input must not rename what is there.
+        if roots and not (self._root in roots or (self._root and only_adds)):
+            self._root = os.path.commonpath(roots)
+        described = {"names": names, "options": options.arguments()}
+        self.record = {**described, **(earlier if only_adds else {}), "root": self._root}
+
+    def sources(self, but: Path) -> list[DocumentSource]:
+        """Lists the files, without any in the folder `but`, and whatever hides files from us."""
+        if isinstance(self._given, Rows):
+            return [DocumentSource(self._given, "", self._options)]
+        paths = files.match_all(self._given, "input_file")
+        paths += [path for folder in self._named for path in _out_of_reach(folder)]
+        return [
+            DocumentSource(path, _shown(os.path.relpath(whole, self._root)), self._options)
+            for whole, path in {_absolute(path): path for path in paths}.items()
+            if not whole.is_relative_to(_absolute(but))
+        ]
+
+
+def _out_of_reach(folder: Path) -> list[Path]:
+    """Lists the subfolders that cannot be listed and the links that lead nowhere.
+
+    A search for files passes over them, so their documents would seem to have been deleted.
+    """
+    if files.is_remote(folder) or not files.is_folder(folder):
+        return []
+    found: list[Path] = []
+    walk = os.walk(
+        folder, onerror=lambda error: found.append(Path(error.filename)), followlinks=True
+    )
+    for place, folders, names in walk:
+        folders[:] = [name for name in folders if name[0] != "."]
+        found += [
+            path
+            for name in names
+            if name[0] != "." and not os.path.exists(path := Path(place, name))
+        ]
+    return found
 
 
 def _absolute(path: Path) -> Path:

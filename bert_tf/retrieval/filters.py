@@ -4,15 +4,17 @@ Each passage lists its `terms`, a hash for each field and each of its values, wh
 at once. Only a comparison has to read the `fields` themselves.
 """
 
+import contextlib
+import datetime
 import hashlib
 import json
-import numbers
+import math
 import re
-from collections.abc import Mapping
-from typing import Any, cast
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from bert_tf.base.errors import UserError
-from bert_tf.formats.table import as_cell
+from bert_tf.formats.table import as_cell, as_text
 
 # For each field: a value, a list of values of which one must fit, or comparisons as {">=": 2020}.
 Where = Mapping[str, Any]
@@ -22,6 +24,21 @@ _COMPARISONS = ("<", "<=", ">", ">=")
 _OWN_COLUMNS = {"id": "id", "title": "title", "file": "source"}  # Every document has these.
 _MOST_CONDITIONS, _MOST_VALUES = 100, 10_000
 _EXAMPLE = '{"lang": ["de", "en"], "year": {">=": 2020}}'
+
+
+def as_json(value: Any) -> Any:
+    """Returns a field's value as it is stored and compared. A date, say, becomes its text."""
+    if isinstance(value, Mapping):
+        return {as_text(name): as_json(item) for name, item in value.items()}
+    if hasattr(value, "tolist"):  # From NumPy or pandas.
+        return as_json(value.tolist())
+    if isinstance(value, Iterable) and not isinstance(value, str | bytes):
+        return list(map(as_json, value))
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if value is None or (isinstance(value, int) and abs(value) < 2**63):
+        return value
+    return value.isoformat() if isinstance(value, datetime.date) else as_text(value)
 
 
 def terms_of(fields: Mapping[str, Any], columns: Mapping[str, Any]) -> list[str]:
@@ -38,13 +55,9 @@ def having_field(name: str) -> str:
 
 
 def as_sql(where: Where | None) -> str | None:
-    """Checks a filter, and returns the condition that all of its parts hold."""
-    if where is None:
-        return None
-    if not (isinstance(where, Mapping) and all(isinstance(name, str) for name in where)):
-        raise UserError(f"--where must map fields' names to values, as in {_EXAMPLE}.")
+    """Returns the condition that all parts of a filter from `parse` hold."""
     parts = []
-    for name, wanted in where.items():
+    for name, wanted in (where or {}).items():
         if isinstance(wanted, Mapping) and wanted:
             parts += [_comparison(name, *each) for each in wanted.items()]
         else:
@@ -54,19 +67,20 @@ def as_sql(where: Where | None) -> str | None:
     return " AND ".join(parts) or None
 
 
-def parse(text: Any) -> Where:
+def parse(given: Any) -> Where:
     """Checks a filter. The flag --where gives it as JSON, or as one `field=value`."""
-    if not isinstance(text, str):
-        as_sql(text)
-        return dict(text)
-    name, equals, value = text.partition("=")
-    if equals and not (name.lstrip().startswith("{") or name.endswith(("<", ">", "!"))):
-        return {name: value}
-    try:
-        where = dict(json.loads(text).items())
-    except (AttributeError, ValueError, RecursionError):
-        raise UserError(f"--where must be field=value, or JSON as in {_EXAMPLE}.") from None
-    return parse(where)
+    with contextlib.suppress(ValueError, RecursionError):
+        if isinstance(given, str):
+            name, equals, value = given.partition("=")
+            is_pair = equals and not (
+                name.lstrip().startswith("{") or name.endswith(("<", ">", "!"))
+            )
+            given = {name: value} if is_pair else json.loads(given)
+        given = as_json(given)
+    if not isinstance(given, dict):
+        raise UserError(f"--where must be field=value, or map fields to values as in {_EXAMPLE}.")
+    as_sql(given)
+    return given
 
 
 def _one_of(name: str, values: list[Any]) -> str:
@@ -84,9 +98,11 @@ def _comparison(name: str, operator: str, bound: Any) -> str:
     field = f"json_get_string(fields, {_quoted(name)})"
     if name in _OWN_COLUMNS:
         field = f"COALESCE({field}, {_OWN_COLUMNS[name]})"
-    if isinstance(bound, numbers.Real) and -1e308 < cast(float, bound) < 1e308:
+    if isinstance(bound, int | float):
         return f"TRY_CAST({field} AS DOUBLE) {operator} {float(bound)!r}"
-    return f"{field} != '' AND {field} {operator} {_quoted(as_cell(bound))}"
+    if not isinstance(bound, str):
+        raise UserError(f"--where: compare {name!r} with a number or a text, not {bound!r}.")
+    return f"{field} != '' AND {field} {operator} {_quoted(bound)}"
 
 
 def _quoted(text: str) -> str:
@@ -94,7 +110,7 @@ def _quoted(text: str) -> str:
 
 
 def _items(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple | set | frozenset) else [value]
+    return value if isinstance(value, list) else [value]
 
 
 def _term(*name_and_value: Any) -> str:

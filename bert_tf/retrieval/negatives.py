@@ -26,14 +26,13 @@ _SCORES_AT_ONCE = 1 << 22
 class KeywordMatcher:
     """Compares texts by the cosine of their TF-IDF vectors.
 
-    The `texts` to choose from are the queries' corpus, or else the positives and negatives of
-    these queries and of some `others`.
+    The `texts` to choose from are the queries' corpus, or else all their positives and negatives.
     """
 
-    def __init__(self, queries: Sequence[Query], others: Sequence[Query] = ()) -> None:
+    def __init__(self, queries: Sequence[Query]) -> None:
         from sklearn.feature_extraction.text import TfidfVectorizer
 
-        judged = (text for query in (*queries, *others) for text in query.relevances)
+        judged = (text for query in queries for text in query.relevances)
         self.texts = list(filter(str.strip, dict.fromkeys(queries[0].corpus or judged)))
         self._vectorizer = TfidfVectorizer(analyzer=_words, sublinear_tf=True)
         self.vectors = self._vectorizer.fit_transform(self.texts)
@@ -61,9 +60,9 @@ class KeywordMatcher:
             yield from scores + 1e-7 * rng.random(scores.shape)
 
 
-def with_candidates(queries: Sequence[Query], depth: int, others: Sequence[Query]) -> list[Query]:
+def with_candidates(queries: Sequence[Query], depth: int) -> list[Query]:
     """Adds each query's best matches to its negatives, until it has `depth` texts to rank."""
-    matcher, filled = KeywordMatcher(queries, others), []
+    matcher, filled = KeywordMatcher(queries), []
     for query, best in zip(queries, matcher.candidates(depth), strict=True):
         room = max(depth - len(query.relevances), 0)
         added = (matcher.texts[number] for number in best[:room])

@@ -59,10 +59,8 @@ class Settings:
     document_prompt: str
     passage_length: int
     language: str
-    # The last update's input, the folder that its files are named within, and the fingerprints of
-    # those that were read whole.
-    input_name: str = ""
-    root: str = ""
+    # What a `Collection` notes of its input, and fingerprints of the files that were read whole.
+    input: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     files: Sequence[str] = ()
     # The number of passages when the vectors were last clustered.
     clustered: int = 0
@@ -310,18 +308,17 @@ def as_keywords(text: str) -> str:
 
 
 def _without_stop_words(query: str, settings: Settings) -> str:
-    """Drops words such as "the", which look rare in a small index, but not "WHO" or "The Who"."""
+    """Drops words such as "the", which look rare in a small index, but no name such as "Will"."""
     import lancedb
 
-    def is_kept(word: str) -> bool:
-        tokens = lancedb.tokenize(
-            word, language=STEMMERS[settings.language], max_token_length=None, stem=False
-        )
-        return word.isupper() or bool(list(tokens))
+    def kept(word: re.Match[str]) -> str:
+        is_name = word[0].isupper() or (word[0].istitle() and word.start() > 0)
+        tokens = lancedb.tokenize(word[0], language=language, max_token_length=None, stem=False)
+        return word[0] if is_name or list(tokens) else " "
 
-    if settings.language not in STEMMERS:
+    if not (language := STEMMERS.get(settings.language, "")):
         return query
-    rest = re.sub(r"[^\W_]+", lambda word: word[0] if is_kept(word[0]) else " ", query)
+    rest = re.sub(r"[^\W_]+", kept, query.strip())
     return rest if any(map(str.isalnum, rest)) else query
 
 

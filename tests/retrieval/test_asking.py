@@ -1,6 +1,7 @@
 """Searching an index and asking it, from Python, a shell and over HTTP."""
 
 import dataclasses
+import datetime
 import json
 import math
 import types
@@ -54,7 +55,13 @@ def ids(hits):
 
 @pytest.mark.parametrize(
     ("query", "expected"),
-    [("inv-2024-0042", "code"), ("ＩＮＶ", "code"), ("WHO", "war"), ("wars", "war")]
+    [
+        ("inv-2024-0042", "code"),
+        ("ＩＮＶ", "code"),
+        ("WHO", "war"),
+        ("Where is the Who?", "war"),
+        ("wars", "war"),
+    ]
     + [("häuser", "haus"), ("中国首都在哪里", "zh"), ("Who is Zebedee?", "long")],
 )
 def test_names_and_codes_are_found_in_any_script(index, query, expected):
@@ -97,6 +104,8 @@ def test_a_query_is_only_text(index, query):
         ({"year": 2021}, {"war", "zh"}),
         ({"year": {">": 2019, "<=": 2021}, "lang": "en"}, {"war"}),
         ({"day": {">=": "2024-01-01"}}, {"haus"}),
+        ({"lang": np.array(["de"]), "day": {">": datetime.date(2024, 1, 1)}}, {"haus"}),
+        ({"year": range(2020)}, {"code"}),
         ({"tags": "b"}, {"war"}),
         ({"id": {"<": "d"}, "year": np.int64(2019)}, {"code"}),
         ({"title": "Notes"}, {"long"}),
@@ -115,9 +124,11 @@ def test_filters(index, where, expected):
     ("options", "message"),
     [
         ({"where": {"langauge": "de"}}, "no document in the index has a field 'langauge'"),
-        ({"where": "year>=2020"}, "must be field=value, or JSON"),
+        ({"where": "year>=2020"}, "must be field=value, or map"),
         ({"where": {"year": {"like": 1}}}, "can be compared by <, <="),
-        ({"where": ["de"]}, "must map fields' names"),
+        ({"where": ["de"]}, "must be field=value, or map"),
+        ({"where": {"year": {">": None}}}, "with a number or a text"),
+        ({"top_k": 10**12}, "must be at most 10,000"),
         ({"top_k": 0}, "top_k must be"),
         ({"rerank_depth": 5}, "`rerank_depth` needs `reranker`"),
     ],
@@ -203,7 +214,10 @@ def test_the_ask_command_scores_known_answers(folder, index, layout, reader, run
     known = [(QUESTION, best.text), ("What is it?", "nowhere")]
     qas = [{"id": q, "question": q, "answers": [{"text": a}]} for q, a in known]
     contents = {
-        "jsonl": "\n".join(json.dumps({"question": q, "answers": [a]}) for q, a in known),
+        "jsonl": "\n".join(
+            json.dumps({"question": q, "context": f"{q} " * 9, "answers": {"text": [a]}})
+            for q, a in known
+        ),
         "csv": "question,answer\n" + "".join(f'{q},"{a}"\n' for q, a in known),
         "json": json.dumps({"data": [{"paragraphs": [{"context": "Any.", "qas": qas}]}]}),
     }

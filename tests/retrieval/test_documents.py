@@ -12,6 +12,7 @@ from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
 
 from bert_tf import UserError
+from bert_tf.formats import rich_text
 from bert_tf.retrieval.passages import split_into_passages
 from tests.support import TRANSFORMERS
 from tests.toy_models import random_texts
@@ -42,7 +43,8 @@ def test_each_format_gives_its_text_and_title(docs, indexed):
     word = docx.Document()
     word.add_heading("Rules", 0)
     word.add_paragraph("No ").add_run("dogs.").bold = True
-    word.add_table(1, 2).rows[0].cells[1].text = "Cats"
+    for cell, text in zip(word.add_table(1, 2).rows[0].cells, ("Birds", "Cats"), strict=True):
+        cell.text = text
     word.save(docs / "d.DOCX")
     write_pdf(docs / "e.pdf", ["Kiel first.", "Oslo später."], "Route")
     (docs / "f.txt.gz").write_bytes(gzip.compress(b"Packed."))
@@ -57,7 +59,43 @@ def test_each_format_gives_its_text_and_title(docs, indexed):
     }
     assert {n: (index.document(n).title, index.document(n).text) for n in expected} == expected
     assert index.document("d.DOCX").title == "Rules" and len(index) == 7
-    assert index.document("d.DOCX").text.split() == ["Rules", "No", "dogs.", "|", "Cats"]
+    assert index.document("d.DOCX").text == "Rules\n\nNo dogs.\n\nBirds | Cats"
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "text"),
+    [
+        (
+            "a.md",
+            "Put a <script> in <b>List<T></b>.\n\nMore.",
+            "Put a <script> in List<T>.\n\nMore.",
+        ),
+        ("a.md", "Run:\n```py\nif x:\n    y\n```\n<!-- no -->", "Run:\n\nif x:\n    y"),
+        ("a.md", "---\nNote: shut\n\nAll day.\n\n---\n", "Note: shut\n\nAll day."),
+        ("a.html", "<dl><dt>A<dd>B</dl><section>10<sup>3</sup></section></html>C", "A\nB\n10^3\nC"),
+    ],
+)
+def test_markup_neither_hides_nor_joins_words(content, docs, name, text):
+    (path := docs / name).write_text(content)
+    assert rich_text.READERS[path.suffix](path, None).text == text
+
+
+def test_a_pdfs_hyphens_stay_only_in_names_and_codes(docs):
+    write_pdf(docs / "a.pdf", ["The fer-\nry from Kiel-\nOslo is FX-\n204."])
+    text = rich_text.READERS[".pdf"](docs / "a.pdf", None).text
+    assert text.strip() == "The ferry from Kiel-Oslo is FX-204."
+
+
+def test_a_folder_out_of_reach_keeps_its_documents(docs, make, tmp_path):
+    (tmp_path / "share").mkdir()
+    for path in (docs / "a.txt", tmp_path / "share/b.txt"):
+        path.write_text("Bread.")
+    (docs / "linked").symlink_to(tmp_path / "share")
+    assert make(docs).added == 2
+    (tmp_path / "share").rename(tmp_path / "unmounted")
+    (docs / "deep.html").write_text("<div>" * 1200 + "Deep")
+    summary = make(docs)
+    assert (summary.unchanged, sorted(summary.skipped)) == (2, ["deep.html", "linked"])
 
 
 def test_a_hit_in_a_pdf_has_its_page(docs, indexed):
@@ -114,7 +152,7 @@ def test_files_that_cannot_be_read_are_named_and_keep_what_they_had(caplog, docs
     (docs / "h.rtf").write_text(r"{\rtf1 Hello}")
     for _ in range(2):
         summary = make(docs)
-        assert sorted(summary.skipped) == ["a.pdf", "b.jsonl", "d.docx", "e.pdf", "f.png", "g.txt", "h.rtf"]
+        assert " ".join(sorted(summary.skipped)) == "a.pdf b.jsonl d.docx e.pdf f.png g.txt h.rtf"
         assert "scan" in summary.skipped["a.pdf"] and "line 2" in summary.skipped["b.jsonl"]
         assert (summary.added, summary.removed, summary.unchanged) == (0, 0, 3)
     assert "d.docx" in str(summary)

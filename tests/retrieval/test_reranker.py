@@ -48,13 +48,13 @@ def prepared(toy, tmp_path, training=RerankTraining, options_class=RerankOptions
     ],
 )
 def test_each_kind_of_data_holds_out_whole_queries(options, targets, tmp_path, toy):
-    run = prepared(toy, tmp_path, dev_fraction=0.25, rerank_depth=6, **options)
+    run = prepared(toy, tmp_path, dev_fraction=0.25, rerank_depth=4, **options)
     values, counts = np.unique(run.batches.targets, return_counts=True)
     assert values.tolist() == list(targets)
     assert counts.tolist() == pytest.approx(list(targets.values()), abs=2 * (options is JUDGED))
     data = run.dev_set.data
     assert not {each.text for each in data.train.items} & {each.text for each in data.dev[""].items}
-    assert [len(query.relevances) for query in data.dev[""].items] == [6] * 5
+    assert [len(query.relevances) for query in data.dev[""].items] == [4] * 5
 
 
 def ndcg(model, rows):

@@ -102,6 +102,21 @@ def test_adding_a_file_does_not_empty_the_index(docs, indexed, make, tmp_path):
     assert make(docs / "b.txt", remove_missing=True).removed == 3
 
 
+def test_more_input_neither_renames_nor_replaces_documents(docs, indexed, make, tmp_path):
+    (docs / "a.csv").write_text("id,text\n1,Some bread.\n")
+    (docs / "b.txt").write_text("One.\nTwo.\n")
+    make(docs, document_boundary="line")
+    assert make(docs).unchanged == 3
+    (tmp_path / "c.csv").write_text("id,text\n1,Some rye.\n")
+    with pytest.raises(UserError, match="c.csv, line 2: the id '1' has been used before"):
+        make(tmp_path / "c.csv", remove_missing=False)
+    (tmp_path / "c.txt").write_text("Three.")
+    assert make([docs, tmp_path / "c.txt"], document_boundary="line").unchanged == 3
+    make(rows(TEXTS), "rows")
+    with pytest.raises(UserError, match="lacks 12 of the 12"):
+        make(rows(["New."], 12), "rows")
+
+
 def test_what_adding_kept_goes_with_the_next_whole_update(make, tmp_path):
     file = tmp_path / "rows.csv"
     file.write_text("id,text\n1,Some bread.\n2,Some rye.\n")

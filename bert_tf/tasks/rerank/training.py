@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from bert_tf.base.errors import UserError
+from bert_tf.base.logs import get_logger
 from bert_tf.base.options import group, option
 from bert_tf.checkpoints import loading, sentence_modules
 from bert_tf.checkpoints.source import ModelSource
@@ -27,6 +28,8 @@ from bert_tf.tasks.options import PairTrainingOptions
 from bert_tf.tasks.splits import Sources, Splits
 from bert_tf.tasks.training import FineTuning, TrainingSet
 from bert_tf.training.options import EvaluationOptions
+
+_log = get_logger(__name__)
 
 _TITLE = "reranking"
 _USUAL_NEGATIVES = 4
@@ -147,11 +150,15 @@ class RerankTraining(FineTuning[RerankTask, RerankOptions, RerankDataOptions]):
     def prepare_dev(
         self, task: RerankTask, data: Splits, options: RerankDataOptions
     ) -> tuple[RerankTask, Splits]:
-        dev, others = {}, data.train.items if data.train else []
+        dev = {}
         for suffix, examples in data.dev.items():
             if not (queries := [query for query in examples.items if query.positives]):
                 raise UserError(f"No query to score from {examples.source} has a relevant text.")
-            queries = negatives.with_candidates(queries, options.rerank_depth, others)
+            queries = negatives.with_candidates(queries, options.rerank_depth)
+            if not any(query.negatives for query in queries):
+                _log.warning(
+                    "The queries to score have no wrong text to rank, so any model is right."
+                )
             dev[suffix] = Examples(examples.source, queries)
         return task, data.replace(dev=dev)
 
