@@ -11,6 +11,9 @@ import numpy as np
 
 from .base.errors import UserError as UserError
 from .base.options import PathName
+from .commands.audit import Finding as Finding
+from .commands.estimators import TextClassifier as TextClassifier
+from .commands.estimators import TextEmbedder as TextEmbedder
 from .commands.index import IndexSummary
 from .families.config import BertConfig as BertConfig
 from .formats.sources import Data
@@ -41,6 +44,7 @@ from .pretraining_data.vocabulary import VocabSummary
 from .reports.results import Hit as Hit
 from .tasks.answer.task import Answer as Answer
 from .tasks.classify.task import Classification as Classification
+from .tasks.classify.zero_shot import Labels
 from .tasks.embed.task import Pooling
 from .tasks.generate.task import Generation as Generation
 from .tasks.pretrain.task import USUAL_TOP_K
@@ -140,6 +144,44 @@ def plot_attention(
     normalize_nfc: bool | None = None,
 ) -> tuple[Path, Path]:
     """Draws a text's attention. Returns the paths of the picture and of the page."""
+
+def audit(
+    data: Data,
+    *,
+    init_checkpoint: PathName | LoadedModel | None = None,
+    unlabelled_file: Data | None = None,
+    top_k: int | None = None,
+    output_file: PathName | None = None,
+    problem_type: Literal["single_label", "multi_label"] | None = None,
+    random_seed: int | None = None,
+    text_column: str | int | None = None,
+    text_pair_column: str | int | None = None,
+    label_column: str | int | Sequence[str | int] | None = None,
+    separator: str | None = None,
+    quote_char: str | None = None,
+    header: bool | None = None,
+    sheet: str | None = None,
+    encoding: str | None = None,
+    precision: Literal["float32", "bfloat16", "int8"] | None = None,
+    engine: Literal["auto", "onnxruntime", "openvino", "tensorflow"] | None = None,
+    max_seq_length: int | None = None,
+    long_text: Literal["whole", "windows", "truncate", "head_tail"] | None = None,
+    version_2_with_negative: bool | None = None,
+    null_score_diff_threshold: float | None = None,
+    max_answer_length: int | None = None,
+    max_distance: int | None = None,
+    max_target_length: int | None = None,
+    num_beams: int | None = None,
+    length_penalty: float | None = None,
+    no_repeat_ngram_size: int | None = None,
+    bert_config_file: PathName | None = None,
+    vocab_file: PathName | None = None,
+    do_lower_case: bool | None = None,
+    normalize_nfc: bool | None = None,
+) -> list[Finding]:
+    """Lists the rows most likely to be mislabelled, the worst first.
+
+    With `unlabelled_file` it lists those of its texts that are most worth labelling next."""
 
 def distill(
     teacher: PathName | LoadedModel,
@@ -313,6 +355,7 @@ def predict(
     task: str | None = None,
     text_column: str | int | None = None,
     text_pair_column: str | int | None = None,
+    labels: Labels | PathName | None = None,
     pooling: Literal["mean", "cls"] | None = None,
     top_k: int | None = None,
     prompt: str | None = None,
@@ -421,6 +464,9 @@ def train(
     problem_type: Literal["single_label", "multi_label", "regression"] | None = None,
     class_weights: Literal["none", "balanced"] | None = None,
     few_shot: bool | None = None,
+    calibrate: bool | None = None,
+    target_accuracy: float | None = None,
+    labels: Labels | PathName | None = None,
     long_text: Literal["whole", "windows", "truncate", "head_tail"] | None = None,
     task_name: str | None = None,
     data_dir: PathName | None = None,
@@ -1007,14 +1053,24 @@ class LoadedModel(model.LoadedModel):
     Each method that predicts gives one result for one input, a list for a list, and an iterator
     for an iterator. `scores` holds the held-out scores of a model that `train` has just made."""
     @overload
-    def classify(self, texts: TextOrPair) -> Classification:
-        """Classifies or scores a text, or a pair as a tuple of two texts."""
+    def classify(self, texts: TextOrPair, labels: Labels | None = None) -> Classification:
+        """Classifies or scores a text, or a pair as a tuple of two texts.
+
+        An embedding or an entailment model needs `labels`: names, or a description for each name."""
     @overload
-    def classify(self, texts: Collection[TextOrPair]) -> list[Classification]:
-        """Classifies or scores a text, or a pair as a tuple of two texts."""
+    def classify(
+        self, texts: Collection[TextOrPair], labels: Labels | None = None
+    ) -> list[Classification]:
+        """Classifies or scores a text, or a pair as a tuple of two texts.
+
+        An embedding or an entailment model needs `labels`: names, or a description for each name."""
     @overload
-    def classify(self, texts: Iterable[TextOrPair]) -> Iterator[Classification]:
-        """Classifies or scores a text, or a pair as a tuple of two texts."""
+    def classify(
+        self, texts: Iterable[TextOrPair], labels: Labels | None = None
+    ) -> Iterator[Classification]:
+        """Classifies or scores a text, or a pair as a tuple of two texts.
+
+        An embedding or an entailment model needs `labels`: names, or a description for each name."""
     @overload
     def explain(self, texts: TextOrPair, label: str | None = None) -> Explanation:
         """Says how far each word pushes a classifier to `label`, by default to its own answer."""

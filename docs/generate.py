@@ -73,6 +73,7 @@ from .formats.sources import Data
 from .inference import model
 from .inference.model import Entities, TextOrPair
 from .inference.searching import Index
+from .tasks.classify.zero_shot import Labels
 from .tasks.embed.task import Pooling
 from .tasks.pretrain.task import USUAL_TOP_K
 """
@@ -265,7 +266,10 @@ def _define(
             spelt = f"{name}: {_spell(each.annotation, imports)}{default}"
             (by_name if each.kind is each.KEYWORD_ONLY else by_position).append(spelt)
     for name, flag in flags.items():
-        if name in parameters:
+        if name in parameters or (flag.is_required and name == "train_file"):  # That is `data`.
+            continue
+        if name == "labels":
+            by_name.append("labels: Labels | PathName | None = None")
             continue
         if flag.is_required and requires:
             by_name.append(f"{name}: {_spell(flag.annotation, imports)}")

@@ -39,7 +39,7 @@ def _index_articles(path: Path, folder: Path, model: str, **options: Any) -> ber
 
 def answers(data: Path, work: Path) -> None:
     path = data / "squad-v1.1/dev-half-a.json"
-    index, questions = _index_articles(path, work, MINI_LM), questions_of(path, 1000)
+    index, questions = _index_articles(path, work, MINI_LM), questions_of(path, 500)
     reader = bert_tf.load(READER)
     given = reader.answer([each.text for each in questions], [each.context for each in questions])
     print("Given the right paragraph:", score_answers(questions, [each.text for each in given]))

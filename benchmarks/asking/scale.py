@@ -23,7 +23,7 @@ _FILES, _ROWS = 100, 10_000
 
 def _sentences(data: Path) -> list[str]:
     text = " ".join(path.read_text("utf-8") for path in sorted((data / "wikipedia-en").iterdir()))
-    return sorted({s for s in re.split(r"(?<=[.?!])\s+|\n", text) if 40 < len(s) < 140})
+    return sorted({s.strip() for s in re.split(r"(?<=[.?!])\s+|\n", text) if 40 < len(s) < 140})
 
 
 def _write_rows(
@@ -82,7 +82,7 @@ def _time_queries(folder: Path, queries: list[str]) -> list[list[str]]:
         ("vector", None),
     ]:
         found, times = [], [time.perf_counter()]
-        for query in queries:
+        for query in queries[: 30 if where else None]:
             found.append([hit.id for hit in index.search(query, where=where, mode=mode)])
             times.append(time.perf_counter())
         median, slow = np.percentile(np.diff(times), [50, 95]) * 1000
@@ -127,7 +127,7 @@ def kills(data: Path, work: Path) -> None:
         process = subprocess.Popen(_update_command(work), stderr=subprocess.DEVNULL)
         while process.poll() is None and set(versions.iterdir()) == before:
             time.sleep(0.001)
-        time.sleep(rng.uniform(0, 0.3))
+        time.sleep(rng.uniform(0, 0.2))
         process.kill()
         killed += process.wait() < 0
         assert (now := held()) in (old, new)

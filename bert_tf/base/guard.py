@@ -33,7 +33,7 @@ LOADED_FILES = (
     *("model.safetensors", "model-*.safetensors", "model.safetensors.index.json"),
     *("config.json", "generation_config.json", "adapter_config.json", "adapter_model.*"),
     *("vocab.txt", "vocab.json", "merges.txt", "tokenizer.json", "tokenizer_config.json"),
-    *("added_tokens.json", "special_tokens_map.json"),
+    *("added_tokens.json", "special_tokens_map.json", "scope.json"),
     *("modules.json", "sentence_*_config.json", "config_sentence_transformers.json", "README.md"),
 )
 _RUN_FILES = ("*.data-*-of-*", "checkpoint", "run.flags", LEDGER_FILE)

@@ -23,10 +23,12 @@ SHARD_INDEX_FILE = "model.safetensors.index.json"
 CARD_FILE = "README.md"
 PICKLE_FILES = "pytorch_model*.bin"
 MODULE_FILES = ("modules.json", "sentence_*_config.json", "config_sentence_transformers.json")
+SCOPE_FILE = "scope.json"  # A classifier's setting that is too long for its config.
 _CONFIG_FILES = ("config.json", adapters.CONFIG_FILE)
 _DESCRIPTION_FILES = (
     *USUAL_VOCAB_FILES,
     *("tokenizer_config.json", "added_tokens.json", "special_tokens_map.json"),
+    SCOPE_FILE,
     *MODULE_FILES,
     *("[0-9]_*/config.json", "generation_config.json"),
 )

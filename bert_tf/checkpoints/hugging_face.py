@@ -111,6 +111,9 @@ def write(
     if sentence_modules.CROSS_ENCODER in settings:
         remaining = content[source.INPUTS]
         content[source.INPUTS] = sentence_modules.write_cross_encoder(folder, remaining)
+    if "scope" in settings:
+        files.write_json(folder / hub.SCOPE_FILE, settings["scope"])
+        content[source.INPUTS] = {**content[source.INPUTS], "scope": hub.SCOPE_FILE}
     files.write_json(folder / "config.json", content)
     if card:
         files.write_text(folder / CARD_FILE, card)

@@ -142,6 +142,10 @@ class ModelSource:
             content["architectures"] = [ENCODER_DECODER]
             settings = generation_config.read_settings(self.folder_with("config.json"), content)
             content[INPUTS] = {**(content.get(INPUTS) or {}), **settings}
+        if (content.get(INPUTS) or {}).get("scope") == hub.SCOPE_FILE:
+            content[INPUTS]["scope"] = files.read_json(
+                self.folder_with("config.json") / hub.SCOPE_FILE
+            )
         modules = self.folder_with(*hub.MODULE_FILES)
         return sentence_modules.describe(modules, content, INPUTS)
 

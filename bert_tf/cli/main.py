@@ -26,6 +26,7 @@ from bert_tf.commands import (
     adapt,
     ask,
     attention,
+    audit,
     demo,
     distill,
     extract_features,
@@ -163,6 +164,12 @@ def all_commands() -> dict[str, Command]:
             "Turn a corpus into pre-training records.", RecordOptions, making.make_records, print
         ),
         **training,
+        "audit": Command(
+            "Find the wrong labels in a table, or the texts most worth labelling.",
+            audit.AuditOptions,
+            audit.show,
+            _print_lines,
+        ),
         "distill": Command(
             "Train a small, fast model to predict as a trained one does.",
             DistillOptions,

@@ -245,7 +245,7 @@ def _taught_kind(teacher: InferenceModel) -> OutputKind:
 
 def _student_task(model: InferenceModel, plan: ModelPlan, options: DistillOptions) -> Task:
     """Gives the student its teacher's task, labels and settings, and settles its length."""
-    teacher = model.task
+    teacher = model.task.for_other_weights()
     if begun := options.begun_settings():
         # A run goes on reading texts as it began to. Only the pooling is always the teacher's.
         pooling = {n: v for n, v in teacher.settings.items() if n == sentence_modules.SETTING}

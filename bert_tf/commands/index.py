@@ -27,12 +27,20 @@ from bert_tf.retrieval.collection import (
     Document,
     DocumentSource,
 )
-from bert_tf.retrieval.store import Draft, Row, Settings, as_keywords
+from bert_tf.retrieval.store import Draft, Row, Settings, as_keywords, table_folder
 
 _log = logs.get_logger(__name__)
 
 # What one step of an update embeds and stores: about 2,000 full passages.
 _CHARACTERS_AT_ONCE = 1_500_000
+
+
+def _check_folder(options: Options, flag: str) -> None:
+    folder = files.named_path(options.values()[flag])
+    if files.is_remote(folder) or table_folder(folder).exists():
+        return
+    if folder.is_file() or any(folder.glob("[!.]*")):
+        raise UserError(f"--{flag}: {folder} is neither empty nor an index.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -43,7 +51,9 @@ class IndexOptions(Options):
         "HTML, PDF, Word, JSON Lines or tables.",
         REQUIRED,
     )
-    output_dir: PathName = option(REQUIRED, "The index: a new or empty folder, or one to update.")
+    output_dir: PathName = option(
+        REQUIRED, "The index: a new or empty folder, or one to update.", guard=_check_folder
+    )
     remove_missing: bool = option(
         True, "Remove the documents that --input_file lacks. With false, it only adds and changes."
     )

@@ -26,6 +26,7 @@ from bert_tf.formats.unlabelled import Input, InputFormat, InputReader
 from bert_tf.inference.loading import LoadOptions, model_option
 from bert_tf.inference.model import LoadedModel, given_model
 from bert_tf.tasks import registry
+from bert_tf.tasks.classify.zero_shot import labels_option
 from bert_tf.tasks.embed.task import EmbedTask, Pooling
 from bert_tf.tasks.pretrain.task import USUAL_TOP_K
 from bert_tf.tasks.relate.task import Relations
@@ -51,6 +52,9 @@ class PredictionOptions(Options):
     text_column: Column | None = option(None, "The column or field of the text or the question.")
     text_pair_column: Column | None = option(
         None, "The column or field of the second text or the context."
+    )
+    labels: str | None = labels_option(
+        "Classify by these, with an embedding or an entailment model."
     )
     pooling: Pooling | None = option(
         None,
@@ -175,8 +179,16 @@ class RecordPipeline:
         self.tagger = given_model(options.tagger, "tagger", on_engine) if options.tagger else None
         self.columns, self._offsets = ColumnNames.of(options), options.offsets
 
-        method = (options.task or model.task.method).lower()
-        task = model.serving(registry.by_method()[method])
+        self.method = method = (
+            options.task or ("classify" if options.labels else model.task.method)
+        ).lower()
+        if options.labels and method != "classify":
+            raise UserError(f"--labels does not go with --task={method}.")
+        task = (
+            model.zero_shot(options.labels)
+            if options.labels
+            else model.serving(registry.by_method()[method])
+        )
         self.embedder: EmbedTask | None = None  # The task, if it gives vectors.
         if method == "embed":
             embedder = model.embedder(options.pooling)

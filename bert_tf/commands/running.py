@@ -1,21 +1,25 @@
 """Carries out a run of any task: trains, then predicts and evaluates with the saved weights."""
 
 import contextlib
+import dataclasses
+import functools
 import gc
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from bert_tf.base.errors import UserError, name_some
 from bert_tf.base.logs import get_logger
-from bert_tf.checkpoints import source
+from bert_tf.checkpoints import hugging_face, names, source
+from bert_tf.inference.loading import open_model
 from bert_tf.reports import evaluation, plots
 from bert_tf.runtime.runner import Runner, without_tf32
 from bert_tf.tasks import registry
+from bert_tf.tasks.classify.training import ClassifyOptions
 from bert_tf.training import model_folder, run_folder
 from bert_tf.training.options import RunOptions
-from bert_tf.training.run import DevSet, Run, Scores
+from bert_tf.training.run import DevSet, Finisher, Run, Scores
 from bert_tf.training.run_folder import RunState
 
 if TYPE_CHECKING:
@@ -29,6 +33,7 @@ _REPORTS = {
     "eval_results.txt": "scores",
     "eval_report.txt": "scores by label",
     "mistakes.csv": "wrong answers",
+    "reliability.png": "calibration",
     "learning_curves.png": "progress",
     "run.flags": "all flags",
 }
@@ -39,8 +44,19 @@ def prepared(prepare: Callable[[_Options, Path], Run], options: _Options) -> Ite
     """Has `prepare` read and check all input, with a scratch folder that lasts as the run does."""
     options = options.with_actions()
     options.check_outputs()  # What a run may write depends on its actions.
+    if isinstance(options, ClassifyOptions) and options.labels:
+        options = options.replace(guess=functools.partial(_guess_labels, options))
     with tempfile.TemporaryDirectory(prefix="bert-tf-") as scratch:
         yield prepare(options, Path(scratch))
+
+
+def _guess_labels(options: ClassifyOptions, texts: Sequence[str]) -> Any:
+    """Labels texts with the model that a run starts from, which a task cannot load by itself."""
+    if not (name := options.model.init_checkpoint):
+        raise UserError("--labels needs an embedding or an entailment model as --init_checkpoint.")
+    model = open_model(name, "init_checkpoint")
+    task = model.zero_shot(options.labels)
+    return task.guess(model.runner(task), texts)
 
 
 def execute(run: Run) -> dict[str, float]:
@@ -49,12 +65,18 @@ def execute(run: Run) -> dict[str, float]:
     if not options.devices.is_chief:
         if not _train(run, cluster):
             _log.info("This worker has nothing to do: the chief evaluates and predicts.")
+        if cluster and run.finisher:  # The chief writes the model again.
+            cluster.wait_for_all()
         return {}
     with run_folder.held(options):
+        if run.finisher:
+            run.finisher.before_training(run, lambda other: _train_aside(other, cluster))
         state, scores = _train(run, cluster), {}
         dev_set = run.dev_set if options.do_eval else None
-        if dev_set or run.write_predictions:
+        if dev_set or run.write_predictions or run.finisher:
             runner, step = _load_result(run)
+            if cluster and run.finisher:
+                _finish(run, run.finisher, runner, cluster)
             if run.write_predictions:
                 run.write_predictions(runner)
             if dev_set:
@@ -75,6 +97,37 @@ def _train(run: Run, cluster: "Cluster | None") -> RunState | None:
         state = Trainer(run, cluster, registry.known_heads()).train()
     gc.collect()  # Frees the model that was trained, and Adam's moments.
     return state
+
+
+def _train_aside(run: Run, cluster: "Cluster | None") -> Runner:
+    """Trains a run to its end in a folder of its own, and returns only the model."""
+    with tempfile.TemporaryDirectory(prefix="bert-tf-") as folder:
+        options = run.options.replace(output_dir=folder, is_temporary=True, stop_at_step=None)
+        run = dataclasses.replace(run, options=options, dev_set=None)
+        _train(run, cluster)
+        return _load_result(run)[0]
+
+
+def _finish(run: Run, finisher: Finisher, runner: Runner, cluster: "Cluster") -> None:
+    """Completes `model/`. The checkpoints stay as they were trained, so the run can go on."""
+    saved = run.result()
+    stored, settings = saved.head_config(), saved.task_settings()
+    try:
+        task = finisher.after_training(runner, settings)
+        if task.settings.keys() - run.task.settings.keys() and task.settings != settings:
+            weights = {name: each.numpy() for name, each in runner.model.named_variables().items()}
+            kept = {
+                name: stored[name] for name in stored.keys() & {names.STEP_NAME, source.BEST_OF_RUN}
+            }
+            with model_folder.replacing(saved.folder) as draft:
+                head = task.head_config() | kept
+                hugging_face.write(
+                    draft, weights, [task.head], task.config, task.tokenizer, head, saved.card()
+                )
+    finally:
+        cluster.wait_for_all()
+    if finisher.refusal:
+        raise UserError(finisher.refusal)
 
 
 def _load_result(run: Run) -> tuple[Runner, int]:

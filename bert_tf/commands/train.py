@@ -79,7 +79,8 @@ def train_model(training: registry.AnyTraining, options: RunOptions) -> LoadedMo
         task = run.task
         tokenizer = task.tokenizer  # A loaded model needs one, so ask before training.
         scores = running.execute(run)
-        files = ModelFiles(run.result(), task.config, tokenizer, task.settings)
+        settings = {**run.result().task_settings(), **task.settings}  # Calibrating adds some.
+        files = ModelFiles(run.result(), task.config, tokenizer, settings)
         model = InferenceModel(files).load()
     if options.is_temporary:
         model.name = "unsaved"

@@ -33,6 +33,11 @@ class LabelSet:
     problem_type: str
     names: tuple[str, ...]
 
+    def spell(self, target: np.ndarray) -> str:
+        """Names a class by its number, or joins by bars the labels that 0s and 1s mark."""
+        numbers = np.flatnonzero(target) if target.ndim else [int(target)]
+        return "|".join(self.names[number] for number in numbers)
+
 
 class LabelColumn:
     """A table's labels. Several columns of 0s and 1s become one, with lists of their names."""

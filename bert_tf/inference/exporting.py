@@ -180,7 +180,7 @@ def _write_graph(weights: ModelWeights, folder: Path, options: FormatOptions) ->
     """Writes a SavedModel or an ONNX file, with the tokenizer, labels and length that it needs."""
     from bert_tf.export import graph_files
 
-    task = weights.task
+    task = weights.task.for_other_weights() if weights.changed_weights() else weights.task
     takes_text = options.format == "saved_model" and options.inputs == "text"
     if takes_text and (task.tokenizer.vocabulary.added or not task.tokenizer.is_wordpiece):
         raise UserError(
@@ -201,6 +201,7 @@ def _write_graph(weights: ModelWeights, folder: Path, options: FormatOptions) ->
     config = {**hugging_face_json(task.config), **weights.head_config()}
     if task.labels:  # A graph has one output for a label that several rows share.
         config |= label_config(task.labels)
+    config.get(source.INPUTS, {}).pop("scope", None)  # The graph has it.
     save_tokenizer(task.tokenizer, folder, task.max_seq_length)
     files.write_json(folder / "config.json", config)
     return comparison

@@ -15,6 +15,8 @@ from bert_tf.inference.weights import ModelWeights
 from bert_tf.reports.evaluation import Evaluation
 from bert_tf.runtime.runner import Runner
 from bert_tf.tasks import registry
+from bert_tf.tasks.classify.task import ClassifyTask
+from bert_tf.tasks.classify.zero_shot import EntailedLabel, NearestLabel, parse_labels
 from bert_tf.tasks.embed.task import EmbedTask
 from bert_tf.tasks.generate.task import GenerationOptions
 from bert_tf.tasks.task import Task
@@ -148,6 +150,18 @@ class InferenceModel:
         if self.files.source.is_onnx and self.task.method != EmbedTask.method:
             self._refuse_as_export("give vectors")
         return EmbedTask(self.config, self.tokenizer, {**self.task.settings, "pooling": pooling})
+
+    def zero_shot(self, labels: Any) -> NearestLabel | EntailedLabel:
+        """Returns the task that classifies by these labels' names or descriptions."""
+        described = parse_labels(labels)
+        if not isinstance(self.task, ClassifyTask):
+            return NearestLabel.of(embedder := self.embedder(), self.runner(embedder), described)
+        if not (task := EntailedLabel.of(self.task, described)):
+            raise UserError(
+                f"--labels needs an embedding or an entailment model, and {self.name} is a "
+                "classifier with labels of its own."
+            )
+        return task
 
     def evaluate(
         self, data: Patterns | Rows, arguments: Mapping[str, Any]

@@ -27,6 +27,7 @@ from bert_tf.runtime.runner import Runner
 from bert_tf.tasks import registry
 from bert_tf.tasks.answer.task import Answer
 from bert_tf.tasks.classify.task import Classification, ClassifyTask
+from bert_tf.tasks.classify.zero_shot import Labels
 from bert_tf.tasks.embed.task import Pooling
 from bert_tf.tasks.generate.task import Generation, GenerationOptions
 from bert_tf.tasks.pretrain.task import USUAL_TOP_K, Filling
@@ -38,6 +39,8 @@ if TYPE_CHECKING:
     import keras
 
     from bert_tf.layers.encoder import BertEncoder
+
+_log = logs.get_logger(__name__)
 
 _T = TypeVar("_T")
 # docs/generate.py spells out a method that has it, as overloads in bert_tf/__init__.pyi.
@@ -101,13 +104,37 @@ class LoadedModel:
         """The Keras model without its head, to build on."""
         return self._model.weights("show its layers", to_lend=True).encoder
 
+    def encoder_inputs(self, texts: Iterable[TextOrPair]) -> dict[str, np.ndarray]:
+        """Gives the `encoder`'s padded `input_ids`, `input_mask` and `segment_ids`, a row a text.
+
+        A text that is longer than `max_seq_length` is cut, with a warning.
+        """
+        task = self._model.embedder("mean").with_settings(
+            max_seq_length=self.max_seq_length, long_text="truncate"
+        )
+        _check_collection(texts := [texts] if isinstance(texts, str) else texts)
+        if not (examples := [task.example_of(each, f"Item {n}") for n, each in enumerate(texts)]):
+            raise UserError("`texts` is empty.")
+        encoded = task.encode(examples)
+        if cut := sum(encoded.details):
+            _log.warning("%d text(s) are cut to %d tokens.", cut, self.max_seq_length)
+        batch = encoded.sequences.take(np.arange(len(examples)))
+        return {n: batch[n].astype(np.int32) for n in ("input_ids", "input_mask", "segment_ids")}
+
     def predict(self, inputs: Any) -> Any:
         """Does the model's own `task`, whichever that is. A reader takes (question, context)."""
         return self._run(self.task, inputs)
 
-    def classify(self, texts: OneOrMany[TextOrPair]) -> OneOrMany[Classification]:
-        """Classifies or scores a text, or a pair as a tuple of two texts."""
-        return self._run("classify", texts)
+    def classify(
+        self, texts: OneOrMany[TextOrPair], labels: Labels | None = None
+    ) -> OneOrMany[Classification]:
+        """Classifies or scores a text, or a pair as a tuple of two texts.
+
+        An embedding or an entailment model needs `labels`: names, or a description for each name.
+        """
+        if labels is None:
+            return self._run("classify", texts)
+        return _results(self._model, self._model.zero_shot(labels), texts)
 
     def explain(
         self, texts: OneOrMany[TextOrPair], label: str | None = None

@@ -155,7 +155,8 @@ class ModelWeights:
 
     def head_config(self) -> dict[str, Any]:
         """Returns what a saved copy's config.json says beyond the encoder."""
-        content, kept = self.task.head_config(), list(_KEPT_FROM_CONFIG)
+        task = self.task.for_other_weights() if self.changed_weights() else self.task
+        content, kept = task.head_config(), list(_KEPT_FROM_CONFIG)
         if self._left_over and self.task.method == EmbedTask.method:
             kept += _HEAD_KEYS  # They describe a head that we cannot run, and that a copy keeps.
         if not self.changed_weights():

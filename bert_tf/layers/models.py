@@ -131,9 +131,15 @@ class LabellingModel(TaskModel):
         )
 
     def call(
-        self, inputs: Tensors, training: bool | None = None, mode: Mode = INFERENCE
-    ) -> tf.Tensor:
-        return self.output_layer(self.vectors(inputs, mode.child(0)), mode=mode.child(1))
+        self,
+        inputs: Tensors,
+        training: bool | None = None,
+        mode: Mode = INFERENCE,
+        with_vectors: bool = False,
+    ) -> Any:
+        vectors = self.vectors(inputs, mode.child(0))
+        logits = self.output_layer(vectors, mode=mode.child(1))
+        return (logits, vectors) if with_vectors else logits
 
     def vectors(self, inputs: Tensors, mode: Mode) -> tf.Tensor:
         """Runs the encoder, and picks the vectors to label."""

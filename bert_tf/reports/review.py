@@ -24,6 +24,7 @@ from bert_tf.tokenization.words import WordSplitter, is_punctuation
 _TaskT = TypeVar("_TaskT")
 
 _RESAMPLES = 200
+_INVERSE_PENALTY = 30.0  # For vectors whose length is 1 on average.
 # The TF-IDF baseline learns from a sample of at most this size, so that it stays quick.
 _MOST_EXAMPLES, _MOST_CHARACTERS = 20_000, 4_000_000
 _SPLITTER = WordSplitter(do_lower_case=True, strip_accents=False)
@@ -169,6 +170,33 @@ class Matches:
     def breakdown(self) -> Breakdown | None:
         totals = self._counts.sum(axis=0)
         return Breakdown.of_counts(self._labels, *totals.T) if self._labels else None
+
+
+def fit_linear_head(
+    vectors: np.ndarray, targets: np.ndarray, num_labels: int, is_balanced: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
+    """Fits a logistic regression, and returns its kernel [labels, size] and its bias [labels].
+
+    `targets` are classes [rows], or 0s and 1s [rows, labels].
+    """
+    from sklearn.linear_model import LogisticRegression
+
+    if targets.ndim == 2:
+        heads = [fit_linear_head(vectors, column, 2, is_balanced) for column in targets.T]
+        return np.array([k[1] - k[0] for k, _ in heads]), np.array([b[1] - b[0] for _, b in heads])
+    # A class without examples never wins.
+    kernel, bias = np.zeros((num_labels, vectors.shape[1])), np.full(num_labels, -100.0)
+    bias[classes := np.unique(targets.astype(int))] = 0
+    if len(classes) > 1:
+        mean = vectors.mean(axis=0)
+        length = np.linalg.norm(vectors - mean, axis=1).mean() or 1.0
+        weighting = "balanced" if is_balanced else None
+        fitted = LogisticRegression(C=_INVERSE_PENALTY, class_weight=weighting, max_iter=1000)
+        fitted.fit((vectors - mean) / length, targets.astype(int))
+        rows = classes[-len(fitted.coef_) :]  # Of two classes, scikit-learn scores only the second.
+        kernel[rows] = fitted.coef_ / length
+        bias[rows] = fitted.intercept_ - kernel[rows] @ mean
+    return kernel, bias
 
 
 def sample_for_tfidf(train: _Texts) -> np.ndarray:

@@ -89,8 +89,11 @@ def checked_vectors(vectors: np.ndarray) -> np.ndarray:
 
 def _prepared(vectors: np.ndarray, similarity: str) -> np.ndarray:
     vectors = checked_vectors(np.asarray(vectors, np.float32))
-    if similarity == "dot":
-        return vectors
+    return vectors if similarity == "dot" else unit(vectors)
+
+
+def unit(vectors: np.ndarray) -> np.ndarray:
+    """Scales each row to a length of 1."""
     return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12))
 
 

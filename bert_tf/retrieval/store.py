@@ -192,15 +192,7 @@ class Draft(Store):
     @contextlib.contextmanager
     def claiming(cls, folder: Path) -> Iterator[Self]:
         """Opens an index, or a new or empty folder, and keeps a second update out of it."""
-        if files.is_remote(folder):
-            claim = files.claimed(folder)
-        else:
-            if not table_folder(folder).exists() and (
-                folder.is_file() or any(folder.glob("[!.]*"))
-            ):
-                raise UserError(f"--output_dir: {folder} is neither empty nor an index.")
-            claim = files.claimed(folder, folder / ".update")
-        with claim:
+        with files.claimed(folder, None if files.is_remote(folder) else folder / ".update"):
             yield cls(folder)
 
     @property

@@ -147,7 +147,7 @@ class ModelService(Service):
         task, columns = self._pipeline.task, self._pipeline.columns
         self.embedder = self._pipeline.embedder
         self._reader = self._pipeline.reader(None, "jsonl", TableOptions())
-        self.task = task.method
+        self.task = self._pipeline.method
         named = list(filter(None, (columns.text_column, columns.text_pair_column)))
         own = task.text_columns or [""]
         self.fields = named or list(own if all(own) else _USUAL_FIELDS[: len(own)])

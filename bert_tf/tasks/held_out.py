@@ -46,6 +46,10 @@ class HeldOut:
         self.results: dict[str, list[Any]] = {}
         self.dev_size = sum(len(encoded.sequences) for encoded in self._dev.values())
 
+    def use(self, task: Task) -> None:
+        """Goes on with a task that encodes in the same way, such as one that is now calibrated."""
+        self._task = self.evaluator.task = task
+
     @property
     def metric(self) -> str:
         return self.evaluator.metric

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Literal, Protocol, Self
 
 import numpy as np
+from more_itertools import map_reduce
 
 from bert_tf.base import files
 from bert_tf.base.errors import UserError
@@ -220,3 +221,19 @@ def grouped_split(
     are_classes = 2 * len(set(kinds)) <= len(kinds) or len(by_key) < min(len(keys), _FEW_TEXTS)
     taken = {i for n in stratified_split(kinds, wanted, seed, are_classes)[0] for i in groups[n]}
     return sorted(taken), [index for index in range(len(keys)) if index not in taken]
+
+
+def fold_numbers(
+    strata: Sequence[Hashable], keys: Sequence[Hashable], count: int, seed: int, keep_singles: bool
+) -> np.ndarray:
+    """Deals examples into `count` folds, with equal `keys` together and each stratum spread.
+
+    With `keep_singles`, a stratum's only text is in no fold, and gets -1.
+    """
+    stratum_of = dict(zip(keys, strata, strict=True))
+    order = np.random.default_rng([seed, len(stratum_of)]).permutation(len(stratum_of))
+    distinct = list(stratum_of)
+    by_stratum = map_reduce((distinct[n] for n in order), stratum_of.__getitem__).values()
+    dealt = (key for own in by_stratum if len(own) > keep_singles for key in own)
+    folds = {key: place % count for place, key in enumerate(dealt)}
+    return np.array([folds.get(key, -1) for key in keys])

@@ -94,6 +94,10 @@ class Task(abc.ABC):
     def with_settings(self, **settings: Any) -> Self:
         return self.replace(settings={**self.settings, **settings})
 
+    def for_other_weights(self) -> Self:
+        """Drops the settings that hold only for the weights that they were fitted to."""
+        return self
+
     # How it reads texts.
 
     @property

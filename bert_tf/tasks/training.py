@@ -27,7 +27,7 @@ from bert_tf.tasks.options import FineTuningOptions
 from bert_tf.tasks.splits import Sources, Splits
 from bert_tf.tasks.task import Task
 from bert_tf.training.options import EvaluationOptions, RunOptions
-from bert_tf.training.run import Batches, Run
+from bert_tf.training.run import Batches, Finisher, Run
 
 _log = get_logger(__name__)
 
@@ -128,6 +128,8 @@ class FineTuning(Training[TaskT, OptionsT, DataOptionsT]):
             options = self.fit_defaults(task, options, training_set.batches, held_out.dev_size)
 
         run = describe_run(self.command, task, plan, options, training_set, held_out)
+        if training_set:
+            run = dataclasses.replace(run, finisher=self.finisher(task, held_out, options))
         if not (options.uses_own_data and data.dev and isinstance(held_out.evaluator, Reviewer)):
             return run
         review = RunReview(held_out.evaluator, held_out, self, options)
@@ -212,6 +214,10 @@ class FineTuning(Training[TaskT, OptionsT, DataOptionsT]):
     def fit_defaults(self, task: TaskT, options: OptionsT, batches: Any, dev_size: int) -> OptionsT:
         """Chooses the learning rate, the epochs and the like, where the user has not."""
         return defaults.fit(options, task.config, len(batches), dev_size)
+
+    def finisher(self, task: TaskT, held_out: HeldOut, options: OptionsT) -> Finisher | None:
+        """Returns what completes the trained model, if anything does."""
+        return None
 
     # The steps that are the same for all.
 

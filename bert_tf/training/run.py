@@ -79,6 +79,19 @@ class DevSet(Protocol):
         """Scores each set, and returns them by the suffix of their results."""
 
 
+class Finisher(Protocol):
+    """Fits what needs the trained model and rows that it has not learnt, such as a calibration."""
+
+    # Why the model is not what was asked for, if it is not. It is saved all the same.
+    refusal: str
+
+    def before_training(self, run: "Run", train: Callable[["Run"], Runner], /) -> None:
+        """May have other runs carried out by `train`, which keeps nothing of them."""
+
+    def after_training(self, runner: Runner, stored: dict[str, Any], /) -> Any:
+        """Changes the saved model's weights, and returns its task. `stored` are its settings."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Schedule:
     """Linear warm-up, and a straight line to 0 over the last `decay_proportion` of the run.
@@ -123,6 +136,7 @@ class Run:
     initialize: Callable[[Any], None] | None = None
     # Given the model, returns the weights of a head that gradients do not train.
     fit_head: Callable[[Any], Weights] | None = None
+    finisher: Finisher | None = None
 
     dev_set: DevSet | None = None
     # The scores to report for the weights that training starts from, as `initial_NAME`.

@@ -24,6 +24,7 @@ TINY = {
     "create_pretraining_data": ["--max_seq_length=64", "--num_workers=1"],
     "run_pretraining": [*TWO_STEPS, "--num_warmup_steps=1"],
     "serve": ["--port=0"],
+    "ask": ["--version_2_with_negative=false"],
 } | dict.fromkeys(
     [
         "run_classifier",
@@ -215,6 +216,15 @@ def test_the_guide_to_asking(follow):
     assert re.search(r"^0\.\d{4}  .*  \(ferry.md, characters \d+ to \d+\)$", answer, re.M)
     Path("questions.jsonl").write_text('{"question": "Who?", "answer": "Bicycles"}')
     assert "recall = 1.0000" in follow("docs/indexing.md")[0]
+
+
+def test_the_page_on_trust(follow):
+    rows = (f"{n} {text},{'ab'[k % 2]}\n" for n in range(3) for k, text in enumerate(SENTENCES))
+    Path("tickets.csv").write_text("text,label\n" + "".join(rows), "utf-8")
+    follow("docs/trust.md", ["sh"], containing="bert-tf audit")
+    assert Path("audit.csv").read_text("utf-8-sig").startswith("row,line,text,label,suggested")
+    zero_shot, pipeline = follow("docs/trust.md", ["python"])
+    assert re.fullmatch(r"(lost_card|refund)\n(billing|it)\n", zero_shot) and pipeline == "[1]\n"
 
 
 def test_training_a_reranker(follow):

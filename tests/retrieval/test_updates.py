@@ -1,38 +1,24 @@
 """An index follows its documents, and is whole at every moment."""
 
+import functools
+import itertools
 import json
 import shutil
-import subprocess
-import sys
 import threading
 
 import numpy as np
 import pytest
+from lancedb import table
 
 import bert_tf
 from bert_tf import UserError
 from bert_tf.inference.index_model import IndexModel
 from bert_tf.retrieval import store
-from tests.support import ROOT, TRANSFORMERS
+from tests.support import TRANSFORMERS
 from tests.toy_models import random_texts
 
 TEXTS = [f"{text} w{n}" for n, text in enumerate(random_texts(12, 60))]
-# Updates an index, and dies at once when it comes to the given call that changes the table.
-DYING_UPDATE = """
-import itertools, os, sys
-from lancedb import table
-import bert_tf
-from bert_tf.commands import index
-
-def dying(method, calls=itertools.count(1)):
-    return lambda *a, **k: os._exit(9) if next(calls) == int(sys.argv[3]) else method(*a, **k)
-
-for name in "add delete drop_index create_index optimize update_field_metadata".split():
-    setattr(table.LanceTable, name, dying(getattr(table.LanceTable, name)))
-table.Tags.update = dying(table.Tags.update)
-index._CHARACTERS_AT_ONCE = 600
-bert_tf.index(sys.argv[1], sys.argv[2])
-"""
+CHANGES = "add delete drop_index create_index optimize update_field_metadata"
 
 
 def rows(texts, first=0):
@@ -157,6 +143,32 @@ def test_a_model_may_move_or_be_stored_nowhere(indexed, tmp_path, toy):
     assert content(bert_tf.open_index(tmp_path / "moved")) == before
 
 
+def dies_in(update, call):
+    """Whether an update comes to its so manyth call that changes the table, where it is ended."""
+    calls = itertools.count(1)
+
+    def dying(method):
+        def changed(*arguments, **options):
+            if next(calls) == call:
+                raise SystemExit
+            return method(*arguments, **options)
+
+        return changed
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("bert_tf.commands.index._CHARACTERS_AT_ONCE", 600)
+        for owner, name in [
+            *((table.LanceTable, n) for n in CHANGES.split()),
+            (table.Tags, "update"),
+        ]:
+            patch.setattr(owner, name, dying(getattr(owner, name)))
+        try:
+            update()
+        except SystemExit:
+            return True
+    return False
+
+
 def test_an_update_that_dies_at_any_step_loses_nothing(embedded, indexed, make, tmp_path):
     file = tmp_path / "rows.jsonl"
     versions = [rows(TEXTS[:8]), rows([text.upper() for text in TEXTS[2:]], 2)]
@@ -168,11 +180,8 @@ def test_an_update_that_dies_at_any_step_loses_nothing(embedded, indexed, make, 
     for call in range(1, 30):
         folder = shutil.copytree(tmp_path / "old", tmp_path / f"killed{call}")
         file.write_text("\n".join(map(json.dumps, versions[1])))
-        arguments = [sys.executable, "-c", DYING_UPDATE, file, folder, str(call)]
-        ended = subprocess.run(arguments, cwd=ROOT, capture_output=True, text=True)
-        if ended.returncode == 0:
+        if not dies_in(functools.partial(make, file, folder), call):
             break
-        assert ended.returncode == 9, ended.stderr
         found = content(index := bert_tf.open_index(folder))
         seen.append("old" if found == old else found == pytest.approx(new, abs=1e-5) and "new")
         # The next update may as well go back as go on.

@@ -186,6 +186,7 @@ def test_few_shot_makes_a_classifier_like_any_other(start, classes, bert, tmp_pa
     rows = [row for row in LABELLED if row["label"] in classes]
     start = bert if start == "pretrained" else TRANSFORMERS / start
     options = {"output_dir": tmp_path / "run", "num_train_steps": 40, "learning_rate": 3e-3}
+    options |= {"calibrate": False}  # A checkpoint never is, and is compared below.
     model = bert_tf.train("classify", rows, init_checkpoint=start, few_shot=True, **options)
     assert model.config.num_hidden_layers == bert_tf.load(start).config.num_hidden_layers + 1
     assert not model.scores and model.evaluate(rows)["eval_accuracy"] > 0.9

@@ -42,6 +42,8 @@ class ClassifyEvaluator(Reviewer[ClassifyTask]):
             self._decisions(predictions.results),
         )
         scores = {f"eval_{name}": compute_metric(name, actual, predicted) for name in self._metrics}
+        if self.task.labels and not self.task.metrics:
+            scores |= self._trust(actual, predicted, predictions.results)
         losses = predictions.losses()
         batches = np.split(losses, range(batch_size, len(losses), batch_size))
         scores["eval_loss"] = float(losses.mean())
@@ -51,6 +53,19 @@ class ClassifyEvaluator(Reviewer[ClassifyTask]):
             warning = "Every example got the same prediction. Train longer or at another rate"
             warning += ", or give --class_weights=balanced." if self.task.labels else "."
         return Evaluation(scores, self._breakdown(actual, predicted), warning)
+
+    def _trust(
+        self, actual: np.ndarray, predicted: np.ndarray, results: Sequence[Classification]
+    ) -> dict[str, float]:
+        """Scores the probabilities, and for a model that may abstain, the answers that it gives."""
+        scores = {"eval_calibration_error": self.task.bins(_as_rows(results), actual).error}
+        if self.task.target_accuracy:
+            answered = np.array([not result.abstained for result in results])
+            scores["eval_answered"] = float(answered.mean())
+            if answered.any():
+                accuracy = compute_metric("accuracy", actual[answered], predicted[answered])
+                scores["eval_answered_accuracy"] = accuracy
+        return scores
 
     def _breakdown(self, actual: np.ndarray, predicted: np.ndarray) -> Breakdown | None:
         if self.task.problem_type == "regression":
@@ -69,12 +84,13 @@ class ClassifyEvaluator(Reviewer[ClassifyTask]):
         files.write_text(folder / f"test_results{suffix}.tsv", "".join(lines))
 
         header = [*_text_titles(data), "predicted_label", *(f"probability_{n}" for n in names)]
-        rows = []
+        rows, trust = [], ["in_scope"] * bool(self.task.scope)
+        trust += ["abstained"] * bool(self.task.target_accuracy)
         for example, result, row in zip(data.items, found.results, numbers, strict=True):
             predicted = ["|".join(result.labels)] if names else []
-            rows.append([*example.texts, *predicted, *row])
+            rows.append([*example.texts, *predicted, *row, *(vars(result)[n] for n in trust)])
         path = folder / f"predictions{suffix}.csv"
-        review.write_rows(path, data, header, enumerate(rows))
+        review.write_rows(path, data, header + trust, enumerate(rows))
         _log.info("Wrote %d predictions to %s and test_results%s.tsv.", len(rows), path, suffix)
 
     def baselines(
@@ -124,7 +140,7 @@ class ClassifyEvaluator(Reviewer[ClassifyTask]):
         for index in np.flatnonzero(badness > 0).tolist():
             answers = actual[index], outputs[index, 0]
             if self.task.labels:
-                answers = self._spell(actual[index]), "|".join(results[index].labels)
+                answers = self.task.label_set.spell(actual[index]), "|".join(results[index].labels)
             line = dev.lines[dev.position(index)]
             rows.append((index, [line, *dev.items[index].texts, *answers, badness[index]]))
         last = "confidence" if self.task.labels else "error"
@@ -133,16 +149,10 @@ class ClassifyEvaluator(Reviewer[ClassifyTask]):
     def _decisions(self, results: Sequence[Classification]) -> np.ndarray:
         """Returns the predictions in the form of the targets."""
         outputs = _as_rows(results)
-        if self.task.problem_type == "multi_label":
-            return (outputs > 0.5).astype(np.float32)
-        return np.asarray(outputs.argmax(axis=1) if self.task.labels else outputs[:, 0])
+        return self.task.decisions(outputs) if self.task.labels else outputs[:, 0]
 
     def _score(self, actual: np.ndarray, predicted: np.ndarray) -> float:
         return compute_metric(self._metrics[0], actual, predicted)
-
-    def _spell(self, target: np.ndarray) -> str:
-        numbers = np.flatnonzero(target) if target.ndim else [int(target)]
-        return "|".join(self.task.labels[number] for number in numbers)
 
 
 def _as_rows(results: Sequence[Classification]) -> np.ndarray:

@@ -1,12 +1,14 @@
 """Classification: one label, several labels or a score for a text or a pair of texts."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 
 from bert_tf.base.errors import UserError
+from bert_tf.base.logs import get_logger
 from bert_tf.batching.packing import Arrays
 from bert_tf.checkpoints import names, sentence_modules
 from bert_tf.checkpoints.source import INPUTS, ModelSource
@@ -18,8 +20,10 @@ from bert_tf.objectives.objective import Objective, Tensors
 from bert_tf.objectives.supervised import BinaryCrossEntropy, CrossEntropy, SquaredError
 from bert_tf.onnx_graphs import parts
 from bert_tf.onnx_graphs.graph import OnnxGraph
+from bert_tf.reports.calibration import Bins
 from bert_tf.reports.results import Encoded, Result
 from bert_tf.runtime.sessions import ExportSession
+from bert_tf.tasks.classify.scope import Scope
 from bert_tf.tasks.task import Task, as_text_or_pair, label_config
 
 if TYPE_CHECKING:
@@ -27,6 +31,10 @@ if TYPE_CHECKING:
 
     from bert_tf.layers.base import BertModel, Mode
 
+_log = get_logger(__name__)
+
+# The settings that calibrating adds. All but the last hold only for the weights that it saw.
+FITTED = {"temperature", "scope", "target_accuracy", "least_confidence", "thresholds"}
 _TITLES = {"multi_label": "multi-label classification", "regression": "regression"}
 # A cross-encoder's activations, by their names in PyTorch.
 _ACTIVATIONS: dict[str, Callable[[float], float]] = {
@@ -42,8 +50,9 @@ _ACTIVATIONS: dict[str, Callable[[float], float]] = {
 class Classification(Result):
     """A text's likeliest `label`, with its probability as `score`. A regressor has only a `score`.
 
-    `labels` has each label that applies: for a multi-label model, those above 0.5.
-    `truncated` says that part of the text was not read.
+    `labels` has each label that applies: for a multi-label model, those above their thresholds.
+    `truncated` says that part of the text was not read. `in_scope`, from 0 to 1, says how like the
+    training texts it is. `abstained` says that the model's target accuracy does not cover it.
     """
 
     label: str | None
@@ -51,6 +60,8 @@ class Classification(Result):
     labels: tuple[str, ...]
     probabilities: dict[str, float]
     truncated: bool
+    in_scope: float = 1.0
+    abstained: bool = False
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -108,6 +119,22 @@ class ClassifyTask(Task):
         is_own = np.array(self.labels)[:, None] == np.array(self.row_labels)
         return np.where(is_own, 0, -1e9).astype(np.float32)
 
+    @functools.cached_property
+    def scope(self) -> Scope | None:
+        stored = self.settings.get("scope")
+        return Scope.from_json(stored, self.config.hidden_size) if stored else None
+
+    @property
+    def target_accuracy(self) -> float | None:
+        """The accuracy for which it abstains, if it does at all."""
+        return cast(float | None, self.settings.get("target_accuracy"))
+
+    def for_other_weights(self) -> Self:
+        if self.target_accuracy:
+            _log.warning("Other weights cannot keep --target_accuracy, and will not abstain.")
+        kept = self.settings.keys() - (FITTED - {"thresholds"})
+        return self.replace(settings={name: v for name, v in self.settings.items() if name in kept})
+
     @property
     def _head_rows(self) -> int:
         return len(self.row_labels or self.labels) or 1
@@ -131,16 +158,20 @@ class ClassifyTask(Task):
         return BertClassifier(self.config, self._head_rows, dtype=dtype, skip_init=skip_init)
 
     def forward(self, model: Any, batch: Tensors, mode: "Mode") -> dict[str, "tf.Tensor"]:
+        """Returns the `logits`, and outside training the `vectors` that they were made of."""
+        from bert_tf.layers.encoder import model_inputs
         from bert_tf.layers.heads import merge_rows
 
-        logits = super().forward(model, batch, mode)["logits"]
-        return {"logits": merge_rows(logits, self.row_mask, self.problem_type)}
+        logits, vectors = model(model_inputs(batch), mode=mode, with_vectors=True)
+        logits = merge_rows(logits, self.row_mask, self.problem_type)
+        return {"logits": logits} if mode.training else {"logits": logits, "vectors": vectors}
 
     def to_onnx(self, graph: OnnxGraph) -> None:
-        graph.output("logits", self.onnx_logits(graph, graph.input("cls_positions")), [None, None])
+        pooled = parts.pooled_output(graph, graph.input("cls_positions"))
+        graph.output("logits", self.onnx_logits(graph, pooled), [None, None])
+        graph.output("vectors", pooled, [None, None])
 
-    def onnx_logits(self, graph: OnnxGraph, cls_positions: str) -> str:
-        pooled = parts.pooled_output(graph, cls_positions)
+    def onnx_logits(self, graph: OnnxGraph, pooled: str) -> str:
         logits = parts.output_layer(graph, pooled, self.head, self._head_rows)
         if self.row_mask is None:
             return logits
@@ -159,9 +190,9 @@ class ClassifyTask(Task):
         return CrossEntropy(class_weights)
 
     def outputs_of_export(self, session: ExportSession, examples: Arrays) -> Arrays:
-        if self.labels:
-            return super().outputs_of_export(session, examples)
-        return {"logits": session.run(examples, ["score"])["score"][:, None]}
+        name = "logits" if self.labels else "score"
+        found = session.run(examples, [name, *{"in_scope"}.intersection(session.outputs)])
+        return {"logits": found.pop(name).reshape(len(examples["input_ids"]), -1), **found}
 
     def decode(self, example: Any, details: bool, outputs: list[Arrays]) -> Classification:
         """Joins a text's windows: by their mean, or with several labels by each one's highest."""
@@ -169,22 +200,57 @@ class ClassifyTask(Task):
 
         logits = np.concatenate([window["logits"] for window in outputs])
         if self.problem_type == "regression":
-            return Classification(None, float(logits.mean()), (), {}, truncated=details)
+            return Classification(
+                None, float(logits.mean()), (), {}, details, self._in_scope(outputs, 1.0)
+            )
         if self.pools_windows:
             logits = pool_windows(logits)
         if self.problem_type == "multi_label":
             row = special.expit(logits).max(axis=0)
-            applying = np.flatnonzero(row > 0.5)
+            applying = np.flatnonzero(self.decisions(row))
         else:
             row = special.softmax(logits, axis=1).mean(axis=0)
             applying = row.argmax(keepdims=True)
+        in_scope = self._in_scope(outputs, float(row.max()))
+        least = self.settings.get("least_confidence")
         return Classification(
             label=self.labels[row.argmax()],
             score=float(row.max()),
             labels=tuple(self.labels[number] for number in applying),
             probabilities=dict(zip(self.labels, row.tolist(), strict=True)),
             truncated=details,
+            in_scope=in_scope,
+            abstained=least is not None and bool(in_scope < 0.5 or self.confidence(row) < least),
         )
+
+    def _in_scope(self, outputs: list[Arrays], otherwise: float) -> float:
+        """Goes by a text's closest window, if the model has a scope."""
+        if "in_scope" in outputs[0]:  # From an export.
+            return max(float(window["in_scope"][0]) for window in outputs)
+        if not self.scope:
+            return otherwise
+        vectors = np.concatenate([window["vectors"] for window in outputs])
+        return float(self.scope.in_scope(self.scope.closeness(vectors).max()))
+
+    def decisions(self, probabilities: np.ndarray) -> np.ndarray:
+        """Turns probabilities [..., labels] into the form of the targets."""
+        if self.problem_type == "multi_label":
+            return (probabilities > np.array(self.settings.get("thresholds", 0.5))).astype("f4")
+        return np.asarray(probabilities.argmax(axis=-1))
+
+    def confidence(self, probabilities: np.ndarray) -> np.ndarray:
+        """Returns the probability that the whole decision is right."""
+        if self.problem_type == "multi_label":
+            return np.asarray(
+                np.abs(1 - self.decisions(probabilities) - probabilities).prod(axis=-1)
+            )
+        return np.asarray(probabilities.max(axis=-1))
+
+    def bins(self, probabilities: np.ndarray, targets: np.ndarray) -> Bins:
+        """Sets the best class's probability, or each label's, against how often it comes true."""
+        if self.problem_type == "multi_label":
+            return Bins.of(probabilities, targets)
+        return Bins.of(self.confidence(probabilities), self.decisions(probabilities) == targets)
 
     def best_log_odds(
         self, encoded: Encoded, outputs: list[Arrays], label: str | None

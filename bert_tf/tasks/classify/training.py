@@ -4,14 +4,15 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
 
 from bert_tf.base import files
-from bert_tf.base.errors import UserError
+from bert_tf.base.errors import UserError, name_some
+from bert_tf.base.logs import get_logger
 from bert_tf.base.options import PathName, group, internal, option
 from bert_tf.batching.sequences import Sequences
 from bert_tf.batching.windows import LongText
@@ -30,23 +31,31 @@ from bert_tf.formats.columns import ColumnNames
 from bert_tf.formats.labels import LabelSet, balanced_weights
 from bert_tf.formats.sources import Examples, Source
 from bert_tf.objectives.contrastive import Contrastive, LabelledBatches
+from bert_tf.reports.review import fit_linear_head
 from bert_tf.runtime.runner import Runner
 from bert_tf.tasks import defaults
+from bert_tf.tasks.classify.calibrating import Calibrator
 from bert_tf.tasks.classify.evaluation import ClassifyEvaluator
+from bert_tf.tasks.classify.judging import Judge
 from bert_tf.tasks.classify.task import ClassifyTask
+from bert_tf.tasks.classify.zero_shot import labels_option, parse_labels
 from bert_tf.tasks.embed.task import EmbedTask
+from bert_tf.tasks.held_out import HeldOut
 from bert_tf.tasks.options import FineTuningOptions
 from bert_tf.tasks.splits import Role, Sources, Splits
 from bert_tf.tasks.training import FineTuning, TrainingSet
 from bert_tf.training.options import EvaluationOptions
 
+_log = get_logger(__name__)
+
 _ONLY_FOR_TABLES = (
     *("train_file", "dev_file", "test_file", "problem_type", "defaults"),
+    *("calibrate", "target_accuracy", "labels"),
     *(name for name in LabelledTableOptions.describe() if name != "encoding"),
 )
 
 _FEW_SHOT_SCALE = 15.0
-_INVERSE_PENALTY = 30.0  # For vectors whose length is 1 on average.
+_SURE_SHARE = 0.8  # Of the texts with each guessed label, those that are trained on.
 # A fitted pooler only shrinks the vector into where its activation is nearly straight.
 _SHRINKING = 0.05
 # For each activation: the centre of that stretch, and the function.
@@ -83,6 +92,19 @@ class ClassifyOptions(FineTuningOptions):
         "head on it. Nothing is held out unless you give --dev_fraction.",
         tag="learning",
     )
+    calibrate: bool | None = option(
+        None,
+        "Calibrate the probabilities, and fit in_scope. By default it is on for your own labels. "
+        "Where too few rows are held out, it trains up to three more models.",
+    )
+    target_accuracy: float | None = option(
+        None, "Have the model abstain from the texts that it cannot label this well, such as 0.95."
+    )
+    labels: str | None = labels_option(
+        "Learn these labels from a --train_file that has none, as --init_checkpoint guesses them."
+    )
+    # Gives probabilities [texts, labels] for those.
+    guess: Callable[[Sequence[str]], np.ndarray] | None = internal(None)
     long_text: LongText | None = option(
         None,
         "How to read a text that is too long. whole and windows read all of it in windows: with "
@@ -97,6 +119,16 @@ class ClassifyOptions(FineTuningOptions):
     language: str = option("zh", "The language of XNLI or PAWS-X.")
     data: ClassifyDataOptions = group(ClassifyDataOptions)
 
+    @classmethod
+    def from_arguments(cls, arguments: Mapping[str, Any], /, **more: Any) -> Self:
+        """With `labels`, the data may be just a list of texts."""
+        arguments = {**arguments, **more}
+        data: Any = arguments.get("train_file")
+        is_list = isinstance(data, list | tuple) or getattr(data, "ndim", 0) == 1
+        if arguments.get("labels") is not None and is_list:
+            arguments["train_file"] = [{"text": x} if isinstance(x, str) else x for x in data]
+        return super().from_arguments(arguments)
+
     def check(self) -> None:
         super().check()
         if bool(self.task_name) != bool(self.data_dir):
@@ -108,6 +140,13 @@ class ClassifyOptions(FineTuningOptions):
             raise UserError(
                 f"--{for_tables[0]} is for your own files. Leave out --task_name and --data_dir."
             )
+        if self.labels and "dev_fraction" in self.given and self.dev_fraction:
+            raise UserError("Guessed --labels cannot score a model. Give true ones as --dev_file.")
+        if self.target_accuracy is not None:
+            if not 0 < self.target_accuracy < 1:
+                raise UserError("--target_accuracy must lie between 0 and 1, as 0.95 does.")
+            if self.calibrate is False or (self.labels and not self.dev_file):
+                raise UserError("--target_accuracy needs --calibrate, and rows with true labels.")
 
     @property
     def uses_own_data(self) -> bool:
@@ -115,7 +154,7 @@ class ClassifyOptions(FineTuningOptions):
 
     @property
     def held_out_share(self) -> float:
-        keeps_all = self.few_shot and "dev_fraction" not in self.given
+        keeps_all = (self.few_shot or self.labels) and "dev_fraction" not in self.given
         return 0.0 if keeps_all else super().held_out_share
 
     def possible_actions(self) -> dict[str, bool]:
@@ -127,7 +166,9 @@ class ClassifyOptions(FineTuningOptions):
         if not self.task_name:
             options = super().with_actions()
             # In `run.flags` every value counts as given.
-            return options.with_defaults(dev_fraction=0.0) if self.few_shot else options
+            return (
+                options.with_defaults(dev_fraction=0.0) if self.few_shot or self.labels else options
+            )
         if not (self.do_train or self.do_eval or self.do_predict):
             raise UserError("Nothing to do. Give --do_train, --do_eval or --do_predict.")
         return self
@@ -151,11 +192,18 @@ class ClassifyTraining(FineTuning[ClassifyTask, ClassifyOptions, ClassifyDataOpt
     ) -> tuple[ClassifyTask, ClassifyOptions]:
         long_text = options.long_text or ("truncate" if options.task_name else "whole")
         task = task.with_settings(long_text=long_text)
+        if options.uses_own_data and options.do_train:
+            options = _with_calibration(options, model)
+            task = task.with_settings(calibrates=options.calibrate)
+        elif options.target_accuracy not in (None, task.target_accuracy):
+            raise UserError("--target_accuracy is set in training. Give --train_file.")
         return super().start(task, model, options.replace(long_text=long_text))
 
     def read_splits(
         self, task: ClassifyTask, options: ClassifyOptions
     ) -> tuple[ClassifyTask, Splits]:
+        if options.labels and options.do_train:
+            return self._read_unlabelled(task, options)
         if not (options.task_name and options.data_dir):
             return super().read_splits(task, options)
         glue = GLUE_TASKS[name := glue_name(options.task_name)]
@@ -169,6 +217,40 @@ class ClassifyTraining(FineTuning[ClassifyTask, ClassifyOptions, ClassifyDataOpt
         labels = LabelSet("single_label" if glue.labels else "regression", glue.labels)
         task = task.with_labels(labels).replace(given_title=name, metrics=glue.metrics)
         return task.with_settings(text_columns=[""] * len(glue.train.texts)), data
+
+    def _read_unlabelled(
+        self, task: ClassifyTask, options: ClassifyOptions
+    ) -> tuple[ClassifyTask, Splits]:
+        """Gives the training texts their guessed labels, and keeps the surer ones of each label."""
+        sources, names = Sources.of(options), tuple(parse_labels(options.labels))
+        assert sources.train and options.guess
+        reader = TableReader(options.data.reading, text_columns=[""])
+        data = reader.read(sources.train, labelled=False)
+        if len(data.items[0].texts) > 1:
+            raise UserError("--labels takes single texts. Leave out --text_pair_column.")
+        data = data.take([n for n, each in enumerate(data.items) if each.texts[0].strip()])
+        probabilities = options.guess([each.texts[0] for each in data.items])
+        guessed, sureness = probabilities.argmax(axis=1), probabilities.max(axis=1)
+        if unused := [name for number, name in enumerate(names) if number not in guessed]:
+            if len(unused) == len(names) - 1:
+                raise UserError(f"All texts seem to be {names[guessed[0]]!r}. Describe the labels.")
+            _log.warning("No text seems to be %s, so that is not learnt.", name_some(unused))
+        least = {
+            n: np.quantile(sureness[guessed == n], 1 - _SURE_SHARE, method="lower")
+            for n in set(guessed)
+        }
+        items = [
+            LabelledTexts(x.texts, n) for x, n in zip(data.items, guessed.tolist(), strict=True)
+        ]
+        train = dataclasses.replace(data, items=items).take(
+            [index for index, n in enumerate(guessed) if sureness[index] >= least[n]]
+        )
+        _log.info(
+            "Training on the %s surer of %s guessed labels.", f"{len(train):,}", f"{len(data):,}"
+        )
+        task = task.with_labels(LabelSet("single_label", names)).with_settings(text_columns=[""])
+        task, others = self.read(task, dataclasses.replace(sources, train=None), options.data)
+        return task.with_settings(text_columns=[""]), others.replace(train=train)
 
     def read(
         self, task: ClassifyTask, sources: Sources, options: ClassifyDataOptions
@@ -219,8 +301,10 @@ class ClassifyTraining(FineTuning[ClassifyTask, ClassifyOptions, ClassifyDataOpt
         is_balanced = options.class_weights == "balanced"
         if is_balanced and not task.labels:
             raise UserError("--class_weights needs classes, but these labels are scores.")
-        if options.few_shot and (task.problem_type != "single_label" or len(examples[0].texts) > 1):
-            raise UserError("--few_shot takes single texts with one class each. Leave it out.")
+        if options.few_shot and (not task.labels or len(examples[0].texts) > 1):
+            raise UserError("--few_shot takes single texts with labels. Leave it out.")
+        if options.target_accuracy and not task.labels:
+            raise UserError("--target_accuracy needs classes, but these labels are scores.")
         sequences = task.encode(examples, title).sequences
         if options.few_shot:
             batches = _batches_by_label(sequences)
@@ -238,13 +322,39 @@ class ClassifyTraining(FineTuning[ClassifyTask, ClassifyOptions, ClassifyDataOpt
             return defaults.fit_few_shot(options, task.config, len(batches), batches.longest)
         return super().fit_defaults(task, options, batches, dev_size)
 
+    def finisher(
+        self, task: ClassifyTask, held_out: HeldOut, options: ClassifyOptions
+    ) -> Calibrator | None:
+        if not options.calibrate:
+            return None
+        judge = Judge(self, task, held_out.data, options)
+        may_cross_fit = not (options.labels or options.devices.worker)
+        return Calibrator(judge, held_out, options.target_accuracy, may_cross_fit)
+
+
+def _with_calibration(options: ClassifyOptions, model: ModelSource | None) -> ClassifyOptions:
+    """Settles whether to calibrate, and for which accuracy. A begun run keeps what it had."""
+    if not options.begun_run():  # Guessed labels would make any model look right.
+        return options.with_defaults(calibrate=not options.labels or bool(options.dev_file))
+    options = options.with_defaults(
+        target_accuracy=model and model.task_settings().get("target_accuracy")
+    )
+    calibrates = options.target_accuracy or options.begun_settings().get("calibrates")
+    return options.with_defaults(calibrate=bool(calibrates))
+
 
 def _batches_by_label(sequences: Sequences) -> LabelledBatches:
-    """Makes few-shot's batches, in which the copies of a text count as one sequence."""
+    """Makes few-shot's batches, in which the copies of a text count as one sequence.
+
+    A text with several labels is an example of each, and those with none are a class.
+    """
     texts = [sequences.token_ids[a:b].tobytes() for a, b in itertools.pairwise(sequences.starts)]
     numbers = {text: number for number, text in enumerate(texts)}
     chosen = np.array([numbers[text] for text in texts])
-    return LabelledBatches(sequences, chosen, sequences.targets.tolist())
+    if (marks := sequences.targets).ndim == 1:
+        return LabelledBatches(sequences, chosen, marks.tolist())
+    rows, labels = np.nonzero(np.column_stack([marks, ~marks.any(axis=1)]))
+    return LabelledBatches(sequences, chosen[rows], labels.tolist())
 
 
 class LogisticHead:
@@ -261,25 +371,14 @@ class LogisticHead:
 
     def fit(self, model: Any) -> names.Weights:
         """Returns the weights of the pooler and the output layer."""
-        from sklearn.linear_model import LogisticRegression
-
         config, num_labels = self._task.config, len(self._task.labels)
         centre, activation = _STRAIGHT_PARTS[config.family.pooler_activation]
         pooled = activation(_SHRINKING * self._pooler_inputs(model).astype(np.float64) + centre)
         if config.family.pools_tokens:
             pooled -= pooled.mean(axis=1, keepdims=True)
             pooled /= np.sqrt(pooled.var(axis=1, keepdims=True) + config.layer_norm_eps)
-        mean = pooled.mean(axis=0)
-        length = np.linalg.norm(pooled - mean, axis=1).mean() or 1.0
-        weighting = "balanced" if self._is_balanced else None
-        fitted = LogisticRegression(C=_INVERSE_PENALTY, class_weight=weighting, max_iter=1000)
-        fitted.fit((pooled - mean) / length, self._sequences.targets.astype(int))
-
-        # Of two classes, scikit-learn scores only the second. A class without examples never wins.
-        size, rows = config.hidden_size, fitted.classes_[-len(fitted.coef_) :]
-        kernel, bias = np.zeros((num_labels, size)), np.full(num_labels, -100.0)
-        kernel[rows], bias[fitted.classes_] = fitted.coef_ / length, 0
-        bias[rows] = fitted.intercept_ - kernel[rows] @ mean
+        size, targets = config.hidden_size, self._sequences.targets
+        kernel, bias = fit_linear_head(pooled, targets, num_labels, self._is_balanced)
         weights = {
             f"{names.POOLER}dense/kernel": _SHRINKING * np.eye(size),
             f"{names.POOLER}dense/bias": np.full(size, centre),
