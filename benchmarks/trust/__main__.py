@@ -35,8 +35,8 @@ def _split(data: Path, name: str, seed: int) -> tuple[Rows, Rows]:
 def full(data: Path, name: str, seed: int, work: Path, few_shot: bool = False) -> str:
     train, test = _split(data, name, seed)
     if few_shot:
-        by_label = map_reduce(train, lambda row: row["label"])
-        train = [row for rows in by_label.values() for row in rows[:_SHOTS]]
+        by_label = map_reduce(range(len(train)), lambda number: train[number]["label"])
+        train = [train[n] for n in sorted(n for own in by_label.values() for n in own[:_SHOTS])]
     start = time.perf_counter()
     model = bert_tf.train(
         "classify",

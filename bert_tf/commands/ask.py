@@ -12,6 +12,7 @@ from bert_tf.formats.documents import DocumentOptions
 from bert_tf.formats.questions import read_open_questions
 from bert_tf.formats.squad import Question
 from bert_tf.inference.document_index import USUAL_ANSWERS, AskingOptions, DocumentIndex
+from bert_tf.inference.explaining import printable
 from bert_tf.inference.loading import LoadOptions
 from bert_tf.inference.open_answers import DocumentAnswer, PassageHit
 from bert_tf.tasks.answer.evaluation import holds_answer, score_answers
@@ -79,7 +80,7 @@ def _as_line(answer: DocumentAnswer) -> str:
     page = f", page {answer.page}" if answer.page else ""
     place = f"{answer.id}{page}, characters {answer.start} to {answer.end}"
     remark = "  (truncated)" if answer.truncated else ""
-    return f"{answer.score:.4f}  {' '.join(answer.text.split())}  ({place}){remark}"
+    return printable(f"{answer.score:.4f}  {' '.join(answer.text.split())}  ({place}){remark}")
 
 
 def _as_json(question: Question, answers: Sequence[DocumentAnswer]) -> str:

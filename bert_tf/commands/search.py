@@ -12,6 +12,7 @@ from bert_tf.base.options import Options, PathName, group, option
 from bert_tf.formats import documents
 from bert_tf.formats.documents import DocumentOptions, Documents, read_qrels
 from bert_tf.inference.document_index import DocumentIndex, RetrievalOptions
+from bert_tf.inference.explaining import printable
 from bert_tf.inference.loading import InferenceModel, LoadOptions, open_model
 from bert_tf.inference.model import given_model
 from bert_tf.inference.searching import CrossEncoder, Index, Searcher
@@ -140,7 +141,7 @@ def search(options: SearchOptions) -> Iterator[str]:
 
 def _as_line(hit: Mapping[str, Any]) -> str:
     start, remark = " ".join(hit["text"].split())[:100], "  (truncated)" * hit["truncated"]
-    return f"{hit['score']:.4f}  {hit['id']}  {start}{remark}"
+    return printable(f"{hit['score']:.4f}  {hit['id']}  {start}{remark}")
 
 
 def _search_index(queries: Sequence[_Query], corpus: _Indexed, options: SearchOptions) -> _Found:
