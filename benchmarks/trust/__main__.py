@@ -7,11 +7,13 @@ import random
 import time
 from pathlib import Path
 
+import numpy as np
 from more_itertools import map_reduce
 from sklearn.metrics import roc_auc_score
 
 import bert_tf
 from benchmarks.embeddings.setting import MINI_LM
+from bert_tf.reports.calibration import Coverage
 
 Rows = list[dict[str, str]]
 
@@ -52,6 +54,7 @@ def full(data: Path, name: str, seed: int, work: Path, few_shot: bool = False) -
     scores = model.evaluate(test)
     names = ("accuracy", "calibration_error", "answered", "answered_accuracy")
     shown = [f"{name} {scores[f'eval_{name}']:.4f}" for name in names] + [f"{seconds:.0f} s"]
+    shown.append(f"kept in {_kept_promises(results, test)} of 100 draws")
     if name == "clinc150":
         others = model.classify((data / name / "out_of_scope.txt").read_text("utf-8").splitlines())
         is_inside = [True] * len(results) + [False] * len(others)
@@ -59,6 +62,20 @@ def full(data: Path, name: str, seed: int, work: Path, few_shot: bool = False) -
         declined = sum(each.abstained for each in others) / len(others)
         shown += [f"AUROC {auroc:.4f}", f"out of scope and declined {declined:.3f}"]
     return ", ".join(shown)
+
+
+def _kept_promises(results: list[bert_tf.Classification], test: Rows) -> int:
+    """Sets the threshold on a random third of the rows, and tries it on the others, 100 times."""
+    confidence = np.array([each.score * (each.in_scope >= 0.5) for each in results])
+    is_right = np.array([x.label == row["label"] for x, row in zip(results, test, strict=True)])
+    kept = 0
+    for seed in range(100):
+        held_out, new = np.split(np.random.default_rng(seed).permutation(len(test)), [1000])
+        inside = held_out[confidence[held_out] > 0]
+        coverage = Coverage.of(confidence[inside], is_right[inside], len(held_out))
+        if (place := coverage.widest(_TARGET)) is not None:
+            kept += is_right[new[confidence[new] >= coverage.confidence[place]]].mean() >= _TARGET
+    return int(kept)
 
 
 def few_shot(data: Path, name: str, seed: int, work: Path) -> str:
