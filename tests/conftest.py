@@ -2,6 +2,7 @@ import functools
 import gc
 import logging
 import os
+import shutil
 
 import pytest
 
@@ -99,3 +100,31 @@ def loaded(toy):
     import bert_tf
 
     return functools.cache(lambda kind, **options: bert_tf.load(toy(kind), **options))
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Playwright keeps an event loop running meanwhile, so this lasts for one module."""
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("needs chromium on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def page(browser):
+    """A tab as wide as a phone. No script may fail in it, and nothing may ask another host."""
+    page, faults = browser.new_page(viewport={"width": 360, "height": 740}), []
+
+    def refuse(route):
+        faults.append(route.request.url)
+        route.abort()
+
+    page.route(lambda url: not url.startswith(("http://127.0.0.1:", "file:")), refuse)
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("console", lambda said: "Security Policy" in said.text and faults.append(said.text))
+    yield page
+    page.close()
+    assert not faults

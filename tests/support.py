@@ -1,9 +1,11 @@
 """Paths, flags and readers that many tests share."""
 
+import contextlib
 import json
 import random
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -52,6 +54,51 @@ def finish(process, status=0):
     assert process.returncode == status, output
     assert "Traceback" not in output, output
     return output
+
+
+@contextlib.contextmanager
+def in_a_thread(service, key=None):
+    """Serves on loopback from this process, and yields the address."""
+    from bert_tf.serving import server
+
+    http = server._server_for(service, key)
+    with server._listen("127.0.0.1", 0) as listener:
+        thread = threading.Thread(target=http.run, args=([listener],))
+        address = listener.getsockname()
+        thread.start()
+        try:
+            yield address
+        finally:
+            http.should_exit = True
+            thread.join()
+
+
+def assert_follows_its_schema(client):
+    """Posts each route's example, and a bad body. Returns the routes that take posts."""
+    import jsonschema
+
+    schema = client.get("/openapi.json").json()
+    for component in schema["components"]["schemas"].values():
+        component.setdefault("additionalProperties", False)  # Every field must be described.
+    assert schema["components"]["securitySchemes"]["HTTPBearer"]["scheme"] == "bearer"
+
+    def check(content, description):
+        own = description["content"]["application/json"]["schema"]
+        assert own
+        jsonschema.validate(content, {**own, "components": schema["components"]})
+
+    posts = {path: each["post"] for path, each in schema["paths"].items() if "post" in each}
+    for path, route in posts.items():
+        assert route["security"] == [{"HTTPBearer": []}]
+        example = route["requestBody"]["content"]["application/json"]["example"]
+        check(example, route["requestBody"])
+        for body, status in ((example, 200), (7, 400 if path.startswith("/v1") else 422)):
+            answer = client.post(path, json=body)
+            assert answer.status_code == status, answer.text
+            check(answer.json(), route["responses"][str(status)])
+    for path in ("/health", "/v1/models"):
+        check(client.get(path).json(), schema["paths"][path]["get"]["responses"]["200"])
+    return set(posts)
 
 
 def read_records(*paths):

@@ -96,6 +96,8 @@ def write_toy_model(kind, folder):
     from bert_tf import BertConfig, Tokenizer, Vocabulary
     from bert_tf.checkpoints import hugging_face, names
 
+    if kind == "relations":
+        return _write_relation_model(folder)
     prefix, new_head, rows, head_config = _KINDS[kind]
     heads = [names.PRETRAINING, names.CLASSIFIER, names.TAGGER, names.READER]
     stored = read_checkpoint(ORACLE / prefix)
@@ -108,6 +110,29 @@ def write_toy_model(kind, folder):
     config = BertConfig.from_file(MODEL["bert_config_file"])
     tokenizer = Tokenizer(Vocabulary.from_file(MODEL["vocab_file"]))
     hugging_face.write(folder, weights, heads, config, tokenizer, head_config)
+    return folder
+
+
+def _write_relation_model(folder):
+    """In its view, every person knows every other."""
+    from bert_tf import BertConfig, Tokenizer, Vocabulary
+    from bert_tf.checkpoints import hugging_face
+    from bert_tf.tasks import registry
+
+    stored = read_checkpoint(ORACLE / "init/bert_model.ckpt")
+    weights = {name: array for name, array in stored.items() if name.startswith("bert/")}
+    weights["relations/output_weights"] = np.ones((2, 4 * 32), np.float32)
+    weights["relations/output_bias"] = np.array([0, 1], np.float32)
+    # The last four rows of the embeddings serve as the markers.
+    tokenizer = Tokenizer(Vocabulary(Vocabulary.from_file(MODEL["vocab_file"]).tokens[:-4]))
+    schema = {"entity_types": ["PER"], "signatures": [["PER", "PER", "knows"]]}
+    head_config = {
+        "architectures": ["BertForRelationExtraction"],
+        "id2label": {0: "no_relation", 1: "knows"},
+        "bert_tf_inputs": {"schema": schema},
+    }
+    config = BertConfig.from_file(MODEL["bert_config_file"])
+    hugging_face.write(folder, weights, registry.known_heads(), config, tokenizer, head_config)
     return folder
 
 

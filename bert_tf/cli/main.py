@@ -41,7 +41,7 @@ from bert_tf.pretraining_data import corpus, making, vocabulary
 from bert_tf.pretraining_data.options import RecordOptions
 from bert_tf.reports.evaluation import format_scores
 from bert_tf.serving import server
-from bert_tf.serving.service import ServeOptions
+from bert_tf.serving.options import ServeOptions
 from bert_tf.tasks import registry
 from bert_tf.training.options import RunOptions
 

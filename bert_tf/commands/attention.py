@@ -157,7 +157,10 @@ def encode(model: InferenceModel, texts: Sequence[str]) -> tuple[Sequences, list
         for number in sequences.token_ids[0]
     ]
     if len(shown) > (most := min(MOST_TOKENS, config.usable_positions)):
-        raise UserError(f"--text makes {len(shown)} tokens; {most} can be shown. Shorten it.")
+        flags = ("--text", "--text_pair")[: len(texts)]
+        longer = flags[len(segments[-1]) > len(segments[0])]
+        makes = f"{' and '.join(flags)} {'make' if len(texts) == 2 else 'makes'}"
+        raise UserError(f"{makes} {len(shown)} tokens; {most} can be shown. Shorten {longer}.")
     return sequences.finish(), shown
 
 

@@ -173,7 +173,7 @@ class RecordPipeline:
     """
 
     def __init__(self, options: PredictionOptions) -> None:
-        model = given_model(options.model, "model", options.loading)
+        self.model = model = given_model(options.model, "model", options.loading)
         is_loaded = isinstance(options.tagger, LoadedModel)
         on_engine = None if is_loaded else LoadOptions(engine=options.loading.engine)
         self.tagger = given_model(options.tagger, "tagger", on_engine) if options.tagger else None

@@ -1,1 +1,1 @@
-"""A model behind HTTP. Only `app` and `server.run` need the `serve` extra."""
+"""A model behind HTTP. Only `options` and `server` can be imported without the `serve` extra."""

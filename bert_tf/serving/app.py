@@ -1,127 +1,180 @@
-"""The routes, their limits and their OpenAPI schema."""
+"""Puts a service behind HTTP: its routes with their key and their errors, and its two pages."""
 
 import asyncio
-import contextlib
 import json
 import math
 import secrets
+import time
 import traceback
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from importlib import resources
 from typing import Any
 
-from fastapi import FastAPI, HTTPException, Request, Response
-from fastapi.responses import HTMLResponse
-from starlette.requests import ClientDisconnect
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+import prometheus_client
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.openapi.docs import get_swagger_ui_html
+from fastapi.responses import HTMLResponse, PlainTextResponse
+from fastapi.security import HTTPBearer
+from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
 
 import bert_tf
 from bert_tf.base.errors import UserError
 from bert_tf.base.logs import get_logger
+from bert_tf.serving import schemas
 from bert_tf.serving.batcher import QueueFullError
-from bert_tf.serving.service import Service
+from bert_tf.serving.connection import Bodies, while_connected
+from bert_tf.serving.options import KEY_VARIABLE
+from bert_tf.serving.service import Route, Service
 
 _log = get_logger(__name__)
 
-_SECONDS_FOR_HEADERS, _SECONDS_FOR_A_BODY = 10, 30
-_MOST_HEADER_BYTES = 65_536
-# All requests together may hold so many bodies of the largest size. A small one always has room.
-_LARGEST_BODIES = 16
-_SMALL_BODY_BYTES = 65_536
-_PAGE_POLICY = (
-    "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; connect-src 'self'"
-)
-_STATUSES: dict[int | str, dict[str, Any]] = {
-    401: {"description": "The API key is missing or wrong."},
-    408: {"description": "The body did not arrive in time."},
-    413: {"description": "The body is too large."},
-    422: {"description": "A record is bad, or the request is too much work."},
-    503: {"description": "The server is full, or is stopping. Try again soon."},
+_Endpoint = Callable[[Request], Awaitable[Response]]
+
+_PAGE_POLICY = "default-src 'self'; img-src 'self' data:; form-action 'none'; base-uri 'none'"
+_DOCS_POLICY = "default-src 'self' 'unsafe-inline'; img-src 'self' data:"
+_MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
+# Each status's code for OpenAI's clients, and its meaning.
+_ERRORS = {
+    400: ("invalid_request", "The body is bad, or the request is too much work."),
+    401: ("invalid_api_key", "The API key is missing or wrong."),
+    404: ("not_found", "There is no such route or model."),
+    408: ("request_timeout", "The body did not arrive in time."),
+    413: ("request_too_large", "The body is too large."),
+    422: ("invalid_request", "The body is bad, or the request is too much work."),
+    500: ("model_failed", "The model failed on this request."),
+    503: ("unavailable", "The server is full, or is stopping. Try again soon."),
 }
-
-
-class _Bodies:
-    """Reads requests' bodies, and bounds the memory of those that are arriving or waiting."""
-
-    def __init__(self, most_bytes: int) -> None:
-        self._most_bytes, self._held_bytes = most_bytes, 0
-
-    @contextlib.asynccontextmanager
-    async def holding(self, request: Request) -> AsyncIterator[bytearray]:
-        self._check_size(int(request.headers.get("Content-Length", 0)))
-        body = bytearray()
-        try:
-            await self._read_into(body, request)
-            yield body
-        finally:
-            self._held_bytes -= len(body)
-            body.clear()  # A refusal's traceback would keep it until the next garbage collection.
-
-    async def _read_into(self, body: bytearray, request: Request) -> None:
-        try:
-            async with asyncio.timeout(_SECONDS_FOR_A_BODY):
-                async for part in request.stream():
-                    body += part
-                    self._held_bytes += len(part)
-                    self._check_size(len(body))
-        except (TimeoutError, ClientDisconnect):
-            message = f"The body did not arrive in {_SECONDS_FOR_A_BODY} s."
-            raise HTTPException(408, message, {"Connection": "close"}) from None
-
-    def _check_size(self, size: int) -> None:
-        if size > self._most_bytes:
-            message = f"The body has over {self._most_bytes:,} bytes. Send it in parts."
-            raise HTTPException(413, message)
-        if size > _SMALL_BODY_BYTES and self._held_bytes > _LARGEST_BODIES * self._most_bytes:
-            raise QueueFullError
+# This only describes the key. `_check_key` checks it, so that the metrics count refusals too.
+_BEARER = HTTPBearer(description=f"The server's {KEY_VARIABLE}, if it has one.", auto_error=False)
 
 
 def make_app(service: Service, key: str | None) -> FastAPI:
-    """Returns the routes. With a `key`, those that predict ask for it."""
-    # FastAPI's own pages of documentation load their scripts from the network.
-    app = FastAPI(title="bert-tf", version=bert_tf.__version__, docs_url=None, redoc_url=None)
-    page = resources.files(__package__).joinpath("page.html").read_text("utf-8")
-    bodies = _Bodies(service.options.max_body_bytes)
+    """Returns the routes. With a `key`, all but the pages and `/health` ask for it."""
+    # Every address is relative, since a proxy may put the server under a path of its own.
+    app = FastAPI(
+        title=f"bert-tf: {service.name}",
+        version=bert_tf.__version__,
+        servers=[{"url": "."}],
+        docs_url=None,
+        redoc_url=None,
+        exception_handlers={HTTPException: _refusal},
+    )
 
-    def endpoint_for(handle: Callable[[Any, int], Awaitable[Any]]) -> Callable[[Request], Any]:
-        async def answer(request: Request) -> Response:
+    def add(path: str, respond: _Endpoint, statuses: list[int], **about: Any) -> None:
+        async def endpoint(request: Request) -> Response:
+            started = time.monotonic()
             try:
                 _check_key(request, key)
-                async with bodies.holding(request) as body:
-                    answering = handle(_parse(body), len(body))
-                    return _as_json(await _while_connected(request, answering))
+                response = await respond(request)
             except (Exception, asyncio.CancelledError) as error:
-                refusal = _refusal_for(error)
-                # FastAPI's clients read `detail`, and OpenAI's read `error`.
-                content = {"detail": refusal.detail, "error": {"message": refusal.detail}}
-                return _as_json(content, refusal.status_code, refusal.headers)
+                response = await _refusal(request, error)
+            service.metrics.count_request(path, response.status_code, time.monotonic() - started)
+            return response
 
-        return answer
+        errors: dict[int | str, dict[str, Any]] = {
+            status: {"description": _ERRORS[status][1], "model": schemas.Error}
+            for status in sorted([401, *statuses])
+        }
+        about = {"name": respond.__name__, "description": respond.__doc__, **about}
+        app.add_api_route(
+            path, endpoint, dependencies=[Depends(_BEARER)], responses=errors, **about
+        )
 
-    @app.get("/", response_class=HTMLResponse, include_in_schema=False)
-    async def show_page() -> Response:
-        return HTMLResponse(page, headers={"Content-Security-Policy": _PAGE_POLICY})
+    bodies = Bodies(service.options.max_body_bytes)
+    for route in service.routes:
+        content = {"application/json": {"schema": route.body, "example": route.example}}
+        add(
+            route.path,
+            _posting(route, bodies),
+            [_bad_input_status(route.path), 408, 413, 500, 503],
+            methods=["POST"],
+            name=route.handle.__name__,
+            description=route.handle.__doc__,
+            response_model=route.answer,
+            # FastAPI cannot describe a body that is read by hand, to stop at the limit.
+            openapi_extra={"requestBody": {"required": True, "content": content}},
+        )
 
-    @app.get("/health", responses={503: {"description": "The server is overloaded."}})
+    own = {"id": service.name, "object": "model", "created": int(time.time()), "owned_by": "you"}
+
+    async def list_models(request: Request) -> Response:
+        """Lists the one model, as OpenAI's API does."""
+        return _as_json({"object": "list", "data": [own]})
+
+    async def get_model(request: Request) -> Response:
+        if request.path_params["name"] != service.name:
+            raise HTTPException(404, f"This server's one model is {service.name}.")
+        return _as_json(own)
+
+    async def metrics(request: Request) -> Response:
+        """Counts requests, their delay, the queue and the batches, for Prometheus."""
+        counts = prometheus_client.generate_latest(service.metrics.registry)
+        return Response(counts, media_type=prometheus_client.CONTENT_TYPE_LATEST)
+
+    add("/v1/models", list_models, [], response_model=schemas.Models)
+    add("/v1/models/{name:path}", get_model, [404], include_in_schema=False)
+    add("/metrics", metrics, [], response_class=PlainTextResponse)
+
+    overloaded = {"description": "The server is overloaded.", "model": schemas.Health}
+
+    @app.get("/health", response_model=schemas.Health, responses={503: overloaded})
     async def health() -> Response:
         """Says whether a small request would be answered soon, and which fields a record needs."""
         health = {**service.health(), "needs_key": bool(key)}
         return _as_json(health, 200 if health["status"] == "ok" else 503)
 
-    for path, handle, schema in service.routes:
-        app.post(
-            path,
-            name=handle.__name__,
-            description=handle.__doc__,
-            responses=_STATUSES,
-            openapi_extra=_taking(schema),
-        )(endpoint_for(handle))
+    _add_pages(app, service, bool(key))
     return app
 
 
-def _taking(schema: dict[str, Any]) -> dict[str, Any]:
-    """Describes a body for OpenAPI, since the routes read theirs by hand, to stop at the limit."""
-    return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
+def _add_pages(app: FastAPI, service: Service, needs_key: bool) -> None:
+    """Adds the page for trying the model, and the one for its API. Neither needs a network."""
+    model = {
+        "name": service.name,
+        "task": service.task,
+        "fields": service.fields,
+        "optionalFields": service.optional_fields,
+        "sample": service.sample,
+        "routes": [route.path for route in service.routes],
+        "needsKey": needs_key,
+    }
+    folder = resources.files(__package__) / "page"
+    parts = {file.name: file.read_text("utf-8") for file in folder.iterdir()}
+    parts["model.js"] = f"export default {json.dumps(model)};"
+
+    @app.get("/", include_in_schema=False)
+    async def page() -> Response:
+        return HTMLResponse(parts["index.html"], headers={"Content-Security-Policy": _PAGE_POLICY})
+
+    @app.get("/page/{name}", include_in_schema=False)
+    async def page_part(name: str) -> Response:
+        if name not in parts:
+            raise HTTPException(404)
+        return Response(parts[name], media_type=_MEDIA_TYPES[name.rpartition(".")[2]])
+
+    app.mount("/swagger", StaticFiles(packages=[("fastapi_offline", "static")]))
+
+    @app.get("/docs", include_in_schema=False)
+    async def docs() -> Response:
+        response = get_swagger_ui_html(
+            openapi_url="openapi.json",
+            title="bert-tf's API",
+            swagger_js_url="swagger/swagger-ui-bundle.js",
+            swagger_css_url="swagger/swagger-ui.css",
+            swagger_favicon_url="data:,",
+            swagger_ui_parameters={"tryItOutEnabled": True},
+        )
+        response.headers["Content-Security-Policy"] = _DOCS_POLICY
+        return response
+
+
+def _posting(route: Route, bodies: Bodies) -> _Endpoint:
+    async def respond(request: Request) -> Response:
+        async with bodies.holding(request) as body:
+            return _as_json(await while_connected(request, route.handle(_parse(body), len(body))))
+
+    return respond
 
 
 def _check_key(request: Request, key: str | None) -> None:
@@ -133,87 +186,56 @@ def _check_key(request: Request, key: str | None) -> None:
         raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
 
 
-async def _while_connected(request: Request, answering: Awaitable[Any]) -> Any:
-    """Awaits the answer, and cancels it if the client leaves: nothing else can follow the body."""
-    answer, leaving = asyncio.ensure_future(answering), asyncio.ensure_future(request.receive())
-    leaving.add_done_callback(lambda _: answer.cancel())
-    try:
-        return await answer
-    finally:
-        leaving.cancel()
-
-
 def _parse(body: bytearray) -> Any:
     try:
         return json.loads(body, strict=False, parse_constant=_finite, parse_float=_finite)
+    except UserError:
+        raise
     except (ValueError, RecursionError) as error:
         reason = getattr(error, "msg", "it is not UTF-8, or too deep")
-        raise HTTPException(422, f"The body is not valid JSON ({reason}).") from None
+        raise UserError(f"The body is not valid JSON ({reason}).") from None
 
 
 def _finite(spelling: str) -> float:
     """Refuses NaN and 1e999, which Python reads but could not send back as JSON."""
     if not math.isfinite(number := float(spelling)):
-        raise HTTPException(422, "The body has a number that is not finite.")
+        raise UserError("The body has a number that is not finite.")
     return number
 
 
-def _refusal_for(error: BaseException) -> HTTPException:
-    """Returns the status and the message with which a failed request is answered."""
+def _bad_input_status(path: str) -> int:
+    """Returns 400 where the API is that of OpenAI or Cohere, whose clients expect it."""
+    return 400 if path.startswith("/v1/") else 422
+
+
+async def _refusal(request: Request, error: BaseException) -> Response:
+    """Returns the answer to a request that has failed."""
+    refusal = _as_http_error(error, request.scope["path"])
+    status, message = refusal.status_code, refusal.detail
+    reason = {
+        "message": message,
+        "type": "invalid_request_error" if status < 500 else "server_error",
+        "param": error.field if isinstance(error, schemas.FieldError) else None,
+        "code": _ERRORS.get(status, _ERRORS[400])[0],
+    }
+    return _as_json({"detail": message, "error": reason}, status, refusal.headers)
+
+
+def _as_http_error(error: BaseException, path: str) -> HTTPException:
     if isinstance(error, HTTPException):
         return error
     if isinstance(error, UserError):
-        return HTTPException(422, error.shell_message)
+        return HTTPException(_bad_input_status(path), error.shell_message)
     if isinstance(error, QueueFullError):
         return HTTPException(503, "The queue is full. Try again soon.", {"Retry-After": "1"})
-    if isinstance(error, asyncio.CancelledError):  # Or the client has left, and reads nothing.
+    if isinstance(error, asyncio.CancelledError):
         return HTTPException(503, "The server is stopping.", {"Retry-After": "1"})
     # An exception's message may quote a user's text, so only its class and its place are logged.
     place = "".join(traceback.format_tb(error.__traceback__))
     _log.error("A request failed with %s:\n%s", type(error).__name__, place)
-    return HTTPException(500, "The model failed on this request.")
+    return HTTPException(500, _ERRORS[500][1])
 
 
 def _as_json(content: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
     body = json.dumps(content, ensure_ascii=False).encode(errors="backslashreplace")
     return Response(body, status, headers, "application/json")
-
-
-class Connection(HttpToolsProtocol):
-    """An HTTP connection that closes if a request's headers come too slowly or are too large.
-
-    uvicorn has no setting for either. Its timer for idle connections starts only after an answer,
-    and any byte stops it.
-    """
-
-    _timer: asyncio.TimerHandle
-    _header_bytes: int | None = None  # None outside the headers.
-
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        self._timer = self.loop.call_later(_SECONDS_FOR_HEADERS, transport.close)
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._timer.cancel()
-        super().connection_lost(exc)
-
-    def data_received(self, data: bytes) -> None:
-        super().data_received(data)
-        if self._header_bytes is not None:
-            self._header_bytes += len(data)
-            if self._header_bytes > _MOST_HEADER_BYTES:
-                self.transport.close()
-
-    def on_message_begin(self) -> None:
-        self._header_bytes = 0
-        super().on_message_begin()
-
-    def on_headers_complete(self) -> None:
-        self._header_bytes = None
-        self._timer.cancel()
-        super().on_headers_complete()
-
-    def on_response_complete(self) -> None:
-        if not self.pipeline:  # This also ends an upload that goes on after its refusal.
-            self._timer = self.loop.call_later(_SECONDS_FOR_HEADERS, self.transport.close)
-        super().on_response_complete()

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from bert_tf.batching import sequences
+from bert_tf.serving.metrics import Metrics
 
 # Gives an answer for each of several requests' contents.
 _Predict = Callable[[Sequence[Any]], list[Any]]
@@ -30,13 +31,16 @@ class Batcher:
     fit, and moves on as soon as it turns out to be too large.
     """
 
-    def __init__(self, predict: _Predict, max_queue: int, max_tokens: int) -> None:
+    def __init__(
+        self, predict: _Predict, max_queue: int, max_tokens: int, metrics: Metrics
+    ) -> None:
         first, *others = *(size for size in _LANE_TOKENS if size < max_tokens), max_tokens
-        self._lanes = [_Lane(predict, first, _SHARED_RECORDS)]
-        self._lanes += [_Lane(predict, size, shared_records=0) for size in others]
+        self._lanes = [_Lane(predict, first, _SHARED_RECORDS, metrics)]
+        self._lanes += [_Lane(predict, size, 0, metrics) for size in others]
         self._max_queue = max_queue
         # The records that have been accepted, and whose clients still wait.
         self.queued = 0
+        metrics.queued_records.set_function(lambda: self.queued)
 
     @property
     def is_overloaded(self) -> bool:
@@ -78,8 +82,11 @@ class _Lane:
     for nothing, and batches grow with the load.
     """
 
-    def __init__(self, predict: _Predict, tokens: int, shared_records: int) -> None:
+    def __init__(
+        self, predict: _Predict, tokens: int, shared_records: int, metrics: Metrics
+    ) -> None:
         self._predict, self.tokens, self._shared_records = predict, tokens, shared_records
+        self._metrics = metrics
         self._thread = ThreadPoolExecutor(1, "model")
         self._requests: list[_Request] = []  # Those whose clients wait, the oldest first.
         self._worker: asyncio.Task[None] | None = None
@@ -115,6 +122,7 @@ class _Lane:
 
     async def _run(self, requests: Sequence[_Request]) -> None:
         loop = asyncio.get_running_loop()
+        waits = [time.monotonic() - request.arrival for request in requests]
         try:
             answers = await loop.run_in_executor(self._thread, self._call, requests)
         except Exception as error:
@@ -125,6 +133,7 @@ class _Lane:
             elif not requests[0].answer.done():
                 requests[0].answer.set_exception(error)
             return
+        self._metrics.count_batch(self.tokens, sum(each.records for each in requests), waits)
         for request, answer in zip(requests, answers, strict=True):
             if not request.answer.done():
                 request.answer.set_result(answer)

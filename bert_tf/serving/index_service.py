@@ -1,26 +1,23 @@
 """What the routes of `serve --index` do, apart from HTTP."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable
 from typing import Any
 
-from bert_tf.base.errors import UserError
-from bert_tf.inference.document_index import (
-    USUAL_ANSWERS,
-    USUAL_HITS,
-    AskingOptions,
-    DocumentIndex,
+from bert_tf.inference.document_index import AskingOptions, DocumentIndex
+from bert_tf.serving.options import ServeOptions
+from bert_tf.serving.schemas import (
+    Answers,
+    AskRequest,
+    FieldError,
+    Hits,
+    IndexRequest,
+    SearchRequest,
 )
-from bert_tf.inference.model import check_top_k
-from bert_tf.serving.service import STRING, Route, ServeOptions, Service, object_of
+from bert_tf.serving.service import Route, Service, public_name
 
-_SAMPLE = "Who lives in Oslo?"
-_FOR_BOTH = {
-    "top_k": {"type": "integer", "minimum": 1},
-    "where": {"type": "object"},
-    "mode": {"enum": ["hybrid", "keyword", "vector"]},
-}
-_FOR_ASKING = {"min_score": {"type": "number", "minimum": 0, "maximum": 1}}
+_SAMPLE = "Who lives in London?"
 
 
 class IndexService(Service):
@@ -32,55 +29,51 @@ class IndexService(Service):
         self._index = DocumentIndex(
             options.index, options.prediction.model, options.prediction.loading
         )
-        self.task, self.fields = "search", ["query"]
+        self.name = public_name(os.fspath(options.index))
+        self.task, self.sample = "search", {"query": _SAMPLE}
         self.routes = [
-            Route("/search", self.search, object_of({"query": STRING, **_FOR_BOTH}, ["query"]))
+            Route("/search", self.search, SearchRequest.model_json_schema(), self.sample, Hits)
         ]
         if options.asking.reader:
-            self.task, self.fields = "ask", ["question"]
-            schema = object_of({"question": STRING, **_FOR_BOTH, **_FOR_ASKING}, self.fields)
-            self.routes.append(Route("/ask", self.ask, schema))
+            self.task, self.sample = "ask", {"question": _SAMPLE}
+            self.routes.append(
+                Route("/ask", self.ask, AskRequest.model_json_schema(), self.sample, Answers)
+            )
+        self.fields = list(self.sample)
 
     def warm_up(self) -> None:
         self._index.find(_SAMPLE, 1, self.options.asking.retrieval)
         if self.options.asking.reader:
             self._index.answer(_SAMPLE, self.options.asking)
 
-    async def search(self, request: Any, body_bytes: int) -> Any:
+    async def search(self, content: Any, body_bytes: int) -> Any:
         """Gives the passages that best match a query."""
-        query, top_k, options = self._checked(request, "query", USUAL_HITS, _FOR_BOTH)
+        request = SearchRequest.of(content)
+        options = self._options_for(request, "query").retrieval
         hits = await self._run(
-            lambda: self._index.find(query, top_k, options.retrieval), body_bytes
+            lambda: self._index.find(request.query, request.top_k, options), body_bytes
         )
         return {"hits": list(map(dataclasses.asdict, hits))}
 
-    async def ask(self, request: Any, body_bytes: int) -> Any:
+    async def ask(self, content: Any, body_bytes: int) -> Any:
         """Gives the answers to a question, the best first. The list is empty if none is found."""
-        known = _FOR_BOTH | _FOR_ASKING
-        question, top_k, options = self._checked(request, "question", USUAL_ANSWERS, known)
-        answers, _ = await self._run(lambda: self._index.answer(question, options), body_bytes)
-        return {"answers": list(map(dataclasses.asdict, answers[:top_k]))}
+        request = AskRequest.of(content)
+        options = self._options_for(request, "question")
+        answers, _ = await self._run(
+            lambda: self._index.answer(request.question, options), body_bytes
+        )
+        return {"answers": list(map(dataclasses.asdict, answers[: request.top_k]))}
 
-    def _checked(
-        self, request: Any, field: str, usual_top_k: int, known: dict[str, Any]
-    ) -> tuple[str, int, AskingOptions]:
-        """Returns a request's text, its `top_k`, and our options with its own."""
-        if not (isinstance(request, dict) and isinstance(text := request.get(field), str)):
-            raise UserError(f'The body must be a JSON object such as {{"{field}": "..."}}.')
-        if unknown := sorted(request.keys() - {field, *known}):
-            raise UserError(f"The body has a field {unknown[0]!r}. It may have {', '.join(known)}.")
-        self.check_length(len(text), f"The {field}")
-        own = {name: request[name] for name in request.keys() - {field}}
-        check_top_k(top_k := own.pop("top_k", usual_top_k))
-        if top_k > self.options.max_texts:
-            raise UserError(f"top_k may be at most {self.options.max_texts:,}.")
-        return text, top_k, AskingOptions.from_arguments(self.options.asking.arguments() | own)
+    def _options_for(self, request: IndexRequest, text_field: str) -> AskingOptions:
+        """Checks a request against the limits, and returns our options with its own."""
+        own = {name: value for name, value in request if value is not None}
+        self.check_length(len(own.pop(text_field)), f"The {text_field}", text_field)
+        if own.pop("top_k") > self.options.max_texts:
+            raise FieldError(f"top_k may be at most {self.options.max_texts:,}.", "top_k")
+        return AskingOptions.from_arguments(self.options.asking.arguments() | own)
 
     async def _run(self, job: Callable[[], Any], body_bytes: int) -> Any:
         # A request that reranks would fill the first lane, only to start again in the next.
         retrieval = self.options.asking.retrieval
         tokens = retrieval.rerank_depth * self._index.passage_length if retrieval.reranker else 0
         return await self.answer(job, 1, body_bytes, min(tokens, self.options.max_tokens))
-
-    def _predict(self, jobs: Sequence[Callable[[], Any]]) -> list[Any]:
-        return [job() for job in jobs]

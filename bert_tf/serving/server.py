@@ -10,22 +10,27 @@ from typing import TYPE_CHECKING
 
 from bert_tf.base import logs, startup
 from bert_tf.base.errors import StoppedBySignal, UserError
-from bert_tf.serving.index_service import IndexService
-from bert_tf.serving.service import KEY_VARIABLE, ModelService, ServeOptions, Service
+from bert_tf.serving.options import KEY_VARIABLE, ServeOptions
 
 if TYPE_CHECKING:
     import uvicorn
 
+    from bert_tf.serving.service import Service
+
 _log = logs.get_logger(__name__)
 
+_EXTRA = ("fastapi", "fastapi_offline", "httptools", "prometheus_client", "uvicorn")
 _BACKLOG = 2048
 _SECONDS_TO_TAKE_AN_ANSWER = 30
 
 
 def run(options: ServeOptions) -> None:
     """Serves until SIGTERM or Ctrl-C. The port is taken before the model is read."""
-    if not all(map(importlib.util.find_spec, ("fastapi", "uvicorn", "httptools"))):
-        raise UserError("serve needs three more packages: pip install fastapi uvicorn httptools")
+    if not all(map(importlib.util.find_spec, _EXTRA)):
+        raise UserError("serve needs more packages. In bert-tf's folder: pip install '.[serve]'")
+    from bert_tf.serving.index_service import IndexService
+    from bert_tf.serving.model_service import ModelService
+
     key = os.environ.get(KEY_VARIABLE)
     if key is not None and not key.strip():
         raise UserError(f"{KEY_VARIABLE} is set but empty. Give it a key, or unset it.")
@@ -54,10 +59,11 @@ def run(options: ServeOptions) -> None:
         os._exit(0)  # Python would wait for the batch, and one that generates can take minutes.
 
 
-def _server_for(service: Service, key: str | None) -> "uvicorn.Server":
+def _server_for(service: "Service", key: str | None) -> "uvicorn.Server":
     import uvicorn
 
-    from bert_tf.serving.app import Connection, make_app
+    from bert_tf.serving.app import make_app
+    from bert_tf.serving.connection import Connection
 
     config = uvicorn.Config(
         make_app(service, key),

@@ -69,6 +69,11 @@ class Task(abc.ABC):
     extra_inputs: ClassVar[tuple[str, ...]] = ()
     # What `predict` calls an example's texts. A task with two takes pairs.
     text_fields: ClassVar[tuple[str, ...]] = ("text",)
+    # An example's texts, with which a server warms up, and which its page offers.
+    sample: ClassVar[Texts] = (
+        "Ada Lovelace met Charles Babbage in London, and loved his engine.",
+        "The two were in England.",
+    )
     default_long_text: ClassVar[LongText] = "whole"
     # Whether `config.json` names it as the model's `finetuning_task`.
     is_fine_tuned: ClassVar[bool] = True
@@ -254,6 +259,11 @@ class Task(abc.ABC):
 
     def as_json(self, result: Any) -> dict[str, Any]:
         return dataclasses.asdict(result)
+
+    @property
+    def json_types(self) -> Mapping[str, Any]:
+        """The type of each field that `as_json` gives, for the server's schema."""
+        return {}
 
     # The stored model.
 

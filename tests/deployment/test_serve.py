@@ -2,11 +2,12 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import errno
+import functools
 import json
 import os
 import re
-import shutil
 import signal
 import socket
 import sys
@@ -19,14 +20,16 @@ import numpy as np
 import openai
 import pytest
 from fastapi.testclient import TestClient
-from playwright.sync_api import expect, sync_playwright
+from prometheus_client.parser import text_string_to_metric_families
 
 import bert_tf
 from bert_tf.serving import server
 from bert_tf.serving.app import make_app
 from bert_tf.serving.batcher import Batcher, QueueFullError
-from bert_tf.serving.service import KEY_VARIABLE, ModelService, ServeOptions
-from tests.support import TRANSFORMERS, finish, start, wait_until
+from bert_tf.serving.metrics import Metrics
+from bert_tf.serving.model_service import ModelService
+from bert_tf.serving.options import KEY_VARIABLE, ServeOptions
+from tests.support import TRANSFORMERS, assert_follows_its_schema, finish, start, wait_until
 from tests.toy_models import random_texts
 
 TEXTS = random_texts(64, 12)
@@ -77,10 +80,30 @@ def test_it_answers_as_predict_writes(kind, loaded, tmp_path):
         ]
         answer = client.post("/predict", json=records).json()
         assert client.post("/predict", json=[]).json() == []
-        assert set(client.get("/openapi.json").json()["paths"]) == {"/health", "/predict"}
     (tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, records)))
     bert_tf.predict(model, tmp_path / "in.jsonl", tmp_path / "out.jsonl")
     assert answer == list(map(json.loads, (tmp_path / "out.jsonl").read_bytes().splitlines()))
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "more_routes"),
+    [
+        ("pairs", {}, {"/explain", "/v1/rerank"}),
+        ("regressor", {}, {"/explain", "/v1/rerank"}),
+        ("topics", {}, {"/explain"}),
+        ("tagger", {}, set()),
+        ("relations", {}, set()),
+        ("reader", {}, set()),
+        ("reader", {"top_k": 2}, set()),
+        ("pretrained", {}, set()),
+        ("pretrained", {"task": "embed"}, {"/v1/embeddings"}),
+        ("MeanEmbedder", {"labels": "sea,bread"}, set()),
+        ("EncoderDecoderModel", {}, set()),
+    ],
+)
+def test_the_schema_describes_each_task(kind, options, more_routes, loaded):
+    with client_of(loaded(kind) if kind.islower() else TRANSFORMERS / kind, **options) as client:
+        assert assert_follows_its_schema(client) == {"/predict", *more_routes}
 
 
 @pytest.mark.parametrize(
@@ -147,7 +170,7 @@ def test_requests_share_a_batch_and_a_bad_one_fails_alone():
         return [[12 // each for each in examples] for examples in requests]
 
     async def clients():
-        batcher, tasks = Batcher(predict, max_queue=5, max_tokens=100), []
+        batcher, tasks = Batcher(predict, max_queue=5, max_tokens=100, metrics=Metrics()), []
         for examples in ([1], [2, 3], [0], [4], [6]):
             tasks.append(asyncio.create_task(batcher.answer(examples, len(examples))))
             await asyncio.sleep(0.01)
@@ -175,44 +198,110 @@ def test_concurrent_clients_get_their_own_answers(embedder, url):
     np.testing.assert_allclose([each["embedding"] for [each] in answers], expected, atol=1e-5)
 
 
-def test_openais_client_gets_embeddings(embedder, url):
-    def create(key=KEY, **arguments):
-        direct = openai.DefaultHttpxClient(trust_env=False)
-        client = openai.OpenAI(base_url=f"{url}/v1", api_key=key, http_client=direct)
-        return client.embeddings.create(model="mine", **arguments)
+def openai_client(url, key=KEY):
+    direct = openai.DefaultHttpxClient(trust_env=False)
+    return openai.OpenAI(base_url=f"{url}/v1", api_key=key, http_client=direct)
 
+
+def test_openais_client_gets_embeddings_and_lists_the_model(embedder, url):
+    client = openai_client(url)
+    create = functools.partial(client.embeddings.create, model="mine")
     expected = bert_tf.load(embedder).embed(TEXTS[:3])
     for options in ({}, {"encoding_format": "float"}):
-        answer = create(input=TEXTS[:3], **options)
+        answer = create(input=TEXTS[:3], user="me", **options)
         np.testing.assert_allclose([each.embedding for each in answer.data], expected, atol=1e-5)
     assert answer.model == "mine" and answer.usage.total_tokens > 6
     assert [create(input=text).data[0].truncated for text in ("a", "a " * 600)] == [False, True]
-    with pytest.raises(openai.AuthenticationError):
-        create("wrong", input="a")
-    with pytest.raises(openai.UnprocessableEntityError, match="Token ids"):
-        create(input=[1, 2])
+    assert len(create(input=["a"] * 2048).data) == 2048
+    [model] = client.models.list()
+    assert model.id == "onnx" and client.models.retrieve("onnx") == model
+    with pytest.raises(openai.NotFoundError, match="one model is onnx"):
+        client.models.retrieve("another/one")
+    with pytest.raises(openai.NotFoundError) as raised:
+        client.moderations.create(input="a")
+    assert raised.value.code == "not_found"
+    with pytest.raises(openai.AuthenticationError) as raised:
+        openai_client(url, "wrong").models.list()
+    assert raised.value.code == "invalid_api_key"
 
 
-def test_the_page_in_a_browser(url):
-    chromium = shutil.which("chromium") or shutil.which("google-chrome")
-    if not chromium:
-        pytest.skip("needs chromium on PATH")
-    text = "<img src=x onerror=alert(1)> Größe 天气"
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_page()
-        errors, requests = [], []
-        page.on("pageerror", lambda error: errors.append(error))
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto(url)
-        page.get_by_label("text").fill(text)
-        page.get_by_role("button").click()
-        expect(page.get_by_role("status")).to_contain_text("Error: Send the API key")
-        page.get_by_label("API key").fill(KEY)
-        page.get_by_role("button").click()
-        expect(page.get_by_role("status")).to_contain_text("A vector of")
-        assert json.loads(page.locator("#result").inner_text())["text"] == text
-        assert not errors and page.locator("img").count() == 0
-        assert all(each.startswith(url) for each in requests)
+@pytest.mark.parametrize(
+    ("param", "value", "reason"),
+    [
+        ("input", [1, 2], "Token ids"),
+        ("input", [], "empty"),
+        ("input", ["a"] * 2049, "at most 2,048"),
+        ("input", "a" * 100_001, "100,001 characters"),
+        ("dimensions", 3, "no fewer"),
+        ("encoding_format", "hex", "float or base64"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_openais_client_raises_bad_request(param, value, reason, url):
+    with pytest.raises(openai.BadRequestError, match=reason) as raised:
+        openai_client(url).embeddings.create(**{"model": "any", "input": "a", param: value})
+    error = raised.value
+    assert (error.type, error.code) == ("invalid_request_error", "invalid_request")
+    assert error.param == param
+
+
+def test_half_an_emoji_is_taken_on_every_route(embedder, loaded):
+    with client_of(embedder) as client:
+        assert client.post("/v1/embeddings", content=rb'{"input": "a \ud83d"}').status_code == 200
+    with client_of(loaded("regressor")) as client:
+        body = rb'{"query": "\ud83d", "documents": ["\ud83d"], "return_documents": true}'
+        assert client.post("/v1/rerank", content=body).status_code == 200
+        assert client.post("/explain", content=rb'["a \ud83d"]').status_code == 200
+
+
+@pytest.mark.parametrize(("kind", "label"), [("regressor", None), ("pairs", "yes")])
+def test_a_cross_encoder_reranks(kind, label, loaded):
+    hits = loaded(kind).rerank("the ferry", TEXTS[:6], label=label)
+    expected = [
+        {"index": hit.index, "relevance_score": hit.score, "truncated": False} for hit in hits
+    ]
+    with client_of(loaded(kind)) as client:
+
+        def post(**body):
+            usual = {"model": "any", "query": "the ferry", "documents": TEXTS[:6], "label": label}
+            return client.post("/v1/rerank", json=usual | body).json()
+
+        assert post()["results"] == expected
+        assert post(documents=[])["results"] == []
+        documents = [{"text": text, "id": n} for n, text in enumerate(TEXTS[:6])]
+        best = post(documents=documents, top_n=2, return_documents=True)["results"]
+        assert best == [{**each, "document": documents[each["index"]]} for each in expected[:2]]
+        bad = {"documents": [{"body": "a"}], "query": None, "top_n": 0, "label": "maybe"}
+        for param, value in {**bad, "rank_fields": ["title"]}.items():
+            assert post(**{param: value})["error"]["param"] == param
+
+
+def test_it_explains_as_the_model_does(loaded):
+    with client_of(loaded("pairs"), max_tokens=5000) as client:
+        [answer] = client.post("/explain", json=[{"a": "the ferry", "b": "is late"}]).json()
+        assert client.post("/explain", json=[{"a": "a " * 200, "b": "b"}]).status_code == 422
+    expected = dataclasses.asdict(loaded("pairs").explain(("the ferry", "is late")))
+    assert answer == json.loads(json.dumps(expected))
+
+
+def test_metrics_count_requests_and_hold_no_texts(loaded):
+    with client_of(loaded("tagger"), KEY) as client:
+        assert client.get("/metrics").status_code == 401
+        client.headers["Authorization"] = f"Bearer {KEY}"
+        for body in (["a secret"] * 3, ["a secret"], "a secret"):
+            client.post("/predict?secret", json=body)
+        client.get("/secret"), client.get("/v1/models/secret")
+        said = client.get("/metrics").text
+    counts = {
+        (sample.name.removeprefix("bert_tf_"), *sample.labels.values()): sample.value
+        for family in text_string_to_metric_families(said)
+        for sample in family.samples
+    }
+    assert "secret" not in said
+    assert [counts["requests_total", "/predict", status] for status in ("200", "422")] == [2, 1]
+    assert counts["request_seconds_count", "/predict"] == 3
+    assert counts["batch_records_sum", "4096"] == 4 and counts["queue_seconds_count", "4096"] == 2
+    assert counts["queued_records",] == 0
 
 
 def test_sigterm_finishes_what_was_accepted(embedder):

@@ -14,25 +14,21 @@ import threading
 from unittest import mock
 
 import httpx2
-import numpy as np
 import psutil
 import pytest
 
 import bert_tf
-from bert_tf import BertConfig, Tokenizer, Vocabulary
 from bert_tf.batching import sequences
-from bert_tf.checkpoints import hugging_face
 from bert_tf.runtime.runner import EngineRunner, Runner
-from bert_tf.serving import app, batcher, server
-from bert_tf.serving.service import ModelService, ServeOptions
-from bert_tf.tasks import registry
+from bert_tf.serving import batcher, connection
+from bert_tf.serving.metrics import Metrics
+from bert_tf.serving.model_service import ModelService
+from bert_tf.serving.options import ServeOptions
 from tests.support import (
-    MODEL,
-    ORACLE,
     ROOT,
     TRANSFORMERS,
     finish,
-    read_checkpoint,
+    in_a_thread,
     start,
     wait_until,
 )
@@ -57,17 +53,10 @@ class Served:
 @contextlib.contextmanager
 def serving(model, **options):
     service = ModelService(ServeOptions.from_arguments(options, model=model))
-    http = server._server_for(service, None)
-    with server._listen("127.0.0.1", 0) as listener:
-        served = Served(service, listener.getsockname())
-        thread = threading.Thread(target=http.run, args=([listener],))
-        thread.start()
-        try:
-            with served.client:
-                yield served
-        finally:
-            http.should_exit = True
-            thread.join()
+    with in_a_thread(service) as address:
+        served = Served(service, address)
+        with served.client:
+            yield served
 
 
 def send(address, data):
@@ -95,27 +84,9 @@ def read_until_closed(sock):
 
 
 @pytest.fixture(scope="module")
-def models(loaded, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("relations")
-    stored = read_checkpoint(ORACLE / "init/bert_model.ckpt")
-    weights = {name: array for name, array in stored.items() if name.startswith("bert/")}
-    weights["relations/output_weights"] = np.ones((2, 4 * 32), np.float32)
-    weights["relations/output_bias"] = np.zeros(2, np.float32)
-    # The last four rows of the embeddings serve as the markers.
-    tokenizer = Tokenizer(Vocabulary(Vocabulary.from_file(MODEL["vocab_file"]).tokens[:-4]))
-    schema = {"entity_types": ["PER"], "signatures": [["PER", "PER", "knows"]]}
-    head_config = {
-        "architectures": ["BertForRelationExtraction"],
-        "id2label": {0: "no_relation", 1: "knows"},
-        "bert_tf_inputs": {"schema": schema},
-    }
-    config = BertConfig.from_file(MODEL["bert_config_file"])
-    hugging_face.write(folder, weights, registry.known_heads(), config, tokenizer, head_config)
-    others = {
-        "relations": bert_tf.load(folder),
-        "generator": bert_tf.load(TRANSFORMERS / "EncoderDecoderModel", num_beams=200),
-    }
-    return lambda kind: others.get(kind) or loaded(kind)
+def models(loaded):
+    generator = bert_tf.load(TRANSFORMERS / "EncoderDecoderModel", num_beams=200)
+    return lambda kind: generator if kind == "generator" else loaded(kind)
 
 
 def with_entities(count, label="PER"):
@@ -158,7 +129,7 @@ def test_a_request_that_fits_is_not_refused_for_the_work_of_others():
         return sizes
 
     async def clients():
-        lanes = batcher.Batcher(predict, max_queue=100, max_tokens=40_000)
+        lanes = batcher.Batcher(predict, max_queue=100, max_tokens=40_000, metrics=Metrics())
         calls = (lanes.answer(size, records=1) for size in sizes)
         return await asyncio.gather(*calls, return_exceptions=True)
 
@@ -235,8 +206,8 @@ def test_health_says_when_small_requests_wait_and_one_that_left_never_runs(loade
     ids=["silent", "in its headers", "in its second headers", "in its body", "after a refusal"],
 )
 def test_a_client_that_stalls_is_closed(sent, then, statuses, loaded, monkeypatch):
-    monkeypatch.setattr(app, "_SECONDS_FOR_HEADERS", 0.5)
-    monkeypatch.setattr(app, "_SECONDS_FOR_A_BODY", 0.2)
+    monkeypatch.setattr(connection, "_SECONDS_FOR_HEADERS", 0.5)
+    monkeypatch.setattr(connection, "_SECONDS_FOR_A_BODY", 0.2)
     with serving(loaded("topics")) as served:
         sock = send(served.address, sent)
         if then:
@@ -246,7 +217,7 @@ def test_a_client_that_stalls_is_closed(sent, then, statuses, loaded, monkeypatc
 
 
 def test_headers_without_end_are_not_kept(loaded, monkeypatch):
-    monkeypatch.setattr(app, "_SECONDS_FOR_HEADERS", 600)
+    monkeypatch.setattr(connection, "_SECONDS_FOR_HEADERS", 600)
     with serving(loaded("topics")) as served:
         assert not read_until_closed(send(served.address, b"GET / HTTP/1.1\r\nA: " + b"a" * 10**6))
 

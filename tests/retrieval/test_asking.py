@@ -16,8 +16,9 @@ from bert_tf.inference import open_answers
 from bert_tf.retrieval import ranking
 from bert_tf.serving.app import make_app
 from bert_tf.serving.index_service import IndexService
-from bert_tf.serving.service import ServeOptions
+from bert_tf.serving.options import ServeOptions
 from bert_tf.tasks.answer.task import Answer, Candidate, Ranking
+from tests.support import assert_follows_its_schema
 from tests.toy_models import random_texts
 
 ODD = "x' OR 1=1 -- \\ \" % _ \0 😀"
@@ -248,7 +249,7 @@ def test_the_server_searches_and_asks(folder, index, loaded, reader):
             assert client.post("/ask", json={"question": "?", **bad}).status_code == 422
         assert client.post("/search", json=["?"]).status_code == 422
         assert client.post("/ask", json={}, headers={"Authorization": ""}).status_code == 401
-        assert set(client.get("/openapi.json").json()["paths"]) == {"/health", "/search", "/ask"}
+        assert assert_follows_its_schema(client) == {"/search", "/ask"}
     with pytest.raises(UserError, match="`reader` needs `index`"):
         ServeOptions.from_arguments({"model": "any", "reader": "any"})
 

@@ -10,6 +10,7 @@ import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from types import GenericAlias
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
@@ -148,6 +149,7 @@ class AnswerTask(Task):
     method, title = "answer", "question answering"
     head = names.READER
     text_fields = ("question", "context")
+    sample = ("Where did Ada meet Charles Babbage?", Task.sample[0])
     objectives = (SpanCrossEntropy(),)
     output_kind = "answer"
 
@@ -293,6 +295,13 @@ class AnswerTask(Task):
             return {**self.as_json(result[0]), "best_answers": list(map(self.as_json, result))}
         fields = dataclasses.asdict(result)
         return {"answer": fields.pop("text"), **fields}
+
+    @property
+    def json_types(self) -> dict[str, Any]:
+        types = dict(Answer.__annotations__)
+        types = {"answer": types.pop("text"), **types}
+        listed = GenericAlias(list, dataclasses.make_dataclass("RankedAnswer", types.items()))
+        return types | ({"best_answers": listed} if self.settings.get("top_k") else {})
 
     # The stored model.
 

@@ -80,6 +80,7 @@ class ClassifyTask(Task):
     method = "classify"
     head = names.CLASSIFIER
     text_fields = ("text", "text_pair")
+    json_types = Classification.__annotations__
 
     @property
     def title(self) -> str:

@@ -83,6 +83,11 @@ def _from_flag(text: str) -> Any:
     return dict(found) if is_mapping else [n[0] if isinstance(n, tuple) else n for n in found]
 
 
+def entailment_label(task: ClassifyTask) -> str | None:
+    """Returns an entailment model's own label for that, and None for any other classifier."""
+    return next((name for name in task.labels if label_key(name).startswith("entail")), None)
+
+
 def _classification(
     labels: Sequence[str], logits: np.ndarray, in_scope: float, truncated: bool
 ) -> Classification:
@@ -100,6 +105,7 @@ class NearestLabel(EmbedTask):
     label_vectors: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))
 
     text_fields, text_columns = ("text",), ("",)  # type: ignore[assignment]
+    json_types = Classification.__annotations__
 
     @classmethod
     def of(cls, embedder: EmbedTask, runner: Runner, labels: Mapping[str, str]) -> Self:
@@ -168,7 +174,7 @@ class EntailedLabel(ClassifyTask):
     @classmethod
     def of(cls, task: ClassifyTask, labels: Mapping[str, str]) -> Self | None:
         """Returns None for a classifier of anything else. A whole sentence is its own statement."""
-        if not (own := [name for name in task.labels if label_key(name).startswith("entail")]):
+        if not (own := entailment_label(task)):
             return None
         statements = {
             name: text if text.rstrip().endswith((".", "。", "!")) else _STATEMENT.format(text)
@@ -177,7 +183,7 @@ class EntailedLabel(ClassifyTask):
         if task.long_text == "whole":  # Every window needs the whole statement.
             task = task.with_settings(long_text="windows")
         fields = {field.name: getattr(task, field.name) for field in dataclasses.fields(task)}
-        return cls(**fields, statements=statements, entailment=own[0])
+        return cls(**fields, statements=statements, entailment=own)
 
     @property
     def text_columns(self) -> Sequence[str]:

@@ -40,6 +40,7 @@ class EmbedTask(Task):
     default_long_text = "truncate"
     is_fine_tuned = False
     output_kind = "vector"
+    json_types = {"embedding": list[float]}
 
     @property
     def own_pipeline(self) -> PoolingConfig:

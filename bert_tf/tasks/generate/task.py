@@ -81,6 +81,7 @@ class GenerateTask(Task):
     method, title = "generate", "text generation"
     head, unused_weights = names.GENERATOR, (names.POOLER,)
     text_fields, default_long_text = ("source",), "truncate"
+    json_types = Generation.__annotations__
     objectives = (SmoothedCrossEntropy(targets_key="labels", weights_key="label_weights"),)
 
     def __post_init__(self) -> None:

@@ -41,13 +41,18 @@ _LOGITS_FOR_A_TOKEN = 256
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Filling(Result):
-    """A token for the text's [MASK] number `mask`, counted from 0."""
+    """A token for the text's [MASK] number `mask`, counted from 0.
+
+    `truncated` says that the text is too long for one sequence, so that only the part round the
+    mask was read.
+    """
 
     token: str
     score: float
     mask: int
     start: int
     end: int
+    truncated: bool = False
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -64,6 +69,8 @@ class PretrainTask(Task):
     title = "pretraining"
     head = names.PRETRAINING
     by_token = True
+    sample = ("London is the [MASK] of England.",)
+    json_types = {"fillings": list[Filling], "truncated": bool}
     is_fine_tuned = False
 
     @property
@@ -76,12 +83,12 @@ class PretrainTask(Task):
     def encode(self, examples: Sequence[str], title: str | None = None) -> Encoded:
         """Marks the masks. In a text that is too long, each gets the window around it."""
         vocabulary, room = self.tokenizer.vocabulary, self.max_seq_length - 2
-        windows, all_masks = SequenceList(vocabulary), []
+        windows, details = SequenceList(vocabulary), []
         for number, text in enumerate(examples):
             tokens = self.tokenizer.tokenize_with_masks(text)
             ids = [token.id for token in tokens]
             places = [place for place, id_ in enumerate(ids) if id_ == vocabulary.mask_id]
-            all_masks.append([tokens[place] for place in places])
+            details.append(([tokens[place] for place in places], len(ids) > room))
             count_work(len(places) * len(vocabulary) // _LOGITS_FOR_A_TOKEN)
             starts = np.clip(np.array(places) - room // 2, 0, max(len(ids) - room, 0)).tolist()
             for start, group in itertools.groupby(zip(starts, places, strict=True), lambda p: p[0]):
@@ -89,7 +96,7 @@ class PretrainTask(Task):
                 marks = np.full(len(window) + 2, IGNORE_INDEX)
                 marks[[place - start + 1 for _, place in group]] = 0
                 windows.add(number, [window], marks)
-        return Encoded(examples, windows.finish(), all_masks)
+        return Encoded(examples, windows.finish(), details)
 
     def build_model(self, dtype: str, skip_init: bool = False) -> "BertModel":
         from bert_tf.layers.models import BertPretrainer
@@ -144,20 +151,23 @@ class PretrainTask(Task):
         masks = parts.head_inputs(graph, graph.input("masked_lm_positions"))
         graph.output("logits", parts.masked_lm(graph, masks), [None, None])
 
-    def decode(self, example: str, details: list[Token], outputs: list[Arrays]) -> list[Filling]:
+    def decode(
+        self, example: str, details: tuple[list[Token], bool], outputs: list[Arrays]
+    ) -> list[Filling]:
         from scipy import special
 
-        if not details:
+        masks, truncated = details
+        if not masks:
             return []
         logits = np.concatenate([window["logits"] for window in outputs])
         # The model may have room for more tokens than there are.
         rows = special.softmax(logits, axis=1)[:, : len(self.tokenizer.vocabulary)]
         top_k, fillings = self.settings.get("top_k") or USUAL_TOP_K, []
-        for number, (mask, row) in enumerate(zip(details, rows, strict=True)):
+        for number, (mask, row) in enumerate(zip(masks, rows, strict=True)):
             best = np.argpartition(-row, min(top_k, len(row)) - 1)[:top_k]
             for token_id in best[np.argsort(-row[best])]:
                 token, score = self.tokenizer.spell(token_id), float(row[token_id])
-                fillings.append(Filling(token, score, number, mask.start, mask.end))
+                fillings.append(Filling(token, score, number, mask.start, mask.end, truncated))
         return fillings
 
     # Inputs from users, and results for them.
@@ -177,7 +187,8 @@ class PretrainTask(Task):
         return MASK in text or self.tokenizer.spell(self.tokenizer.vocabulary.mask_id) in text
 
     def as_json(self, result: list[Filling]) -> dict[str, Any]:
-        return {"fillings": list(map(dataclasses.asdict, result))}
+        truncated = any(filling.truncated for filling in result)
+        return {"fillings": list(map(dataclasses.asdict, result)), "truncated": truncated}
 
     # The stored model.
 

@@ -155,6 +155,7 @@ class Candidates(NamedTuple):
 
     pairs: list[Pair]
     distant: int
+    truncated: bool = False  # Whether each pair's sequence holds only a part of the passage.
 
 
 class Tokenized(NamedTuple):

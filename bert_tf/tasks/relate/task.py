@@ -57,7 +57,8 @@ class Relation(Result):
 class Relations(list[Relation]):
     """A text's relations in the order of their heads. It also has the `text` and its `entities`.
 
-    `distant_pairs` counts the pairs of entities that were too far apart to be read.
+    `distant_pairs` counts the pairs of entities that were too far apart to be read. `truncated`
+    says that the text is too long for one sequence, so that only the part round each pair was read.
     """
 
     def __init__(
@@ -66,9 +67,11 @@ class Relations(list[Relation]):
         text: str = "",
         entities: Iterable[Entity] = (),
         distant_pairs: int = 0,
+        truncated: bool = False,
     ) -> None:
         super().__init__(relations)
         self.text, self.entities, self.distant_pairs = text, tuple(entities), distant_pairs
+        self.truncated = truncated
 
     def _repr_html_(self) -> str:
         def shown(entity: Entity) -> str:
@@ -90,6 +93,13 @@ class RelateTask(Task):
     head, unused_weights = names.RELATIONS, (names.POOLER,)
     extra_inputs = ("marker_positions",)
     objectives = (CrossEntropy(),)
+    sample = ("<e1>Ada Lovelace</e1> was born in <e2>London</e2>.",)
+    json_types = {
+        "entities": list[Entity],
+        "relations": list[Relation],
+        "distant_pairs": int,
+        "truncated": bool,
+    }
 
     @functools.cached_property
     def schema(self) -> Schema:
@@ -127,11 +137,12 @@ class RelateTask(Task):
                 sequences.add(
                     number, [encoding.with_markers(tokens, pair, self.first_marker, room)]
                 )
-            by_passage.append(found)
+            cut = len(found.pairs) * (len(tokens.ids) + NUM_MARKERS > room)
+            by_passage.append(found._replace(truncated=cut > 0))
             targets += self._targets(passage, found.pairs)
             counts["tokens"] += len(tokens.ids)
             counts["unknown"] += int(np.sum(tokens.ids == vocabulary.unk_id))
-            counts["cut"] += len(found.pairs) * (len(tokens.ids) + NUM_MARKERS > room)
+            counts["cut"] += cut
         if title:
             self._warn_of_unknown_types(span.label for each in examples for span in each.spans)
             self._report(title, examples, by_passage, counts["cut"])
@@ -231,7 +242,7 @@ class RelateTask(Task):
                 head, tail = entities[link.head], entities[link.tail]
                 relations.append(Relation(head, tail, link.label, score))
         relations.sort(key=lambda relation: relation.link)
-        return Relations(relations, text, entities.values(), details.distant)
+        return Relations(relations, text, entities.values(), details.distant, details.truncated)
 
     def likeliest_class(self, pair: Pair, output: Arrays) -> tuple[str, float]:
         """Returns the likeliest class that the pair's types allow, and its probability."""
@@ -283,6 +294,7 @@ class RelateTask(Task):
             "entities": list(map(dataclasses.asdict, result.entities)),
             "relations": list(map(dataclasses.asdict, result)),
             "distant_pairs": result.distant_pairs,
+            "truncated": result.truncated,
         }
 
     def head_config(self) -> dict[str, Any]:

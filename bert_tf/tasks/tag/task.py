@@ -92,6 +92,7 @@ class TagTask(Task):
     by_token, extra_inputs = True, ("word_positions",)
     objectives = (CrossEntropy(epsilon=1e-5),)
     output_kind = "single_label"
+    json_types = Tagging.__annotations__
 
     @property
     def unused_weights(self) -> tuple[str, ...]:
