@@ -50,5 +50,5 @@ benchmark-predicting: .venv/installed-dev $(PEER)/bin/python $(BACKENDS)/bin/pyt
 	touch $@
 
 .venv/installed-dev: .venv/installed
-	$(BIN)/pip install --quiet --editable '.[beam,index,openvino,parquet,serve,dev]'
+	$(BIN)/pip install --quiet --editable '.[beam,index,openvino,parquet,s3,serve,dev]'
 	touch $@

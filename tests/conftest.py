@@ -15,6 +15,19 @@ take_over_the_process()
 os.environ["CUDA_VISIBLE_DEVICES"] = ""  # The tolerances are for a CPU.
 os.environ.pop("TF_CONFIG", None)
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Some tests import ONNX Runtime themselves.
+# No test may reach a cloud, nor read the settings of whoever runs it.
+for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
+    del os.environ[name]
+os.environ |= {
+    "AWS_ACCESS_KEY_ID": "made-up",
+    "AWS_SECRET_ACCESS_KEY": "made-up",
+    "AWS_DEFAULT_REGION": "us-east-1",
+    "AWS_CONFIG_FILE": os.devnull,
+    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_ENDPOINT_URL": "http://127.0.0.1:9",  # Until the fixture `s3` has a port.
+    "AWS_ALLOW_HTTP": "true",
+}
 # Tiny models spend their time compiling. `XLA_FLAGS= make test` optimises as users' runs do.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
@@ -128,3 +141,18 @@ def page(browser):
     yield page
     page.close()
     assert not faults
+
+
+@pytest.fixture(scope="session")
+def s3():
+    from tests.s3_server import S3Server
+
+    with S3Server().running() as server:
+        os.environ["AWS_ENDPOINT_URL"] = server.url
+        yield server
+
+
+@pytest.fixture
+def bucket(s3):
+    """A new, empty bucket."""
+    return s3.new_bucket()

@@ -117,6 +117,10 @@ def read_records(*paths):
 def read_checkpoint(prefix):
     import tensorflow as tf
 
+    if "://" in str(prefix):
+        from bert_tf.checkpoints import google
+
+        return google.read(prefix)
     reader = tf.compat.v1.train.NewCheckpointReader(str(prefix))
     return {name: reader.get_tensor(name) for name in reader.get_variable_to_shape_map()}
 

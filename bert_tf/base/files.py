@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, TypeGuard
 
 from bert_tf.base.errors import UserError
+from bert_tf.base.lease import Lease
 from bert_tf.base.options import PathName, Patterns
 from bert_tf.base.remote import RemotePath
 
@@ -25,7 +26,7 @@ _checks: contextvars.ContextVar[tuple[_Check, ...]] = contextvars.ContextVar("ch
 
 
 def named_path(name: PathName) -> Path:
-    """Returns the path that a user's name stands for: remote if it has a scheme, as gs:// is."""
+    """Returns the path that a user's name stands for: remote if it has a scheme, as s3:// is."""
     name = os.fspath(name).removeprefix("file://")
     # The shell leaves `~` alone after `=` and in flagfiles.
     return RemotePath(name) if "://" in name else Path(os.path.expanduser(name))
@@ -137,6 +138,17 @@ def read_range(path: Path, start: int, end: int) -> bytes:
         return file.read(end - start)
 
 
+@contextlib.contextmanager
+def local_copy(path: Path) -> Iterator[Path]:
+    """Yields `path`, or a temporary copy of a remote file, for a library that opens it by name."""
+    if not is_remote(path):
+        yield path
+        return
+    with tempfile.TemporaryDirectory(prefix="bert-tf-") as folder:
+        path.download(local := Path(folder, path.name))
+        yield local
+
+
 def read_json(path: Path, missing_ok: bool = False) -> dict[str, Any]:
     """Reads a JSON object. With `missing_ok`, a file that is not there counts as an empty one."""
     if missing_ok and not path.exists():
@@ -179,13 +191,13 @@ def atomic_file(path: Path, lock: bool = True) -> Iterator[Path]:
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = partial_path(local_stand_in(path))
-    with _failing_as(path, draft), _locked(draft, path) if lock else contextlib.nullcontext():
+    with _failing_as(path, draft), _claiming(draft, path) if lock else contextlib.nullcontext():
         try:
             yield draft
             flush_to_disk(draft)
             for check in _checks.get():
                 check(path, draft)
-            _move(draft, path)
+            move(draft, path)
         finally:
             draft.unlink(missing_ok=True)
 
@@ -208,9 +220,8 @@ def filling(folder: Path, make_way: Callable[[Path], None] | None = None) -> Ite
     that replaces. A folder that exists stays: it may be a mount, a git clone or a shell's own.
     """
     is_local = not is_remote(folder)
-    is_there = is_local and folder.exists()
-    draft = folder / _DRAFT_INSIDE if is_there else partial_path(local_stand_in(folder))
-    with _failing_as(folder, draft), claimed(folder, draft):
+    scratch = partial_path(folder) if is_local and not folder.exists() else folder / _DRAFT_INSIDE
+    with _failing_as(folder, local_stand_in(scratch)), claimed(folder, scratch) as draft:
         yield draft
         for path in files_in(draft):
             flush_to_disk(path)
@@ -224,7 +235,7 @@ def filling(folder: Path, make_way: Callable[[Path], None] | None = None) -> Ite
         finished = filter(Path.is_file, draft.rglob("*"))
         # Hidden files describe the rest. Without its largest file, the weights, it is no model.
         for path in sorted(finished, key=lambda p: (p.name[0] != ".", p.stat().st_size)):
-            _move(path, folder / path.relative_to(draft))
+            move(path, folder / path.relative_to(draft))
 
 
 def check_empty(folder: Path) -> None:
@@ -236,11 +247,36 @@ def check_empty(folder: Path) -> None:
 
 @contextlib.contextmanager
 def claimed(path: Path, scratch: Path | None = None) -> Iterator[Path]:
-    """Keeps a second run from writing `path` meanwhile, and yields an empty scratch folder."""
-    scratch = scratch or local_stand_in(path.with_name(f".{path.name}.work"))
+    """Keeps a second run from writing `path` meanwhile, and yields an empty local scratch folder.
+
+    The lock lies beside `scratch`, even if that is remote and a local folder stands in for it.
+    """
+    is_bucket = is_remote(path) and str(path) == path.bucket
+    scratch = scratch or (path / ".work" if is_bucket else path.with_name(f".{path.name}.work"))
     scratch.parent.mkdir(parents=True, exist_ok=True)
-    with _locked(scratch, path), _empty_folder(scratch):
-        yield scratch
+    with _claiming(scratch, path), _empty_folder(local_stand_in(scratch)) as folder:
+        yield folder
+
+
+@contextlib.contextmanager
+def locked(lock: Path, refusal: str) -> Iterator[None]:
+    """Holds a lock, which ends with the process that has it. `refusal` says that another has it."""
+    import filelock
+
+    if is_remote(lock):
+        lease = Lease(lock)
+        with lease.held(refusal), before_replacing(lambda *_: lease.check()):
+            yield
+        return
+    try:
+        held = filelock.FileLock(lock).acquire(blocking=False)
+    except filelock.Timeout:
+        raise UserError(refusal) from None
+    with held:
+        try:
+            yield
+        finally:
+            lock.unlink(missing_ok=True)
 
 
 def scratch_folder(path: Path) -> contextlib.AbstractContextManager[Path]:
@@ -254,7 +290,7 @@ def partial_path(path: Path) -> Path:
 
 
 def local_stand_in(path: Path) -> Path:
-    """Returns `path`, or for a remote one where this machine keeps its locks and drafts."""
+    """Returns `path`, or for a remote one where this machine keeps its drafts."""
     if not is_remote(path):
         return path
     folder = Path(tempfile.gettempdir(), f"bert-tf-{os.getuid()}")
@@ -267,7 +303,8 @@ def flush_to_disk(path: Path) -> None:
         os.fsync(file.fileno())
 
 
-def _move(draft: Path, path: Path) -> None:
+def move(draft: Path, path: Path) -> None:
+    """Gives a finished local file its name, which may be remote."""
     path.parent.mkdir(parents=True, exist_ok=True)
     if is_remote(path):
         path.upload(draft)
@@ -275,21 +312,10 @@ def _move(draft: Path, path: Path) -> None:
         draft.replace(path)
 
 
-@contextlib.contextmanager
-def _locked(draft: Path, path: Path) -> Iterator[None]:
-    """Keeps a second writer of `path` from its draft. A lock ends with the process that has it."""
-    import filelock
-
-    lock_file = with_ending(draft, ".lock")
-    try:
-        lock = filelock.FileLock(lock_file).acquire(blocking=False)
-    except filelock.Timeout:
-        raise UserError(f"Another run is writing {path}. Wait, or name another.") from None
-    with lock:
-        try:
-            yield
-        finally:
-            lock_file.unlink(missing_ok=True)
+def _claiming(draft: Path, path: Path) -> contextlib.AbstractContextManager[None]:
+    """Keeps a second writer of `path` from its draft."""
+    refusal = f"Another run is writing {path}. Wait, or name another."
+    return locked(with_ending(draft, ".lock"), refusal)
 
 
 @contextlib.contextmanager

@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from concurrent.futures.process import BrokenProcessPool
-from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
 from bert_tf.base.errors import UserError
@@ -25,15 +24,6 @@ def usable_cores() -> int:
     with contextlib.suppress(AttributeError):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
-
-
-def import_path() -> str:
-    """Returns a PYTHONPATH with which a new process finds this package, even uninstalled."""
-    home = Path(__file__).resolve().parents[2]
-    paths = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-    if home.name not in ("site-packages", "dist-packages"):
-        paths.insert(0, str(home))
-    return os.pathsep.join(filter(None, paths))
 
 
 def batched_by_size(
@@ -61,7 +51,7 @@ class Workers(Generic[_Context]):
             import loky
 
             self._pool = loky.ProcessPoolExecutor(
-                self._count, initializer=start_worker, initargs=(os.getpid(), context)
+                self._count, initializer=_start_worker, initargs=(os.getpid(), context)
             )
 
     def __enter__(self) -> Self:
@@ -92,7 +82,7 @@ class Workers(Generic[_Context]):
             ) from None
 
 
-def start_worker(parent_id: int, context: Any = None) -> None:
+def _start_worker(parent_id: int, context: Any) -> None:
     """Makes this process leave Ctrl-C to its parent, and exit when the parent is gone."""
     global _worker_context
     _worker_context = context

@@ -5,7 +5,6 @@ import errno
 import glob
 import os
 import re
-import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -23,21 +22,22 @@ _KNOWN_CAUSES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.ER
 
 def read(prefix: Path, wanted: Callable[[str], bool] = lambda name: True) -> Weights:
     """Reads the wanted tensors, which TensorFlow checks against their stored checksums."""
-    try:
-        with without_wildcards(prefix) as plain:
-            # `tf.train.load_checkpoint` would take a prefix in ram:// for a folder.
+    with for_tensorflow(prefix) as plain:  # A fault in fetching it is no damage.
+        try:
             reader = tf.compat.v1.train.NewCheckpointReader(str(plain))
             names = reader.get_variable_to_shape_map()
             return {name: reader.get_tensor(name) for name in sorted(names) if wanted(name)}
-    except (tf.errors.OpError, RuntimeError, ValueError, IndexError) as error:
-        reason = str(error).partition("\n")[0][:120]
-        raise DamagedCheckpointError(f"The checkpoint {prefix} is damaged ({reason}).") from None
+        except (tf.errors.OpError, RuntimeError, ValueError, IndexError) as error:
+            reason = str(error).partition("\n")[0][:120]
+            raise DamagedCheckpointError(
+                f"The checkpoint {prefix} is damaged ({reason})."
+            ) from None
 
 
 def write(prefix: Path, tensors: Mapping[str, Any]) -> None:
     """Writes a checkpoint. The index file comes last: the checkpoint exists once that does."""
-
-    def save(draft: Path) -> None:
+    with files.scratch_folder(prefix) as scratch:
+        draft = scratch / prefix.name
         with writing(prefix), tf.device("CPU:0"):
             tf.raw_ops.SaveV2(
                 prefix=str(draft),
@@ -45,18 +45,10 @@ def write(prefix: Path, tensors: Mapping[str, Any]) -> None:
                 shape_and_slices=[""] * len(tensors),
                 tensors=list(tensors.values()),
             )
-
-    index = files.with_ending(prefix, ".index")
-    if files.is_remote(prefix):  # TensorFlow keeps that order itself.
-        index.unlink(missing_ok=True)
-        save(prefix)
-        return
-    with files.scratch_folder(prefix) as scratch:
-        save(draft := scratch / prefix.name)
-        index.unlink(missing_ok=True)
+        files.with_ending(prefix, ".index").unlink(missing_ok=True)
         for suffix in (_DATA_SUFFIX, ".index"):
             files.flush_to_disk(files.with_ending(draft, suffix))
-            os.replace(f"{draft}{suffix}", f"{prefix}{suffix}")
+            files.move(files.with_ending(draft, suffix), files.with_ending(prefix, suffix))
 
 
 def remove(prefix: Path) -> None:
@@ -74,13 +66,13 @@ def write_listing(folder: Path, prefixes: list[Path]) -> None:
 
 
 @contextlib.contextmanager
-def without_wildcards(path: Path) -> Iterator[Path]:
-    """Yields a name for a checkpoint's prefix or a local folder that does not look like a glob.
+def for_tensorflow(path: Path) -> Iterator[Path]:
+    """Yields a local name, which looks like no glob, for a checkpoint's prefix or a local folder.
 
     TensorFlow looks for a checkpoint by globbing its path, and then opens that path as it stands,
     so escaping does not help.
     """
-    if not re.search(r"[*?\[\\]", str(path)):
+    if not files.is_remote(path) and not re.search(r"[*?\[\\]", str(path)):
         yield path
         return
     with tempfile.TemporaryDirectory(prefix="bert-tf-") as folder:
@@ -91,8 +83,7 @@ def without_wildcards(path: Path) -> Iterator[Path]:
                 if not files.is_remote(found):
                     alias.symlink_to(found.absolute())
                 elif ending:
-                    with found.open("rb") as remote, alias.open("wb") as copy:
-                        shutil.copyfileobj(remote, copy)
+                    found.download(alias)
         yield plain
 
 

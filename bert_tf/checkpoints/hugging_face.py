@@ -73,9 +73,7 @@ def _read_dense_layers(folder: Path) -> names.Weights:
 
 def _read_file(path: Path) -> names.Weights:
     try:
-        if files.is_remote(path):  # TensorFlow reads it, and has imported ml_dtypes.
-            return safetensors.numpy.load(path.read_bytes())
-        with safetensors.safe_open(path, "np") as file:
+        with files.local_copy(path) as local, safetensors.safe_open(local, "np") as file:
             if any(file.get_slice(name).get_dtype() == "BF16" for name in file.offset_keys()):
                 import ml_dtypes  # noqa: F401  (it teaches NumPy that type, and takes a second)
             return dict(file.get_tensors())

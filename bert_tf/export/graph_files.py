@@ -41,7 +41,7 @@ def write_saved_model(exporter: Exporter[Any], folder: Path, from_text: bool) ->
         root.tokenizer = exporter.tokenizer
         signatures |= {f.__name__: _trace(f, [None], tf.string) for f in (*functions, tokenize)}
     signatures["serving_default"] = signatures[functions[0].__name__ if from_text else "ids"]
-    with google.without_wildcards(folder) as plain:
+    with google.for_tensorflow(folder) as plain:
         with google.writing(folder):
             tf.saved_model.save(root, str(plain), signatures)
         loaded = tf.saved_model.load(str(plain))

@@ -11,7 +11,7 @@ import math
 import re
 from array import array
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,6 +40,7 @@ CONTINUES_WORD = 1 << 30  # Set in the id of a piece that has no "##" but is ins
 
 Document = tuple[int, int]  # The number of its first sentence, and the number after its last.
 Counts = dict[bool, Counter[str]]  # What went into the records, by whether they are held out.
+Votes = tuple[np.ndarray, np.ndarray]  # A file's documents' digests, and which to hold out.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,19 +94,23 @@ def line_size(line: str) -> int:
     return len(line) + 1
 
 
-def choose_held_out(corpus: Sequence[CorpusFile], options: RecordOptions) -> frozenset[int]:
-    """Picks the documents to hold out, by digest: a repeated one goes where its first does."""
+def votes_to_hold_out(options: RecordOptions, file: CorpusFile) -> Votes:
+    """Votes for every so many documents from a random start, so the share is met in each file."""
     digests, chosen, share = array("q"), array("b"), options.eval_fraction
-    for file in corpus if share else ():
-        # Every (1 / share)th document from a random start: the share is met in each file.
-        phase = np.random.default_rng([options.random_seed, file.number]).random()
-        with muted():  # The second reading says what there is to say.
-            for stretch in _read_stretches(file.path, options.encoding):
-                if stretch.opens_document:
-                    digests.append(_digest(stretch))
-                    chosen.append((phase + stretch.document * share) % 1 < share)
+    phase = np.random.default_rng([options.random_seed, file.number]).random()
+    with muted():  # The second reading says what there is to say.
+        for stretch in _read_stretches(file.path, options.encoding):
+            if stretch.opens_document:
+                digests.append(_digest(stretch))
+                chosen.append((phase + stretch.document * share) % 1 < share)
+    return np.array(digests, np.int64), np.array(chosen, bool)
+
+
+def choose_held_out(votes: Iterable[Votes]) -> frozenset[int]:
+    """Picks the documents to hold out, by digest: a repeated one goes where its first does."""
+    digests, chosen = map(np.concatenate, zip(*votes, strict=True))
     distinct, firsts = np.unique(digests, return_index=True)
-    return frozenset(distinct[np.array(chosen, bool)[firsts]].tolist())
+    return frozenset(distinct[chosen[firsts]].tolist())
 
 
 def _digest(stretch: Stretch) -> int:

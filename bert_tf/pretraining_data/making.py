@@ -81,11 +81,10 @@ def make_records(options: RecordOptions) -> RecordsSummary:
     options, shards = _with_tokenizer(options), options.shards
     with files.claimed(shards.train[0]) as scratch:
         outdated = outdated_shards(shards)
-        options = options.replace(held_out_digests=documents.choose_held_out(corpus, options))
         if options.runner == "beam":
-            from bert_tf.pretraining_data import beam_runner
+            from bert_tf.pretraining_data import stages
 
-            counts = beam_runner.run(corpus, options, scratch)
+            counts = stages.run(corpus, options, scratch)
         else:
             with drafts_of(shards, options.notes) as drafts:
                 if options.replay_original:
@@ -124,6 +123,9 @@ def _run_locally(
 ) -> Counts:
     """Tokenizes the corpus into the file `store`, and then makes the records block by block."""
     counts: Counts = defaultdict(Counter)
+    if options.eval_fraction:
+        votes = (documents.votes_to_hold_out(options, file) for file in corpus)
+        options = options.replace(held_out_digests=documents.choose_held_out(votes))
     with Workers(options.num_workers, options) as workers:
         entries, calls = array("q"), more_itertools.chunked(_read(corpus, options), _BUNDLES_A_CALL)
         with store.open("wb") as stored:

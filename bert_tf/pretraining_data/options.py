@@ -66,7 +66,7 @@ class RecordOptions(EncodingOptions):
         "local", "What makes the records. With beam, flags that are not listed go to Apache Beam."
     )
     beam_runner: str | None = option(
-        None, "Beam's own runner, such as FlinkRunner. By default Beam runs on this machine."
+        None, "Beam's own runner, such as DaskRunner. By default Beam runs in this process."
     )
     beam_arguments: str | Sequence[str] = option(
         "", "More flags for Apache Beam, separated by spaces."

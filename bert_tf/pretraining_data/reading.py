@@ -26,7 +26,7 @@ from bert_tf.base.logs import progress_bar
 from bert_tf.batching.packing import Arrays
 from bert_tf.families.config import BertConfig
 from bert_tf.pretraining_data.masking import unmask
-from bert_tf.pretraining_data.shards import common_notes
+from bert_tf.pretraining_data.shards import DamagedRecordError, common_notes, decode_records
 from bert_tf.tokenization.wordpiece import Tokenizer
 
 if TYPE_CHECKING:
@@ -36,7 +36,6 @@ if TYPE_CHECKING:
 _BLOCK_RECORDS = 128
 _FRAME_BYTES = 16  # A TFRecord is a length and its checksum, the data, and the data's checksum.
 _SCAN_RECORDS = 32 * _BLOCK_RECORDS
-_SCAN_BUFFER_BYTES = 8 << 20  # Each is a request to a bucket.
 _CACHE_FOLDER = ".record_index"
 # An epoch shuffles all blocks, and then the records within each window of so many blocks.
 _WINDOW_BLOCKS = 512
@@ -102,8 +101,6 @@ def _scan(path: Path, report_bytes: Callable[[int], object]) -> ShardIndex:
     for sizes, features in _read_checked(path):
         shard.add(sizes, features)
         report_bytes(int(np.sum(sizes + _FRAME_BYTES)))
-    if shard.offsets[-1] != path.stat().st_size:
-        raise UserError(f"{path} is cut short after record {shard.records}. Make or copy it again.")
     return shard
 
 
@@ -133,19 +130,19 @@ def _recall(path: Path, output_dir: Path) -> ShardIndex | None:
 
 
 def _read_checked(path: Path) -> Iterator[tuple[np.ndarray, Arrays]]:
-    """Yields batches of records' sizes in bytes, and features. TensorFlow verifies checksums."""
+    """Yields batches of records' sizes in bytes, and features."""
     import tensorflow as tf
 
     parse, records = None, 0
     try:
-        in_file = tf.data.TFRecordDataset(str(path), buffer_size=_SCAN_BUFFER_BYTES)
-        for serialized in in_file.batch(_SCAN_RECORDS):
-            parse = parse or _parser(*_sizes_of(serialized[0].numpy(), path))
-            parsed = parse(serialized)
-            _check_well_formed(parsed, path, records)
-            records += len(serialized)
-            yield tf.strings.length(serialized).numpy(), parsed
-    except tf.errors.DataLossError:
+        with path.open("rb") as file:
+            for serialized in more_itertools.chunked(decode_records(file), _SCAN_RECORDS):
+                parse = parse or _parser(*_sizes_of(serialized[0], path))
+                parsed = parse(serialized)
+                _check_well_formed(parsed, path, records)
+                records += len(serialized)
+                yield np.array(list(map(len, serialized))), parsed
+    except DamagedRecordError:
         with path.open("rb") as file:
             start = file.read(2)
         if start == b"\x1f\x8b":
@@ -159,8 +156,6 @@ def _read_checked(path: Path) -> Iterator[tuple[np.ndarray, Arrays]]:
             f"{path} mixes records of different lengths or kinds. Make them all with the same "
             "--max_seq_length and --max_predictions_per_seq."
         ) from None
-    except tf.errors.OpError as error:
-        raise UserError(f"{path} cannot be read: {error.message.splitlines()[0]}") from None
 
 
 def _sizes_of(serialized: bytes, path: Path) -> tuple[int, int]:
@@ -323,14 +318,10 @@ class PretrainingRecords:
         shard, local = self.shards[number], block - self._first_blocks[number]
         start, end = shard.offsets[local : local + 2].tolist()
         data = files.read_range(shard.path, start, end)
-        records, position = [], 0
-        while position < len(data):
-            size = int.from_bytes(data[position : position + 8], "little")
-            records.append(data[position + 12 : position + 12 + size])
-            position += size + _FRAME_BYTES
-        if position != end - start or len(records) != self._block_sizes[block]:
-            raise UserError(f"{shard.path} changed during the run. Start the run again.")
-        return records
+        with contextlib.suppress(DamagedRecordError):
+            if len(records := list(decode_records(io.BytesIO(data)))) == self._block_sizes[block]:
+                return records
+        raise UserError(f"{shard.path} changed during the run. Start the run again.")
 
 
 def check_tokenizer(tokenizer: Tokenizer, paths: Sequence[Path]) -> None:

@@ -11,6 +11,7 @@ import glob
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import IO
 
 import google_crc32c
 import numpy as np
@@ -24,7 +25,12 @@ _log = get_logger(__name__)
 
 _HELD_OUT = ".eval"
 _NOTES_VERSION = 1
+_FRAME_START = 12  # Bytes before a record: its length, and that length's checksum.
 _FIELD_1, _FIELD_2, _FIELD_3 = b"\x0a", b"\x12", b"\x1a"  # Tags of length-delimited fields.
+
+
+class DamagedRecordError(Exception):
+    """A record's bytes do not fit their checksum, or end too soon."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -182,6 +188,17 @@ def encode_records(features: Mapping[str, np.ndarray]) -> list[bytes]:
     return records
 
 
+def decode_records(file: IO[bytes]) -> Iterator[bytes]:
+    """Yields the records in a TFRecord file, and verifies their checksums."""
+    while frame := file.read(_FRAME_START):
+        if frame != _frame_start(size := int.from_bytes(frame[:8], "little")):
+            raise DamagedRecordError
+        record = file.read(size)
+        if file.read(4) != _masked_checksum(record):
+            raise DamagedRecordError
+        yield record
+
+
 def _varints(values: np.ndarray) -> tuple[bytes, list[int]]:
     """Returns all rows as varints, end to end, and the number of bytes in each row."""
     largest = int(values.max())
@@ -225,8 +242,13 @@ def _feature_header(name: str, is_float: bool, size: int) -> bytes:
 def _record_headers(size: int) -> tuple[bytes, bytes]:
     """Returns a TFRecord's length and checksum, and the start of an Example of `size` bytes."""
     header = _FIELD_1 + _varint(size)
-    length = (len(header) + size).to_bytes(8, "little")
-    return length + _masked_checksum(length), header
+    return _frame_start(len(header) + size), header
+
+
+@functools.cache
+def _frame_start(size: int) -> bytes:
+    length = size.to_bytes(8, "little")
+    return length + _masked_checksum(length)
 
 
 def _masked_checksum(data: bytes) -> bytes:

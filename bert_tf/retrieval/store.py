@@ -192,7 +192,7 @@ class Draft(Store):
     @contextlib.contextmanager
     def claiming(cls, folder: Path) -> Iterator[Self]:
         """Opens an index, or a new or empty folder, and keeps a second update out of it."""
-        with files.claimed(folder, None if files.is_remote(folder) else folder / ".update"):
+        with files.claimed(folder, folder / ".update"):
             yield cls(folder)
 
     @property

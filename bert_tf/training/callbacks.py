@@ -28,7 +28,7 @@ from bert_tf.training.steps import TrainStep
 
 _log = get_logger(__name__)
 
-_SECONDS_BETWEEN_CURVES = 300
+_SECONDS_BETWEEN_CURVES, _SECONDS_BETWEEN_UPLOADS = 300, 30
 
 
 @dataclasses.dataclass
@@ -146,11 +146,14 @@ class LogMetrics(Callback):
     """
 
     def on_begin(self, cleanup: contextlib.ExitStack) -> None:
-        self._path, step = self.folder / METRICS_FILE, self.state.step
-        if self._path.exists():  # The steps after the checkpoint are run again.
-            kept = [line for line in read_metrics(self.folder) if line["step"] <= step]
-            files.write_text(self._path, "".join(json.dumps(line) + "\n" for line in kept))
-        self._board = tf.summary.create_file_writer(str(self.folder))
+        self._path, self._local, step = self.folder / METRICS_FILE, self.folder, self.state.step
+        if files.is_remote(self.folder):  # Nothing can be appended to a file in a bucket.
+            self._local = cleanup.enter_context(files.scratch_folder(self.folder / "logs"))
+            self._uploaded = time.perf_counter()
+        # The steps after the checkpoint are run again.
+        kept = [line for line in read_metrics(self.folder) if line["step"] <= step]
+        files.write_lines(self._local / METRICS_FILE, map(json.dumps, kept))
+        self._board = tf.summary.create_file_writer(str(self._local))
         cleanup.callback(self._close_board)
         total = self.run.last_step
         self._bar = progress_bar("Training", initial=step, total=total, unit="step", leave=True)
@@ -172,10 +175,20 @@ class LogMetrics(Callback):
         self._bar.update(len(updates.metrics))
         if updates.scores or self.run.logs_at(self.state.step):
             self._write_line(updates.scores)
+            self._upload(_SECONDS_BETWEEN_UPLOADS)
 
     def on_checkpoint(self, stopping: bool) -> None:
         if stopping and self._steps:
             self._write_line({})
+        self._upload()
+
+    def _upload(self, least_age: float = 0) -> None:
+        """Brings a remote folder's logs up to date, if they are `least_age` seconds old."""
+        if files.is_remote(self.folder) and time.perf_counter() - self._uploaded >= least_age:
+            files.write_text(self._path, (self._local / METRICS_FILE).read_text())
+            for events in self._local.glob("events.*"):
+                (self.folder / events.name).upload(events)
+            self._uploaded = time.perf_counter()
 
     def _write_line(self, scores: dict[str, float]) -> None:
         run, step, steps = self.run, self.state.step, self._steps
@@ -187,7 +200,7 @@ class LogMetrics(Callback):
         line |= as_held_out(scores)
         self._start_line()
         try:
-            with self._path.open("a") as file:
+            with (self._local / METRICS_FILE).open("a") as file:
                 file.write(json.dumps({"step": step, **line}) + "\n")
             with self._board.as_default(step):
                 for name, value in line.items():

@@ -11,7 +11,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
-import filelock
 import numpy as np
 
 from bert_tf.base import files, guard
@@ -174,18 +173,11 @@ def changed_settings(folder: Path, settings: Mapping[str, Any]) -> list[str]:
     ]
 
 
-@contextlib.contextmanager
-def lock(folder: Path) -> Iterator[None]:
-    """Keeps other runs out. The system releases the lock when its process dies."""
+def lock(folder: Path) -> contextlib.AbstractContextManager[None]:
+    """Keeps other runs out."""
     folder.mkdir(parents=True, exist_ok=True)
-    try:
-        held = filelock.FileLock(files.local_stand_in(folder / ".lock")).acquire(blocking=False)
-    except filelock.Timeout:
-        raise UserError(
-            f"Another run is using {folder}. Wait for it, or give another --output_dir."
-        ) from None
-    with held:
-        yield
+    refusal = f"Another run is using {folder}. Wait for it, or give another --output_dir."
+    return files.locked(folder / ".lock", refusal)
 
 
 @contextlib.contextmanager

@@ -1,9 +1,9 @@
-"""ram:// stands in for gs://: both go through tf.io.gfile."""
+"""Every kind of input and output, in a bucket."""
 
-import uuid
-
+import pandas as pd
 import pytest
 
+import bert_tf
 from bert_tf.base import files
 from bert_tf.training import run_folder
 from tests.support import (
@@ -11,18 +11,16 @@ from tests.support import (
     TRAJECTORY,
     assert_follows_the_original,
     assert_same_results,
-    read_records,
 )
 
 
 @pytest.fixture
-def bucket():
+def bucket(bucket):
     """Holds a copy of the oracle's files."""
-    root = files.named_path(f"ram://{uuid.uuid4().hex}")
     for path in ORACLE.rglob("*"):
         if path.is_file():
-            (root / path.relative_to(ORACLE)).upload(path)
-    return root
+            (bucket / path.relative_to(ORACLE)).upload(path)
+    return bucket
 
 
 @pytest.mark.draws_curves
@@ -40,6 +38,7 @@ def test_pretraining_resumes_and_a_classifier_starts_from_it(bucket, refusal, ru
         "model.ckpt-16",
         "model.ckpt-20",
     ]
+    assert [path.stat().st_size > 500 for path in folder.glob("events.out.*")] == [True, True]
     assert (folder / "learning_curves.png").read_bytes().startswith(b"\x89PNG")
     with run_folder.lock(folder):
         assert "Another run is using" in refusal("run_pretraining", flags)
@@ -60,8 +59,34 @@ def test_records_are_the_same_as_local_ones(bucket, run, tmp_path):
         run("create_pretraining_data", flags)
         shards = files.match_all(str(target / "made"), "input_file")
         assert [shard.name for shard in shards] == ["out-00000-of-00002", "out-00001-of-00002"]
-        found.append(read_records(*shards)["input_ids"].tolist())
+        found.append([shard.read_bytes() for shard in shards])
     assert found[0] == found[1]
+
+
+@pytest.mark.parametrize("writer", ["to_csv", "to_excel", "to_parquet"])
+def test_tables_are_read_and_predictions_written(writer, bucket, loaded, tmp_path):
+    table = tmp_path / f"table.{writer[3:].replace('excel', 'xlsx')}"
+    getattr(pd.DataFrame({"text": ["Größe 天气", "the ferry"]}), writer)(table, index=False)
+    (bucket / table.name).upload(table)
+    for folder in (bucket, tmp_path):
+        bert_tf.predict(loaded("tagger"), folder / table.name, folder / "out.jsonl")
+    assert (bucket / "out.jsonl").read_bytes() == (tmp_path / "out.jsonl").read_bytes() != b""
+
+
+@pytest.mark.parametrize("format", ["huggingface", "google", "onnx"])
+def test_models_are_written_and_loaded(format, bucket, loaded):
+    model, pair = loaded("pairs"), ("the ferry", "is late")
+    model.export(f"{bucket}/a [1]", format)
+    found = bert_tf.load(f"{bucket}/a [1]").classify(pair)
+    assert found.probabilities == pytest.approx(model.classify(pair).probabilities, abs=1e-5)
+
+
+def test_an_index_is_made_and_updated(bucket, s3, toy):
+    index = s3.new_bucket()
+    for name, text in (("a.txt", "The ferry leaves at noon."), ("b.txt", "The tea is cold.")):
+        files.write_text(bucket / "documents" / name, text)
+        bert_tf.index(f"{bucket}/documents", str(index), model=toy("pretrained"))
+    assert [hit.id for hit in bert_tf.open_index(index).search("tea", mode="keyword")] == ["b.txt"]
 
 
 def test_mistakes_are_named(bucket, refusal, tmp_path):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import bert_tf
+from bert_tf.base import files
 from bert_tf.onnx_graphs import parts
 from tests.support import MODEL, ORACLE, read_checkpoint
 
@@ -75,11 +76,15 @@ def test_a_fresh_process_gets_the_sources_probabilities(loaded, run, tmp_path, t
     assert found[6] == pytest.approx(reader.answer(OTHER, TEXT).score, abs=1e-4)
 
 
-def test_embeddings_from_text_into_a_remote_folder(loaded, run, toy):
+def test_embeddings_from_text_into_a_remote_folder(loaded, run, tmp_path, toy):
     import tensorflow as tf
 
     run("export", {"model": toy("pretrained"), "output_dir": "ram://serving/1"})
-    model = tf.saved_model.load("ram://serving/1")
+    folder = files.named_path("ram://serving/1")
+    for path in files.files_in(folder):
+        with files.atomic_file(tmp_path / files.name_in(folder, path)) as draft:
+            path.download(draft)
+    model = tf.saved_model.load(tmp_path)
     found = model.signatures["serving_default"](text=tf.constant([TEXT, ""]))["mean_embedding"]
     np.testing.assert_allclose(found, loaded("pretrained").embed([TEXT, ""]), atol=1e-4)
 

@@ -220,7 +220,8 @@ def test_copies_of_a_document_stay_on_one_side_of_the_records(tmp_path):
         (tmp_path / name).write_text("".join(random.Random(name).sample(texts * 2, 200)))
     corpus = documents.corpus_files([[tmp_path / "a", tmp_path / "b"]])
     options = RecordOptions(input_file="", output_file="", vocab_file="", eval_fraction=0.1)
-    options = options.replace(held_out_digests=documents.choose_held_out(corpus, options))
+    votes = (documents.votes_to_hold_out(options, file) for file in corpus)
+    options = options.replace(held_out_digests=documents.choose_held_out(votes))
     sides = {False: set(), True: set()}
     for file in corpus:
         for bundle in documents.read_bundles(file, options):

@@ -48,7 +48,7 @@ def test_beam_gives_the_local_records(by_one_worker, tmp_path):
     beam = {"runner": "beam", "direct_num_workers": 2, "output_file": tmp_path / "records"}
     said = finish(start(COMMAND, {**flags, **beam})).replace(str(tmp_path), str(folder))
     assert contents(tmp_path) == contents(folder) != {}
-    assert sorted(said.splitlines()) == sorted(local.splitlines())
+    assert set(said.splitlines()) > set(local.splitlines())
 
 
 def test_beam_reports_bad_input_in_one_line(flags, tmp_path):
@@ -62,9 +62,10 @@ def test_beam_reports_bad_input_in_one_line(flags, tmp_path):
 def test_without_beam_the_error_says_how_to_install_it(flags, refusal, monkeypatch):
     monkeypatch.setitem(sys.modules, "apache_beam", None)
     # Another test may have imported the runner already.
-    monkeypatch.delitem(sys.modules, "bert_tf.pretraining_data.beam_runner", raising=False)
-    monkeypatch.delattr("bert_tf.pretraining_data.beam_runner", raising=False)
-    assert "pip install apache-beam" in refusal(COMMAND, {**flags, "runner": "beam"})
+    for module in ("bert_tf.pretraining_data.beam_runner", "bert_tf.pretraining_data.stages"):
+        monkeypatch.delitem(sys.modules, module, raising=False)
+        monkeypatch.delattr(module, raising=False)
+    assert "pip install '.[beam]'" in refusal(COMMAND, {**flags, "runner": "beam"})
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])

@@ -16,7 +16,7 @@ ODD_NAMES = ["run [v2]", "what?", "a*b", "back\\slash"]
 
 @pytest.fixture(params=["local", "remote"])
 def root(request, tmp_path):
-    return tmp_path if request.param == "local" else files.named_path(f"ram://{uuid.uuid4().hex}")
+    return tmp_path if request.param == "local" else request.getfixturevalue("bucket")
 
 
 def test_a_run_resumes_from_records_in_its_own_odd_folder(run, tmp_path):

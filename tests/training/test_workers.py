@@ -11,6 +11,7 @@ import threading
 
 import pytest
 
+import bert_tf
 from tests.support import (
     ORACLE,
     ROOT,
@@ -24,7 +25,9 @@ from tests.support import (
 
 RUN_EACH_LINE = """
 import json, sys
+from bert_tf.base import lease
 from bert_tf.cli.main import main
+lease.SECONDS_UNTIL_DEAD = 5
 for line in sys.stdin:
     print("\\nexit status", main(["run_pretraining", *json.loads(line)]), flush=True)
 """
@@ -63,7 +66,8 @@ class Worker:
 
 
 @pytest.fixture(scope="module")
-def pool():
+def pool(s3):
+    """The workers inherit the S3 server's address."""
     workers = []
     yield workers
     for worker in workers:
@@ -133,6 +137,28 @@ def test_a_run_outlives_a_preemption_and_a_kill(start_workers, run, tmp_path):
     assert "Resuming" in run("run_pretraining", {**flags, "stop_at_step": last})
     assert [line["step"] for line in read_metrics(tmp_path)] == list(range(1, last + 1))
     assert (tmp_path / "model/model.safetensors").exists()
+
+
+def test_a_run_in_a_bucket_outlives_a_kill_and_ends_as_one_on_disk(bucket, start_workers, tmp_path):
+    (bucket / "records").upload(TRAJECTORY["input_file"])
+    on_disk = {**TRAJECTORY, "output_dir": tmp_path, "num_train_steps": 60}
+    on_disk |= {"save_checkpoints_steps": 6, "shuffle": True}
+    for worker in start_workers(on_disk, on_disk):
+        worker.finish()
+
+    flags = {**on_disk, "input_file": bucket / "records", "output_dir": bucket / "run"}
+    workers = start_workers(flags, flags)
+    wait_until((bucket / "run/checkpoint").exists, *(worker.process for worker in workers))
+    for worker in workers:
+        worker.process.kill()
+        worker.process.wait()
+    said, _ = map(Worker.finish, start_workers(flags, flags))
+    assert "from a run that has died" in said and "Resuming from s3://" in said
+    assert [line["step"] for line in read_metrics(bucket / "run")] == list(range(1, 61))
+    for name in ("model/model.safetensors", "model.ckpt-60.data-00000-of-00001"):
+        assert (bucket / "run" / name).read_bytes() == (tmp_path / name).read_bytes()
+    text = "The [MASK] is cold."
+    assert bert_tf.load(f"{bucket}/run").fill_mask(text) == bert_tf.load(tmp_path).fill_mask(text)
 
 
 @pytest.mark.parametrize(
