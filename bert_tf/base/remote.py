@@ -200,7 +200,8 @@ class RemotePath(PosixPath):
         self._request("get_file", self.key, str(local))
 
     def upload(self, local: Path) -> None:
-        self._request("put_file", str(local), self.key, chunksize=_PART_BYTES)
+        # s3fs sends a checksum by itself, but gcsfs checks nothing unless it is asked.
+        self._request("put_file", str(local), self.key, chunksize=_PART_BYTES, consistency="size")
 
     def open(  # type: ignore[override]
         self,

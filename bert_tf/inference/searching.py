@@ -111,8 +111,10 @@ class CrossEncoder:
         task, self._runner = model.serving(ClassifyTask), model.runner()
         if label is None and task.labels in ((), ("0", "1")):
             label = "1" if task.labels else None
+        elif not task.labels:
+            raise UserError(f"The model gives a score, and has no labels. Leave out {argument}.")
         elif label not in task.labels:
-            known = name_some(list(map(repr, task.labels)), 12) or "none"
+            known = name_some(list(map(repr, task.labels)), 12)
             raise UserError(
                 f"Name the label that means relevant as {argument}. The model has {known}."
             )

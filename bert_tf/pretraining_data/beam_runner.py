@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
-from more_itertools import ilen
+from more_itertools import distribute, ilen
 
 from bert_tf.base import files, logs, remote
 from bert_tf.base.errors import StoppedBySignal, UserError, name_some
@@ -42,6 +42,7 @@ _Result = TypeVar("_Result")
 
 _DASK = "apache_beam.runners.dask.dask_runner.DaskRunner"
 _DASK_DEFAULTS = ("--dask_partition_size=1", "--dask_connection_timeout=5")
+_MOST_ELEMENTS = 2048  # Each takes memory on Dask's scheduler and workers.
 _THIS_PROCESS = secrets.token_hex()
 
 
@@ -115,7 +116,8 @@ class BeamWorkers:
             remote.at_once(lambda job: stage.put(f"job-{job[0]}", job[1]), enumerate(jobs))
         )
         if count:
-            self._run(functools.partial(_work, stage, _THIS_PROCESS), count)
+            shares = distribute(min(count, _MOST_ELEMENTS), range(count))
+            self._run(functools.partial(_work, stage, _THIS_PROCESS), list(map(list, shares)))
         for result, said in remote.at_once(stage.get, (f"result-{n}" for n in range(count))):
             for level, message in said:
                 _log.log(level, "%s", message)
@@ -123,9 +125,9 @@ class BeamWorkers:
                 raise UserError(result.message)
             yield result
 
-    def _run(self, work: Callable[[int], None], count: int) -> None:
+    def _run(self, work: Callable[[list[int]], None], shares: list[list[int]]) -> None:
         pipeline = beam.Pipeline(self._runner, PipelineOptions(self._arguments))
-        pipeline | beam.Create(range(count)) | "Jobs" >> beam.Map(work)
+        pipeline | beam.Create(shares) | "Jobs" >> beam.Map(work)
         try:
             with _without_logs("apache_beam", "distributed"), contextlib.ExitStack() as cleanup:
                 running: Any = pipeline.run()
@@ -178,19 +180,18 @@ def _function_of(stage: Scratch) -> Any:
         ) from None
 
 
-def _work(stage: Scratch, caller: str, number: int) -> None:
-    """Runs a job, unless a worker that has since died got it done."""
+def _work(stage: Scratch, caller: str, numbers: list[int]) -> None:
+    """Runs these jobs, but for any that a worker got done before it died."""
     if files.is_remote(stage.folder):
         remote.known_buckets.add(stage.folder.bucket)
-    function, name = _function_of(stage), f"result-{number}"
-    if (stage.folder / name).exists():
-        return
-    with _overhearing() as said:
-        try:
-            result = function(stage.get(f"job-{number}"))
-        except UserError as error:
-            result = _Refusal(error.shell_message)
-    stage.put(name, (result, [] if caller == _THIS_PROCESS else said))
+    function = _function_of(stage)
+    for number in (n for n in numbers if not (stage.folder / f"result-{n}").exists()):
+        with _overhearing() as said:
+            try:
+                result = function(stage.get(f"job-{number}"))
+            except UserError as error:
+                result = _Refusal(error.shell_message)
+        stage.put(f"result-{number}", (result, [] if caller == _THIS_PROCESS else said))
 
 
 @contextlib.contextmanager

@@ -2,11 +2,12 @@
 
 import base64
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import GenericAlias
 from typing import Any, NamedTuple
 
 import numpy as np
+from more_itertools import unique_everseen
 from pydantic import create_model
 
 from bert_tf.base.errors import UserError
@@ -24,6 +25,8 @@ from bert_tf.tasks.classify.zero_shot import entailment_label
 from bert_tf.tasks.embed.task import EmbedTask
 
 _USUAL_FIELDS = ("text", "text_pair")
+_STRING = {"type": "string"}
+_SAMPLE_QUERY = "Where did Ada meet Charles Babbage?"
 _ENCODINGS: dict[str, Callable[[np.ndarray], Any]] = {
     "float": np.ndarray.tolist,
     "base64": lambda vector: base64.b64encode(vector.astype("<f4").tobytes()).decode(),
@@ -45,37 +48,51 @@ class ModelService(Service):
         self._pipeline = pipeline = RecordPipeline(options.prediction)
         self._reader = pipeline.reader(None, "jsonl", TableOptions())
         self.name, self.task = public_name(pipeline.model.name), pipeline.method
-        task, columns = pipeline.task, pipeline.columns
+        self._choose_fields()
+        self.routes = list(self._routes())
+
+    def _choose_fields(self) -> None:
+        """Names a record's texts as the flags do, or else as the training data did."""
+        task, columns = self._pipeline.task, self._pipeline.columns
         named = list(filter(None, (columns.text_column, columns.text_pair_column)))
         own = task.text_columns or [""]
         self.fields = named or list(own if all(own) else _USUAL_FIELDS[: len(own)])
-        if not (named or task.text_columns):  # A published model does not say if it takes pairs.
-            self.optional_fields = task.text_fields[1:]
-        is_for_pairs = isinstance(task, ClassifyTask) and (
-            not task.labels or entailment_label(task)
-        )
-        filled = [*self.fields, *(self.optional_fields if is_for_pairs else ())]
-        self.sample = dict(zip(filled, pipeline.first_task.sample, strict=False))
-        self.routes = [self._for_records("/predict", self.predict, self._result_type())]
-        if pipeline.embedder:
+        self.sample = dict(zip(self.fields, self._pipeline.first_task.sample, strict=False))
+        if named or task.text_columns:
+            return
+        self.optional_fields = task.text_fields[1:]  # A published model may take pairs or not.
+        if isinstance(task, ClassifyTask) and (not task.labels or entailment_label(task)):
+            pair = task.sample if task.labels else (_SAMPLE_QUERY, task.sample[0])
+            self.sample = dict(zip(task.text_fields, pair, strict=True))
+
+    def _routes(self) -> Iterator[Route]:
+        task = self._pipeline.task
+        yield self._for_records("/predict", self.predict, self._result_type())
+        if self._pipeline.embedder and len(self.fields) == 1:
             body, texts = EmbeddingRequest.model_json_schema(), {"input": task.sample}
-            self.routes.append(
-                Route("/v1/embeddings", self.embeddings, body, texts, schemas.Embeddings)
-            )
-        if isinstance(task, ClassifyTask) and not options.prediction.labels:
-            self.routes.append(self._for_records("/explain", self.explain, explaining.Explanation))
-            if len(task.text_columns or ()) != 1:
-                body = RerankRequest.model_json_schema()
-                example = {"query": "Whom did Ada meet?", "documents": task.sample}
-                example |= {"label": task.labels[-1]} if task.labels else {}
-                self.routes.append(Route("/v1/rerank", self.rerank, body, example, schemas.Ranking))
+            yield Route("/v1/embeddings", self.embeddings, body, texts, schemas.Embeddings)
+        if not isinstance(task, ClassifyTask) or self.options.prediction.labels:
+            return
+        yield self._for_records("/explain", self.explain, explaining.Explanation)
+        if len(task.text_columns or ()) != 1:
+            example = {"query": _SAMPLE_QUERY, "documents": task.sample}
+            example |= {"label": task.labels[-1]} if task.labels else {}
+            body = RerankRequest.model_json_schema()
+            yield Route("/v1/rerank", self.rerank, body, example, schemas.Ranking)
 
     def _for_records(self, path: str, handle: Callable[[Any, int], Any], result: type) -> Route:
         """Describes a route that takes a list of records, and gives a `result` for each."""
-        texts = dict.fromkeys([*self.fields, *self.optional_fields], {"type": "string"})
-        record = {"type": "object", "properties": texts, "required": self.fields}
-        item = {"anyOf": [record, {"type": "string"}]} if len(self.fields) == 1 else record
-        body = {"type": "array", "items": item}
+        apart = [name for field in self.fields for name in field.split(",")]  # As in title,text.
+        kinds: list[dict[str, Any]] = [
+            {
+                "type": "object",
+                "properties": dict.fromkeys([*names, *self.optional_fields], _STRING),
+                "required": names,
+            }
+            for names in unique_everseen([apart, self.fields])
+        ]
+        kinds += [_STRING] if len(self.fields) == 1 else []
+        body = {"type": "array", "items": {"anyOf": kinds}}
         return Route(path, handle, body, [self.sample], GenericAlias(list, result))
 
     def _result_type(self) -> type:
@@ -141,7 +158,8 @@ class ModelService(Service):
             found = (explaining.explain(task, model.runner(task), x, None) for x in examples)
             return list(map(dataclasses.asdict, found))
 
-        return await self.answer(explanations, len(rows), body_bytes)
+        advice = "Explaining reads a text once for each of its words, so send a shorter one."
+        return await self.answer(explanations, len(rows), body_bytes, advice=advice)
 
     async def embeddings(self, content: Any, body_bytes: int) -> Any:
         """Gives each text's vector, as OpenAI's API does."""

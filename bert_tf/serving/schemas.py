@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from bert_tf.base.errors import UserError
-from bert_tf.inference.document_index import USUAL_ANSWERS, USUAL_HITS, Mode
+from bert_tf.inference.document_index import USUAL_ANSWERS, USUAL_HITS
 from bert_tf.inference.open_answers import DocumentAnswer, PassageHit
 
 
@@ -42,8 +42,12 @@ class EmbeddingRequest(Body):
         description="a text or a list of texts. Token ids are not taken."
     )
     model: str | None = Field(None, description="a name. Any will do.")
-    encoding_format: Literal["float", "base64"] | None = Field(None, description="float or base64.")
-    dimensions: int | None = Field(None, description="the size of the model's vectors.")
+    encoding_format: Literal["float", "base64", ""] | None = Field(
+        None, description="float or base64."
+    )
+    dimensions: int | None = Field(
+        None, strict=False, description="the size of the model's vectors."
+    )
 
 
 class Embedding(BaseModel):
@@ -126,7 +130,7 @@ class IndexRequest(Body):
     model_config = ConfigDict(extra="forbid")
 
     where: dict[str, Any] | str | None = Field(None, description="a filter on documents' fields.")
-    mode: Mode | None = Field(None, description="hybrid, keyword or vector.")
+    mode: str | None = Field(None, description="hybrid, keyword or vector.")
     top_k: int = Field(USUAL_HITS, ge=1, description="a whole number above 0.")
 
 

@@ -14,6 +14,7 @@ from bert_tf.serving.options import ServeOptions
 from bert_tf.serving.schemas import FieldError
 
 _BYTES_FOR_A_TOKEN = 16  # Reading a body is work too, even if its texts are then cut.
+_ADVICE = "Send it in parts, with fewer or shorter texts, or fewer masks or entities."
 
 
 class Route(NamedTuple):
@@ -68,14 +69,17 @@ class Service(abc.ABC):
             message = f"{where} has a text of {length:,} characters. Send at most {longest:,}."
             raise FieldError(message, field)
 
-    async def answer(self, job: Any, records: int, body_bytes: int, least_tokens: int = 0) -> Any:
+    async def answer(
+        self, job: Any, records: int, body_bytes: int, least_tokens: int = 0, advice: str = _ADVICE
+    ) -> Any:
+        """Awaits a job's answer. `advice` ends the error if it is too much work."""
         least_tokens = max(least_tokens, body_bytes // _BYTES_FOR_A_TOKEN)
         try:
             return await self.batcher.answer(job, records, least_tokens)
         except TooMuchWorkError:
             raise UserError(
                 f"The request is more work than --max_tokens={self.options.max_tokens} allows. "
-                "Send it in parts, with fewer or shorter texts, or fewer masks or entities."
+                + advice
             ) from None
 
 

@@ -11,7 +11,9 @@ import pytest
 from distributed import Client
 
 from benchmarks.cluster import dask_cluster
+from bert_tf import UserError
 from bert_tf.base import files
+from bert_tf.pretraining_data import beam_runner
 from tests.support import ORACLE, finish, numbered_corpus, start, wait_until
 
 COMMAND = "create_pretraining_data"
@@ -89,6 +91,20 @@ def test_a_workers_warnings_and_refusals_reach_the_user(bucket, flags, refusal, 
 def test_a_cluster_that_cannot_be_used_is_named(change, error, bucket, flags, refusal):
     assert error in refusal(COMMAND, flags | change)
     assert not (bucket / "out").exists()
+
+
+def test_more_jobs_than_elements(bucket, flags, monkeypatch, run, tmp_path):
+    monkeypatch.setattr(beam_runner, "_MOST_ELEMENTS", 2)
+    run(COMMAND, {**flags, "num_shards": 5})
+    local = {name: flags[name] for name in ("input_file", "vocab_file")} | {"num_workers": 1}
+    run(COMMAND, {**local, "num_shards": 5, "output_file": tmp_path / "records"})
+    assert contents(bucket / "out") == contents(tmp_path)
+
+
+def test_a_job_that_another_has_written_is_not_run(bucket):
+    beam_runner.Scratch(bucket).put("job", "theirs")
+    with pytest.raises(UserError, match="not as this run wrote it"):
+        beam_runner.Scratch(bucket).get("job")
 
 
 def test_beams_own_runner_listens_on_no_port_and_stops_cleanly(bucket, flags, midway):

@@ -95,6 +95,28 @@ def test_a_classifier_of_pairs(page, visit, loaded):
     assert "not read whole" in notes(page)
 
 
+def test_what_is_said_of_an_explanation_stands_by_its_button(page, visit, loaded):
+    visit(loaded("topics"), max_tokens=5000)
+    answer(page, "the ferry " * 100)
+    page.get_by_text("Show the words").click()
+    expect(page.locator("#result #problem")).to_contain_text("too much work")
+    expect(page.get_by_role("alert")).to_be_in_viewport()
+    answer(page, "the ferry")
+
+
+@pytest.mark.parametrize(
+    ("options", "labels"),
+    [
+        ({"text_column": "title,text", "labels": "sea,bread"}, ["Title and text"]),
+        ({"text_column": "a", "text_pair_column": "b"}, ["Texts, one on each line", "B"]),
+    ],
+)
+def test_joined_and_paired_columns(options, labels, page, visit):
+    visit(TRANSFORMERS / "MeanEmbedder", **options)
+    answer(page)
+    assert page.locator("label span:visible").all_text_contents() == labels
+
+
 def test_several_labels_and_a_model_that_declines(page, visit, loaded):
     visit(model := loaded("topics"))
     assert page.locator("textarea:visible").count() == 1

@@ -91,6 +91,8 @@ def test_it_answers_as_predict_writes(kind, loaded, tmp_path):
         ("pairs", {}, {"/explain", "/v1/rerank"}),
         ("regressor", {}, {"/explain", "/v1/rerank"}),
         ("topics", {}, {"/explain"}),
+        ("topics", {"text_column": "title,text"}, {"/explain"}),
+        ("MeanEmbedder", {"text_column": "a", "text_pair_column": "b"}, set()),
         ("tagger", {}, set()),
         ("relations", {}, set()),
         ("reader", {}, set()),

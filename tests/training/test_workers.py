@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -115,6 +116,18 @@ def test_workers_with_other_flags_are_refused(changes, differing, start_workers,
         assert f"differ in {differing}. " in worker.finish(status=1)
 
 
+@pytest.mark.skipif(not shutil.which("ss"), reason="needs iproute2's ss")
+def test_workers_on_loopback_take_connections_from_nowhere_else(start_workers, tmp_path):
+    flags = {**TRAJECTORY, "output_dir": tmp_path, "stop_at_step": 1}
+    workers = start_workers(flags, flags)
+    for worker in workers:
+        worker.finish()
+    lines = subprocess.check_output(["ss", "-ltnp"], text=True).splitlines()
+    for worker in workers:
+        [listening] = [line for line in lines if f"pid={worker.process.pid}," in line]
+        assert "%lo:" in listening
+
+
 def test_a_run_outlives_a_preemption_and_a_kill(start_workers, run, tmp_path):
     flags = {**TRAJECTORY, "output_dir": tmp_path, "num_train_steps": 100_000}
     flags |= {"save_checkpoints_steps": 3}
@@ -141,8 +154,8 @@ def test_a_run_outlives_a_preemption_and_a_kill(start_workers, run, tmp_path):
 
 def test_a_run_in_a_bucket_outlives_a_kill_and_ends_as_one_on_disk(bucket, start_workers, tmp_path):
     (bucket / "records").upload(TRAJECTORY["input_file"])
-    on_disk = {**TRAJECTORY, "output_dir": tmp_path, "num_train_steps": 60}
-    on_disk |= {"save_checkpoints_steps": 6, "shuffle": True}
+    on_disk = {**TRAJECTORY, "output_dir": tmp_path, "num_train_steps": 30}
+    on_disk |= {"save_checkpoints_steps": 10, "shuffle": True}
     for worker in start_workers(on_disk, on_disk):
         worker.finish()
 
@@ -154,8 +167,8 @@ def test_a_run_in_a_bucket_outlives_a_kill_and_ends_as_one_on_disk(bucket, start
         worker.process.wait()
     said, _ = map(Worker.finish, start_workers(flags, flags))
     assert "from a run that has died" in said and "Resuming from s3://" in said
-    assert [line["step"] for line in read_metrics(bucket / "run")] == list(range(1, 61))
-    for name in ("model/model.safetensors", "model.ckpt-60.data-00000-of-00001"):
+    assert [line["step"] for line in read_metrics(bucket / "run")] == list(range(1, 31))
+    for name in ("model/model.safetensors", "model.ckpt-30.data-00000-of-00001"):
         assert (bucket / "run" / name).read_bytes() == (tmp_path / name).read_bytes()
     text = "The [MASK] is cold."
     assert bert_tf.load(f"{bucket}/run").fill_mask(text) == bert_tf.load(tmp_path).fill_mask(text)

@@ -4,6 +4,7 @@ import model from "./model.js";
 import { element, folded } from "./parts.js";
 import { Problem, explanation, views } from "./views.js";
 
+const WORKING = "Working…";
 const WRONG_KEY = "The server does not accept this API key.";
 const find = (selector) => document.querySelector(selector);
 const view = views[model.task] ?? { purpose: "Its answer is JSON.", show: () => [] };
@@ -14,7 +15,7 @@ let latest = null; // The AbortController of the request that is under way.
 
 function labelOf(number) {
   if (isOptional(number)) return "Second text, for a model that takes pairs";
-  const words = fields[number].replaceAll("_", " ");
+  const words = fields[number].replaceAll("_", " ").replaceAll(",", " and ");
   return view.labels?.[number] ?? words.replace(/^./u, (letter) => letter.toUpperCase());
 }
 
@@ -38,6 +39,13 @@ function headers() {
   return { "Content-Type": "application/json", Authorization: `Bearer ${bytes.join("")}` };
 }
 
+/** Rewords an error for one who has sent no records, and cannot give the server's flags. */
+function forVisitors(message) {
+  if (message.includes("no [MASK]")) return "Put [MASK] where the model should propose a word.";
+  if (message.includes("--max_tokens")) return "The text is too much work for this server. Try a part of it.";
+  return message.replace(/^Record \d+: /, "").replace(/^Record \d+/, "The input");
+}
+
 async function post(route, body, signal) {
   const request = { method: "POST", headers: headers(), body: JSON.stringify(body), signal };
   const response = await fetch(route, request).catch(() => {
@@ -49,7 +57,7 @@ async function post(route, body, signal) {
     throw new Problem(model.needsKey ? WRONG_KEY : "This server now needs an API key. Reload the page.");
   }
   if (content?.error?.code && content.detail) {
-    throw new Problem(content.detail.replace(/^Record \d+: /, "").replace(/^Record \d+/, "The input"));
+    throw new Problem(forVisitors(content.detail));
   }
   throw new Problem(
     response.ok ? "The reply is not the model's. A proxy may have sent it, or it broke off."
@@ -57,16 +65,21 @@ async function post(route, body, signal) {
   );
 }
 
+function placeMessagesFirst() {
+  if (find("#result #messages")) find("#result").before(find("#messages"));
+}
+
 function report(state, problem = "") {
   find("#state").textContent = state;
   find("#problem").textContent = problem;
+  if (problem || state === WORKING) find(problem ? "#problem" : "#state").scrollIntoView({ block: "nearest" });
 }
 
 /** Ends any request that is under way, runs `ask`, and hands its answer to `show`. */
 async function request(ask, show) {
   latest?.abort();
   const own = (latest = new AbortController());
-  report("Working…");
+  report(WORKING);
   try {
     const answer = await ask(own.signal);
     if (latest !== own) return;
@@ -83,18 +96,22 @@ async function request(ask, show) {
 function explainButton(record) {
   const button = element("button", { type: "button" }, "Show the words that decided it");
   const place = element("div", { id: "explanation", tabIndex: -1 }, element("p", {}, button));
-  button.onclick = () => request(
-    (signal) => post("explain", [record], signal),
-    (answer) => {
-      place.replaceChildren(...explanation(answer).flat());
-      place.focus();
-    },
-  );
+  button.onclick = () => {
+    place.after(find("#messages")); // What is said now is not about the answer above.
+    request(
+      (signal) => post("explain", [record], signal),
+      (answer) => {
+        place.replaceChildren(...explanation(answer).flat());
+        place.focus();
+      },
+    );
+  };
   return place;
 }
 
 function run() {
   const result = find("#result");
+  placeMessagesFirst();
   result.replaceChildren();
   result.classList.remove("stale");
   let record;
@@ -120,6 +137,7 @@ function onEdit() {
   const wasWorking = latest !== null, hasAnswer = find("#result").hasChildNodes();
   latest?.abort();
   latest = null;
+  placeMessagesFirst();
   find("#result").classList.add("stale");
   find("#explanation button")?.remove();
   if (hasAnswer) report("The text has changed. The answer below is for the earlier one.");

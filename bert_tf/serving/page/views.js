@@ -6,6 +6,7 @@
 //   body      makes the request from a record, or throws a Problem
 //   show      makes the elements for an answer
 
+import model from "./model.js";
 import {
   bars, colourOf, element, folded, heading, isolated, mark, marked, note, percent, remark,
 } from "./parts.js";
@@ -35,6 +36,8 @@ function classification([result]) {
     heading(result.abstained ? "The model declines to answer" : answer),
     result.abstained && note("It is not sure enough, or the text is unlike those that it learnt from."),
     cutNote(result.truncated),
+    result.label === null && model.optionalFields.length && !result.text_pair
+      && note("This scores one text alone. A reranker needs a query and a passage, one in each box."),
     rows.length && bars(rows),
     [result.text, result.text_pair].filter(Boolean).map(echo),
   ];
@@ -150,12 +153,12 @@ function generation([result]) {
 }
 
 function linesAsRecords(record) {
-  const [[field, text]] = Object.entries(record);
+  const [[field, text], ...others] = Object.entries(record);
   const lines = text.split("\n").filter((line) => line.trim());
   if (lines.length < 2 || lines.length > MOST_TEXTS_TO_COMPARE) {
     throw new Problem(`Type from 2 to ${MOST_TEXTS_TO_COMPARE} texts to compare, one on each line.`);
   }
-  return lines.map((line) => ({ [field]: line }));
+  return lines.map((line) => Object.fromEntries([[field, line], ...others]));
 }
 
 function likeness(results) {
@@ -173,20 +176,18 @@ function likeness(results) {
   ];
 }
 
-function withMask(record) {
-  if (!/\[MASK\]|<mask>/.test(Object.values(record)[0])) {
-    throw new Problem("Put [MASK] where the model should propose a word.");
-  }
-  return [record];
-}
-
 export const views = {
   classify: { purpose: "It classifies or scores text.", show: classification },
   tag: { purpose: "It marks the entities in a text, or tags its words.", show: tagging },
-  relate: { purpose: "It finds relations between the entities in a text.", show: relations },
+  relate: {
+    purpose: Object.values(model.sample)[0].includes("<e1>")
+      ? "It finds the relation between two entities, which you mark with <e1>…</e1> and <e2>…</e2>."
+      : "It finds the entities in a text, and the relations between them.",
+    show: relations,
+  },
   answer: { purpose: "It finds the answer to a question in a text.", show: answer },
   generate: { purpose: "It writes a text from yours.", show: generation },
-  fill_mask: { purpose: "It proposes words for each [MASK] in a text.", body: withMask, show: fillings },
+  fill_mask: { purpose: "It proposes words for each [MASK] in a text.", show: fillings },
   embed: {
     purpose: "It turns texts into vectors, which show how alike they are.",
     labels: ["Texts, one on each line"],
