@@ -118,18 +118,27 @@ class BeamWorkers:
         if count:
             shares = distribute(min(count, _MOST_ELEMENTS), range(count))
             self._run(functools.partial(_work, stage, _THIS_PROCESS), list(map(list, shares)))
-        for result, said in remote.at_once(stage.get, (f"result-{n}" for n in range(count))):
+        for result, said in remote.at_once(functools.partial(self._result, stage), range(count)):
             for level, message in said:
                 _log.log(level, "%s", message)
             if isinstance(result, _Refusal):
                 raise UserError(result.message)
             yield result
 
+    def _result(self, stage: Scratch, number: int) -> Any:
+        try:
+            return stage.get(f"result-{number}")
+        except FileNotFoundError:  # Dask's runner takes a lost scheduler for a success.
+            raise UserError(
+                f"{self._name} ended before all jobs were done, and no records were written. "
+                "Check that the cluster is still there."
+            ) from None
+
     def _run(self, work: Callable[[list[int]], None], shares: list[list[int]]) -> None:
         pipeline = beam.Pipeline(self._runner, PipelineOptions(self._arguments))
         pipeline | beam.Create(shares) | "Jobs" >> beam.Map(work)
         try:
-            with _without_logs("apache_beam", "distributed"), contextlib.ExitStack() as cleanup:
+            with _without_runners_logs(), contextlib.ExitStack() as cleanup:
                 running: Any = pipeline.run()
                 if self._is_dask:  # Closing its client cancels what is left.
                     cleanup.callback(running.client.close)
@@ -150,10 +159,10 @@ def _full_name(runner: str) -> str:
 
 
 @contextlib.contextmanager
-def _without_logs(*names: str) -> Iterator[None]:
+def _without_runners_logs() -> Iterator[None]:
     """Silences libraries that raise the failures which they log."""
     with contextlib.ExitStack() as restore:
-        for log in map(logging.getLogger, names):
+        for log in map(logging.getLogger, ("apache_beam", "distributed", "distributed.client")):
             restore.callback(log.setLevel, log.level)
             log.setLevel(logging.CRITICAL)
         yield

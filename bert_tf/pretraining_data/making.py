@@ -79,7 +79,7 @@ def make_records(options: RecordOptions) -> RecordsSummary:
     """Tokenizes a corpus, and writes its sentences as paired and masked records."""
     corpus = documents.corpus_files(files.match_groups(options.input_file, "input_file"))
     options, shards = _with_tokenizer(options), options.shards
-    with files.claimed(shards.train[0]) as scratch:
+    with files.claimed(options.output_name) as scratch:
         outdated = outdated_shards(shards)
         if options.runner == "beam":
             from bert_tf.pretraining_data import stages

@@ -2,9 +2,10 @@
 
 import dataclasses
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Literal
 
-from bert_tf.base import guard, options
+from bert_tf.base import files, guard, options
 from bert_tf.base.decoding import EncodingOptions
 from bert_tf.base.errors import UserError
 from bert_tf.base.options import REQUIRED, PathName, Patterns, group, internal, option
@@ -80,6 +81,11 @@ class RecordOptions(EncodingOptions):
     def room(self) -> int:
         """The tokens of text in a record, beside [CLS] and each [SEP]."""
         return self.max_seq_length - (3 if self.sentence_pairs else 2)
+
+    @property
+    def output_name(self) -> Path:
+        """The first name in --output_file, which stays whatever the number of shards."""
+        return files.named_path(files.split_patterns(self.output_file)[0])
 
     @property
     def shards(self) -> Shards:

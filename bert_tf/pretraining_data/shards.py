@@ -109,7 +109,7 @@ class RecordNotes:
 
 @contextlib.contextmanager
 def drafts_of(shards: Shards, notes: RecordNotes) -> Iterator[Shards]:
-    """Yields empty hidden files to append to. The caller has claimed the first shard."""
+    """Yields empty hidden files to append to. The caller has claimed their name."""
     with contextlib.ExitStack() as stack:
         drafts = shards.renamed(
             lambda path: stack.enter_context(files.atomic_file(path, lock=False))

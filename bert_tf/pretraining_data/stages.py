@@ -75,7 +75,7 @@ def run(corpus: Sequence[CorpusFile], options: RecordOptions, local_scratch: Pat
 def _drafting(options: RecordOptions, local_scratch: Path) -> Iterator[tuple[Shards, Scratch]]:
     """Yields drafts of the shards and a scratch folder, both where every worker reaches them."""
     shards = options.shards.renamed(lambda path: path.absolute())
-    first = shards.train[0]
+    first = options.output_name
     if not any(map(files.is_remote, shards.all)):
         with drafts_of(shards, options.notes) as drafts:
             yield drafts, Scratch(local_scratch.absolute())

@@ -139,3 +139,11 @@ def test_the_records_are_the_local_ones_though_a_worker_is_killed(
     said = finish(process).replace(f"{bucket}/out", f"{tmp_path}/out")
     assert contents(bucket / "out") == contents(tmp_path / "out")
     assert len(files.files_in(bucket / "out")) == 4 and said.endswith(local[local.index("Wrote") :])
+
+
+def test_a_lost_scheduler_is_named_and_no_shard_is_written(bucket, cluster, flags, midway):
+    process = start(COMMAND, flags)
+    with midway(process):
+        cluster.scheduler.kill()
+        assert "no records were written" in finish(process, status=1)
+    assert not files.files_in(bucket / "out")
