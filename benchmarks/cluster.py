@@ -25,8 +25,6 @@ import psutil
 from bert_tf.base import files
 from bert_tf.base.remote import RemotePath
 
-_SHARDS = 4
-
 
 class Cluster(NamedTuple):
     address: str
@@ -114,6 +112,7 @@ def main() -> None:
     parser.add_argument("vocab_file")
     parser.add_argument("folder", type=files.named_path, help="A new folder in a bucket.")
     parser.add_argument("--copies", type=int, nargs="+", default=[1])
+    parser.add_argument("--num_shards", type=int, default=1024)
     parser.add_argument("--kill", action="store_true")
     arguments = parser.parse_args()
     for copies in arguments.copies:
@@ -122,7 +121,7 @@ def main() -> None:
             corpus, out = Path(temporary, "corpus.txt"), Path(temporary, "out")
             corpus.write_bytes((arguments.corpus.read_bytes() + b"\n") * copies)
             (folder / corpus.name).upload(corpus)
-            flags = {"vocab_file": arguments.vocab_file, "num_shards": _SHARDS}
+            flags = {"vocab_file": arguments.vocab_file, "num_shards": arguments.num_shards}
             started = time.perf_counter()
             local = _command(**flags, input_file=corpus, output_file=out / "records")
             subprocess.run(local, check=True, capture_output=True)

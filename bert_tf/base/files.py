@@ -12,7 +12,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeGuard
+from typing import Any, TypeGuard, TypeVar
 
 from bert_tf.base.errors import UserError
 from bert_tf.base.lease import Lease
@@ -21,6 +21,7 @@ from bert_tf.base.remote import RemotePath
 
 _MOST_COMMAS_IN_A_PATH = 20
 _DRAFT_INSIDE = ".new.partial"
+_Path = TypeVar("_Path", bound=Path)
 _Check = Callable[[Path, Path], None]
 _checks: contextvars.ContextVar[tuple[_Check, ...]] = contextvars.ContextVar("checks", default=())
 
@@ -36,7 +37,12 @@ def is_remote(path: Path) -> TypeGuard[RemotePath]:
     return isinstance(path, RemotePath)
 
 
-def with_ending(path: Path, ending: str) -> Path:
+def absolute(path: Path) -> Path:
+    """Returns a name that holds from any folder, with no link resolved."""
+    return path if is_remote(path) else Path(os.path.abspath(path))
+
+
+def with_ending(path: _Path, ending: str) -> _Path:
     return path.with_name(path.name + ending)
 
 
@@ -195,8 +201,6 @@ def atomic_file(path: Path, lock: bool = True) -> Iterator[Path]:
         try:
             yield draft
             flush_to_disk(draft)
-            for check in _checks.get():
-                check(path, draft)
             move(draft, path)
         finally:
             draft.unlink(missing_ok=True)
@@ -204,7 +208,7 @@ def atomic_file(path: Path, lock: bool = True) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def before_replacing(check: _Check) -> Iterator[None]:
-    """Has `atomic_file` call `check` with each path and its finished draft, within the block."""
+    """Has `move` call `check` with each path and its finished draft, within the block."""
     token = _checks.set((*_checks.get(), check))
     try:
         yield
@@ -263,20 +267,19 @@ def locked(lock: Path, refusal: str) -> Iterator[None]:
     """Holds a lock, which ends with the process that has it. `refusal` says that another has it."""
     import filelock
 
-    if is_remote(lock):
-        lease = Lease(lock)
-        with lease.held(refusal), before_replacing(lambda *_: lease.check()):
-            yield
-        return
-    try:
-        held = filelock.FileLock(lock).acquire(blocking=False)
-    except filelock.Timeout:
-        raise UserError(refusal) from None
-    with held:
+    # A bucket's lock is held here too, since this machine's runs share their drafts' names.
+    local = local_stand_in(lock)
+    with contextlib.ExitStack() as held:
         try:
-            yield
-        finally:
-            lock.unlink(missing_ok=True)
+            held.enter_context(filelock.FileLock(local).acquire(blocking=False))
+        except filelock.Timeout:
+            raise UserError(refusal) from None
+        held.callback(local.unlink, missing_ok=True)
+        if is_remote(lock):  # Under another name, so that a copy on a disk is in no lock's way.
+            lease = Lease(with_ending(lock, "s"))
+            held.enter_context(lease.held(refusal))
+            held.enter_context(before_replacing(lambda *_: lease.check()))
+        yield
 
 
 def scratch_folder(path: Path) -> contextlib.AbstractContextManager[Path]:
@@ -305,6 +308,8 @@ def flush_to_disk(path: Path) -> None:
 
 def move(draft: Path, path: Path) -> None:
     """Gives a finished local file its name, which may be remote."""
+    for check in _checks.get():
+        check(path, draft)
     path.parent.mkdir(parents=True, exist_ok=True)
     if is_remote(path):
         path.upload(draft)

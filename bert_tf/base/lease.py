@@ -76,7 +76,10 @@ class Lease:
             self._beat("waiting")
         self._last_beat = time.time()
         self._beat("holding")
-        return True
+        return not self._has_rival()  # The run that seemed dead may have just come back.
+
+    def _has_rival(self) -> bool:
+        return any(beat.startswith(b"holding") for beat in self._others().values())
 
     def _others(self) -> dict[RemotePath, bytes]:
         found = {}
@@ -101,5 +104,5 @@ class Lease:
                 return
             self._beat("holding")
             # Another may have removed our object just before we wrote it again.
-            self._is_lost = self._is_late and bool(self._others())
+            self._is_lost = self._is_late and self._has_rival()
             self._last_beat = started

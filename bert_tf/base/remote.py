@@ -153,9 +153,9 @@ class RemotePath(PosixPath):
 
     def stat(self, **_: Any) -> Any:
         found = self._request("info", self.key)
-        written = found.get("LastModified") or found.get("mtime")
-        seconds = written.timestamp() if written else found.get("created", 0)
-        return types.SimpleNamespace(st_size=found["size"], st_mtime_ns=int(seconds * 1e9))
+        written = found.get("LastModified") or found.get("mtime") or found["created"]
+        nanoseconds = int(written.timestamp() * 1e9)
+        return types.SimpleNamespace(st_size=found["size"], st_mtime_ns=nanoseconds)
 
     def _below(self, keys: Iterable[str]) -> list[Self]:
         """Returns the paths for a listing, which may hold this path, or a folder's marker."""

@@ -1,7 +1,6 @@
 """The embedding model of an index, which must stay the same for as long as the index lasts."""
 
 import dataclasses
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -157,6 +156,6 @@ def _load_arguments(model: InferenceModel, options: IndexModelOptions) -> dict[s
     arguments = {"max_seq_length": model.task.settings.get("max_seq_length")}
     for name, value in options.loading.files.arguments().items():
         arguments[name] = (
-            os.path.abspath(files.named_path(value)) if name.endswith("_file") else value
+            str(files.absolute(files.named_path(value))) if name.endswith("_file") else value
         )
     return {**arguments, "precision": model.precision}

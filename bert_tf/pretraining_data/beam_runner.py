@@ -184,8 +184,8 @@ def _function_of(stage: Scratch) -> Any:
         return stage.get("function")
     except FileNotFoundError:
         raise UserError(
-            f"A worker does not find {stage.folder}. Put --output_file in a bucket, or on a mount "
-            "that all workers have."
+            f"A worker does not find {stage.folder}. All workers need the same store or mount, "
+            "and no other run may have taken over --output_file."
         ) from None
 
 

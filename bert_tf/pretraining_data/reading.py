@@ -26,7 +26,12 @@ from bert_tf.base.logs import progress_bar
 from bert_tf.batching.packing import Arrays
 from bert_tf.families.config import BertConfig
 from bert_tf.pretraining_data.masking import unmask
-from bert_tf.pretraining_data.shards import DamagedRecordError, common_notes, decode_records
+from bert_tf.pretraining_data.shards import (
+    DamagedRecordError,
+    check_finished,
+    common_notes,
+    decode_records,
+)
 from bert_tf.tokenization.wordpiece import Tokenizer
 
 if TYPE_CHECKING:
@@ -90,6 +95,7 @@ def index_shards(paths: Sequence[Path], output_dir: Path) -> list[ShardIndex]:
 
     Empty files, which a small corpus in many files leaves, are left out.
     """
+    check_finished(paths)
     total = sum(path.stat().st_size for path in paths)
     with progress_bar("Checking records", total=total, unit="B", unit_scale=True) as bar:
         found = [_recall(path, output_dir) or _scan(path, bar.update) for path in paths]

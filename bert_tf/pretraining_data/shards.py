@@ -119,14 +119,39 @@ def drafts_of(shards: Shards, notes: RecordNotes) -> Iterator[Shards]:
         yield drafts
         for draft in drafts.all:
             files.flush_to_disk(draft)
-        write_notes(shards, drafts, notes)
+        with naming(shards, drafts, notes):
+            stack.close()
 
 
-def write_notes(shards: Shards, drafts: Shards, notes: RecordNotes) -> None:
-    """Writes the notes beside each shard, with the size of its finished draft."""
+@contextlib.contextmanager
+def naming(shards: Shards, drafts: Shards, notes: RecordNotes) -> Iterator[None]:
+    """Writes each shard's notes, and marks the set as unfinished until the block has succeeded.
+
+    The block moves the finished drafts to their names, which in a bucket takes long.
+    """
+    mark = _mark_of(shards.train[0])
+    if len(shards.all) > 1:
+        files.write_text(mark, "Not all of these shards have been written.\n")
     for path, draft in zip(shards.all, drafts.all, strict=True):
         own = {"held_out": path in shards.held_out, "shard_bytes": draft.stat().st_size}
         files.write_json(notes_path(path), {"format_version": _NOTES_VERSION, **vars(notes), **own})
+    yield
+    mark.unlink(missing_ok=True)
+
+
+def _mark_of(shard: Path) -> Path:
+    stem = re.sub(r"(-\d{5}-of-\d{5})?(\.eval)?$", "", shard.name)
+    return shard.with_name(f".{stem}.unfinished")
+
+
+def check_finished(shards: Sequence[Path]) -> None:
+    """Refuses shards whose making broke off while they got their names."""
+    for mark, shard in {_mark_of(shard): shard for shard in shards}.items():
+        if mark.exists():
+            raise UserError(
+                f"Not all the shards beside {shard} were written. Make them again; or, to use "
+                f"those that are there, remove {mark}."
+            )
 
 
 def notes_path(shard: Path) -> Path:

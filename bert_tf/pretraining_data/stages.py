@@ -26,7 +26,7 @@ from bert_tf.pretraining_data import blocks, documents
 from bert_tf.pretraining_data.beam_runner import BeamWorkers, Scratch
 from bert_tf.pretraining_data.documents import CorpusFile, Counts
 from bert_tf.pretraining_data.options import RecordOptions
-from bert_tf.pretraining_data.shards import Shards, drafts_of, write_notes
+from bert_tf.pretraining_data.shards import Shards, drafts_of, naming
 
 _log = get_logger(__name__)
 
@@ -85,15 +85,15 @@ def _drafting(options: RecordOptions, local_scratch: Path) -> Iterator[tuple[Sha
     folder = first.with_name(f".{first.name}.work")
     folder.remove_tree()  # A killed run may have left it.
     # The workers of such a run may still be writing, so this one has a folder of its own.
-    scratch, numbers = Scratch(folder / uuid.uuid4().hex), itertools.count()
+    own, numbers = folder / uuid.uuid4().hex, itertools.count()
     try:
-        drafts = shards.renamed(lambda _: scratch.folder / f"shard-{next(numbers)}")
-        yield drafts, scratch
-        write_notes(shards, drafts, options.notes)
+        drafts = shards.renamed(lambda _: own / f"shard-{next(numbers)}")
+        yield drafts, Scratch(own)
         moves = zip(drafts.all, shards.all, strict=True)
-        list(remote.at_once(lambda move: move[0].replace(move[1]), moves))
+        with naming(shards, drafts, options.notes):
+            list(remote.at_once(lambda move: move[0].replace(move[1]), moves))
     finally:
-        folder.remove_tree()
+        own.remove_tree()
 
 
 def _plan(

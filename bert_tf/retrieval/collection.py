@@ -152,13 +152,13 @@ class Collection:
     ) -> None:
         self._given, self._root = given, earlier.get("root", "")
         patterns = [] if isinstance(given, Rows) else files.split_patterns(given)
-        self._named = [_absolute(files.named_path(pattern)) for pattern in patterns]
+        self._named = [files.absolute(files.named_path(pattern)) for pattern in patterns]
         names = sorted(map(str, self._named))
         self.is_as_before = bool(names) and names == earlier.get("names")
         if self.is_as_before:
             options = CollectionOptions.from_arguments(earlier["options"] | options.arguments())
         self._options = options.replace(needs_ids=only_adds and bool(earlier))
-        roots = [os.path.abspath(_folder_of(path)) for path in self._named]
+        roots = [_place(_folder_of(path)) for path in self._named]
         # More input must not rename what is there.
         if roots and not (self._root in roots or (self._root and only_adds)):
             self._root = os.path.commonpath(roots)
@@ -172,9 +172,9 @@ class Collection:
         paths = files.match_all(self._given, "input_file")
         paths += [path for folder in self._named for path in _out_of_reach(folder)]
         return [
-            DocumentSource(path, _shown(os.path.relpath(whole, self._root)), self._options)
-            for whole, path in {_absolute(path): path for path in paths}.items()
-            if not whole.is_relative_to(_absolute(but))
+            DocumentSource(path, _shown(os.path.relpath(_place(whole), self._root)), self._options)
+            for whole, path in {files.absolute(path): path for path in paths}.items()
+            if not whole.is_relative_to(files.absolute(but))
         ]
 
 
@@ -199,8 +199,9 @@ def _out_of_reach(folder: Path) -> list[Path]:
     return found
 
 
-def _absolute(path: Path) -> Path:
-    return path if files.is_remote(path) else Path(os.path.abspath(path))
+def _place(path: Path) -> str:
+    """Spells an absolute path so that `os.path` can compare it: a bucket's as /s3:/bucket/name."""
+    return os.path.join(os.sep, *path.parts)
 
 
 def _folder_of(pattern: Path) -> Path:

@@ -7,7 +7,6 @@ from types import GenericAlias
 from typing import Any, NamedTuple
 
 import numpy as np
-from more_itertools import unique_everseen
 from pydantic import create_model
 
 from bert_tf.base.errors import UserError
@@ -89,7 +88,7 @@ class ModelService(Service):
                 "properties": dict.fromkeys([*names, *self.optional_fields], _STRING),
                 "required": names,
             }
-            for names in unique_everseen([apart, self.fields])
+            for names in ([apart] if apart == self.fields else [apart, self.fields])
         ]
         kinds += [_STRING] if len(self.fields) == 1 else []
         body = {"type": "array", "items": {"anyOf": kinds}}

@@ -138,7 +138,8 @@ def test_the_records_are_the_local_ones_though_a_worker_is_killed(
             os.kill(client.run(os.getpid, workers=[busy])[busy], signal.SIGKILL)
     said = finish(process).replace(f"{bucket}/out", f"{tmp_path}/out")
     assert contents(bucket / "out") == contents(tmp_path / "out")
-    assert len(files.files_in(bucket / "out")) == 4 and said.endswith(local[local.index("Wrote") :])
+    assert len(files.files_in(bucket / "out")) == 4
+    assert set(said.splitlines()) > set(local.splitlines())
 
 
 def test_a_lost_scheduler_is_named_and_no_shard_is_written(bucket, cluster, flags, midway):

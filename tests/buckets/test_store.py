@@ -74,6 +74,22 @@ def test_a_write_that_fails_leaves_what_was_there(bucket, monkeypatch, s3):
     assert {path.name: path.read_text() for path in bucket.iterdir()} == {"large": "earlier"}
 
 
+@pytest.mark.parametrize("runner", ["local", "beam"])
+def test_shards_of_which_one_did_not_arrive_are_refused(
+    runner, bucket, monkeypatch, refusal, run, s3, tmp_path
+):
+    flags = {**CORPUS, "output_file": bucket / "records", "num_shards": 3, "runner": runner}
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            s3, "fault", lambda r: r.method == "PUT" and "/records-00001" in r.path and 400
+        )
+        assert "records-00001" in refusal(COMMAND, flags)
+    with pytest.raises(UserError, match="Not all the shards"):
+        index_shards(files.match_all(f"{bucket}/records*", "input_file"), tmp_path)
+    run(COMMAND, flags)
+    assert len(index_shards(files.match_all(f"{bucket}/records*", "input_file"), tmp_path)) == 3
+
+
 def test_an_object_that_is_replaced_while_it_is_read_is_an_error(bucket):
     (bucket / "large").write_bytes(LARGE)
     with (bucket / "large").open("rb") as file, pytest.raises(UserError, match="changed while"):
@@ -126,7 +142,7 @@ def test_without_its_package_a_store_says_how_to_install_it(monkeypatch, refusal
 def lock(bucket, monkeypatch):
     monkeypatch.setattr(lease, "SECONDS_BETWEEN_BEATS", 0.1)
     monkeypatch.setattr(lease, "SECONDS_UNTIL_DEAD", 3)
-    return bucket / ".lock"
+    return bucket / ".locks"
 
 
 def test_another_machine_is_refused(bucket, tmp_path):
@@ -143,7 +159,7 @@ def test_of_runs_that_come_together_one_gets_the_lock(lock):
 
     def try_lock(_):
         try:
-            with files.locked(lock, "taken"):
+            with lease.Lease(lock).held("taken"):
                 all_have_tried.wait()
             return "held"
         except UserError as error:
@@ -159,7 +175,7 @@ def test_of_runs_that_come_together_one_gets_the_lock(lock):
 def test_a_run_that_was_cut_off_writes_only_if_it_still_has_the_lock(
     is_taken, bucket, lock, monkeypatch, s3
 ):
-    with files.locked(lock, "taken"):
+    with files.locked(bucket / ".lock", "taken"):
         [own] = lock.iterdir()
         is_cut_off = True
 
@@ -171,6 +187,7 @@ def test_a_run_that_was_cut_off_writes_only_if_it_still_has_the_lock(
             with lease.Lease(lock).held("taken"):
                 pass
         else:
+            (lock / "killed while it waited").write_bytes(b"waiting 0")
             time.sleep(2)
         is_cut_off = False
         if is_taken:

@@ -107,6 +107,7 @@ def test_its_commands_have_the_flags_that_it_gives_them():
     assert len(lines) > 50
     for command, flags in lines:
         known = {*all_commands()[command].options.describe(), "flagfile"}
+        known |= {"dask_client_address"} if "DaskRunner" in flags else set()  # It is Beam's.
         assert set(re.findall(r"(?<!\S)--(\w+)", flags)) <= known, command
 
 

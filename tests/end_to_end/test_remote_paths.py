@@ -81,11 +81,13 @@ def test_models_are_written_and_loaded(format, bucket, loaded):
     assert found.probabilities == pytest.approx(model.classify(pair).probabilities, abs=1e-5)
 
 
-def test_an_index_is_made_and_updated(bucket, s3, toy):
-    index = s3.new_bucket()
+def test_an_index_is_made_and_updated(bucket, monkeypatch, s3, tmp_path, toy):
+    index, model = s3.new_bucket(), {"model": toy("pretrained"), "vocab_file": bucket / "vocab.txt"}
     for name, text in (("a.txt", "The ferry leaves at noon."), ("b.txt", "The tea is cold.")):
         files.write_text(bucket / "documents" / name, text)
-        bert_tf.index(f"{bucket}/documents", str(index), model=toy("pretrained"))
+        bert_tf.index(f"{bucket}/documents", str(index), **model)
+    monkeypatch.chdir(tmp_path)
+    bert_tf.index(f"{bucket}/documents/b.txt", str(index), remove_missing=False)
     assert [hit.id for hit in bert_tf.open_index(index).search("tea", mode="keyword")] == ["b.txt"]
 
 

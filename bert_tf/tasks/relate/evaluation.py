@@ -89,7 +89,7 @@ class RelateEvaluator(Reviewer[RelateTask]):
         classes, schema = (self.task.labels[n] for n in numbers), self.task.schema
         predicted = [
             [link for pair in pairs if (link := schema.link_of(next(classes), *pair))]
-            for pairs, _ in asked.details
+            for pairs, *_ in asked.details
         ]
         score = self._match(dev, predicted).scores()[self.metric]
         return [Baseline("tfidf", "TF-IDF of the spans and the words between", score)]
