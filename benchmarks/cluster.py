@@ -112,7 +112,7 @@ def main() -> None:
     parser.add_argument("vocab_file")
     parser.add_argument("folder", type=files.named_path, help="A new folder in a bucket.")
     parser.add_argument("--copies", type=int, nargs="+", default=[1])
-    parser.add_argument("--num_shards", type=int, default=1024)
+    parser.add_argument("--num_shards", type=int, default=64)
     parser.add_argument("--kill", action="store_true")
     arguments = parser.parse_args()
     for copies in arguments.copies:

@@ -9,6 +9,7 @@ import contextlib
 import dataclasses
 import functools
 import itertools
+import tempfile
 import uuid
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -30,9 +31,9 @@ from bert_tf.pretraining_data.shards import Shards, drafts_of, naming
 
 _log = get_logger(__name__)
 
-# These bound a worker's memory: to 4 million characters, and to 8 million tokens.
-_BUNDLES_A_JOB, _BLOCKS_A_JOB = 256, 8
-_BYTES_AT_ONCE = 16 << 20
+_BUNDLES_A_JOB, _BYTES_AT_ONCE = 256, 16 << 20  # These bound a worker's memory.
+# Each shard has a piece from each job, and each piece takes a request. So jobs grow with a corpus.
+_FEWEST_BLOCKS_A_JOB, _MOST_JOBS = 8, 2048
 
 
 class _Pieces(NamedTuple):
@@ -104,9 +105,11 @@ def _plan(
     chunks = np.repeat(np.arange(len(tables)), list(map(len, tables)))
     ends = np.concatenate([np.cumsum(each["size"]) for each in tables])
     places = np.stack([table["file"], chunks, ends - table["size"], ends], axis=1)
+    expected_blocks = int(table["tokens"].sum()) * options.dupe_factor // blocks.BLOCK_TOKENS
+    blocks_a_job = max(_FEWEST_BLOCKS_A_JOB, expected_blocks // _MOST_JOBS)
     planned = blocks.plan_blocks(table, options, drafts)
     for _, side in itertools.groupby(planned, lambda block: block.held_out):
-        for some in chunked(side, _BLOCKS_A_JOB):
+        for some in chunked(side, blocks_a_job):
             yield [(block, places[block.bundles]) for block in some]
 
 
@@ -152,19 +155,27 @@ def _tokenize(
 def _make(
     options: RecordOptions, scratch: Scratch, job: tuple[int, list[tuple[blocks.Block, np.ndarray]]]
 ) -> _Pieces:
+    """Makes blocks of records into a temporary file, and then stores them sorted by shard."""
     number, planned = job
     by_block, counts = [], Counter[str]()
-    for block, places in planned:
-        tokens = _read_ranges(scratch, "tokens", places[:, 1:])
-        bundles = list(zip(places[:, 0].tolist(), tokens, strict=True))
-        pieces, made = blocks.make_block(block, bundles, options)
-        by_block.append(pieces)
-        counts.update(made)
-    by_shard = list(zip(*by_block, strict=True))
-    with files.atomic_file(scratch.folder / f"pieces-{number}") as draft, draft.open("wb") as file:
-        file.writelines(itertools.chain.from_iterable(by_shard))
-    bounds = np.cumsum([0, *(sum(map(len, pieces)) for pieces in by_shard)])
-    return _Pieces(planned[0][0].held_out, bounds, counts)
+    with tempfile.TemporaryFile() as unsorted:
+        for block, places in planned:
+            tokens = _read_ranges(scratch, "tokens", places[:, 1:])
+            bundles = list(zip(places[:, 0].tolist(), tokens, strict=True))
+            pieces, made = blocks.make_block(block, bundles, options)
+            unsorted.writelines(pieces)
+            by_block.append(list(map(len, pieces)))
+            counts.update(made)
+        sizes = np.array(by_block)  # [blocks, shards]
+        starts = np.cumsum(sizes).reshape(sizes.shape) - sizes
+        with (
+            files.atomic_file(scratch.folder / f"pieces-{number}") as draft,
+            draft.open("wb") as file,
+        ):
+            for start, size in zip(starts.T.flat, sizes.T.flat, strict=True):
+                unsorted.seek(start)
+                file.write(unsorted.read(size))
+    return _Pieces(planned[0][0].held_out, np.cumsum([0, *sizes.sum(axis=0)]), counts)
 
 
 def _join(options: RecordOptions, scratch: Scratch, job: tuple[Path, np.ndarray]) -> None:
