@@ -63,6 +63,8 @@ class Lease:
         first_seen: dict[RemotePath, tuple[bytes, float]] = {}
         self._beat("waiting")
         while others := self._others():
+            if not first_seen:
+                _log.info("Waiting to see whether the run that has %s is alive.", self._folder)
             for other, beat in others.items():
                 first_beat, since = first_seen.setdefault(other, (beat, time.monotonic()))
                 if beat != first_beat:
@@ -70,7 +72,7 @@ class Lease:
                         return False
                     first_seen[other] = beat, time.monotonic()  # It will give way to us.
                 elif time.monotonic() - since > SECONDS_UNTIL_DEAD:
-                    _log.info("Taking over %s from a run that has died.", self._folder)
+                    _log.info("Taking over from a run that has died.")
                     other.unlink()
             time.sleep(SECONDS_BETWEEN_BEATS)
             self._beat("waiting")

@@ -4,10 +4,7 @@ import contextlib
 import functools
 import hashlib
 import os
-import re
 import signal
-import socket
-import sys
 import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -19,6 +16,7 @@ import tensorflow as tf
 from bert_tf.base import startup
 from bert_tf.base.errors import UserError
 from bert_tf.base.logs import get_logger
+from bert_tf.runtime import loopback
 from bert_tf.runtime.devices import DeviceOptions, Worker
 
 _log = get_logger(__name__)
@@ -33,7 +31,6 @@ _LOST_WORKER = (
     tf.errors.InternalError,
     tf.errors.UnknownError,
 )
-_LOOPBACK = re.compile(r"localhost|127(\.\d+){3}|\[::1\]")
 _ONLY_AT_THE_START = "must be set up before TensorFlow does anything else. Start a new process."
 
 
@@ -165,52 +162,19 @@ def _join_workers(worker: Worker) -> tf.distribute.Strategy:
         implementation=kinds.NCCL if _gpus() else kinds.AUTO
     )
     # Python's handlers cannot run during the wait, and TensorFlow takes SIGTERM for itself.
-    with startup.quietly(), _handling_signals(signal.SIG_DFL), _on_loopback_only(worker):
+    with startup.quietly(), _handling_signals(signal.SIG_DFL):
         try:
-            return tf.distribute.MultiWorkerMirroredStrategy(communication_options=communication)
+            with loopback.confining(worker):
+                return tf.distribute.MultiWorkerMirroredStrategy(
+                    communication_options=communication
+                )
         except RuntimeError:
             raise UserError(f"The cluster in TF_CONFIG {_ONLY_AT_THE_START}") from None
-        except tf.errors.OpError as error:
+        except (tf.errors.OpError, OSError) as error:
             raise UserError(
-                f"Could not join the workers in TF_CONFIG ({error.message.splitlines()[0]}). "
+                f"Could not join the workers in TF_CONFIG ({str(error).splitlines()[0]}). "
                 f"Check that the port of {address} is free, and start all workers together."
             ) from None
-
-
-@contextlib.contextmanager
-def _on_loopback_only(worker: Worker) -> Iterator[None]:
-    """Closes to other machines the port that opens in the block, if all workers are on this one.
-
-    TensorFlow listens on every interface, whatever TF_CONFIG says, and has no setting for it. So a
-    thread ties its socket to the loopback device as soon as it appears, which only Linux allows.
-    """
-    hosts, ports = zip(*(address.rsplit(":", 1) for address in worker.addresses), strict=True)
-    is_over = threading.Event()
-
-    def tie_down() -> None:
-        while not (_tie_to_loopback(int(ports[worker.number])) or is_over.is_set()):
-            is_over.wait(0.001)
-
-    if sys.platform == "linux" and all(map(_LOOPBACK.fullmatch, hosts)):
-        threading.Thread(target=tie_down, daemon=True).start()
-    try:
-        yield
-    finally:
-        is_over.set()
-
-
-def _tie_to_loopback(port: int) -> bool:
-    """Returns whether this process listens on the port yet."""
-    for descriptor in Path("/proc/self/fd").iterdir():
-        with contextlib.suppress(OSError):  # It has been closed.
-            if not descriptor.is_socket():
-                continue
-            with socket.fromfd(int(descriptor.name), socket.AF_INET6, socket.SOCK_STREAM) as own:
-                listens = own.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)
-                if listens and own.getsockname()[1:2] == (port,):
-                    own.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
-                    return True
-    return False
 
 
 @functools.cache
